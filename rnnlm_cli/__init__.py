@@ -1,0 +1,1 @@
+"""Recurrent language models: train, evaluate, sample and score."""

@@ -1,0 +1,3 @@
+from rnnlm_cli.commands.app import main
+
+main()

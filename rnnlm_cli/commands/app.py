@@ -1,0 +1,32 @@
+"""The `rnnlm` command. Command files import their library inside the function, so --help is quick."""
+
+import io
+import signal
+import sys
+
+import typer
+
+from rnnlm_cli.commands.eval import eval_command
+from rnnlm_cli.commands.sample import sample
+from rnnlm_cli.commands.train import train
+from rnnlm_cli.machine import tune_process
+
+app = typer.Typer(
+    help="Train a recurrent language model on your own text, and put it to work.",
+    epilog='Start with: rnnlm train corpus.txt, then rnnlm eval, then rnnlm sample --prompt "..."',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for name, command in {"train": train, "eval": eval_command, "sample": sample}.items():
+    app.command(name, rich_help_panel="Language models")(command)
+
+
+def main() -> None:
+    tune_process()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="rnnlm")

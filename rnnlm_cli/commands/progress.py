@@ -1,0 +1,107 @@
+"""Draws the events of long work: bars on a terminal, plain lines anywhere else."""
+
+import math
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from rich.cells import set_cell_size
+from tqdm import tqdm
+
+from rnnlm_cli.commands.output import duration, figure, harmless, print_rows, say
+from rnnlm_cli.events import Check, Choice, Watcher
+
+_QUIET_SECONDS = 30  # without a terminal, the longest time between two lines
+
+
+class Display(Watcher):
+    def __init__(self, measure: str = "loss", show: Callable[[float], float] = float) -> None:
+        """Losses appear as `show(loss)`, under the name `measure`."""
+        self._measure, self._show = measure, show
+        self._terminal = sys.stderr.isatty()
+        self._bar: Any = None
+        self._stage = ""
+        self._headed = False
+        self._last_line = time.monotonic()
+        self._first: tuple[float, float] | None = None  # time and progress of the first step
+        self._tokens, self._loss = 0, math.nan
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close_bar()
+
+    def note(self, message: str) -> None:
+        self._say(message, "dim")
+
+    def warn(self, message: str) -> None:
+        self._say(f"Warning: {message}", "yellow")
+
+    def preparing(self, stage: str, done_bytes: int, total_bytes: int | None) -> None:
+        if self._terminal:
+            self._open_bar(stage, total=total_bytes, unit="B", unit_scale=True, delay=0.5)
+            self._bar.update(done_bytes - self._bar.n)
+        elif time.monotonic() - self._last_line > _QUIET_SECONDS:
+            self._say(f"{stage}: {done_bytes / 1e6:,.0f} MB")
+
+    def planned(self, headline: str, choices: list[Choice]) -> None:
+        self._close_bar()
+        self._say(headline, "bold")
+        rows = [(c.name.replace("_", "-"), str(c.value), c.reason) for c in choices]
+        print_rows(rows, "<<<", sys.stderr)
+
+    def stepped(self, progress: float, loss: float, tokens: int) -> None:
+        now = time.monotonic()
+        if self._first is None:
+            self._first, self._loss = (now, progress), loss
+            return
+        self._tokens += tokens
+        self._loss += 0.05 * (loss - self._loss)
+        elapsed, gained = max(1e-9, now - self._first[0]), progress - self._first[1]
+        left = duration(elapsed * (1 - progress) / gained) if gained > 0 else "?"
+        status = f"loss {self._loss:.4g}, {self._tokens / elapsed:,.0f} tokens/s, {left} left"
+        if self._terminal:
+            layout = "{percentage:3.0f}% |{bar}| {desc}"
+            self._open_bar("Training", total=1.0, bar_format=layout, miniters=0, mininterval=0.2)
+            self._bar.set_description_str(status, refresh=False)
+            self._bar.update(progress - self._bar.n)
+        elif now - self._last_line > _QUIET_SECONDS:
+            self._say(f"{progress:.0%}: {status}")
+
+    def checked(self, check: Check, sample: str) -> None:
+        if not self._headed:
+            self._say(
+                f"   time  epoch  train loss  valid {self._measure}  {'sample' * bool(sample)}",
+                "bold",
+            )
+            self._headed = True
+        valid = figure(self._show(check.valid_loss))
+        row = (
+            f"{duration(check.seconds):>7}  {check.epoch:5.1f}  {figure(check.train_loss):>10}  "
+            f"{valid:>{len(self._measure) + 6}}  {harmless(' '.join(sample.split()))}"
+        )
+        if self._terminal:
+            row = set_cell_size(row, shutil.get_terminal_size().columns - 1)
+        self._say(row.rstrip())
+
+    def _say(self, message: str, style: str = "") -> None:
+        if self._bar is not None:
+            self._bar.clear()
+        say(message, style)
+        self._last_line = time.monotonic()
+
+    def _open_bar(self, stage: str, **options: Any) -> None:
+        if stage != self._stage:
+            self._close_bar()
+            self._bar = tqdm(
+                desc=stage, leave=False, dynamic_ncols=True, file=sys.stderr, **options
+            )
+            self._stage = stage
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar, self._stage = None, ""

@@ -1,0 +1,271 @@
+"""Every setting's default, help and check, stated once. Flags and TOML keys derive from here.
+
+A setting that the user gave travels in a plain dict (`Given`). The plan fills in the rest, and
+only then is there a `Settings`, in which nothing is unset.
+"""
+
+import codecs
+import dataclasses
+import difflib
+import json
+import math
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from rnnlm_cli.errors import InputError
+
+Given = dict[str, Any]
+MAX_VOCAB_SIZE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Rule:
+    holds: Callable[[Any], bool]
+    wanted: str
+
+
+def between(low: float, high: float) -> Rule:
+    return Rule(lambda value: low <= value <= high, f"from {low:,} to {high:,}")
+
+
+def one_of(*names: str) -> Rule:
+    return Rule(lambda value: value in names, f"one of {', '.join(names)}")
+
+
+def parse_seconds(duration: str) -> float:
+    """'90s', '5m', '1h30m' or bare seconds, as seconds. NaN for anything else."""
+    number = r"\s*(\d+(?:\.\d+)?)\s*"
+    match = re.fullmatch(
+        f"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}(?:s|sec)?)?", duration.strip().lower()
+    )
+    if not match or not any(match.groups()):
+        return math.nan
+    hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return 3600 * hours + 60 * minutes + seconds
+
+
+def _is_text_encoding(name: str) -> bool:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return bool(codecs.lookup(name))
+
+
+ANYTHING = Rule(lambda value: True, "")
+POSITIVE = Rule(lambda value: 0 < value < math.inf, "above 0")
+NOT_NEGATIVE = Rule(lambda value: 0 <= value < math.inf, "0 or more")
+PROBABILITY = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
+SEED = between(0, 2**32 - 1)
+DURATION = Rule(lambda value: parse_seconds(value) > 0, "a duration such as 90s, 5m or 2h")
+
+
+def setting(default: Any, help: str, rule: Rule = ANYTHING, *, auto: bool = False) -> Any:
+    """Declare a field. With `auto` the plan chooses, and `default` is only its starting point."""
+    return dataclasses.field(default=default, metadata={"help": help, "rule": rule, "auto": auto})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    def __post_init__(self) -> None:
+        self.checked(vars(self))
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Given:
+        """`values` with their names, types and ranges checked, less those that are None."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        given = {}
+        for key, value in values.items():
+            name = key.replace("-", "_").lower()
+            if name not in fields:
+                close = difflib.get_close_matches(name, fields, n=1)
+                hint = f"Did you mean '{close[0]}'?" if close else "--help lists the settings."
+                raise InputError(f"There is no setting '{key}'. {hint}")
+            if value is not None:
+                given[name] = _checked_value(fields[name], value)
+        return given
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """This group's settings, picked out of `values`."""
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**cls.checked({name: values[name] for name in names & values.keys()}))
+
+
+def _checked_value(field: dataclasses.Field[Any], value: Any) -> Any:
+    if field.type is float and type(value) is int:
+        value = float(value)
+    if field.type is str and (isinstance(value, Path) or type(value) in (int, float)):
+        value = str(value)
+    if type(value) is not field.type:
+        kinds: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
+        wanted = kinds.get(field.type, "text")
+        raise InputError(f"{flag(field.name)} must be {wanted}, not {value!r}.")
+    rule = field.metadata["rule"]
+    if value == field.default or rule.holds(value):
+        return value
+    if isinstance(value, str) and rule.holds(value.lower()):
+        return value.lower()
+    raise InputError(f"{flag(field.name)} must be {rule.wanted}, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Group):
+    """Reading files"""
+
+    encoding: str = setting(
+        "utf-8",
+        "How the files are encoded: utf-8, gb18030, shift_jis, latin-1, utf-16...",
+        Rule(_is_text_encoding, "an encoding that Python knows, such as gb18030 or latin-1"),
+    )
+    encoding_errors: str = setting(
+        "strict",
+        "What an undecodable byte does: strict stops, replace or ignore go on.",
+        one_of("strict", "replace", "ignore", "backslashreplace"),
+    )
+    field: str = setting("", "The JSON Lines key or CSV column that holds the text.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokenizing(Group):
+    """Tokens and sequences"""
+
+    tokenizer: str = setting(
+        "auto", "auto, word, char, bpe, or a run folder, SentencePiece model or token list."
+    )
+    vocab_size: int = setting(
+        MAX_VOCAB_SIZE, "Most tokens to keep, specials included.", between(4, MAX_VOCAB_SIZE),
+        auto=True,
+    )  # fmt: skip
+    min_count: int = setting(1, "Rarer words or characters become <unk>.", POSITIVE, auto=True)
+    lowercase: bool = setting(False, "Lower-case all text, now and whenever the model is used.")
+    sequence: str = setting(
+        "auto",
+        "What the state is carried through: auto, line, paragraph or stream.",
+        one_of("auto", "line", "paragraph", "stream"),
+    )
+    seed: int = setting(0, "Fixes the split and every other random choice.", SEED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape(Group):
+    """Network"""
+
+    cell: str = setting("lstm", "lstm, gru or elman.", one_of("lstm", "gru", "elman"))
+    hidden: int = setting(128, "Units in each layer.", between(1, 16_384), auto=True)
+    layers: int = setting(1, "Recurrent layers.", between(1, 32), auto=True)
+    embedding: int = setting(128, "Width of a token's vector.", between(1, 16_384), auto=True)
+    textbook: bool = setting(
+        False, "The classic network: untied output; no normalisation, gain or residual path."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regularising(Group):
+    """Regularisation"""
+
+    dropout: float = setting(0.0, "Dropout on each layer's output.", PROBABILITY, auto=True)
+    input_dropout: float = setting(0.0, "Dropout on the input features.", PROBABILITY, auto=True)
+    embedding_dropout: float = setting(0.0, "Chance to blank a token.", PROBABILITY, auto=True)
+    weight_dropout: float = setting(0.0, "Dropout on recurrent weights.", PROBABILITY, auto=True)
+    weight_decay: float = setting(0.0, "Decay of the layers' matrices.", NOT_NEGATIVE, auto=True)
+    embedding_decay: float = setting(0.0, "Decay of the embeddings.", NOT_NEGATIVE, auto=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizing(Group):
+    """Training"""
+
+    time: str = setting("", "Fit the whole command into this long: 90s, 5m, 2h.", DURATION)
+    epochs: float = setting(1.0, "Passes over the training data.", POSITIVE, auto=True)
+    batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
+    bptt: int = setting(32, "Most steps in one backward pass.", between(1, 65_536), auto=True)
+    optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
+    lr: float = setting(0.02, "Peak learning rate.", POSITIVE, auto=True)
+    schedule: str = setting(
+        "linear",
+        "linear: warm up, hold, decay to zero. halving: hold for 30%, then halve nine times.",
+        one_of("linear", "halving"),
+    )
+    clip: float = setting(1.0, "Largest norm of the mean loss's gradient.", POSITIVE, auto=True)
+    softmax: str = setting(
+        "exact",
+        "exact or sampled, for training. Reported figures always use the exact one.",
+        one_of("exact", "sampled"),
+        auto=True,
+    )
+    candidates: int = setting(384, "Words a sampled softmax draws a step.", POSITIVE, auto=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Group):
+    """Machine"""
+
+    threads: int = setting(1, "CPU threads.", between(1, 1024), auto=True)
+    device: str = setting(
+        "auto",
+        "auto, cpu, cuda, cuda:N or mps.",
+        Rule(
+            lambda v: bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", v)), "auto, cpu, cuda or mps"
+        ),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saving(Group):
+    """Checkpoints"""
+
+    checkpoint_every: str = setting("60s", "Time between checkpoints.", DURATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Saving, Running, Optimizing, Regularising, Shape, Tokenizing, Reading):
+    """Everything that `rnnlm train` can be told."""
+
+
+# These say how a run is carried out, not what it computes: they may change on --resume.
+OPERATIONAL = frozenset(
+    field.name for group in (Running, Saving) for field in dataclasses.fields(group)
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Group):
+    """Sampling"""
+
+    count: int = setting(1, "Samples to make.", between(1, 1_000_000))
+    max_tokens: int = setting(200, "Most tokens to generate a sample.", between(1, 10_000_000))
+    temperature: float = setting(1.0, "Below 1 is safer, above 1 wilder, 0 greedy.", NOT_NEGATIVE)
+    top_k: int = setting(0, "Draw from the K likeliest tokens; 0 for all.", NOT_NEGATIVE)
+    top_p: float = setting(
+        1.0,
+        "Draw from the likeliest tokens that make up this much probability.",
+        Rule(lambda value: 0 < value <= 1, "above 0 and at most 1"),
+    )
+    allow_unk: bool = setting(False, "Let the model generate <unk>.")
+
+
+def read_config(path: Path) -> Given:
+    try:
+        return Settings.checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"In the config {path}: {error}") from error
+
+
+def as_toml(values: Mapping[str, Any], reasons: Mapping[str, str]) -> str:
+    """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""
+    return "".join(
+        f"{name} = {json.dumps(value, ensure_ascii=False)}"
+        + (f"  # {reasons[name]}\n" if name in reasons else "\n")
+        for name, value in values.items()
+    )

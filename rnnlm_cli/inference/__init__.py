@@ -1,0 +1,1 @@
+"""Evaluating, scoring and sampling, written once for every kind of model."""

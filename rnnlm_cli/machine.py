@@ -1,0 +1,50 @@
+"""The cores and memory that this process may really use, and how it uses them."""
+
+import ctypes
+import math
+import os
+import platform
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def usable_cores(cgroup: Path = _CGROUP) -> int:
+    """Physical cores, less what CPU affinity or a container's quota rules out."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    quota = _numbers(cgroup / "cpu.max") or _numbers(
+        cgroup / "cpu/cpu.cfs_quota_us", cgroup / "cpu/cpu.cfs_period_us"
+    )
+    if quota and quota[0] > 0:
+        limits.append(math.floor(quota[0] / quota[1]))
+    return max(1, min(limits))
+
+
+def free_bytes(cgroup: Path = _CGROUP) -> int:
+    limit = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().available, *limit])
+
+
+def tune_process() -> None:
+    """Settings for a process that is ours alone. Call it before numpy or torch is imported."""
+    # An idle OpenMP thread spins for milliseconds by default. When another program has taken a
+    # core, it thus starves the very thread that it waits for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed tensors' memory for the next step, rather than fault it in again.
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def _numbers(*paths: Path) -> list[int]:
+    """The numbers in control-group files; none where a file is absent or says 'max'."""
+    try:
+        return [int(word) for path in paths for word in path.read_text().split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,1 @@
+"""The equations: recurrent stack, language-model head and softmax losses."""

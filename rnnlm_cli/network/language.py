@@ -1,0 +1,69 @@
+"""The language model: token vectors, the recurrent stack, and a softmax over the same vectors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rnnlm_cli.config import Settings
+from rnnlm_cli.network.layout import IMPOSSIBLE, NORM_EPSILON
+from rnnlm_cli.network.recurrent import RecurrentStack, State, locked_dropout
+
+
+class LanguageNetwork(nn.Module):
+    impossible: Tensor
+
+    def __init__(self, settings: Settings, vocab_size: int, never_predicted: Sequence[int]) -> None:
+        super().__init__()
+        self.settings = settings
+        width, hidden, textbook = settings.embedding, settings.hidden, settings.textbook
+        self.stack = RecurrentStack(
+            settings.cell,
+            width,
+            hidden,
+            settings.layers,
+            residual=not textbook,
+            dropout=settings.dropout,
+            weight_dropout=settings.weight_dropout,
+        )
+        self.embedding = nn.Parameter(torch.empty(vocab_size, width).normal_(std=0.05))
+        self.bias = nn.Parameter(torch.zeros(vocab_size))
+        self.untied = nn.Parameter(torch.empty(vocab_size, hidden)) if textbook else None
+        self.gain = None if textbook else nn.Parameter(torch.full((hidden,), 2.0))
+        self.projection = None if textbook or width == hidden else nn.Linear(hidden, width, False)
+        if textbook:
+            for parameter in self.parameters():
+                nn.init.uniform_(parameter, -0.1, 0.1)
+        impossible = torch.zeros(vocab_size)
+        impossible[list(never_predicted)] = IMPOSSIBLE
+        self.register_buffer("impossible", impossible, persistent=False)
+
+    @property
+    def output_weight(self) -> Tensor:
+        """V of softmax(V h + b), `[vocab, width]`: the embedding itself, unless untied."""
+        return self.embedding if self.untied is None else self.untied
+
+    @property
+    def output_bias(self) -> Tensor:
+        """b, with <bos> and padding ruled out."""
+        return self.bias + self.impossible
+
+    def forward(self, ids: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """`[time, batch]` ids to the `[time, batch, width]` features that the softmax reads."""
+        return self.features(functional.embedding(ids, self.embedding), state)
+
+    def features(self, vectors: Tensor, state: State | None) -> tuple[Tensor, State]:
+        """The same, from `[time, batch, width]` rows of the embedding."""
+        x = vectors
+        if not self.settings.textbook:
+            # Output rows need lengths that vary with the word; the stack prefers one scale.
+            x = functional.rms_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+        if self.training:
+            x = locked_dropout(x, self.settings.input_dropout)
+            if blanked := self.settings.embedding_dropout:
+                x = x * functional.dropout(x.new_ones(*x.shape[:2], 1), blanked)
+        h, state = self.stack(x, state)
+        if self.gain is not None:
+            h = h * self.gain
+        return h if self.projection is None else self.projection(h), state

@@ -1,0 +1,52 @@
+"""Where torch computes, and the process settings that its speed on a CPU depends on."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from rnnlm_cli.errors import InputError, RnnlmError
+from rnnlm_cli.storage.files import Arrays
+
+
+def choose_device(name: str) -> torch.device:
+    cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
+    if name == "auto":
+        name = "cuda" if cuda else "mps" if mps else "cpu"
+    device = torch.device(name)
+    present = {"cpu": True, "mps": mps, "cuda": (device.index or 0) < torch.cuda.device_count()}
+    if not present[device.type]:
+        raise InputError(f"torch finds no {name} device on this machine. Use --device cpu.")
+    return device
+
+
+@contextlib.contextmanager
+def computing(threads: int) -> Iterator[None]:
+    """Use that many threads, with denormals flushed: they can slow an LSTM twentyfold."""
+    before = torch.get_num_threads()
+    # The flag is per thread, and new threads inherit it: so it comes before any parallel work.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RnnlmError(
+            "The device ran out of memory. Lower --batch-size, --bptt or --hidden, "
+            "or use --device cpu."
+        ) from error
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    """Views, on a CPU: save or copy them before the tensors change."""
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def load_weights(network: nn.Module, weights: Arrays) -> None:
+    try:
+        network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
+    except RuntimeError as error:
+        raise InputError("The saved weights do not fit the run's config.toml.") from error

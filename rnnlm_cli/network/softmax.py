@@ -1,0 +1,96 @@
+"""The output layer's log loss, exact and sampled."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnlm_cli.network.layout import IMPOSSIBLE
+
+# Logits are made a tile at a time: it stays in cache, and memory does not grow with
+# tokens × vocabulary.
+_TILE_TOKENS, _TILE_WORDS = 1024, 2048
+_TRAINING_LOGITS = 1 << 24
+
+
+@torch.no_grad()
+def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """The exact log softmax(weight · h + bias)[target], for `[tokens, width]` features."""
+    log_probs = (h * weight[targets]).sum(1) + bias[targets]
+    for rows, out in zip(h.split(_TILE_TOKENS), log_probs.split(_TILE_TOKENS), strict=True):
+        partial_sums = []
+        for w, b in zip(weight.split(_TILE_WORDS), bias.split(_TILE_WORDS), strict=True):
+            logits = torch.addmm(b, rows, w.T)
+            peak = logits.amax(1, keepdim=True)
+            partial_sums.append(logits.sub_(peak).exp_().sum(1).log_().add_(peak[:, 0]))
+        out -= torch.stack(partial_sums).logsumexp(0)
+    return log_probs
+
+
+class _SummedLogLoss(torch.autograd.Function):
+    """Σ −log softmax(logits)[target], whose gradient for the logits is p − onehot(target).
+
+    The gradient is written out, in place, while each block of logits is at hand.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, own: Tensor | None, columns: Tensor
+    ) -> Tensor:
+        """`own`, if given, is each position's target logit, which goes into column `columns`."""
+        loss = h.new_zeros(())
+        d_h, d_weight, d_bias = (
+            torch.empty_like(h),
+            torch.zeros_like(weight),
+            torch.zeros_like(bias),
+        )
+        d_own = None if own is None else torch.empty_like(own)
+        size = max(1, _TRAINING_LOGITS // len(weight))
+        for block in (slice(start, start + size) for start in range(0, len(h), size)):
+            target = columns[block, None]
+            logits = torch.addmm(bias, h[block], weight.T)
+            if own is not None:
+                logits.scatter_(1, target, own[block, None])
+            log_p = logits.log_softmax(1)
+            target_log_p = log_p.gather(1, target)
+            loss -= target_log_p.sum()
+            d_logits = log_p.exp_()  # p
+            d_target = target_log_p.exp_() - 1  # p − 1 at the target
+            if d_own is None:
+                d_logits.scatter_(1, target, d_target)
+            else:
+                d_logits.scatter_(1, target, 0.0)
+                d_own[block] = d_target[:, 0]
+            torch.mm(d_logits, weight, out=d_h[block])
+            d_weight.addmm_(d_logits.T, h[block])
+            d_bias += d_logits.sum(0)
+        ctx.gradients = d_h, d_weight, d_bias, d_own
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> Any:  # type: ignore[override]
+        return *(None if gradient is None else gradient * scale for gradient in ctx.gradients), None
+
+
+def exact_loss(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """Nats, summed over `[tokens, width]` features."""
+    return _SummedLogLoss.apply(h, weight, bias, None, targets)
+
+
+def sampled_loss(
+    h: Tensor,
+    target_logits: Tensor,
+    candidate_weight: Tensor,
+    candidate_bias: Tensor,
+    log_inclusion: Tensor,
+    target_columns: Tensor,
+) -> Tensor:
+    """The same loss, with the sum over the vocabulary estimated from some candidates.
+
+    A candidate drawn with probability q stands for 1/q words like it, so log q comes off its
+    logit. A position's own target is there for certain and is not corrected: it takes its place
+    among the candidates (`target_columns`), or a spare last column (−1) if it was not drawn.
+    """
+    weight = torch.cat([candidate_weight, candidate_weight.new_zeros(1, h.shape[1])])
+    bias = torch.cat([candidate_bias - log_inclusion, candidate_bias.new_full((1,), IMPOSSIBLE)])
+    return _SummedLogLoss.apply(h, weight, bias, target_logits, target_columns % len(weight))

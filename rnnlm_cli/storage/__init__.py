@@ -1,0 +1,1 @@
+"""The run folder: what is in it, atomic writes and the format version."""

@@ -1,0 +1,72 @@
+"""Writes that happen whole or not at all, and arrays on disk that run no code when read."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from rnnlm_cli.errors import InputError
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path, which takes the place of `path` only if all goes well."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write {path}: {error.strerror or error}. Anything saved before is intact. "
+        "Free some space, or choose a place that you can write to."
+    )
+
+
+def write_atomically(path: Path, data: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], facts: dict[str, Any]) -> None:
+    """`facts` travel in the same file, so the two can never disagree."""
+    contiguous = {name: array.copy() if not array.flags.c_contiguous else array
+                  for name, array in arrays.items()}  # fmt: skip
+    write_atomically(path, safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)}))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            yield file, json.loads(file.metadata()["rnnlm"])
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is cut off, damaged or not from rnnlm. Restore it from a copy, or train again."
+        ) from error
+
+
+def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    with _opened(path) as (file, facts):
+        return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    with _opened(path) as (_, facts):
+        return facts

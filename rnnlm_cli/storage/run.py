@@ -1,0 +1,230 @@
+"""A run folder. docs/run-folder.md describes each file."""
+
+import contextlib
+import itertools
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rnnlm_cli.config import Settings, read_config
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.storage.files import cannot_write, write_atomically
+from rnnlm_cli.text.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizer_files import RUN_FILE, load_saved
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+# Each kind of run, and the command that makes one.
+KINDS = {
+    "recurrent": "rnnlm train corpus.txt",
+    "ngram": "rnnlm ngram corpus.txt",
+    "series": "rnnlm series train data.csv",
+    "images": "rnnlm images train images.csv",
+}
+_RECORD = "run.json"
+_LOCK = ".lock"
+
+
+class Run:
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path = path
+        self.record = record
+        self.config_path = path / "config.toml"
+        self.model_path = path / "model.safetensors"
+        self.metrics_path = path / "metrics.jsonl"
+        self.work = path / "resume"  # deleted when the run finishes
+        self.checkpoint_path = self.work / "checkpoint.safetensors"
+        self.initial_path = self.work / "initial.safetensors"  # what fine-tuning starts from
+
+    @classmethod
+    def open(cls, path: Path, *kinds: str) -> "Run":
+        if not path.exists():
+            raise InputError(f"There is no run at {path}. `rnnlm runs` lists the ones here.")
+        try:
+            record = json.loads((path / _RECORD).read_text(encoding="utf-8"))
+            newer = record["format_version"] > FORMAT_VERSION
+            known = newer or (record["kind"] in KINDS and record["state"] and record["created"])
+        except (OSError, ValueError, KeyError, TypeError):
+            known = False
+        if not known:
+            raise InputError(f"{path} is not a run folder: its {_RECORD} is missing or damaged.")
+        if newer:
+            raise InputError(
+                f"{path} has format version {record['format_version']}, and this rnnlm reads up "
+                f"to {FORMAT_VERSION}. Upgrade rnnlm."
+            )
+        if kinds and record["kind"] not in kinds:
+            raise InputError(
+                f"{path} is a run of kind '{record['kind']}', and this command needs "
+                f"{' or '.join(map(repr, kinds))}, as made by `{KINDS[kinds[0]]}`."
+            )
+        return cls(path, record)
+
+    @classmethod
+    @contextlib.contextmanager
+    def create(cls, out: Path | None, source: Path, kind: str, **facts: Any) -> Iterator["Run"]:
+        """A new, locked run. If its input proves unusable, the folder is taken away again."""
+        existed = out is not None and out.exists()
+        path = _claim(out, source)
+        record = {"format_version": FORMAT_VERSION, "kind": kind, "created": time.time()}
+        run = cls(path, record | {"state": "preparing"} | facts)
+        with run.locked():
+            try:
+                _require_unused(path)  # again: another trainer may have been quicker
+                run.update()
+            except InputError:
+                if not existed and not (path / _RECORD).exists():
+                    shutil.rmtree(path, ignore_errors=True)
+                raise
+            try:
+                run.work.mkdir()
+                yield run
+            except (InputError, OSError):
+                if run.state == "preparing":
+                    shutil.rmtree(path, ignore_errors=True)
+                    if existed:
+                        path.mkdir(exist_ok=True)
+                raise
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder against other trainers. The system frees the lock if this one dies."""
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                yield
+        except Timeout as error:
+            raise _in_use(self.path) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+
+    @property
+    def kind(self) -> str:
+        return self.record["kind"]
+
+    @property
+    def state(self) -> str:
+        """'preparing', 'training' or 'finished'."""
+        return self.record["state"]
+
+    @property
+    def is_busy(self) -> bool:
+        return self.state != "finished" and _is_locked(self.path)
+
+    def update(self, **facts: Any) -> None:
+        record = self.record | facts
+        write_atomically(self.path / _RECORD, json.dumps(record, indent=1))
+        self.record = record
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self.update(state="finished", summary=summary)
+        shutil.rmtree(self.work, ignore_errors=True)
+
+    def require_model(self) -> Path:
+        if not self.model_path.exists():
+            remedy = f"Continue it with `rnnlm train --resume --out {self.path}`"
+            if self.state == "finished" or self.kind != "recurrent":
+                remedy = "Restore it from a copy, or train again"
+            raise InputError(f"{self.path} has no {self.model_path.name}. {remedy}.")
+        return self.model_path
+
+    def settings(self) -> Settings:
+        return Settings(**read_config(self.config_path))
+
+    def tokenizer(self) -> Tokenizer:
+        return load_saved(self.path / RUN_FILE)
+
+    def save_tokenizer(self, tokenizer: Tokenizer) -> None:
+        write_atomically(self.path / RUN_FILE, json.dumps(tokenizer.as_dict(), ensure_ascii=False))
+
+    def held_out(self, *parts: str) -> Path:
+        """The first of those held-out texts that the run has."""
+        for part in parts:
+            if (self.path / f"{part}.txt").exists():
+                return self.path / f"{part}.txt"
+        raise InputError(f"{self.path} has no {parts[-1]}.txt. Name a text to use.")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        if not self.metrics_path.exists():
+            return []
+        try:
+            return [json.loads(row) for row in self.metrics_path.read_bytes().splitlines() if row]
+        except ValueError as error:
+            raise InputError(f"{self.metrics_path} is damaged. Delete it to go on.") from error
+
+    def save_metrics(self, rows: list[dict[str, Any]]) -> None:
+        write_atomically(self.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def all_runs(folder: Path = RUNS) -> list[Run]:
+    """The runs that can be opened, newest first."""
+    runs = []
+    for path in folder.glob("*/"):
+        with contextlib.suppress(InputError):
+            runs.append(Run.open(path))
+    return sorted(runs, key=lambda run: run.record["created"], reverse=True)
+
+
+def newest_run(kind: str) -> Run:
+    for run in all_runs():
+        if run.kind == kind and run.model_path.exists():
+            return run
+    raise InputError(
+        f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kind]}`, "
+        "or name one with --model."
+    )
+
+
+def is_run(path: Path) -> bool:
+    return (path / _RECORD).exists()
+
+
+def _claim(out: Path | None, source: Path) -> Path:
+    try:
+        if out:
+            _require_unused(out)
+            out.mkdir(parents=True, exist_ok=True)
+            return out
+        RUNS.mkdir(exist_ok=True)
+        name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
+        for number in itertools.count(1):
+            path = RUNS / ((name or "run") + (f"-{number}" if number > 1 else ""))
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise cannot_write(out or RUNS, error) from error
+    return path
+
+
+def _require_unused(path: Path) -> None:
+    if is_run(path):
+        run = Run.open(path)
+        if run.is_busy:
+            raise _in_use(path)
+        if run.state == "finished" or run.kind != "recurrent":
+            raise InputError(
+                f"{path} holds a run, which is never overwritten. Choose another --out."
+            )
+        raise InputError(f"{path} holds an unfinished run. Add --resume, or choose another --out.")
+    ours = (_LOCK, f".{_RECORD}.partial")
+    if path.is_file() or (path.exists() and any(f.name not in ours for f in path.iterdir())):
+        raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with FileLock(path / _LOCK, timeout=0):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
+
+
+def _in_use(path: Path) -> InputError:
+    return InputError(f"Another trainer is using {path}. Wait for it, or choose another --out.")

@@ -1,0 +1,1 @@
+"""Files to sequences to token ids. Nothing here imports torch."""

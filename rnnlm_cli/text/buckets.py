@@ -1,0 +1,20 @@
+"""Grouping sequences of like length, so that little of a batch is padding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rnnlm_cli.text.tokenizer import Ids
+
+
+def length_buckets(lengths: Ids, tokens: int, window: int, fewest_rows: int = 1) -> Iterator[Ids]:
+    """Indices into `lengths`, longest first, in groups of about `tokens` tokens a window."""
+    order = np.argsort(-lengths, kind="stable")
+    start = 0
+    while start < len(order):
+        longest = int(lengths[order[start]])
+        group = order[start : start + max(fewest_rows, round(tokens / min(longest, window)), 1)]
+        if longest > window:  # one giant must not drag short sequences through all its windows
+            group = group[2 * lengths[group] >= longest]
+        yield group
+        start += len(group)

@@ -1,0 +1,81 @@
+"""Lines to sequences, and the automatic choice of tokenizer and sequence."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rnnlm_cli.config import Reading
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.normalise import is_unspaced
+from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, read_blocks
+
+
+def read_lines(files: Sequence[Path], reading: Reading, mode: str) -> Iterator[list[str]]:
+    """Blocks of lines from several files. A paragraph never runs on into the next file."""
+    for file in files:
+        yield from read_blocks(file, reading)
+        if mode == "paragraph":
+            yield [""]
+
+
+def sequences(blocks: Iterable[list[str]], mode: str) -> Iterator[list[str]]:
+    """Blocks of texts that each end in one <eos>. In a stream these are all the lines."""
+    if mode == "stream":
+        yield from blocks
+    elif mode == "line":
+        yield from ([line for line in block if line] for block in blocks)
+    else:
+        yield from _paragraphs(blocks)
+
+
+def _paragraphs(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
+    lines: list[str] = []
+    for block in blocks:
+        finished = []
+        for line in block:
+            if line:
+                lines.append(line)
+            elif lines:
+                finished.append("\n".join(lines))
+                lines = []
+        if sum(map(len, lines)) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"A paragraph is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                "Put blank lines into the text, or train with --sequence line or stream."
+            )
+        yield finished
+    if lines:
+        yield ["\n".join(lines)]
+
+
+def as_text(texts: list[str], mode: str) -> str:
+    """The inverse of `sequences`."""
+    ending = "\n\n" if mode == "paragraph" else "\n"
+    return ending.join(texts) + ending if texts else ""
+
+
+def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
+    """A tokenizer's name and the reason for it, from lines drawn across the corpus."""
+    text = "\n".join(sample)
+    lines = [line for line in sample if line]
+    words = text.split()
+    if words.count("<unk>") > len(words) / 2000:
+        return "word", "the text has its own <unk>"
+    if is_unspaced(text):
+        return "char", "the script puts no spaces between words"
+    if len(words) <= 2.5 * len(lines) and len(text) <= 30 * len(lines):
+        return "char", "a list of names or other short items"
+    return "bpe", "running text: subwords spell any word"
+
+
+def choose_sequence(sample: list[str]) -> tuple[str, str]:
+    """A sequence mode and the reason for it."""
+    lengths = [len(line) for line in sample if line]
+    paragraphs = next(_paragraphs([[*sample, ""]]))
+    if statistics.mean(lengths) > 5000:
+        return "stream", "the lines are very long"
+    wrapped = sum(length <= 100 for length in lengths) >= 0.95 * len(lengths)
+    # Headings between blank lines, as in WikiText, do not make its long lines a paragraph.
+    if wrapped and len(paragraphs) >= 3 and 1.5 <= len(lengths) / len(paragraphs) <= 40:
+        return "paragraph", "short lines in groups between blank lines"
+    return "line", "each line stands alone"

@@ -1,0 +1,92 @@
+"""Which sequences are trained on, and which are held out."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.readers import expand
+
+PARTS = ("train", "valid", "test")
+_HELD_OUT_SHARE = 0.05
+_MOST_HELD_OUT_CHARACTERS = 500_000
+_STREAM_BLOCKS = 8  # in each held-out part
+_PART_NAMES = {
+    "train": {"train", "training"},
+    "valid": {"valid", "validation", "val", "dev"},
+    "test": {"test", "testing"},
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The files of each part. With no `valid`, held-out text is drawn from `train`."""
+
+    train: list[Path]
+    valid: list[Path]
+    test: list[Path]
+
+    @classmethod
+    def find(cls, corpus: list[Path], valid: Path | None, test: Path | None) -> "Sources":
+        if not corpus:
+            raise InputError("Name the text to train on, as in `rnnlm train corpus.txt`.")
+        files = expand(corpus)
+        named = {part: [f for f in files if _part_of(f, corpus[0]) == part] for part in PARTS}
+        if not (len(corpus) == 1 and named["train"] and (named["valid"] or named["test"])):
+            named = {"train": files, "valid": [], "test": []}
+        return cls(
+            named["train"],
+            expand([valid]) if valid else named["valid"],
+            expand([test]) if test else named["test"],
+        )
+
+
+def _part_of(file: Path, folder: Path) -> str | None:
+    """The part that a name such as ptb.valid.txt, wiki.test.tokens or train/01.txt declares."""
+    if not file.is_relative_to(folder):
+        return None
+    words = set(re.split(r"[^a-z]+", str(file.relative_to(folder)).lower()))
+    parts = [part for part, names in _PART_NAMES.items() if names & words]
+    return parts[0] if len(parts) == 1 else None
+
+
+def held_out_spans(
+    count: int, characters: int, parts: list[str], mode: str, seed: int
+) -> list[tuple[int, int, str]]:
+    """Sorted (start, stop, part) runs of sequences: one from each even stretch of the corpus.
+
+    A part that the corpus is too short for gets none.
+    """
+    parts = parts[: max(0, count - 1)]
+    if not parts:
+        return []
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT_CHARACTERS / characters)
+    wanted = max(1, round(count * share))
+    spans = min(wanted, _STREAM_BLOCKS) if mode == "stream" else wanted
+    length = wanted // spans
+    random = np.random.default_rng(seed)
+    edges = np.linspace(0, count, spans * len(parts) + 1).astype(np.int64)
+    starts = random.integers(edges[:-1], edges[1:] - length, endpoint=True)
+    names = random.permuted(np.tile(parts, (spans, 1)), axis=1).ravel()
+    return [(s, s + length, name) for s, name in zip(starts.tolist(), names.tolist(), strict=True)]
+
+
+def deal(
+    blocks: Iterable[list[str]], spans: list[tuple[int, int, str]]
+) -> Iterator[tuple[str, list[str]]]:
+    """Every sequence once, in order, in runs labelled with their part."""
+    ahead, first = spans[::-1], 0
+    for block in blocks:
+        taken = 0
+        while ahead and ahead[-1][0] < first + len(block):
+            start, stop, part = ahead.pop()
+            yield "train", block[taken : start - first]
+            taken = stop - first
+            yield part, block[start - first : taken]
+            if taken > len(block):
+                ahead.append((first + len(block), stop, part))
+        yield "train", block[taken:]
+        first += len(block)

@@ -1,0 +1,83 @@
+"""Token ids on disk, so that a corpus need not fit in memory."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.tokenizer import Encoded, Ids
+
+PAD = -1  # a position that holds no target
+_IN_MEMORY_BYTES = 32 << 20
+
+
+def _id_type(vocab_size: int) -> str:
+    return "<u2" if vocab_size <= 1 << 16 else "<u4"
+
+
+class _Column:
+    """A flat array in a file."""
+
+    def __init__(self, path: Path, dtype: str) -> None:
+        self._path, self._dtype = path, dtype
+        size_bytes = path.stat().st_size
+        self.length = size_bytes // np.dtype(dtype).itemsize
+        self._loaded = np.fromfile(path, dtype) if size_bytes <= _IN_MEMORY_BYTES else None
+
+    def __getitem__(self, index: Any) -> Ids:
+        # Mapped anew for each read: a lasting map would keep every page it touched resident.
+        array = np.memmap(self._path, self._dtype, "r") if self._loaded is None else self._loaded
+        return np.array(array[index], np.int64)
+
+
+class TokenStore:
+    """Sequences end to end, each with its <eos>, and the offset at which each starts."""
+
+    def __init__(self, stem: Path, vocab_size: int) -> None:
+        try:
+            self.ids = _Column(stem.with_suffix(".ids"), _id_type(vocab_size))
+            self.offsets = _Column(stem.with_suffix(".offsets"), "<i8")
+            self.counts: NDArray[np.int64] = np.fromfile(stem.with_suffix(".counts"), "<i8")
+            if not self.offsets[-1] == self.ids.length == self.counts.sum():
+                raise ValueError("lengths differ")
+        except (OSError, ValueError, IndexError) as error:
+            raise InputError(f"The token ids in {stem.parent} are missing or cut off.") from error
+        self.tokens = self.ids.length
+        self.sequences = self.offsets.length - 1
+
+    @classmethod
+    def write(cls, stem: Path, blocks: Iterable[Encoded], vocab_size: int) -> "TokenStore":
+        counts, total = np.zeros(vocab_size, "<i8"), 0
+        with stem.with_suffix(".ids").open("wb") as ids:
+            with stem.with_suffix(".offsets").open("wb") as offsets:
+                offsets.write(np.zeros(1, "<i8").tobytes())
+                for block in blocks:
+                    ids.write(block.ids.astype(_id_type(vocab_size)).tobytes())
+                    offsets.write((total + np.cumsum(block.lengths)).astype("<i8").tobytes())
+                    total += len(block.ids)
+                    counts += np.bincount(block.ids, minlength=vocab_size)
+        stem.with_suffix(".counts").write_bytes(counts.tobytes())
+        return cls(stem, vocab_size)
+
+    def spans(self, sequences: Ids) -> tuple[Ids, Ids]:
+        """Where those sequences start, and their lengths."""
+        starts = self.offsets[sequences]
+        return starts, self.offsets[sequences + 1] - starts
+
+    def excerpt(self, tokens: int, contiguous: bool) -> Encoded:
+        """At most that many tokens: the opening, or sequences from all over the store."""
+        if contiguous:
+            ids = self.ids[:tokens]
+            lengths = np.array([len(ids)])
+        else:
+            count = min(self.sequences, math.ceil(self.sequences * tokens / self.tokens))
+            starts, lengths = self.spans(np.arange(count) * self.sequences // count)
+            lengths = np.diff(lengths.cumsum().clip(max=tokens), prepend=0)
+            starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+            shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+            ids = self.ids[np.arange(lengths.sum()) + shifts]
+        return Encoded(ids, lengths, np.zeros(len(ids), bool))

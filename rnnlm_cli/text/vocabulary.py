@@ -1,0 +1,57 @@
+"""Learning a tokenizer from the training text."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.planning import Plan
+from rnnlm_cli.text.subword import learn_subwords
+from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer, Tokenizer, prepared
+
+# Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
+MAX_COUNTED_TYPES = 2_500_000
+_BPE_SAMPLE_BYTES = 4_000_000
+
+
+def learn_tokenizer(
+    kind: str, blocks: Iterable[list[str]], size_bytes: int, plan: Plan
+) -> Tokenizer:
+    lowercase = plan.get("lowercase")
+    if lowercase or kind == "word":
+        blocks = ([prepared(text, kind, lowercase) for text in block] for block in blocks)
+    if kind == "bpe":
+        every = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
+        sample = list(itertools.islice(itertools.chain.from_iterable(blocks), 0, None, every))
+        suited = min(8000, max(500, round(3 * math.sqrt(size_bytes), -2)))
+        # Bytes and single characters come first; a large alphabet needs room of its own.
+        size = int(max(suited, 2 * len(set("".join(sample))) + 300))
+        size = plan.choose("vocab_size", size, "grows with the square root of the text")
+        return learn_subwords(sample, size, lowercase)
+
+    counts = _count(blocks, kind)
+    if kind == "word":
+        if counts.pop("<unk>", 0):
+            plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
+        elif any(count > 1 for count in counts.values()):
+            plan.choose("min_count", 2, "words seen once teach the model <unk>")
+    min_count = plan.get("min_count")
+    frequent = counts.most_common(plan.get("vocab_size") - len(SPECIALS))
+    kept = [token for token, count in frequent if count >= min_count]
+    if not kept:
+        raise InputError(f"No token stands {min_count} times in the text. Lower --min-count.")
+    return ListTokenizer(
+        kind=kind, tokens=[*SPECIALS, *kept], unk=0, bos=1, eos=2, lowercase=lowercase
+    )
+
+
+def _count(blocks: Iterable[list[str]], kind: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for block in blocks:
+        counts.update(" ".join(block).split() if kind == "word" else "".join(block))
+        rarest = 1
+        while len(counts) > MAX_COUNTED_TYPES:
+            counts = Counter({token: n for token, n in counts.items() if n > rarest})
+            rarest += 1
+    return counts

@@ -1,0 +1,1 @@
+"""The plan, batches, optimizers and the loop."""

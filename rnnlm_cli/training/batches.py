@@ -1,0 +1,80 @@
+"""An epoch of batches in which every token is a target exactly once."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnlm_cli.config import Settings
+from rnnlm_cli.text.buckets import length_buckets
+from rnnlm_cli.text.store import PAD, TokenStore
+from rnnlm_cli.text.tokenizer import Ids
+
+# Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
+# runs of neighbours from all over the corpus.
+_RUN, _POOL_RUNS = 256, 256
+# A long stream is cut into stretches of at most this many tokens, which are shuffled.
+_STRETCH = 65_536
+# With fewer rows than this, a CPU spends its time fetching weights.
+_FEWEST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: NDArray[Any]  # [time, batch, ...]
+    targets: NDArray[Any]  # [time, batch, ...]
+    tokens: int  # targets that are not padding
+    continues: bool = False  # starts from the state in which the previous batch ended
+
+
+class TextBatches:
+    def __init__(self, store: TokenStore, settings: Settings, start: int) -> None:
+        self._store, self._settings, self._start = store, settings, start
+        self._stream = settings.sequence == "stream"
+        length = settings.bptt if self._stream else store.tokens / store.sequences
+        usual = round(settings.batch_size * min(length, settings.bptt))
+        self.usual_tokens = min(usual, store.tokens)
+
+    def epoch(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
+        """The same batches for the same seed and epoch, less the first `skip`."""
+        random = np.random.default_rng([self._settings.seed, epoch])
+        for starts, lengths in self._stretches(random) if self._stream else self._buckets(random):
+            longest = int(lengths.max())
+            windows = math.ceil(longest / self._settings.bptt)
+            size = self._settings.bptt if self._stream else math.ceil(longest / windows)
+            for window in range(skip, windows):
+                times = np.arange(window * size, min((window + 1) * size, longest))
+                yield self._batch(starts, lengths, times)
+            skip = max(0, skip - windows)
+
+    def _batch(self, starts: Ids, lengths: Ids, times: Ids) -> Batch:
+        positions = starts + np.arange(times[0] - 1, times[-1] + 1)[:, None]
+        ids = self._store.ids[positions % self._store.tokens]
+        real = times[:, None] < lengths
+        inputs, targets = ids[:-1], np.where(real, ids[1:], PAD)
+        if times[0] == 0 and not self._stream:
+            inputs[0] = self._start
+        return Batch(inputs, targets, int(real.sum()), continues=bool(times[0]))
+
+    def _stretches(self, random: np.random.Generator) -> Iterator[tuple[Ids, Ids]]:
+        """The stream as a ring, cut at a new place each epoch: (starts, lengths) of each batch."""
+        tokens = self._store.tokens
+        rows = min(self._settings.batch_size, math.ceil(tokens / self._settings.bptt))
+        rounds = math.ceil(tokens / (rows * _STRETCH))
+        edges = np.arange(rounds * rows + 1) * tokens // (rounds * rows) + random.integers(tokens)
+        for group in random.permutation(rounds * rows).reshape(rounds, rows):
+            yield edges[group], edges[group + 1] - edges[group]
+
+    def _buckets(self, random: np.random.Generator) -> Iterator[tuple[Ids, Ids]]:
+        count, settings = self._store.sequences, self._settings
+        runs = random.permutation(math.ceil(count / _RUN))
+        for pool in np.array_split(runs, math.ceil(len(runs) / _POOL_RUNS)):
+            members = (pool[:, None] * _RUN + np.arange(_RUN)).ravel()
+            starts, lengths = self._store.spans(random.permutation(members[members < count]))
+            fewest = min(_FEWEST_ROWS, settings.batch_size)
+            groups = list(length_buckets(lengths, self.usual_tokens, settings.bptt, fewest))
+            for index in random.permutation(len(groups)):
+                yield starts[groups[index]], lengths[groups[index]]

@@ -1,0 +1,155 @@
+"""Update rules.
+
+They are written out because `torch.optim` takes over a second to import its compiler, runs Muon
+in bf16, which most CPUs only emulate, and has no decay for tables with sparse gradients.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rnnlm_cli.config import Settings
+
+Memory = dict[str, Tensor]  # what a rule remembers about one parameter
+Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr
+
+_TABLES = ("embedding", "untied")
+_MOMENTUM, _SQUARES = 0.9, 0.99
+_EPSILON = 1e-9
+_WHITEN_EVERY = 4
+TABLE_LR_SHARE = 0.75  # of Muon's rate, for everything that is not a layer's matrix
+
+
+def sgd(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
+    weight.add_(gradient, alpha=-lr)
+
+
+def adam(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
+    gradient = gradient.to_dense()
+    if not memory:
+        memory |= {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
+    mean = memory["mean"].lerp_(gradient, 1 - _MOMENTUM)
+    square = memory["square"].mul_(_SQUARES).addcmul_(gradient, gradient, value=1 - _SQUARES)
+    scale = (square / (1 - _SQUARES**step)).sqrt_().add_(_EPSILON)
+    weight.addcdiv_(mean, scale, value=-lr / (1 - _MOMENTUM**step))
+
+
+def row_rms(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
+    """RMSprop with one scale a row. A step costs only the rows that it used."""
+    if not memory:
+        memory["square"] = weight.new_zeros(len(weight))
+    if gradient.is_sparse:
+        rows, values = gradient.indices()[0], gradient.values()
+    else:
+        rows, values = torch.arange(len(weight), device=weight.device), gradient
+    square = memory["square"].mul_(_SQUARES)
+    square.index_add_(0, rows, values.square().mean(1), alpha=1 - _SQUARES)
+    scale = (square[rows] / (1 - _SQUARES**step)).sqrt_().add_(_EPSILON)
+    weight.index_add_(0, rows, values.mul_((-lr / scale)[:, None]))
+
+
+def muon(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
+    """Nesterov momentum, made orthogonal, with every unit then moving equally fast."""
+    if not memory:
+        memory |= {"mean": torch.zeros_like(weight), "square": weight.new_zeros(max(weight.shape))}
+    x = gradient.lerp_(memory["mean"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+    tall = x.shape[0] >= x.shape[1]
+    x = x if tall else x.T
+    # X (XᵀX)^-½ is orthogonal. That factor changes slowly, so it serves several steps.
+    if step < 20 or step % _WHITEN_EVERY == 0:
+        memory["whitener"] = inverse_square_root(x.T @ x)
+    update = x @ memory["whitener"]
+    row_square = torch.linalg.vector_norm(update, dim=1).square_()
+    row_scale = memory["square"].lerp_(row_square, 0.05).add(1e-20).rsqrt_()
+    norm = (row_square * row_scale.square()).sum().sqrt_().add_(_EPSILON)
+    row_scale *= math.sqrt(weight.shape[0]) / norm
+    (weight if tall else weight.T).addcmul_(update, row_scale[:, None], value=-lr)
+
+
+def inverse_square_root(gram: Tensor) -> Tensor:
+    """Roughly gram^-½, by Muon's five Newton-Schulz steps, taken on the small Gram matrix."""
+    trace = gram.trace() + 1e-20
+
+    def polynomial(rest: Tensor) -> Tensor:
+        factor = torch.addmm(rest, rest, rest, beta=-4.775, alpha=2.0315)
+        factor.diagonal().add_(3.4445)
+        return factor
+
+    rest = gram / trace
+    root = factor = polynomial(rest)
+    for _ in range(4):
+        rest = factor @ rest @ factor
+        factor = polynomial(rest)
+        root = root @ factor
+    return root / trace.sqrt()
+
+
+class Optimizer:
+    def __init__(self, network: nn.Module, settings: Settings) -> None:
+        self._settings = settings
+        self.parameters = dict(network.named_parameters())
+        self._memory: dict[str, Memory] = {name: {} for name in self.parameters}
+        self._owed = {name: torch.ones((), dtype=torch.float64) for name in self.parameters}
+
+    def gradient_norm(self) -> float:
+        """The norm of all gradients together."""
+        for parameter in self.parameters.values():
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = parameter.grad.coalesce()
+        return float(nn.utils.get_total_norm(self._gradient_values()))
+
+    def _gradient_values(self) -> list[Tensor]:
+        gradients = (p.grad for p in self.parameters.values() if p.grad is not None)
+        return [gradient.values() if gradient.is_sparse else gradient for gradient in gradients]
+
+    @torch.no_grad()
+    def step(self, step: int, lr: float, gradient_norm: float) -> None:
+        """Clip, decay and update. `step` counts the updates made, from 1."""
+        if gradient_norm > self._settings.clip:
+            for values in self._gradient_values():
+                values.mul_(self._settings.clip / gradient_norm)
+        for name, weight in self.parameters.items():
+            if weight.grad is None:
+                continue
+            rule, rate, decay = self._treatment(name, weight, lr)
+            if decay:
+                # A pass over a large table would cost more than the step, so its decay is
+                # collected and paid now and then.
+                every = min(64, 1 + weight.numel() // 200_000) if weight.grad.is_sparse else 1
+                owed = self._owed[name].mul_(max(0.0, 1 - rate * decay))
+                if step % every == 0:
+                    weight.mul_(float(owed))
+                    owed.fill_(1)
+            rule(weight, weight.grad, self._memory[name], step, rate)
+
+    def _treatment(self, name: str, weight: Tensor, lr: float) -> tuple[Rule, float, float]:
+        """A parameter's rule, learning rate and weight decay."""
+        settings, is_table = self._settings, name in _TABLES
+        is_matrix = weight.ndim == 2 and not is_table
+        decay = settings.embedding_decay if is_table else settings.weight_decay * is_matrix
+        if settings.optimizer != "muon":
+            return sgd if settings.optimizer == "sgd" else adam, lr, decay
+        if is_matrix:
+            return muon, lr, decay
+        return row_rms if is_table else adam, lr * TABLE_LR_SHARE, decay
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{key}": tensor
+            for name, memory in self._memory.items()
+            for key, tensor in (memory | {"owed": self._owed[name]}).items()
+        }
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        for path, tensor in state.items():
+            name, key = path.split("/")
+            if key == "owed":
+                self._owed[name] = tensor.clone()
+            else:
+                self._memory[name][key] = tensor.to(self.parameters[name].device, copy=True)

@@ -1,0 +1,82 @@
+"""One sitting of training a language model: plan it, run the loop, and sum it up."""
+
+import dataclasses
+import time
+
+import torch
+
+from rnnlm_cli.config import Settings, parse_seconds
+from rnnlm_cli.events import Choice, Watcher
+from rnnlm_cli.inference.evaluate import perplexity
+from rnnlm_cli.network.runtime import choose_device, computing, load_weights
+from rnnlm_cli.planning import Plan
+from rnnlm_cli.storage.files import read_arrays, write_atomically
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.storage.summary import Summary
+from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.training import cost
+from rnnlm_cli.training.language import LanguageTask
+from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.plan import plan_training
+
+
+def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher, started: float) -> Summary:
+    device, seconds = choose_device(plan.get("device")), None
+    if plan.get("time"):
+        with computing(plan.get("threads")):
+            speed = cost.measure_speed(device)
+        left = parse_seconds(plan.get("time")) - (time.monotonic() - started)
+        if left < 2:
+            watcher.warn("Starting up took nearly all of --time. Allow more for a useful model.")
+        seconds = max(0.5, 0.9 * left) * speed
+    validation = plan_training(plan, corpus, seconds, fine_tuning=run.initial_path.exists())
+    write_atomically(run.config_path, plan.as_toml())
+    run.update(state="training", validation=dataclasses.asdict(validation))
+    return fit(run, corpus, plan.settings, plan.choices, watcher, started)
+
+
+def fit(
+    run: Run,
+    corpus: Corpus,
+    settings: Settings,
+    choices: list[Choice],
+    watcher: Watcher,
+    started: float,
+) -> Summary:
+    validation, tokenizer = run.record["validation"], corpus.tokenizer
+    parameters = cost.parameters(settings, len(tokenizer))
+    with computing(settings.threads), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        task = LanguageTask(
+            corpus, settings, validation["check_tokens"], validation["final_tokens"]
+        )
+        if run.initial_path.exists():
+            load_weights(task.network, read_arrays(run.initial_path)[0])
+        trainer = Trainer(task, settings, run, watcher, started, validation["checks"])
+        watcher.planned(
+            f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on "
+            f"{corpus.train.tokens:,} tokens, vocabulary {len(tokenizer):,}",
+            choices,
+        )
+        if validation["check_tokens"] < corpus.valid.tokens:
+            watcher.note(
+                f"The rows below use about {validation['check_tokens']:,} of the "
+                f"{corpus.valid.tokens:,} validation tokens."
+            )
+        trainer.fit()
+        loss, valid_tokens = task.final_validation(trainer.best_loss)
+    summary = Summary(
+        run=str(run.path),
+        valid_perplexity=perplexity(loss),
+        valid_tokens=valid_tokens,
+        valid_is_whole=valid_tokens == corpus.valid.tokens,
+        tokens_trained=trainer.at.tokens,
+        epochs=trainer.at.tokens / corpus.train.tokens,
+        seconds=trainer.seconds,
+        parameters=parameters,
+        vocab_size=len(tokenizer),
+        tokenizer=tokenizer.kind,
+        sequence=settings.sequence,
+    )
+    run.finish(dataclasses.asdict(summary))
+    return summary

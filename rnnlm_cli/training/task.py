@@ -1,0 +1,35 @@
+"""All that the loop knows of the work: batches, a loss and a validation."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from rnnlm_cli.training.batches import Batch
+
+
+class Task(Protocol):
+    @property
+    def network(self) -> nn.Module: ...
+
+    tokens_per_epoch: int  # targets, whatever they are
+    usual_batch_tokens: int
+    final_validation_ratio: float  # the validation after training, in units of one `validate`
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        """The same batches whenever it is asked for the same epoch, less the first `skip`."""
+
+    def losses(
+        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
+    ) -> tuple[list[Tensor], Tensor | None]:
+        """Terms that add up to the batch's summed loss, and the state to carry on from.
+
+        Each term gets a backward pass of its own.
+        """
+
+    def validate(self) -> float:
+        """The mean loss on held-out data."""
+
+    def preview(self) -> str:
+        """A glimpse of what the network can do so far."""

@@ -1,0 +1,164 @@
+"""`rnnlm train`: open or create the run, and prepare its text.
+
+torch is imported only after that, so a mistake in the input is reported at once.
+"""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag, read_config
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.planning import Plan
+from rnnlm_cli.storage.files import write_arrays
+from rnnlm_cli.storage.run import Run, all_runs, is_run
+from rnnlm_cli.storage.summary import Summary
+from rnnlm_cli.text.corpus import Corpus, fingerprint, prepare
+from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.text.split import PARTS, Sources
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    corpus: list[Path]
+    valid: Path | None = None
+    test: Path | None = None
+    out: Path | None = None
+    init_from: Path | None = None
+    resume: bool = False
+    given: Given
+
+    def paths(self) -> dict[str, list[str]]:
+        """The files and folders named, as they are recorded in the run."""
+        named = {"valid": self.valid, "test": self.test, "init_from": self.init_from}
+        lists = {"corpus": self.corpus} | {name: [path] for name, path in named.items() if path}
+        return {
+            name: [str(path if path == STDIN else path.resolve()) for path in paths]
+            for name, paths in lists.items()
+        }
+
+
+def train(request: Request, watcher: Watcher, started: float) -> Summary:
+    """`started` is the `time.monotonic()` from which `--time` counts."""
+    if request.resume and (run := _run_to_resume(request, watcher)):
+        with run.locked():
+            return _resume(Run.open(run.path), request, watcher, started)
+    sources = Sources.find(request.corpus, request.valid, request.test)
+    facts = {"paths": request.paths(), "given": request.given}
+    with Run.create(request.out, request.corpus[0], "recurrent", **facts) as run:
+        return _start(run, sources, request, watcher, started)
+
+
+def _start(
+    run: Run, sources: Sources, request: Request, watcher: Watcher, started: float
+) -> Summary:
+    plan = Plan(request.given)
+    plan.choose("threads", usable_cores(), "the cores that this process may use")
+    if request.init_from:
+        _inherit(plan, Run.open(request.init_from, "recurrent"), run)
+    corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
+    run.save_tokenizer(corpus.tokenizer)
+    run.update(fingerprints=fingerprints)
+
+    from rnnlm_cli.training.session import plan_and_fit
+
+    return plan_and_fit(run, corpus, plan, watcher, started)
+
+
+def _inherit(plan: Plan, parent: Run, run: Run) -> None:
+    """Fine-tuning keeps the parent's tokens and shape, and starts from its weights."""
+    model = RecurrentModel.load(parent, Running())
+    kept = [field.name for field in dataclasses.fields(Shape)]
+    for name in [*kept, "tokenizer", "lowercase", "vocab_size", "min_count"]:
+        if plan.given.get(name, value := getattr(model.settings, name)) != value:
+            raise InputError(
+                f"--init-from keeps the {flag(name)} of {parent.path}, which is {value}. "
+                "Leave that setting out."
+            )
+    for name in kept:
+        plan.fix(name, getattr(model.settings, name), f"as in {parent.path}")
+    plan.fix("tokenizer", str(parent.path), "fine-tuning keeps the tokens")
+    if "sequence" not in plan.given:
+        plan.fix("sequence", model.sequence, f"as in {parent.path}")
+    write_arrays(run.initial_path, model.weights, {})
+
+
+def _run_to_resume(request: Request, watcher: Watcher) -> Run | None:
+    if request.out:
+        runs = [Run.open(request.out, "recurrent")] if is_run(request.out) else []
+    else:
+        corpus = request.paths()["corpus"]
+        runs = [run for run in all_runs() if run.kind == "recurrent"]
+        runs = [run for run in runs if not corpus or run.record["paths"]["corpus"] == corpus]
+    if runs:
+        return min(runs, key=lambda run: run.state == "finished")
+    if not request.corpus:
+        raise InputError(f"There is no run to resume in {request.out or './runs'}.")
+    watcher.note("There is no run to resume, so this one starts from the beginning.")
+    return None
+
+
+def _resume(run: Run, request: Request, watcher: Watcher, started: float) -> Summary:
+    if run.state == "preparing":
+        watcher.note(f"{run.path} had not begun to train, so it starts from the beginning.")
+        _require_same_settings(run, request, run.record["given"], {})
+        paths = {name: [Path(p) for p in paths] for name, paths in run.record["paths"].items()}
+        if request.corpus:
+            paths |= {name: [Path(p) for p in given] for name, given in request.paths().items()}
+        elif STDIN in paths["corpus"]:
+            raise InputError(f"{run.path} was reading standard input. Pipe the text to `-` again.")
+        request = Request(
+            corpus=paths.pop("corpus"),
+            given=run.record["given"] | request.given,
+            **{name: path for name, (path,) in paths.items()},  # type: ignore[arg-type]
+        )
+        shutil.rmtree(run.work, ignore_errors=True)
+        run.work.mkdir()
+        sources = Sources.find(request.corpus, request.valid, request.test)
+        return _start(run, sources, request, watcher, started)
+
+    saved = read_config(run.config_path)
+    _require_same_settings(run, request, run.record["given"], saved)
+    _require_same_text(run, request, Settings(**saved))
+    if run.state == "finished":
+        watcher.note(f"{run.path} is already finished.")
+        return Summary(**run.record["summary"] | {"run": str(run.path)})
+
+    from rnnlm_cli.training.session import fit
+
+    watcher.note(f"Resuming {run.path}.")
+    settings = Settings(**saved | {k: v for k, v in request.given.items() if k in OPERATIONAL})
+    return fit(run, Corpus.open(run.work, run.tokenizer()), settings, [], watcher, started)
+
+
+def _require_same_settings(run: Run, request: Request, asked: Given, resolved: Given) -> None:
+    """A setting may be what the run was first given, or what that resolved to."""
+    changes = [
+        f"{flag(name)} was {(asked | resolved).get(name, 'not given')}, not {value}"
+        for name, value in request.given.items()
+        if name not in OPERATIONAL and value not in (asked.get(name), resolved.get(name), "auto")
+    ]
+    parent = run.record["paths"].get("init_from")
+    if request.init_from and request.paths()["init_from"] != parent:
+        changes.append(f"--init-from was {parent[0] if parent else 'not given'}")
+    if changes:
+        raise InputError(
+            f"Cannot resume {run.path} with other settings: {'; '.join(changes)}. "
+            "Leave them out, or start a new run without --resume."
+        )
+
+
+def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
+    """Whatever text is named again must be the run's. The run itself needs only its token ids."""
+    sources = Sources.find(request.corpus or [STDIN], request.valid, request.test)
+    for part in PARTS[not request.corpus :]:
+        files = getattr(sources, part)
+        if files and fingerprint(files, settings) != run.record["fingerprints"].get(part):
+            what = "corpus" if part == "train" else f"--{part} text"
+            raise InputError(
+                f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "
+                f"`rnnlm train --resume --out {run.path}` goes on with the original text."
+            )
