@@ -1,1 +1,26 @@
-"""Recurrent language models: train, evaluate, sample and score."""
+"""Recurrent language models: train, evaluate, sample and score.
+
+The names in `__all__` are the whole public interface. Every submodule is private.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from rnnlm_cli.errors import InputError, RnnlmError
+
+if TYPE_CHECKING:
+    from rnnlm_cli.api import Evaluation, Model, Sample, Summary, load, train
+
+__all__ = ["Evaluation", "InputError", "Model", "RnnlmError", "Sample", "Summary", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `rnnlm --help` need not wait for numpy."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from rnnlm_cli import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

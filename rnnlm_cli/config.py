@@ -253,6 +253,36 @@ class Sampling(Group):
     allow_unk: bool = setting(False, "Let the model generate <unk>.")
 
 
+def _is_weight(value: str) -> bool:
+    return value == "auto" or bool(re.fullmatch(r"0(\.\d*)?|\.\d+|1(\.0*)?", value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing(Group):
+    """Mixing"""
+
+    mix: str = setting("", "A second model, to interpolate with token by token.")
+    mix_weight: str = setting(
+        "auto",
+        "The second model's weight. auto fits it on validation text.",
+        Rule(_is_weight, "auto or a number from 0 to 1"),
+    )
+
+
+FINITE = Rule(math.isfinite, "a finite number")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rescoring(Group):
+    """Weights"""
+
+    lm_weight: float = setting(0.3, "Times the natural-log probability.", FINITE)
+    word_bonus: float = setting(0.0, "Added for each word.", FINITE)
+    unk_penalty: float = setting(10.0, "Taken off for each unknown word.", FINITE, auto=True)
+    acoustic_scale: float = setting(0.1, "Kaldi lists: times ac_cost.", FINITE)
+    old_lm_weight: float = setting(1.0, "Kaldi lists: times lm_cost.", FINITE)
+
+
 def read_config(path: Path) -> Given:
     try:
         return Settings.checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, TypeVar
 
-from rnnlm_cli.config import Given, Settings, as_toml
+from rnnlm_cli.config import Given, Group, Settings, as_toml
 from rnnlm_cli.events import Choice
 
 T = TypeVar("T")
@@ -43,5 +43,6 @@ class Plan:
             if name in self._reasons
         ]
 
-    def as_toml(self) -> str:
-        return as_toml(self._values, self._reasons)
+    def as_toml(self, *groups: type[Group]) -> str:
+        names = [field.name for group in groups for field in dataclasses.fields(group)]
+        return as_toml({name: self._values[name] for name in names}, self._reasons)

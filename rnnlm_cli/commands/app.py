@@ -1,4 +1,4 @@
-"""The `rnnlm` command. Command files import their library inside the function, so --help is quick."""
+"""The `rnnlm` command. Each command imports its library when it runs, so --help is quick."""
 
 import io
 import signal
@@ -7,7 +7,10 @@ import sys
 import typer
 
 from rnnlm_cli.commands.eval import eval_command
+from rnnlm_cli.commands.ngram import ngram
+from rnnlm_cli.commands.rescore import rescore
 from rnnlm_cli.commands.sample import sample
+from rnnlm_cli.commands.score import score
 from rnnlm_cli.commands.train import train
 from rnnlm_cli.machine import tune_process
 
@@ -19,7 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for name, command in {"train": train, "eval": eval_command, "sample": sample}.items():
+for command in (train, eval_command, sample, score, rescore, ngram):
+    name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
 
 

@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,10 @@ Model = Annotated[
     Path | None,
     typer.Option("--model", "-m", help="A run folder or ARPA file.", show_default="the newest run"),
 ]
+Texts = Annotated[
+    list[Path] | None,
+    typer.Argument(help="Files or folders; - is standard input.", show_default="held-out text"),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Out = Annotated[
     Path | None, typer.Option(help="The new run's folder.", show_default="runs/<file name>")
@@ -28,6 +33,9 @@ Valid = Annotated[
 ]
 Test = Annotated[Path | None, typer.Option(help="Test text, kept in the run for `rnnlm eval`.")]
 Command = Callable[..., None]
+
+# All that the process has done so far is compute, so its CPU time says when it began.
+PROCESS_STARTED = time.monotonic() - time.process_time()
 
 
 def command(*groups: type[Group], only: tuple[str, ...] = ()) -> Callable[[Command], Command]:

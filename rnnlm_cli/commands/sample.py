@@ -2,20 +2,21 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import harmless, print_json, say
-from rnnlm_cli.config import Given, Running, Sampling
+from rnnlm_cli.config import Given, Reading, Running, Sampling
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.model import LanguageModel
     from rnnlm_cli.inference.prompt import Sample
 
 
-@flags.command(Sampling, Running)
+@flags.command(Sampling, Reading, Running)
 def sample(
     given: Given,
     prompt: Annotated[str, typer.Option("--prompt", "-p", help="Text to continue.")] = "",
@@ -27,6 +28,9 @@ def sample(
         int | None,
         typer.Option(min=1, max=1000, help="Search for this many likeliest continuations."),
     ] = None,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", "-i", help="Continue each line that you type.")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Generate text, from a prompt or from nothing."""
@@ -36,7 +40,23 @@ def sample(
     loaded = load_model(model_path(model, Display()), given)
     # Arguments are UTF-8, like all other text, whatever the locale.
     prompt = os.fsencode(prompt).decode(errors="replace")
-    _continue(loaded, prompt, Sampling.among(given), seed, beam, as_json)
+    for typed in _typed_lines(prompt) if interactive else [prompt]:
+        _continue(loaded, typed, Sampling.among(given), seed, beam, as_json)
+
+
+def _typed_lines(first: str) -> Iterator[str]:
+    if first:
+        yield first
+    terminal = sys.stdin.isatty()
+    if terminal:
+        say("Type the start of a text and press Enter. Ctrl-D leaves.", "dim")
+    while True:
+        print("> " * terminal, end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.buffer.readline()):
+            print("\n" * terminal, end="", file=sys.stderr)
+            return
+        yield line.decode(errors="replace").rstrip("\r\n")
+        sys.stdout.flush()
 
 
 def _continue(

@@ -1,7 +1,6 @@
 """`rnnlm train`"""
 
 import shlex
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +10,6 @@ from rnnlm_cli import config
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import duration, figure, print_json, print_rows, say
 from rnnlm_cli.storage.summary import Summary
-
-# All that the process has done so far is compute, so its CPU time says when it began.
-_PROCESS_STARTED = time.monotonic() - time.process_time()
 
 
 @flags.command(
@@ -55,7 +51,7 @@ def train(
         given=(config.read_config(config_file) if config_file else {}) | given,
     )
     with Display("perplexity", perplexity) as display:
-        summary = train(request, display, _PROCESS_STARTED)
+        summary = train(request, display, flags.PROCESS_STARTED)
     show_summary(summary, as_json)
 
 
@@ -73,6 +69,10 @@ def show_summary(summary: Summary, as_json: bool) -> None:
         ),
         ("tokens trained", f"{summary.tokens_trained:,}", f"in {duration(summary.seconds)}"),
     ]
+    if summary.trigram_perplexity:
+        rows.insert(
+            2, ("trigram", figure(summary.trigram_perplexity), "Kneser-Ney, the same tokens")
+        )
     say("Done.", "bold green")
     print_rows(rows, "<<<")
     model = f"--model {shlex.quote(summary.run)}"

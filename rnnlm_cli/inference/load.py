@@ -1,14 +1,20 @@
-"""Whatever `--model` names, behind the model interface."""
+"""Whatever `--model` and `--mix` name, behind the model interface."""
 
+import shlex
 from pathlib import Path
 
-from rnnlm_cli.config import Given, Reading, Running
+from rnnlm_cli.config import Given, Mixing, Reading, Running
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.evaluate import opening
+from rnnlm_cli.inference.mixture import TUNING_TOKENS, Mixture
 from rnnlm_cli.inference.model import LanguageModel
+from rnnlm_cli.inference.ngram import NgramModel
 from rnnlm_cli.inference.recurrent import RecurrentModel
 from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.storage.run import Run, newest_run
+from rnnlm_cli.text.tokenizer import Encoded
 
 
 def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> Path:
@@ -20,8 +26,48 @@ def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> 
 
 
 def load_model(path: Path, given: Given) -> LanguageModel:
+    if path.is_file():
+        return NgramModel(*read_arpa(path, Reading.among(given)), "line")
+    run = Run.open(path, "recurrent", "ngram")
+    return NgramModel.load(run) if run.kind == "ngram" else load_recurrent(path, given)
+
+
+def load_recurrent(path: Path, given: Given) -> RecurrentModel:
     running = Running.among({"threads": usable_cores()} | given)
     return RecurrentModel.load(Run.open(path, "recurrent"), running)
+
+
+def load_mixed(path: Path, given: Given, watcher: Watcher) -> LanguageModel:
+    """The model at `path`, mixed with that of `--mix` if it is given."""
+    mixing, first = Mixing.among(given), load_model(path, given)
+    if not mixing.mix:
+        if "mix_weight" in given:
+            raise InputError("--mix-weight needs --mix, to name the second model.")
+        return first
+    other = Path(mixing.mix)
+    second = load_model(other, given)
+    try:
+        mixture = Mixture(first, second)
+    except InputError as error:
+        run = shlex.quote(str(path)) if path.is_dir() else "RUN"
+        raise InputError(
+            f"Cannot mix {path} with {other}. {error} Make a matching model with "
+            f"`rnnlm ngram CORPUS --tokenizer {run} --sequence {first.sequence}`."
+        ) from error
+    if mixing.mix_weight != "auto":
+        mixture.weight = float(mixing.mix_weight)
+    elif not (path.is_dir() or other.is_dir()):
+        raise InputError("ARPA files have no validation text to fit on. Give --mix-weight.")
+    else:
+        mixture.fit_weight(
+            validation_text(mixture, path if path.is_dir() else other, TUNING_TOKENS)
+        )
+        watcher.note(f"{other} gets weight {mixture.weight:.3f}, fitted on validation text.")
+    return mixture
+
+
+def validation_text(model: LanguageModel, run: Path, tokens: int) -> Encoded:
+    return opening(model, [Run.open(run).held_out("valid")], Reading(), tokens)
 
 
 def text_or_held_out(
@@ -30,12 +76,8 @@ def text_or_held_out(
     """The text named, or else the run's test text, or else its validation text."""
     if text:
         return text, reading
-    path = held_out(model, "test", "valid")
-    watcher.note(f"Using {path}, the run's held-out text.")
-    return [path], Reading()
-
-
-def held_out(model: Path, *parts: str) -> Path:
     if not model.is_dir():
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
-    return Run.open(model).held_out(*parts)
+    path = Run.open(model).held_out("test", "valid")
+    watcher.note(f"Using {path}, the run's held-out text.")
+    return [path], Reading()

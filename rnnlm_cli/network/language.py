@@ -1,6 +1,7 @@
 """The language model: token vectors, the recurrent stack, and a softmax over the same vectors."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +49,11 @@ class LanguageNetwork(nn.Module):
     def output_bias(self) -> Tensor:
         """b, with <bos> and padding ruled out."""
         return self.bias + self.impossible
+
+    def for_probing(self) -> Self:
+        """No dropout, but able to run backward, which cuDNN refuses to do in eval mode."""
+        self.eval().stack.layers.train()
+        return self
 
     def forward(self, ids: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """`[time, batch]` ids to the `[time, batch, width]` features that the softmax reads."""

@@ -70,7 +70,7 @@ class Run:
     def create(cls, out: Path | None, source: Path, kind: str, **facts: Any) -> Iterator["Run"]:
         """A new, locked run. If its input proves unusable, the folder is taken away again."""
         existed = out is not None and out.exists()
-        path = _claim(out, source)
+        path = _claim(out, source, kind)
         record = {"format_version": FORMAT_VERSION, "kind": kind, "created": time.time()}
         run = cls(path, record | {"state": "preparing"} | facts)
         with run.locked():
@@ -185,7 +185,7 @@ def is_run(path: Path) -> bool:
     return (path / _RECORD).exists()
 
 
-def _claim(out: Path | None, source: Path) -> Path:
+def _claim(out: Path | None, source: Path, kind: str) -> Path:
     try:
         if out:
             _require_unused(out)
@@ -193,8 +193,9 @@ def _claim(out: Path | None, source: Path) -> Path:
             return out
         RUNS.mkdir(exist_ok=True)
         name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
+        name = (name or "run") + "-ngram" * (kind == "ngram")
         for number in itertools.count(1):
-            path = RUNS / ((name or "run") + (f"-{number}" if number > 1 else ""))
+            path = RUNS / (name + (f"-{number}" if number > 1 else ""))
             with contextlib.suppress(FileExistsError):
                 path.mkdir()
                 break

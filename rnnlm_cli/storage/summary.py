@@ -16,3 +16,4 @@ class Summary:
     vocab_size: int
     tokenizer: str
     sequence: str
+    trigram_perplexity: float | None = None  # on the same validation tokens, where that was cheap

@@ -52,14 +52,16 @@ class TokenStore:
     @classmethod
     def write(cls, stem: Path, blocks: Iterable[Encoded], vocab_size: int) -> "TokenStore":
         counts, total = np.zeros(vocab_size, "<i8"), 0
-        with stem.with_suffix(".ids").open("wb") as ids:
-            with stem.with_suffix(".offsets").open("wb") as offsets:
-                offsets.write(np.zeros(1, "<i8").tobytes())
-                for block in blocks:
-                    ids.write(block.ids.astype(_id_type(vocab_size)).tobytes())
-                    offsets.write((total + np.cumsum(block.lengths)).astype("<i8").tobytes())
-                    total += len(block.ids)
-                    counts += np.bincount(block.ids, minlength=vocab_size)
+        with (
+            stem.with_suffix(".ids").open("wb") as ids,
+            stem.with_suffix(".offsets").open("wb") as offsets,
+        ):
+            offsets.write(np.zeros(1, "<i8").tobytes())
+            for block in blocks:
+                ids.write(block.ids.astype(_id_type(vocab_size)).tobytes())
+                offsets.write((total + np.cumsum(block.lengths)).astype("<i8").tobytes())
+                total += len(block.ids)
+                counts += np.bincount(block.ids, minlength=vocab_size)
         stem.with_suffix(".counts").write_bytes(counts.tobytes())
         return cls(stem, vocab_size)
 

@@ -17,7 +17,11 @@ from rnnlm_cli.text.corpus import Corpus
 from rnnlm_cli.training import cost
 from rnnlm_cli.training.language import LanguageTask
 from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.ngram import trigram_perplexity
 from rnnlm_cli.training.plan import plan_training
+
+_TRIGRAM_TOKENS = 3e6
+_TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
 
 def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher, started: float) -> Summary:
@@ -30,7 +34,7 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher, started
             watcher.warn("Starting up took nearly all of --time. Allow more for a useful model.")
         seconds = max(0.5, 0.9 * left) * speed
     validation = plan_training(plan, corpus, seconds, fine_tuning=run.initial_path.exists())
-    write_atomically(run.config_path, plan.as_toml())
+    write_atomically(run.config_path, plan.as_toml(Settings))
     run.update(state="training", validation=dataclasses.asdict(validation))
     return fit(run, corpus, plan.settings, plan.choices, watcher, started)
 
@@ -63,6 +67,7 @@ def fit(
                 f"The rows below use about {validation['check_tokens']:,} of the "
                 f"{corpus.valid.tokens:,} validation tokens."
             )
+        trigram = _cheap_trigram(corpus, settings, validation["final_tokens"])
         trainer.fit()
         loss, valid_tokens = task.final_validation(trainer.best_loss)
     summary = Summary(
@@ -77,6 +82,17 @@ def fit(
         vocab_size=len(tokenizer),
         tokenizer=tokenizer.kind,
         sequence=settings.sequence,
+        trigram_perplexity=trigram,
     )
     run.finish(dataclasses.asdict(summary))
     return summary
+
+
+def _cheap_trigram(corpus: Corpus, settings: Settings, valid_tokens: int) -> float | None:
+    """A trigram's perplexity on the same tokens, unless that would eat into the time or memory."""
+    most_tokens = _TRIGRAM_TOKENS
+    if settings.time:
+        most_tokens = min(most_tokens, parse_seconds(settings.time) * _TRIGRAM_TOKENS_PER_SECOND)
+    if corpus.train.tokens > most_tokens:
+        return None
+    return trigram_perplexity(corpus, settings.sequence, valid_tokens)

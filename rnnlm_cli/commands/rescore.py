@@ -1,0 +1,66 @@
+"""`rnnlm rescore`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.output import harmless, print_json, print_rows
+from rnnlm_cli.config import Given, Mixing, Reading, Rescoring, Running
+
+
+@flags.command(Rescoring, Mixing, Reading, Running)
+def rescore(
+    given: Given,
+    nbest: Annotated[
+        Path, typer.Argument(help="A table, mlm-scoring JSON, or an ESPnet or Kaldi folder.")
+    ],
+    model: flags.Model = None,
+    reference: Annotated[
+        Path | None, typer.Option(help="True transcripts, as `id words`, for error rates.")
+    ] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Find the best --lm-weight and --word-bonus.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(help="Write the winners here, not to stdout.")] = None,
+    costs: Annotated[
+        bool, typer.Option("--costs", help="Write Kaldi's `key cost` for every hypothesis instead.")
+    ] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Pick the best of a speech recogniser's hypotheses."""
+    from rnnlm_cli.commands.progress import Display
+    from rnnlm_cli.inference.load import load_mixed, model_path
+    from rnnlm_cli.inference.nbest import read_archive, read_nbest
+    from rnnlm_cli.inference.rescore import rescore
+    from rnnlm_cli.storage.files import require_writable, write_atomically
+
+    if out:
+        require_writable(out, inputs=[nbest, reference])
+    reading = Reading.among(given)
+    lists = read_nbest(nbest, reading, Rescoring.among(given))
+    references = lists.references
+    if reference:
+        references = {key: text for key, (_, text) in read_archive(reference, reading).items()}
+    with Display() as display:
+        loaded = load_mixed(model_path(model, display), given, display)
+        result = rescore(loaded, lists.hypotheses, references, given, tune, display)
+
+    if costs:
+        lines = [f"{h.key} {c:.4f}" for h, c in zip(lists.hypotheses, result.costs, strict=True)]
+    else:
+        lines = [f"{winner.utterance} {winner.text}".rstrip() for winner in result.winners]
+    if out:
+        write_atomically(out, "\n".join(lines) + "\n")
+    elif not as_json:
+        print(harmless("\n".join(lines)))
+    if as_json:
+        print_json(result.report)
+        return
+    rows = [
+        (name, f"{value:.2f}%" if "wer" in name else f"{value:g}" if name != "unit" else str(value))
+        for name, value in result.report.items()
+    ]
+    print_rows(rows, "<>", sys.stdout if out else sys.stderr)

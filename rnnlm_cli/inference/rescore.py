@@ -1,0 +1,175 @@
+"""Choosing among a recogniser's hypotheses with a language model."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from rnnlm_cli.config import Given, Rescoring
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.model import Floats, LanguageModel
+from rnnlm_cli.inference.nbest import Hypothesis, some_of
+from rnnlm_cli.inference.scoring import score_rows
+from rnnlm_cli.text.normalise import is_unspaced
+from rnnlm_cli.text.store import PAD
+from rnnlm_cli.text.tokenizer import Ids
+
+# <unk> stands for all unseen words together. One of them is this much less likely, in nats.
+UNKNOWN_WORD_NATS = math.log(100_000)
+_BLOCK = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rescored:
+    winners: list[Hypothesis]
+    costs: Floats  # each hypothesis's negated natural-log probability
+    report: dict[str, object]
+
+
+def rescore(
+    model: LanguageModel,
+    hypotheses: list[Hypothesis],
+    references: dict[str, str],
+    given: Given,
+    tune: bool,
+    watcher: Watcher,
+) -> Rescored:
+    if tune and not references:
+        raise InputError("--tune needs --reference, to know which hypotheses are right.")
+    judge = _Judge(hypotheses, references, watcher) if references else None
+    lists = _Lists(model, hypotheses, watcher)
+
+    def weights(**tuned: float) -> Rescoring:
+        chosen = Rescoring.among(given | tuned)
+        return Rescoring.among(
+            {"unk_penalty": chosen.lm_weight * UNKNOWN_WORD_NATS} | given | tuned
+        )
+
+    best = weights()
+    if tune and judge:
+        lm_weights = [0.0, *np.geomspace(0.02, 4, 40).round(3).tolist()]
+        # Scores come on any scale, and the bonus that suits grows with the model's weight.
+        ratios = sorted(np.arange(-4, 10.5, 0.5).tolist(), key=abs)
+        grid = (
+            weights(lm_weight=weight, word_bonus=round(weight * ratio, 3))
+            for weight, ratio in itertools.product(lm_weights, ratios)
+        )
+        best = min(itertools.chain([best], grid), key=lambda w: judge.rate(lists.winners(w)))
+    winners = lists.winners(best)
+    report: dict[str, object] = {"utterances": len(winners), "hypotheses": len(hypotheses)}
+    report |= {k: getattr(best, k) for k in ("lm_weight", "word_bonus", "unk_penalty")}
+    if judge:
+        report |= {
+            "wer_before": judge.rate(lists.best_of(lists.own)),
+            "wer_after": judge.rate(winners),
+            "wer_oracle": judge.rate(lists.best_of(-judge.errors)),
+            "unit": judge.unit,
+        }
+    costs = UNKNOWN_WORD_NATS * lists.unknown - lists.log_probs
+    return Rescored(winners=[hypotheses[i] for i in winners], costs=costs, report=report)
+
+
+class _Lists:
+    """What is known of each hypothesis, and the winner of each utterance."""
+
+    def __init__(
+        self, model: LanguageModel, hypotheses: list[Hypothesis], watcher: Watcher
+    ) -> None:
+        numbers: dict[str, int] = {}
+        utterances = np.array([numbers.setdefault(h.utterance, len(numbers)) for h in hypotheses])
+        self._order = np.argsort(utterances, kind="stable")
+        self._utterances = utterances[self._order]
+        self._firsts = np.searchsorted(self._utterances, np.arange(len(numbers)))
+        self.own = np.array([h.score for h in hypotheses])
+        texts = [h.text for h in hypotheses]
+        unspaced = is_unspaced("".join(texts[:1000]))
+        self._words = np.array([len(_units(text, unspaced)) for text in texts])
+
+        # Sorted, hypotheses with a prefix in common are neighbours.
+        distinct, scores = sorted(set(texts)), {}
+        blocks = (distinct[first : first + _BLOCK] for first in range(0, len(distinct), _BLOCK))
+        for block in watcher.counting("Scoring", blocks):
+            encoded = model.tokenizer.encode(block)
+            rows = encoded.rows(encoded.ids)
+            unknown = [int((row == model.tokenizer.unk).sum()) for row in rows]
+            scores |= zip(block, zip(_log_probs(model, rows), unknown, strict=True), strict=True)
+        self.log_probs, self.unknown = np.array([scores[text] for text in texts]).T
+        if self.unknown.sum() > 0.3 * self._words.sum():
+            watcher.warn(
+                "Most words are unknown to the model. Check that its text has the same letter "
+                "case as the hypotheses, or train it with --lowercase."
+            )
+
+    def winners(self, weights: Rescoring) -> Ids:
+        return self.best_of(
+            self.own
+            + weights.lm_weight * self.log_probs
+            + weights.word_bonus * self._words
+            - weights.unk_penalty * self.unknown
+        )
+
+    def best_of(self, scores: Floats) -> Ids:
+        """Each utterance's highest-scoring hypothesis; the first, in a tie."""
+        scores = scores[self._order]
+        tops = np.flatnonzero(scores == np.maximum.reduceat(scores, self._firsts)[self._utterances])
+        return self._order[tops[np.searchsorted(tops, self._firsts)]]
+
+
+def _log_probs(model: LanguageModel, rows: list[Ids]) -> list[float]:
+    """The softmax, which is most of the cost, is skipped for a prefix of the row before."""
+    shared, wanted = [], []
+    for before, row in itertools.pairwise([np.array([PAD]), *rows]):
+        length = min(len(before), len(row))
+        shared.append(int(np.append(before[:length] == row[:length], False).argmin()))
+        wanted.append(np.where(np.arange(len(row)) < shared[-1], PAD, row))
+    scores = score_rows(model.score, rows, model.tokenizer.start(model.sequence), wanted)
+    for index, length in enumerate(shared):
+        scores[index][:length] = scores[index - 1][:length]
+    return [float(row.sum()) for row in scores]
+
+
+def _units(text: str, unspaced: bool) -> list[str]:
+    return list("".join(text.split())) if unspaced else text.split()
+
+
+class _Judge:
+    """Error rates, over the utterances that have both hypotheses and a reference."""
+
+    def __init__(
+        self, hypotheses: list[Hypothesis], references: dict[str, str], watcher: Watcher
+    ) -> None:
+        heard = {h.utterance for h in hypotheses}
+        if not heard & references.keys():
+            raise InputError(
+                f"No id is in both the list ({min(heard)}...) and the references "
+                f"({min(references)}...). References are lines of `id words`."
+            )
+        for ids, lack in [
+            (heard - set(references), "reference"),
+            (set(references) - heard, "hypothesis"),
+        ]:
+            if ids:
+                watcher.warn(
+                    f"Left out of the error rates for want of a {lack}: {some_of(sorted(ids))}."
+                )
+        # Chinese references often come segmented, and are still judged by the character.
+        unspaced = is_unspaced("".join("".join(list(references.values())[:1000]).split()))
+        self.unit = "character" if unspaced else "word"
+        truth = {
+            u: _units(text.casefold(), unspaced) for u, text in references.items() if u in heard
+        }
+        self._length = max(1, sum(map(len, truth.values())))
+        self.errors = np.array(
+            [
+                Levenshtein.distance(truth[h.utterance], _units(h.text.casefold(), unspaced))
+                if h.utterance in truth
+                else 0.0
+                for h in hypotheses
+            ]
+        )
+
+    def rate(self, chosen: Ids) -> float:
+        return float(100 * self.errors[chosen].sum() / self._length)
