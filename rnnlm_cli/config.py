@@ -296,6 +296,6 @@ def as_toml(values: Mapping[str, Any], reasons: Mapping[str, str]) -> str:
     """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""
     return "".join(
         f"{name} = {json.dumps(value, ensure_ascii=False)}"
-        + (f"  # {reasons[name]}\n" if name in reasons else "\n")
+        + (f"  # {reasons[name]}\n" if reasons.get(name) else "\n")
         for name, value in values.items()
     )

@@ -20,7 +20,10 @@ class Plan:
         return self._values[name]
 
     def choose(self, name: str, value: T, reason: str) -> T:
-        """Take `value` unless the user gave one, and return whichever holds."""
+        """Take `value` unless the user gave one, and return whichever holds.
+
+        A choice without a reason is not worth showing.
+        """
         if name not in self.given:
             self._values[name] = value
             self._reasons[name] = reason
@@ -40,7 +43,7 @@ class Plan:
         return [
             Choice(name, value, self._reasons[name])
             for name, value in self._values.items()
-            if name in self._reasons
+            if self._reasons.get(name)
         ]
 
     def as_toml(self, *groups: type[Group]) -> str:

@@ -12,12 +12,12 @@ from rnnlm_cli.text.corpus import Corpus
 from rnnlm_cli.training import cost
 from rnnlm_cli.training.optimizer import TABLE_LR_SHARE
 
-DEFAULT_SECONDS = 110  # of training on the reference machine
-LEARNING_RATES = {"muon": 0.02, "adamw": 0.004, "sgd": 10.0}
-_WIDTHS = (32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, *range(224, 513, 32), 640, 768, 1024)
-_TOKENS_PER_WEIGHT = 6.0  # the best use of a budget, for weights outside the embedding
+_DEFAULT_SECONDS = 110  # of training on the reference machine
+_WIDTHS = (*range(32, 192, 16), *range(192, 512, 32), 512, 640, 768, 1024, 1536, 2048)
+_TOKENS_PER_WEIGHT = 6.5  # the best use of a budget, for the weights outside the embedding
 _MOST_WEIGHTS_PER_TOKEN = 8.0
-_MOST_EPOCHS = 24
+_MOST_EPOCHS = 20.0
+_SMALL_ALPHABET = 300
 _LONGEST_WINDOW = 256
 
 
@@ -33,95 +33,103 @@ class Validation:
 def plan_training(
     plan: Plan, corpus: Corpus, seconds: float | None, fine_tuning: bool
 ) -> Validation:
-    """Fill in `plan`. `seconds` is the time there is for it, in the reference machine's seconds."""
+    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds."""
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
-    timed = seconds is not None
-    if seconds is None:
-        seconds = DEFAULT_SECONDS * max(1, tokens / 6e6)
-    sized = False
+    budget = seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
     for width in _WIDTHS:
-        rows, steps = _plan_network(plan, corpus, width)
+        _plan_network(plan, vocab_size, width)
+        rows, steps = _plan_batches(plan, corpus)
         token_seconds = cost.training_seconds(plan.settings, vocab_size, rows, steps)
         weights = cost.parameters(plan.settings, 0)
-        sized = seconds / token_seconds <= _TOKENS_PER_WEIGHT * weights * 1.2
-        if sized or weights >= _MOST_WEIGHTS_PER_TOKEN * tokens:
+        if budget / token_seconds <= _TOKENS_PER_WEIGHT * weights:
+            plan.choose("hidden", width, "the widest that the time can train well")
             break
-    why = "the widest that the time can train well" if sized else "as wide as the text supports"
-    plan.choose("hidden", width, why)
-
-    affordable = seconds / token_seconds / tokens
-    if timed:
-        most = plan.choose("epochs", 2.0 * _MOST_EPOCHS, "at most: more would only memorise")
-        epochs = min(most, affordable)
-    elif affordable > _MOST_EPOCHS:
-        epochs = plan.choose("epochs", float(_MOST_EPOCHS), "more would only memorise the text")
-    else:
-        why = "about two minutes on two cores" if affordable >= 0.5 else "see all of a large text"
-        epochs = plan.choose("epochs", round(affordable, 1) if affordable >= 0.5 else 1.0, why)
-    _plan_regularisation(plan, corpus, epochs, steps_per_epoch=tokens / (rows * steps))
+        if weights >= _MOST_WEIGHTS_PER_TOKEN * tokens:
+            break
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
-    return _plan_validation(plan.settings, corpus, epochs * tokens * token_seconds, timed)
+
+    epochs = _plan_epochs(plan, budget / token_seconds / tokens, tokens, bool(seconds), fine_tuning)
+    plan_optimizer(plan, fine_tuning)
+    _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
+    return _plan_validation(plan.settings, corpus, epochs * tokens * token_seconds, bool(seconds))
 
 
-def _plan_network(plan: Plan, corpus: Corpus, width: int) -> tuple[float, float]:
-    """Every setting that follows from the width. Returns a usual batch's rows and steps."""
-    store, vocab_size = corpus.train, len(corpus.tokenizer)
-    width = plan.choose("hidden", width, "")
-    if vocab_size < 300 and not plan.get("textbook"):
+def _plan_network(plan: Plan, vocab_size: int, width: int) -> None:
+    width = plan.choose("hidden", width, "as wide as the text supports")
+    if vocab_size < _SMALL_ALPHABET and not plan.get("textbook"):
         plan.choose("embedding", min(width, 64), "a small alphabet needs few features")
     else:
         plan.choose("embedding", width, "the same as the hidden width")
-
-    candidates = max(256, 64 * round(width / 24))
-    if (
-        vocab_size > 2 * plan.get("candidates")
-        if "candidates" in plan.given
-        else vocab_size > 2 * candidates
-    ):
+    candidates = plan.given.get("candidates", max(256, 64 * round(width / 24)))
+    if vocab_size > 2 * candidates:
         plan.choose("softmax", "sampled", "a large vocabulary; reported figures stay exact")
     else:
         plan.choose("softmax", "exact", "the vocabulary is small")
-    if plan.get("softmax") == "sampled":
-        plan.choose("candidates", candidates, "a third of the cost of the recurrence")
+    sampled = plan.get("softmax") == "sampled"
+    plan.choose("candidates", candidates, "half the cost of the recurrence" if sampled else "")
 
-    optimizer = plan.get("optimizer")
-    plan.choose(
-        "lr",
-        LEARNING_RATES[optimizer]
-        / (5 if optimizer == "sgd" and plan.get("cell") == "elman" else 1),
-        f"suits {optimizer}",
-    )
-    if optimizer == "sgd":
-        plan.choose("clip", 0.25, "suits sgd")
 
-    batch_tokens = min(1024 if width <= 256 else 2048, max(64, store.tokens / 50))
+def _plan_batches(plan: Plan, corpus: Corpus) -> tuple[float, float]:
+    """Returns a usual batch's rows and steps."""
+    store = corpus.train
+    batch_tokens = min(1024 if plan.get("hidden") <= 256 else 2048, max(64, store.tokens / 50))
     if plan.get("sequence") == "stream":
-        steps = plan.choose("bptt", 64 if vocab_size < 300 else 32, "context enough to learn from")
+        long = len(corpus.tokenizer) < _SMALL_ALPHABET and batch_tokens > 1024
+        steps = plan.choose("bptt", 64 if long else 32, "the state carries what lies further back")
+        available = store.tokens / steps
     else:
         window = plan.choose("bptt", _LONGEST_WINDOW, "only longer sequences are cut into windows")
-        steps = min(window, store.tokens / store.sequences)
-    rows = max(1, round(batch_tokens / steps))
+        steps, available = min(window, store.tokens / store.sequences), store.sequences
+    rows = max(min(8, store.sequences // 50), round(batch_tokens / steps), 1)
     rows = plan.choose("batch_size", rows, f"about {round(rows * steps):,} tokens a step")
-    if plan.get("sequence") == "stream":
-        return min(rows, store.tokens / steps), steps
-    return min(max(rows, min(8, rows)), store.sequences), steps
+    return min(rows, available), steps
 
 
-def _plan_regularisation(plan: Plan, corpus: Corpus, epochs: float, steps_per_epoch: float) -> None:
+def _plan_epochs(
+    plan: Plan, affordable: float, tokens: int, timed: bool, fine_tuning: bool
+) -> float:
+    """Returns how many passes the run is likely to make."""
+    if timed:
+        most = plan.choose("epochs", 3 * _MOST_EPOCHS, "at most: more would only memorise the text")
+        return min(most, affordable)
+    most = _MOST_EPOCHS / 4 if fine_tuning else _MOST_EPOCHS
+    if affordable > most:
+        return plan.choose("epochs", most, "more would only memorise the text")
+    if tokens > 6e6 and affordable < 1:
+        return plan.choose("epochs", 1.0, "a large text is read once; --time sets a limit")
+    return plan.choose("epochs", max(0.01, round(affordable, 2)), "about two minutes on two cores")
+
+
+def plan_optimizer(plan: Plan, fine_tuning: bool = False) -> None:
+    optimizer = plan.get("optimizer")
+    lr = {"muon": 0.02, "adamw": 0.004, "sgd": 10.0}[optimizer]
+    if optimizer == "sgd":
+        plan.choose("clip", 0.25, "suits sgd")
+        lr = 2.0 if plan.get("cell") == "elman" else lr
+    if fine_tuning:
+        plan.choose("lr", lr / 4, f"suits {optimizer}, lowered to keep what was learnt")
+    else:
+        plan.choose("lr", lr, f"suits {optimizer}")
+
+
+def _plan_regularisation(
+    plan: Plan, corpus: Corpus, epochs: float, steps_per_epoch: float, fine_tuning: bool
+) -> None:
     settings = plan.settings
-    weights = cost.parameters(settings, len(corpus.tokenizer))
-    # From 0 to 1: how likely this network is to memorise this text in this many passes.
-    repeats = max(0.0, math.log2(max(epochs, 1) / 1.5) / 3)
-    risk = min(1.0, repeats * min(1.0, math.sqrt(weights / corpus.train.tokens / 3)))
-    why = f"for {epochs:.1f} passes over the text"
-    for name, most in [("dropout", 0.4), ("input_dropout", 0.2), ("weight_dropout", 0.2)]:
-        plan.choose(name, round(most * risk, 2), why)
-    if settings.optimizer == "muon":
+    weights_per_token = cost.parameters(settings, len(corpus.tokenizer)) / corpus.train.tokens
+    # From 0 to 1: how apt this network is to memorise this text in this many passes.
+    repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
+    risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
+    why = f"for about {epochs:.2g} passes over the text"
+    for name, usual in [("dropout", 0.37), ("input_dropout", 0.1), ("weight_dropout", 0.2)]:
+        rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
+        plan.choose(name, rate, why if rate else "")
+    if settings.optimizer == "muon" and not fine_tuning:
         # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
-        memory_steps = max(60.0, steps_per_epoch * 0.6)
-        decay = 1 / (LEARNING_RATES["muon"] * memory_steps)
-        plan.choose("weight_decay", round(decay * 0.5, 3), why)
-        plan.choose("embedding_decay", round(decay / TABLE_LR_SHARE, 3), why)
+        memory_steps = max(40.0, 0.7 * steps_per_epoch)
+        decay = 1 / (0.02 * memory_steps)
+        plan.choose("weight_decay", round(decay * 0.3, 4), "forgets within about two passes")
+        plan.choose("embedding_decay", round(decay / TABLE_LR_SHARE, 4), "forgets within a pass")
 
 
 def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:
@@ -130,5 +138,5 @@ def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: 
     checks = min(40, max(5, round(math.sqrt(seconds) * 0.7)))
     floor = 500 if timed else 5000
     check_tokens = min(corpus.valid.tokens, 200_000, max(floor, int(0.02 * affordable / checks)))
-    final_tokens = min(corpus.valid.tokens, 2_000_000, max(20 * floor, int(0.15 * affordable)))
-    return Validation(checks, check_tokens, max(check_tokens, final_tokens))
+    final_tokens = max(20 * floor, check_tokens, int(0.15 * affordable))
+    return Validation(checks, check_tokens, min(corpus.valid.tokens, 2_000_000, final_tokens))
