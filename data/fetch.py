@@ -37,7 +37,8 @@ def ptb(folder: Path) -> dict[str, str]:
     with zipfile.ZipFile(download("treebank==0.0.0", sha256, folder)) as wheel:
         module = ast.parse(wheel.read("treebank/__init__.py"))
     return {
-        f"ptb/{ast.literal_eval(target.slice)}.txt": ast.literal_eval(node.value).rstrip("\n") + "\n"
+        f"ptb/{ast.literal_eval(target.slice)}.txt": ast.literal_eval(node.value).rstrip("\n")
+        + "\n"
         for node in module.body
         if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript)
     }

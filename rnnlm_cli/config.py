@@ -202,6 +202,11 @@ class Optimizing(Group):
         one_of("exact", "sampled"),
         auto=True,
     )
+    backprop: str = setting(
+        "whole",
+        "whole: one backward pass a batch. per-step: one from each step's loss; slow, and equal.",
+        one_of("whole", "per-step"),
+    )
     candidates: int = setting(384, "Words a sampled softmax draws a step.", POSITIVE, auto=True)
 
 
@@ -221,8 +226,9 @@ class Running(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Saving(Group):
-    """Checkpoints"""
+    """Checkpoints and logs"""
 
+    tensorboard: bool = setting(False, "Also log to the run's tensorboard folder.")
     checkpoint_every: str = setting("60s", "Time between checkpoints.", DURATION)
 
 

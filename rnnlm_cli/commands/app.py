@@ -7,8 +7,11 @@ import sys
 import typer
 
 from rnnlm_cli.commands.eval import eval_command
+from rnnlm_cli.commands.gradients import gradients
 from rnnlm_cli.commands.ngram import ngram
+from rnnlm_cli.commands.report import report
 from rnnlm_cli.commands.rescore import rescore
+from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
 from rnnlm_cli.commands.train import train
@@ -25,6 +28,8 @@ app = typer.Typer(
 for command in (train, eval_command, sample, score, rescore, ngram):
     name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
+for command in (runs, gradients, report):
+    app.command(rich_help_panel="Looking inside")(command)
 
 
 def main() -> None:

@@ -3,17 +3,11 @@
 import dataclasses
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def harmless(text: str) -> str:
-    """Control characters spelt out, so that a corpus cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+from rnnlm_cli.text.normalise import CONTROL, harmless
 
 
 def say(message: str, style: str = "", file: TextIO | None = None) -> None:
@@ -33,7 +27,7 @@ def print_json(result: Any) -> None:
     if dataclasses.is_dataclass(result) and not isinstance(result, type):
         result = dataclasses.asdict(result)
     line = json.dumps(_finite(result), ensure_ascii=False)
-    print(_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", line))
+    print(CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", line))
 
 
 def _finite(value: Any) -> Any:

@@ -70,6 +70,10 @@ class LanguageNetwork(nn.Module):
             if blanked := self.settings.embedding_dropout:
                 x = x * functional.dropout(x.new_ones(*x.shape[:2], 1), blanked)
         h, state = self.stack(x, state)
+        return self.read_out(h), state
+
+    def read_out(self, h: Tensor) -> Tensor:
+        """The stack's output, in the space of the output vectors."""
         if self.gain is not None:
             h = h * self.gain
-        return h if self.projection is None else self.projection(h), state
+        return h if self.projection is None else self.projection(h)

@@ -33,3 +33,11 @@ def is_unspaced(sample: str) -> bool:
     """Whether whitespace says little about where the words of `sample` end."""
     unspaced = len(_UNSPACED.findall(sample))
     return unspaced > 0.3 * len(sample) and sample.count(" ") < 0.2 * unspaced
+
+
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """Control characters spelt out, so that a corpus cannot drive the terminal."""
+    return CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)

@@ -31,6 +31,8 @@ def training_seconds(settings: Settings, vocab_size: int, rows: float, steps: fl
         finishing = 1 + (1 - FINISH_FROM) * (FINISH_CANDIDATES - 1)
         words = min(words, settings.candidates * finishing)
     unfused = 1.0 if settings.cell == "lstm" else 1.5
+    if settings.backprop == "per-step":
+        unfused *= 1 + 2 * steps / 3
     flops = 6 * (matrices * unfused * (1 + _HALF_SPEED_ROWS / rows) + words * settings.embedding)
     return flops / _FLOPS + (_STEP_SECONDS + matrices * _SECONDS_PER_WEIGHT) / (rows * steps)
 

@@ -1,5 +1,6 @@
 """Language modelling as a task for the loop."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -61,17 +62,30 @@ class LanguageTask:
         sampled = self._settings.softmax == "sampled"
         vectors = functional.embedding(tensor(batch.inputs), network.embedding, sparse=sampled)
         h, state = network.features(vectors, state)
-        h, targets = h.flatten(0, 1), batch.targets.ravel()
-        if (targets == PAD).any():
-            real = np.flatnonzero(targets != PAD)
-            h, targets = h.index_select(0, tensor(real)), targets[real]
-        if not sampled:
-            return [
-                exact_loss(h, network.output_weight, network.output_bias, tensor(targets))
-            ], state
-        inclusion = self._inclusion[progress >= FINISH_FROM]
-        candidates = draw_candidates(inclusion, random)
-        return [self._sampled_loss(h, targets, candidates, inclusion[candidates])], state
+        loss = self._exact_loss
+        if sampled:
+            inclusion = self._inclusion[progress >= FINISH_FROM]
+            drawn = draw_candidates(inclusion, random)
+            loss = functools.partial(
+                self._sampled_loss, candidates=drawn, inclusion=inclusion[drawn]
+            )
+        if self._settings.backprop == "per-step":
+            # Each step's loss apart: its backward pass runs through every step before it.
+            steps = zip(h.unbind(), batch.targets, strict=True)
+            return [loss(*self._without_padding(*step)) for step in steps], state
+        return [loss(*self._without_padding(h.flatten(0, 1), batch.targets.ravel()))], state
+
+    def _without_padding(self, h: Tensor, targets: Ids) -> tuple[Tensor, Ids]:
+        real = np.flatnonzero(targets != PAD)
+        if len(real) == len(targets):
+            return h, targets
+        return h.index_select(0, self._batched.tensor(real)), targets[real]
+
+    def _exact_loss(self, h: Tensor, targets: Ids) -> Tensor:
+        network = self.network
+        return exact_loss(
+            h, network.output_weight, network.output_bias, self._batched.tensor(targets)
+        )
 
     def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
         tensor, sizes = self._batched.tensor, [len(targets), len(candidates)]

@@ -17,6 +17,7 @@ from rnnlm_cli.network.runtime import load_weights, to_arrays
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.batches import Batch
+from rnnlm_cli.training.board import open_board
 from rnnlm_cli.training.checkpoint import Position, Tally, load_checkpoint, save_checkpoint
 from rnnlm_cli.training.interrupts import deferred_interrupts
 from rnnlm_cli.training.optimizer import Optimizer
@@ -50,6 +51,7 @@ class Trainer:
             )
         self._started = started - self.at.seconds
         self._metrics = run.metrics()[: self.at.checks]
+        self._board = open_board(run, self.at.step) if settings.tensorboard else None
         self.best_loss = math.inf
         if self.at.step and run.model_path.exists():
             self.best_loss = read_facts(run.model_path)["valid_loss"]
@@ -173,6 +175,8 @@ class Trainer:
         at.checks += 1
         self._metrics.append(dataclasses.asdict(check))
         self._run.save_metrics(self._metrics)
+        if self._board:
+            self._board(check)
         self._watcher.checked(check, self._task.preview() if loss < 100 else "")
         network.train()
 

@@ -34,7 +34,9 @@ def train_ngram(
     watcher: Watcher,
     started: float,
 ) -> Summary:
-    with Run.create(out, name, "ngram", order=order) as run:
+    with Run.create(
+        out, name, "ngram", order=order, paths={"corpus": [str(name.resolve())]}
+    ) as run:
         if arpa:
             require_writable(arpa, [*sources.train, *sources.valid, *sources.test])
         plan = Plan(given)

@@ -35,7 +35,8 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher, started
         seconds = max(0.5, 0.9 * left) * speed
     validation = plan_training(plan, corpus, seconds, fine_tuning=run.initial_path.exists())
     write_atomically(run.config_path, plan.as_toml(Settings))
-    run.update(state="training", validation=dataclasses.asdict(validation))
+    parameters = cost.parameters(plan.settings, len(corpus.tokenizer))
+    run.update(state="training", parameters=parameters, validation=dataclasses.asdict(validation))
     return fit(run, corpus, plan.settings, plan.choices, watcher, started)
 
 
@@ -48,7 +49,7 @@ def fit(
     started: float,
 ) -> Summary:
     validation, tokenizer = run.record["validation"], corpus.tokenizer
-    parameters = cost.parameters(settings, len(tokenizer))
+    parameters = run.record["parameters"]
     with computing(settings.threads), torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         task = LanguageTask(

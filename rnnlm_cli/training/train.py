@@ -4,11 +4,12 @@ torch is imported only after that, so a mistake in the input is reported at once
 """
 
 import dataclasses
+import importlib
 import shutil
 from pathlib import Path
 
 from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag, read_config
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recurrent import RecurrentModel
 from rnnlm_cli.machine import usable_cores
@@ -43,6 +44,9 @@ class Request:
 
 def train(request: Request, watcher: Watcher, started: float) -> Summary:
     """`started` is the `time.monotonic()` from which `--time` counts."""
+    if request.given.get("tensorboard"):
+        with needing_extra("tensorboard"):
+            importlib.import_module("tensorboard")
     if request.resume and (run := _run_to_resume(request, watcher)):
         with run.locked():
             return _resume(Run.open(run.path), request, watcher, started)

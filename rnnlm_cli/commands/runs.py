@@ -1,0 +1,60 @@
+"""`rnnlm runs`"""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.output import figure, print_json, print_rows, say
+
+if TYPE_CHECKING:
+    from rnnlm_cli.storage.run import Run
+
+
+@flags.command()
+def runs(
+    folder: Annotated[Path, typer.Argument(help="Where to look.")] = Path("runs"),
+    as_json: flags.Json = False,
+) -> None:
+    """List the runs, newest first."""
+    from rnnlm_cli.storage.run import all_runs
+
+    found = [_describe(run) for run in all_runs(folder)]
+    if not found:
+        say(f"There are no runs in {folder}. Make one with `rnnlm train corpus.txt`.")
+    elif as_json:
+        for run in found:
+            print_json(run)
+    else:
+        rows = [
+            (
+                run["run"],
+                run["kind"],
+                ", ".join(Path(file).name for file in run["corpus"])[:30],
+                f"{run['parameters']:,}" if run["parameters"] else "n/a",
+                run["state"],
+                figure(run["valid_perplexity"]),
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(run["created"])),
+            )
+            for run in found
+        ]
+        header = ("run", "kind", "corpus", "parameters", "state", "perplexity", "started")
+        print_rows([header, *rows], "<<<><><")
+
+
+def _describe(run: "Run") -> dict[str, Any]:
+    from rnnlm_cli.inference.evaluate import perplexity
+
+    summary = run.record.get("summary", {})
+    so_far = [] if summary or run.kind != "recurrent" else [r["valid_loss"] for r in run.metrics()]
+    return {
+        "run": str(run.path),
+        "kind": run.kind,
+        "corpus": run.record["paths"]["corpus"],
+        "parameters": summary.get("parameters", run.record.get("parameters")),
+        "state": "finished" if summary else "running" if run.is_busy else "interrupted",
+        "valid_perplexity": perplexity(min(so_far)) if so_far else summary.get("valid_perplexity"),
+        "created": run.record["created"],
+    }

@@ -1,0 +1,1 @@
+"""Looking inside: gradient flow and the HTML report."""

@@ -1,0 +1,93 @@
+"""How much one step's loss depends on the state k steps earlier."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlm_cli.config import Reading
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.inference.evaluate import opening
+from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.network.softmax import exact_loss
+from rnnlm_cli.text.tokenizer import Ids
+
+_TEXT_TOKENS = 20_000
+_MOST_WINDOWS, _MOST_STATE_NUMBERS = 128, 4_000_000
+_WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
+_LITTLE, _MUCH = 0.01, 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientFlow:
+    norm_by_distance: list[float]  # distance 0 first
+    decay_per_step: float  # the factor that takes the first norm to the last
+    one_percent_distance: int | None  # the first at which under 1% is left
+    verdict: str  # vanishing, stable or exploding
+    windows: int  # how many places in the text were averaged
+
+
+def gradient_flow(
+    model: RecurrentModel, files: Sequence[Path], reading: Reading, length: int
+) -> GradientFlow:
+    """Distances 0 to `length` − 1, or as far as the text reaches."""
+    text = opening(model, files, reading, _TEXT_TOKENS + length)
+    start = model.tokenizer.start(model.sequence)
+    inputs = np.concatenate([[start], text.ids[:-1]])
+    # Windows stay within a sequence, as the model was trained, wherever sequences are long enough.
+    lengths = np.array([len(text.ids)]) if model.sequence == "stream" else text.lengths
+    length = min(length, int(lengths.max()))
+    if length < 2:
+        raise InputError("The text is too short to follow a gradient back. Give a longer one.")
+    steps = min(length + _WARM_UP, int(lengths.max()))
+    ends = lengths.cumsum()
+    position = np.arange(len(inputs)) - np.repeat(ends - lengths, lengths)
+    inputs[position == 0] = start
+    if (position >= steps - 1).sum() < _MOST_WINDOWS:
+        steps = length
+    lasts = np.flatnonzero(position >= steps - 1)
+    affordable = _MOST_STATE_NUMBERS // (steps * model.settings.hidden * model.settings.layers)
+    count = min(len(lasts), _MOST_WINDOWS, max(1, affordable))
+    lasts = lasts[np.arange(count) * len(lasts) // count]
+    windows = inputs[lasts + np.arange(1 - steps, 1)[:, None]]
+
+    with computing(model.batched.threads):
+        # In float64, which keeps a gradient that has shrunk or grown a great many times over.
+        network = copy.deepcopy(model.batched.network).cpu().double()
+        norms = state_gradient_norms(network, windows, text.ids[lasts])[:length].mean(1).tolist()
+    return summarise(norms, count)
+
+
+def state_gradient_norms(network: LanguageNetwork, inputs: Ids, targets: Ids) -> Tensor:
+    """‖∂ loss of the last step / ∂ state k steps earlier‖, as `[k, batch]`.
+
+    The state is all that one step hands to the next: every layer's h, and an LSTM's c.
+    """
+    states = [network.stack.zero_state(inputs.shape[1]).requires_grad_()]
+    for ids in torch.from_numpy(inputs):
+        states.append(network(ids[None], states[-1])[1])
+    # The output is read from the last state, so that distance 0 is measured like the others.
+    h = states[-1][0].sum(0) if network.stack.residual else states[-1][0, -1]
+    features = network.read_out(h)
+    loss = exact_loss(features, network.output_weight, network.output_bias, torch.tensor(targets))
+    gradients = torch.autograd.grad(loss, states[:0:-1])
+    return torch.stack([torch.linalg.vector_norm(g, dim=(0, 1, 3)) for g in gradients])
+
+
+def summarise(norms: list[float], windows: int) -> GradientFlow:
+    left = [norm / norms[0] if norms[0] else 0.0 for norm in norms]
+    last = left[-1] if math.isfinite(left[-1]) else math.inf
+    return GradientFlow(
+        norm_by_distance=norms,
+        decay_per_step=last ** (1 / (len(norms) - 1)),
+        one_percent_distance=next((k for k, share in enumerate(left) if share < _LITTLE), None),
+        verdict="vanishing" if last < _LITTLE else "exploding" if last > _MUCH else "stable",
+        windows=windows,
+    )

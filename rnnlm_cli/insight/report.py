@@ -1,0 +1,34 @@
+"""One self-contained HTML page about one run or several."""
+
+from pathlib import Path
+
+import jinja2
+
+from rnnlm_cli.config import Given
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.insight.charts import charts, colour
+from rnnlm_cli.insight.findings import examine
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.normalise import harmless
+
+
+def render_report(paths: list[Path], given: Given, watcher: Watcher) -> str:
+    runs = [Run.open(path, "recurrent", "ngram") for path in paths]
+    findings = []
+    for run in runs:
+        watcher.note(f"Examining {run.path}.")
+        findings.append(examine(run, run.path.resolve().name, given))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rnnlm_cli.insight", ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        runs=findings,
+        charts=charts(findings),
+        colour=colour,
+        setting_names=list(dict.fromkeys(name for run in findings for name in run.settings)),
+        same_text=len({run.held_out("valid").read_bytes() for run in runs}) == 1,
+    )
+    return harmless(page)
