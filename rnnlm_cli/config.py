@@ -225,21 +225,27 @@ class Running(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Saving(Group):
-    """Checkpoints and logs"""
+class Operating(Group):
+    """Carrying out the run"""
 
+    workers: int = setting(1, "Processes that share each batch.", between(1, 256))
+    precision: str = setting(
+        "auto",
+        "auto trains in 16 bits where the hardware has them; fp32 never. Scores are always fp32.",
+        one_of("auto", "fp32"),
+    )
     tensorboard: bool = setting(False, "Also log to the run's tensorboard folder.")
     checkpoint_every: str = setting("60s", "Time between checkpoints.", DURATION)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Saving, Running, Optimizing, Regularising, Shape, Tokenizing, Reading):
+class Settings(Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Reading):
     """Everything that `rnnlm train` can be told."""
 
 
 # These say how a run is carried out, not what it computes: they may change on --resume.
 OPERATIONAL = frozenset(
-    field.name for group in (Running, Saving) for field in dataclasses.fields(group)
+    field.name for group in (Running, Operating) for field in dataclasses.fields(group)
 )
 
 

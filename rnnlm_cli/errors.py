@@ -20,5 +20,5 @@ def needing_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise InputError(
             f"This needs {error.name}, which is not installed. Install rnnlm with its '{extra}' "
-            f"extra: `pip install '.[{extra}]'` in a checkout, or add [{extra}] to what you installed."
+            f"extra: in a checkout, `pip install '.[{extra}]'`."
         ) from error

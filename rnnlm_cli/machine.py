@@ -5,6 +5,7 @@ import math
 import os
 import platform
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -22,6 +23,27 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
     if quota and quota[0] > 0:
         limits.append(math.floor(quota[0] / quota[1]))
     return max(1, min(limits))
+
+
+class Placement(NamedTuple):
+    """A worker's place among all workers, and among those on its machine."""
+
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+
+    @property
+    def on_first_machine(self) -> bool:
+        return self.rank == self.local_rank
+
+
+def torchrun_placement() -> Placement | None:
+    """None unless torchrun started this process, and others with it."""
+    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+    if not all(name in os.environ for name in names) or os.environ["WORLD_SIZE"] == "1":
+        return None
+    return Placement(*(int(os.environ[name]) for name in names))
 
 
 def free_bytes(cgroup: Path = _CGROUP) -> int:

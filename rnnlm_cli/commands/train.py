@@ -18,7 +18,7 @@ from rnnlm_cli.storage.summary import Summary
     config.Shape,
     config.Regularising,
     config.Reading,
-    config.Saving,
+    config.Operating,
     config.Running,
 )
 def train(
@@ -39,7 +39,7 @@ def train(
     """Train a recurrent language model. Every setting is chosen for you unless you give it."""
     from rnnlm_cli.commands.progress import Display
     from rnnlm_cli.inference.evaluate import perplexity
-    from rnnlm_cli.training.train import Request, train
+    from rnnlm_cli.training.train import Request, served_as_helper, train
 
     request = Request(
         corpus=corpus or [],
@@ -50,6 +50,8 @@ def train(
         resume=resume,
         given=(config.read_config(config_file) if config_file else {}) | given,
     )
+    if served_as_helper(request):
+        return
     with Display("perplexity", perplexity) as display:
         summary = train(request, display, flags.PROCESS_STARTED)
     show_summary(summary, as_json)

@@ -72,4 +72,5 @@ class RecurrentStack(nn.Module):
             y, after = torch.func.functional_call(layer, dropped, arguments)
         else:
             y, after = layer(*arguments)
-        return y, torch.stack(after) if self.cell == "lstm" else after[None]
+        after = torch.stack(after) if self.cell == "lstm" else after[None]
+        return y.to(x.dtype), after.to(x.dtype)  # mixed precision ends with the layer

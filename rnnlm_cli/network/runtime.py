@@ -21,6 +21,20 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies in bfloat16 natively. Emulated, it is far slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def mixed_precision(device: torch.device, precision: str) -> contextlib.AbstractContextManager:
+    """Within it, matrix products and the recurrence run in 16 bits. The weights stay fp32."""
+    if precision == "auto" and has_bf16(device):
+        return torch.autocast(device.type, torch.bfloat16)
+    return contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def computing(threads: int) -> Iterator[None]:
     """Use that many threads, with denormals flushed: they can slow an LSTM twentyfold."""

@@ -45,24 +45,26 @@ class _SummedLogLoss(torch.autograd.Function):
             torch.zeros_like(bias),
         )
         d_own = None if own is None else torch.empty_like(own)
+        if torch.is_autocast_enabled(h.device.type):  # cast once, not for each product
+            h, weight = (x.to(torch.get_autocast_dtype(h.device.type)) for x in (h, weight))
         size = max(1, _TRAINING_LOGITS // len(weight))
         for block in (slice(start, start + size) for start in range(0, len(h), size)):
             target = columns[block, None]
             logits = torch.addmm(bias, h[block], weight.T)
             if own is not None:
-                logits.scatter_(1, target, own[block, None])
-            log_p = logits.log_softmax(1)
+                logits.scatter_(1, target, own[block, None].to(logits.dtype))
+            log_p = logits.log_softmax(1, dtype=logits.dtype)
             target_log_p = log_p.gather(1, target)
-            loss -= target_log_p.sum()
+            loss -= target_log_p.sum(dtype=loss.dtype)
             d_logits = log_p.exp_()  # p
-            d_target = target_log_p.exp_() - 1  # p − 1 at the target
+            d_target = target_log_p.expm1_()  # p − 1 at the target
             if d_own is None:
                 d_logits.scatter_(1, target, d_target)
             else:
                 d_logits.scatter_(1, target, 0.0)
                 d_own[block] = d_target[:, 0]
-            torch.mm(d_logits, weight, out=d_h[block])
-            d_weight.addmm_(d_logits.T, h[block])
+            d_h[block] = d_logits @ weight
+            d_weight += d_logits.T @ h[block]
             d_bias += d_logits.sum(0)
         ctx.gradients = d_h, d_weight, d_bias, d_own
         return loss

@@ -125,7 +125,7 @@ class _Reader:
                 in_data = line.lower() == "\\data\\"
         if not counts:
             raise InputError(
-                f"{self._path} is neither a run folder nor an ARPA file: it has no \\data\\ section."
+                f"{self._path} is neither a run folder nor an ARPA file: it has no \\data\\ line."
             )
         if sum(counts) > MAX_NGRAMS:
             raise InputError(

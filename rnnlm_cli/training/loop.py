@@ -13,7 +13,7 @@ from torch import Tensor
 from rnnlm_cli.config import Settings, parse_seconds
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Check, Watcher
-from rnnlm_cli.network.runtime import load_weights, to_arrays
+from rnnlm_cli.network.runtime import load_weights, mixed_precision, to_arrays
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.batches import Batch
@@ -23,6 +23,7 @@ from rnnlm_cli.training.interrupts import deferred_interrupts
 from rnnlm_cli.training.optimizer import Optimizer
 from rnnlm_cli.training.schedule import lr_factor
 from rnnlm_cli.training.task import Task
+from rnnlm_cli.training.team import Team
 
 _MOST_SKIPPED_IN_A_ROW = 20
 _EXIT_SECONDS = 0.5
@@ -37,21 +38,23 @@ class Trainer:
         watcher: Watcher,
         started: float,
         checks: int,
+        team: Team | None = None,
     ) -> None:
         """`started` is the `time.monotonic()` from which `--time` counts."""
         self._task, self._settings, self._run, self._watcher = task, settings, run, watcher
-        self._checks = checks
+        self._checks, self._team = checks, team or Team()
+        self._device = next(task.network.parameters()).device
         self._optimizer = Optimizer(task.network, settings)
         self._carried: Tensor | None = None
         self._skipped_in_a_row = 0
         self.at = Position()
         if run.checkpoint_path.exists():
-            self._carried, self.at = load_checkpoint(
-                run.checkpoint_path, task.network, self._optimizer
-            )
+            carried, self.at = load_checkpoint(run.checkpoint_path, task.network, self._optimizer)
+            self._carried = None if carried is None else self._team.share_state(carried)
         self._started = started - self.at.seconds
         self._metrics = run.metrics()[: self.at.checks]
-        self._board = open_board(run, self.at.step) if settings.tensorboard else None
+        logging = settings.tensorboard and self._team.leads
+        self._board = open_board(run, self.at.step) if logging else None
         self.best_loss = math.inf
         if self.at.step and run.model_path.exists():
             self.best_loss = read_facts(run.model_path)["valid_loss"]
@@ -69,18 +72,22 @@ class Trainer:
             for batch in self._batches():
                 began = self.seconds
                 self._step(batch)
-                at.progress = self._progress(began)
-                if self._check_is_due():
+                at.progress, stopping, unsaved_seconds = self._team.largest(
+                    self._progress(began), interrupted.is_set(), self.seconds - saved_at
+                )
+                if self._team.leads and self._check_is_due():
                     self._check()
-                if interrupted.is_set() or self.seconds - saved_at >= every:
-                    self._checkpoint()
+                if stopping or unsaved_seconds >= every:
+                    self._checkpoint(columns=batch.inputs.shape[1])
                     saved_at = self.seconds
-                if interrupted.is_set():
+                if stopping:
                     interrupt = KeyboardInterrupt()
                     if self._run.kind == "recurrent":
                         out = shlex.quote(str(self._run.path))
                         interrupt.add_note(f"Continue with: rnnlm train --resume --out {out}")
                     raise interrupt
+        if not self._team.leads:
+            return
         if not math.isfinite(self.best_loss):
             raise self._diverged()
         load_weights(self._task.network.eval(), read_arrays(self._run.model_path)[0])
@@ -100,19 +107,21 @@ class Trainer:
         at.step += 1
         at.tokens += batch.tokens
         random = np.random.default_rng([self._settings.seed, at.step, 1])
-        torch.manual_seed(int(random.integers(2**62)))
+        torch.manual_seed(int(random.integers(2**62)) + self._team.rank)
 
         state = self._carried if batch.continues else None
-        terms, state = task.losses(batch, state, at.progress, random)
-        for term in terms:
-            # One divisor for all batches: a token in a small batch counts no more than any other.
-            (term / task.usual_batch_tokens).backward(retain_graph=len(terms) > 1)
+        with mixed_precision(self._device, self._settings.precision):
+            terms, state = task.losses(self._team.share(batch), state, at.progress, random)
+        for term in terms:  # of the sum: the mean's gradients would be too small for fp16
+            term.backward(retain_graph=len(terms) > 1)
         self._carried = None if state is None else state.detach()
-        self._update(sum(term.item() for term in terms), batch.tokens)
+        loss = sum(term.item() for term in terms)
+        self._update(self._team.sum_gradients(task.network.parameters(), loss), batch.tokens)
         self._optimizer.zero_grad()
 
     def _update(self, loss: float, tokens: int) -> None:
-        at, norm = self.at, self._optimizer.gradient_norm()
+        # One divisor for all batches: a token in a small batch counts no more than any other.
+        at, norm = self.at, self._optimizer.mean_gradient_norm(self._task.usual_batch_tokens)
         if not math.isfinite(norm + loss):
             self._carried = None
             self._skipped_in_a_row += 1
@@ -121,7 +130,8 @@ class Trainer:
             return
         self._skipped_in_a_row = 0
         at.updates += 1
-        self._optimizer.step(at.updates, self._lr(), norm)
+        with mixed_precision(self._device, self._settings.precision):
+            self._optimizer.step(at.updates, self._lr(), norm)
         at.tally.loss += loss
         at.tally.tokens += tokens
         at.tally.updates += 1
@@ -137,7 +147,7 @@ class Trainer:
         """The share of the epochs that is done, or of the time if that runs out sooner."""
         at, settings = self.at, self._settings
         progress = at.tokens / (settings.epochs * self._task.tokens_per_epoch)
-        if settings.time:
+        if settings.time and self._team.leads:
             step_seconds = self.seconds - step_began
             validations = self._checks - at.checks + 1.1 * self._task.final_validation_ratio
             left = parse_seconds(settings.time) - step_began - _EXIT_SECONDS
@@ -187,13 +197,15 @@ class Trainer:
         )
         self.best_loss = valid_loss
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self, columns: int) -> None:
+        carried = None if self._carried is None else self._team.whole_state(self._carried, columns)
+        if not self._team.leads:
+            return
         if self.best_loss == math.inf and not self._skipped_in_a_row:
             self._save_model(math.inf)  # not yet validated, but an interrupted run is usable
         self.at.seconds = self.seconds
-        save_checkpoint(
-            self._run.checkpoint_path, self._task.network, self._optimizer, self._carried, self.at
-        )
+        network = self._task.network
+        save_checkpoint(self._run.checkpoint_path, network, self._optimizer, carried, self.at)
 
     def _diverged(self) -> RnnlmError:
         kept = f" The last good model stays in {self._run.path}." * math.isfinite(self.best_loss)

@@ -59,8 +59,9 @@ def muon(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float)
     x = x if tall else x.T
     # X (XᵀX)^-½ is orthogonal. That factor changes slowly, so it serves several steps.
     if step < 20 or step % _WHITEN_EVERY == 0:
-        memory["whitener"] = inverse_square_root(x.T @ x)
-    update = x @ memory["whitener"]
+        with torch.autocast(x.device.type, enabled=False):  # the iteration is unstable in 16 bits
+            memory["whitener"] = inverse_square_root(x.T @ x)
+    update = (x @ memory["whitener"]).to(x.dtype)
     row_square = torch.linalg.vector_norm(update, dim=1).square_()
     row_scale = memory["square"].lerp_(row_square, 0.05).add(1e-20).rsqrt_()
     norm = (row_square * row_scale.square()).sum().sqrt_().add_(_EPSILON)
@@ -93,12 +94,13 @@ class Optimizer:
         self._memory: dict[str, Memory] = {name: {} for name in self.parameters}
         self._owed = {name: torch.ones((), dtype=torch.float64) for name in self.parameters}
 
-    def gradient_norm(self) -> float:
-        """The norm of all gradients together."""
+    def mean_gradient_norm(self, tokens: int) -> float:
+        """Turn the gradients of a summed loss into those of its mean; their norm together."""
         for parameter in self.parameters.values():
             if parameter.grad is not None and parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.coalesce()
-        return float(nn.utils.get_total_norm(self._gradient_values()))
+        means = [values.div_(tokens) for values in self._gradient_values()]
+        return float(nn.utils.get_total_norm(means))
 
     def _gradient_values(self) -> list[Tensor]:
         gradients = (p.grad for p in self.parameters.values() if p.grad is not None)

@@ -16,9 +16,11 @@ from rnnlm_cli.storage.summary import Summary
 from rnnlm_cli.text.corpus import Corpus
 from rnnlm_cli.training import cost
 from rnnlm_cli.training.language import LanguageTask
+from rnnlm_cli.training.launch import leading
 from rnnlm_cli.training.loop import Trainer
 from rnnlm_cli.training.ngram import trigram_perplexity
 from rnnlm_cli.training.plan import plan_training
+from rnnlm_cli.training.team import Team
 
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
@@ -50,14 +52,13 @@ def fit(
 ) -> Summary:
     validation, tokenizer = run.record["validation"], corpus.tokenizer
     parameters = run.record["parameters"]
-    with computing(settings.threads), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
-        task = LanguageTask(
-            corpus, settings, validation["check_tokens"], validation["final_tokens"]
-        )
-        if run.initial_path.exists():
-            load_weights(task.network, read_arrays(run.initial_path)[0])
-        trainer = Trainer(task, settings, run, watcher, started, validation["checks"])
+    with (
+        computing(settings.threads),
+        torch.random.fork_rng(devices=[]),
+        leading(run, settings) as team,
+    ):
+        task, trainer = assemble(run, corpus, settings, watcher, started, team)
+        first_step = trainer.at.step
         watcher.planned(
             f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on "
             f"{corpus.train.tokens:,} tokens, vocabulary {len(tokenizer):,}",
@@ -70,6 +71,9 @@ def fit(
             )
         trigram = _cheap_trigram(corpus, settings, validation["final_tokens"])
         trainer.fit()
+        if team.size > 1 and trainer.at.step > first_step:
+            megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
+            watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
         loss, valid_tokens = task.final_validation(trainer.best_loss)
     summary = Summary(
         run=str(run.path),
@@ -87,6 +91,18 @@ def fit(
     )
     run.finish(dataclasses.asdict(summary))
     return summary
+
+
+def assemble(
+    run: Run, corpus: Corpus, settings: Settings, watcher: Watcher, started: float, team: Team
+) -> tuple[LanguageTask, Trainer]:
+    """The same network and position, in every worker."""
+    validation = run.record["validation"]
+    torch.manual_seed(settings.seed)
+    task = LanguageTask(corpus, settings, validation["check_tokens"], validation["final_tokens"])
+    if run.initial_path.exists():
+        load_weights(task.network, read_arrays(run.initial_path)[0])
+    return task, Trainer(task, settings, run, watcher, started, validation["checks"], team)
 
 
 def _cheap_trigram(corpus: Corpus, settings: Settings, valid_tokens: int) -> float | None:

@@ -12,7 +12,7 @@ from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag,
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recurrent import RecurrentModel
-from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.machine import torchrun_placement, usable_cores
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.run import Run, all_runs, is_run
@@ -42,6 +42,21 @@ class Request:
         }
 
 
+def served_as_helper(request: Request) -> bool:
+    """Under torchrun, every rank but the first only helps that one, and is then done."""
+    if not (placement := torchrun_placement()) or not placement.rank:
+        return False
+    from rnnlm_cli.training.helper import help_train
+
+    help_train(placement, Running.among(request.given).device)
+    return True
+
+
+def _cores_each(workers: int) -> int:
+    placement = torchrun_placement()
+    return max(1, usable_cores() // (placement.local_size if placement else workers))
+
+
 def train(request: Request, watcher: Watcher, started: float) -> Summary:
     """`started` is the `time.monotonic()` from which `--time` counts."""
     if request.given.get("tensorboard"):
@@ -60,7 +75,7 @@ def _start(
     run: Run, sources: Sources, request: Request, watcher: Watcher, started: float
 ) -> Summary:
     plan = Plan(request.given)
-    plan.choose("threads", usable_cores(), "the cores that this process may use")
+    plan.choose("threads", _cores_each(plan.get("workers")), "the cores that it may use")
     if request.init_from:
         _inherit(plan, Run.open(request.init_from, "recurrent"), run)
     corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
@@ -134,7 +149,10 @@ def _resume(run: Run, request: Request, watcher: Watcher, started: float) -> Sum
     from rnnlm_cli.training.session import fit
 
     watcher.note(f"Resuming {run.path}.")
-    settings = Settings(**saved | {k: v for k, v in request.given.items() if k in OPERATIONAL})
+    changed = {name: value for name, value in request.given.items() if name in OPERATIONAL}
+    if "threads" not in run.record["given"]:  # the machine or the team may be another by now
+        saved["threads"] = _cores_each((saved | changed)["workers"])
+    settings = Settings(**saved | changed)
     return fit(run, Corpus.open(run.work, run.tokenizer()), settings, [], watcher, started)
 
 

@@ -1,0 +1,43 @@
+"""A worker other than the leader. It computes gradients, and keeps and shows nothing."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from torch import distributed
+
+from rnnlm_cli.errors import RnnlmError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.machine import Placement, usable_cores
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.training.launch import briefed, joined
+from rnnlm_cli.training.session import assemble
+
+
+def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:
+    with tempfile.TemporaryDirectory() as scratch, joined(placement, device, store) as team:
+        run, settings = briefed(team, placement, Path(scratch))
+        threads = max(1, usable_cores() // placement.local_size)
+        with computing(settings.threads if placement.on_first_machine else threads):
+            corpus = Corpus.open(run.work, run.tokenizer())
+            _, trainer = assemble(run, corpus, settings, Watcher(), time.monotonic(), team)
+            trainer.fit()
+
+
+def _leave_with_the_leader() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the leader closes its end of the pipe, or dies
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    path, rank, size, device = sys.argv[1:]
+    threading.Thread(target=_leave_with_the_leader, daemon=True).start()
+    file_store = distributed.FileStore(path, -1)
+    file_store.add("ready", 1)
+    with contextlib.suppress(RnnlmError, KeyboardInterrupt):  # the leader says what happened
+        help_train(Placement(int(rank), int(size), int(rank), int(size)), device, file_store)
