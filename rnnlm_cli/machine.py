@@ -1,9 +1,7 @@
-"""The cores and memory that this process may really use, and how it uses them."""
+"""The cores and memory that this process may really use."""
 
-import ctypes
 import math
 import os
-import platform
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,19 +47,6 @@ def torchrun_placement() -> Placement | None:
 def free_bytes(cgroup: Path = _CGROUP) -> int:
     limit = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().available, *limit])
-
-
-def tune_process() -> None:
-    """Settings for a process that is ours alone. Call it before numpy or torch is imported."""
-    # An idle OpenMP thread spins for milliseconds by default. When another program has taken a
-    # core, it thus starves the very thread that it waits for.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed tensors' memory for the next step, rather than fault it in again.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def _numbers(*paths: Path) -> list[int]:

@@ -15,7 +15,7 @@ from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
 from rnnlm_cli.commands.train import train
-from rnnlm_cli.machine import tune_process
+from rnnlm_cli.manners import tune_process
 
 app = typer.Typer(
     help="Train a recurrent language model on your own text, and put it to work.",

@@ -49,6 +49,8 @@ def plan_training(
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
 
     epochs = _plan_epochs(plan, budget / token_seconds / tokens, tokens, bool(seconds), fine_tuning)
+    if vocab_size < _SMALL_ALPHABET and plan.get("optimizer") == "muon" and not fine_tuning:
+        plan.given.setdefault("lr", plan.choose("lr", 0.04, "suits muon on a small alphabet"))
     plan_optimizer(plan, fine_tuning)
     _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
     return _plan_validation(plan.settings, corpus, epochs * tokens * token_seconds, bool(seconds))
@@ -120,16 +122,19 @@ def _plan_regularisation(
     # From 0 to 1: how apt this network is to memorise this text in this many passes.
     repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
     risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
+    risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
     why = f"for about {epochs:.2g} passes over the text"
     for name, usual in [("dropout", 0.37), ("input_dropout", 0.1), ("weight_dropout", 0.2)]:
         rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
         plan.choose(name, rate, why if rate else "")
     if settings.optimizer == "muon" and not fine_tuning:
         # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
-        memory_steps = max(40.0, 0.7 * steps_per_epoch)
-        decay = 1 / (0.02 * memory_steps)
-        plan.choose("weight_decay", round(decay * 0.3, 4), "forgets within about two passes")
-        plan.choose("embedding_decay", round(decay / TABLE_LR_SHARE, 4), "forgets within a pass")
+        memory_steps = max(120.0, 0.75 * steps_per_epoch)
+        if len(corpus.tokenizer) < _SMALL_ALPHABET:  # no row is rare enough to be overfitted
+            memory_steps = max(memory_steps, 800.0)
+        decay = 1 / (max(0.02, settings.lr) * memory_steps)
+        plan.choose("weight_decay", round(decay * 0.3, 4), "forgets over a few passes")
+        plan.choose("embedding_decay", round(decay / TABLE_LR_SHARE, 4), "forgets sooner, as rare words overfit")
 
 
 def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:
