@@ -240,13 +240,20 @@ class Operating(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Reading):
-    """Everything that `rnnlm train` can be told."""
+    """Settings"""
 
 
 # These say how a run is carried out, not what it computes: they may change on --resume.
 OPERATIONAL = frozenset(
     field.name for group in (Running, Operating) for field in dataclasses.fields(group)
 )
+
+
+# Those that bear on series and images too.
+SIGNAL_SETTINGS = (
+    "cell", "hidden", "layers", "dropout", "weight_decay", "epochs", "batch_size", "lr", "seed",
+    "threads", "device",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,6 +46,6 @@ class Plan:
             if self._reasons.get(name)
         ]
 
-    def as_toml(self, *groups: type[Group]) -> str:
+    def as_toml(self, *groups: type[Group], only: tuple[str, ...] = ()) -> str:
         names = [field.name for group in groups for field in dataclasses.fields(group)]
-        return as_toml({name: self._values[name] for name in names}, self._reasons)
+        return as_toml({name: self._values[name] for name in only or names}, self._reasons)

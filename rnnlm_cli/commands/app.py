@@ -6,7 +6,9 @@ import sys
 
 import typer
 
+from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.eval import eval_command
+from rnnlm_cli.commands.export import export
 from rnnlm_cli.commands.gradients import gradients
 from rnnlm_cli.commands.ngram import ngram
 from rnnlm_cli.commands.report import report
@@ -25,11 +27,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (train, eval_command, sample, score, rescore, ngram):
+for command in (train, eval_command, sample, score, rescore, ngram, export):
     name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
 for command in (runs, gradients, report):
     app.command(rich_help_panel="Looking inside")(command)
+app.add_typer(series.app, name="series", rich_help_panel="Other sequences")
+app.add_typer(images.app, name="images", rich_help_panel="Other sequences")
 
 
 def main() -> None:

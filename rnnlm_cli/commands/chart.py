@@ -9,13 +9,13 @@ import plotext
 from rnnlm_cli.text.normalise import harmless
 
 _COLOURS = ("blue", "red", "green", "magenta", "cyan", "orange")
-_MARKERS = "•x+o*#"  # these tell the lines apart where there is no colour
 
 
 def print_chart(
     lines: Mapping[str, tuple[Sequence[float], Sequence[float]]],
     x_ticks: Mapping[float, str],
     y_ticks: Mapping[float, str] | None = None,
+    markers: str = "•x+o*#",  # these tell the lines apart where there is no colour
 ) -> None:
     """`lines` maps a name to its x and y values. Ticks map a place to its label."""
     plotext.clear_figure()
@@ -24,7 +24,7 @@ def print_chart(
     plotext.plot_size(min(100, shutil.get_terminal_size().columns), 18)
     legend = []
     for index, (name, (x, y)) in enumerate(lines.items()):
-        marker = _MARKERS[index % len(_MARKERS)]
+        marker = markers[index % len(markers)]
         plotext.plot(list(x), list(y), marker=marker, color=_COLOURS[index % len(_COLOURS)])
         legend.append(f"{marker} {harmless(name)}")
     plotext.xticks(list(x_ticks), [harmless(label) for label in x_ticks.values()])

@@ -13,12 +13,15 @@ from typing import Annotated, Any
 import typer
 
 from rnnlm_cli.commands.output import say
-from rnnlm_cli.config import Group, flag
+from rnnlm_cli.config import SIGNAL_SETTINGS, Group, Settings, flag
 from rnnlm_cli.errors import InputError, RnnlmError
 
 Model = Annotated[
     Path | None,
     typer.Option("--model", "-m", help="A run folder or ARPA file.", show_default="the newest run"),
+]
+RunFolder = Annotated[
+    Path | None, typer.Option("--model", "-m", help="A run folder.", show_default="the newest run")
 ]
 Texts = Annotated[
     list[Path] | None,
@@ -66,6 +69,10 @@ def command(*groups: type[Group], only: tuple[str, ...] = ()) -> Callable[[Comma
         return run
 
     return decorate
+
+
+def signal_training(*more: str) -> Callable[[Command], Command]:
+    return command(Settings, only=(*SIGNAL_SETTINGS, *more))
 
 
 def _parameter(field: dataclasses.Field[Any], group: type[Group]) -> inspect.Parameter:

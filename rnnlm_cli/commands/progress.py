@@ -17,9 +17,11 @@ _QUIET_SECONDS = 30  # without a terminal, the longest time between two lines
 
 
 class Display(Watcher):
-    def __init__(self, measure: str = "loss", show: Callable[[float], float] = float) -> None:
+    def __init__(
+        self, measure: str = "loss", show: Callable[[float], float] = float, unit: str = "tokens"
+    ) -> None:
         """Losses appear as `show(loss)`, under the name `measure`."""
-        self._measure, self._show = measure, show
+        self._measure, self._show, self._unit = measure, show, unit
         self._terminal = sys.stderr.isatty()
         self._bar: Any = None
         self._stage = ""
@@ -62,7 +64,7 @@ class Display(Watcher):
         self._loss += 0.05 * (loss - self._loss)
         elapsed, gained = max(1e-9, now - self._first[0]), progress - self._first[1]
         left = duration(elapsed * (1 - progress) / gained) if gained > 0 else "?"
-        status = f"loss {self._loss:.4g}, {self._tokens / elapsed:,.0f} tokens/s, {left} left"
+        status = f"loss {self._loss:.4g}, {self._tokens / elapsed:,.0f} {self._unit}/s, {left} left"
         if self._terminal:
             layout = "{percentage:3.0f}% |{bar}| {desc}"
             self._open_bar("Training", total=1.0, bar_format=layout, miniters=0, mininterval=0.2)

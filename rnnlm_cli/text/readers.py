@@ -77,7 +77,7 @@ def decoded_blocks(path: Path, reading: Reading) -> Iterator[str]:
         codecs.getincrementaldecoder(reading.encoding)(reading.encoding_errors), translate=True
     )
     line_number, unfinished = 1, ""
-    for data in _byte_blocks(path):
+    for data in byte_blocks(path):
         state = decoder.getstate()
         try:
             text = unfinished + decoder.decode(data, final=not data)
@@ -115,7 +115,7 @@ def _lines_before_error(decoder: io.IncrementalNewlineDecoder, data: bytes) -> i
     return lines + carriage_return_pending
 
 
-def _byte_blocks(path: Path) -> Iterator[bytes]:
+def byte_blocks(path: Path) -> Iterator[bytes]:
     """Whatever bytes are ready, so that a slow pipe is not waited on; last comes b''."""
     try:
         with _open(path) as file:

@@ -23,7 +23,8 @@ def field_blocks(blocks: Iterator[str], name: str, suffix: str, field: str) -> I
     if "json" in suffix or (not suffix and "".join(head).lstrip().startswith("{")):
         records = _json_records(lines, name)
     else:
-        records = _table_records(lines, name, _separator(head, suffix), field)
+        separator = "\t" if suffix == ".tsv" else find_separator(head)
+        records = _table_records(lines, name, separator, field)
     first = list(itertools.islice(records, _HEAD_RECORDS))
     if not first:
         return
@@ -57,10 +58,8 @@ def _json_records(lines: Iterator[str], name: str) -> Iterator[_Record]:
         yield line_number, record
 
 
-def _separator(head: list[str], suffix: str) -> str:
+def find_separator(head: list[str]) -> str:
     """The separator that stands, outside quotes, in the most rows."""
-    if suffix == ".tsv":
-        return "\t"
 
     def agreement(separator: str) -> int:
         try:
@@ -69,7 +68,8 @@ def _separator(head: list[str], suffix: str) -> str:
             return 0
         return max((rows for width, rows in widths.items() if width > 1), default=0)
 
-    return max(",;\t|", key=agreement)
+    best = max(";\t|,", key=agreement)  # in a tie, the commas are decimal marks
+    return best if agreement(best) else ","
 
 
 def _table_records(

@@ -134,7 +134,11 @@ def _plan_regularisation(
             memory_steps = max(memory_steps, 800.0)
         decay = 1 / (max(0.02, settings.lr) * memory_steps)
         plan.choose("weight_decay", round(decay * 0.3, 4), "forgets over a few passes")
-        plan.choose("embedding_decay", round(decay / TABLE_LR_SHARE, 4), "forgets sooner, as rare words overfit")
+        plan.choose(
+            "embedding_decay",
+            round(decay / TABLE_LR_SHARE, 4),
+            "forgets sooner, as rare words overfit",
+        )
 
 
 def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:

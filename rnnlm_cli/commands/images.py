@@ -1,0 +1,118 @@
+"""`rnnlm images train`, `eval` and `classify`"""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.output import harmless, print_json, print_rows, say
+from rnnlm_cli.config import Given, Running
+from rnnlm_cli.errors import needing_extra
+
+if TYPE_CHECKING:
+    from rnnlm_cli.signals.image_files import Labelled
+    from rnnlm_cli.signals.images import Classifier
+
+app = typer.Typer(help="Classify small pictures, read row by row.", no_args_is_help=True)
+Pictures = Annotated[
+    Path, typer.Argument(help="An IDX or CSV file, or a folder with a folder for each class.")
+]
+Labels = Annotated[
+    Path | None, typer.Option(help="The IDX file of labels.", show_default="found by its name")
+]
+LabelColumn = Annotated[
+    Literal["auto", "first", "last"], typer.Option(help="Where a CSV row has its label.")
+]
+
+
+@app.command()
+@flags.signal_training()
+def train(
+    given: Given,
+    pictures: Pictures,
+    labels: Labels = None,
+    label_column: LabelColumn = "auto",
+    output: Annotated[
+        Literal["softmax", "sigmoid"], typer.Option(help="sigmoid is Elman's: a unit a class.")
+    ] = "softmax",
+    out: flags.Out = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Train a classifier on labelled pictures."""
+    from rnnlm_cli.commands.progress import Display
+
+    data = _read(pictures, labels, label_column)
+    from rnnlm_cli.signals.images import train_images
+
+    with Display(unit="pictures") as display:
+        summary = train_images(data, pictures, out, output, given, display, flags.PROCESS_STARTED)
+    if as_json:
+        print_json(summary)
+        return
+    print(f"Accuracy {summary['accuracy']:.2%} on {summary['images']:,} validation pictures.")
+    model = f"--model {shlex.quote(summary['run'])}"
+    say(f"Next:\n  rnnlm images eval {model} TEST\n  rnnlm images classify {model} picture.png")
+
+
+@app.command("eval")
+@flags.command(Running)
+def eval_command(
+    given: Given,
+    pictures: Pictures,
+    labels: Labels = None,
+    label_column: LabelColumn = "auto",
+    model: flags.RunFolder = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Measure accuracy on labelled pictures, and show the confusion matrix."""
+    result = _classifier(model, given).evaluate(_read(pictures, labels, label_column))
+    if as_json:
+        print_json(result)
+        return
+    names = result["classes"]
+    print(f"Accuracy {result['accuracy']:.2%} on {result['images']:,} pictures.")
+    print("A row for each true class, a column for each guess:")
+    rows = [(name, *map(str, row)) for name, row in zip(names, result["confusion"], strict=True)]
+    print_rows([("", *names), *rows], "<" + ">" * len(names))
+
+
+@app.command()
+@flags.command(Running)
+def classify(
+    given: Given,
+    files: Annotated[list[Path], typer.Argument(help="Pictures of any size, or folders of them.")],
+    model: flags.RunFolder = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Print each picture's likeliest label and its probability."""
+    from rnnlm_cli.text.readers import expand
+
+    files, classifier = expand(files), _classifier(model, given)
+    from rnnlm_cli.signals.pictures import open_picture
+
+    for file in files:
+        (row,) = classifier.probabilities(classifier.style.conform(open_picture(file))[None])
+        label, probability = classifier.classes[row.argmax()], float(row.max())
+        if as_json:
+            print_json({"file": str(file), "label": label, "probability": probability})
+        else:
+            print(harmless(f"{file}\t{label}\t{probability:.3f}"))
+
+
+def _read(path: Path, labels: Path | None, label_column: str) -> "Labelled":
+    with needing_extra("signals"):
+        from rnnlm_cli.signals.image_files import read_labelled
+    return read_labelled(path, labels, label_column)
+
+
+def _classifier(model: Path | None, given: Given) -> "Classifier":
+    from rnnlm_cli.commands.progress import Display
+    from rnnlm_cli.inference.load import model_path
+    from rnnlm_cli.storage.run import Run
+
+    run = Run.open(model_path(model, Display(), "images"), "images")
+    with needing_extra("signals"):
+        from rnnlm_cli.signals.images import Classifier
+    return Classifier(run, given)

@@ -1,0 +1,100 @@
+"""`rnnlm export`: the graph, once it has proved itself, and the files that go beside it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from rnnlm_cli.config import Given
+from rnnlm_cli.errors import InputError, RnnlmError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.export import check
+from rnnlm_cli.export.graph import build
+from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.inference.load import load_recurrent, validation_text
+from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
+from rnnlm_cli.text.corpus import LEARNT_TOKENIZERS
+from rnnlm_cli.text.subword import SubwordTokenizer
+
+_MAX_BYTES = 2e9  # what one protocol buffer can hold
+_FP32_TOLERANCE = 1e-3
+_INT8_WARN, _INT8_REFUSE = 1.01, 1.1
+
+
+def export(
+    run: Path, out: Path, form: str, int8: bool, given: Given, watcher: Watcher
+) -> dict[str, Any]:
+    if out.suffix != ".onnx":
+        raise InputError(f"--out names the graph, and must end in .onnx. {out} does not.")
+    model = load_recurrent(run, {"device": "cpu"} | given)
+    if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
+        raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(out, error) from error
+    require_writable(out)
+    if form != "onnx" and model.settings.tokenizer.lower() in LEARNT_TOKENIZERS:
+        watcher.warn(
+            "This model learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "
+            "--tokenizer set to the recogniser's SentencePiece model or tokens.txt."
+        )
+
+    graph = build(model, form)
+    if int8:
+        graph = quantise(graph, tied=not model.settings.textbook)
+    data = graph.SerializeToString()
+    found = check.compare(data, form, model, validation_text(model, run, check.TOKENS).ids)
+    if not (
+        found.perplexity_ratio < _INT8_REFUSE
+        if int8
+        else found.largest_difference < _FP32_TOLERANCE
+    ):
+        raise RnnlmError(
+            f"The graph does not agree with the model, so nothing was written: log probabilities "
+            f"differ by up to {found.largest_difference:.2g}.{' Leave out --int8.' * int8}"
+        )
+    if found.perplexity_ratio > _INT8_WARN:
+        watcher.warn(f"--int8 raises this model's perplexity by {found.perplexity_ratio - 1:.1%}.")
+
+    tokens = json.dumps(model.tokenizer.as_dict(), ensure_ascii=False)
+    files: dict[Path, bytes | str] = {out.with_suffix(".tokenizer.json"): tokens}
+    if isinstance(model.tokenizer, SubwordTokenizer):
+        files[out.with_suffix(".spm.model")] = model.tokenizer.model
+    files |= {out.with_suffix(".onnx.txt"): _note(graph, form, model, out), out: data}
+    for path, content in files.items():
+        write_atomically(path, content)
+    return {"graph": str(out), "bytes": len(data), "files": list(map(str, files))} | vars(found)
+
+
+def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path) -> str:
+    lines = [f"{out.name}: a recurrent language model ({model.settings.cell}), as {form}", ""]
+    for side, ports in [("input ", graph.graph.input), ("output", graph.graph.output)]:
+        for port in ports:
+            tensor = port.type.tensor_type
+            shape = ", ".join(d.dim_param or str(d.dim_value) for d in tensor.shape.dim)
+            kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            lines.append(f"{side} {port.name}: {kind} [{shape}]")
+    tokenizer = model.tokenizer
+    usage = (
+        "x holds zero-padded sentences with no start or end token; the graph adds both.\n"
+        "nll is each sentence's negated natural-log probability."
+        if form == "sherpa-offline"
+        else f"Begin with states of zeros and the id {tokenizer.start(model.sequence)}. Hand each "
+        "next_ state back in to go on.\nThe first output is the natural-log probability of every "
+        f"token coming next; id {tokenizer.eos} ends a text."
+    )
+    cutting = {
+        "word": "Split text at whitespace",
+        "char": "Split text into characters",
+        "piece": "Split each word, with ▁ before it, into the longest listed pieces",
+        "bpe": f"Encode each line with SentencePiece and {out.stem}.spm.model",
+    }[tokenizer.kind]
+    lower = " and lower-casing" * tokenizer.lowercase
+    tokens = (
+        f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
+        f"of {out.stem}.tokenizer.json; an unknown one is {tokenizer.unk}."
+    )
+    return "\n".join([*lines, "", usage, "", tokens, ""])

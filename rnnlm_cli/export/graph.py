@@ -1,0 +1,145 @@
+"""The network, written node by node. Nothing is traced, so no axis can get frozen."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.network.layout import IMPOSSIBLE, NORM_EPSILON
+
+OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
+_OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that ship inside apps
+# Each cell's operator, and where ONNX's gates stand among torch's.
+_CELLS = {"elman": ("RNN", [0]), "gru": ("GRU", [1, 0, 2]), "lstm": ("LSTM", [0, 3, 1, 2])}
+Port = tuple[str, int, list[int | str]]  # name, element type, shape
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def constant(self, value: Any, name: str = "") -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        self.constants.append(numpy_helper.from_array(array, name or f"k{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def __call__(self, operator: str, *inputs: Any, out: str = "", **attributes: Any) -> str:
+        """Add a node, and name its output. An input that is no name becomes a constant."""
+        names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        out = out or f"v{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [out], name=out, **attributes))
+        return out
+
+
+def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
+    """`form` is onnx, sherpa-online or sherpa-offline."""
+    op, settings, tokenizer = _Builder(), model.settings, model.tokenizer
+    start = tokenizer.start(model.sequence)
+    interface = _offline if form == "sherpa-offline" else _stateful
+    inputs, outputs = interface(op, model, form)
+    ports = [[helper.make_tensor_value_info(*port) for port in side] for side in (inputs, outputs)]
+    graph = helper.make_graph(op.nodes, "rnnlm", ports[0], ports[1], op.constants)
+    made = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION
+    )
+    facts = {
+        "model_type": "rnnlm",
+        "version": 1,
+        "num_layers": settings.layers,
+        "hidden_size": settings.hidden,
+        "vocab_size": len(tokenizer),
+        "sos_id": start,
+        "eos_id": tokenizer.eos,
+    }
+    helper.set_model_props(made, {name: str(value) for name, value in facts.items()})
+    return made
+
+
+def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
+    settings, sherpa = model.settings, form == "sherpa-online"
+    parts = ["h0", "c0"] if settings.cell == "lstm" else ["h0"]
+    h, states = _recurrence(op, model, "x", parts)
+    for part, layers in zip(parts, states, strict=True):
+        op("Concat", *layers, axis=0, out=f"next_{part}")
+    if sherpa:
+        name, shape = "log_softmax", ["batch", len(model.tokenizer)]
+        _softmax(op, model, op("Gather", h, -1, axis=0), name)
+        if "c0" not in parts:  # sherpa-onnx passes two states, whatever the cell
+            parts.append("c0")
+            op("Identity", "c0", out="next_c0")
+    else:
+        name, shape = "log_probs", ["batch", "time", len(model.tokenizer)]
+        _softmax(op, model, op("Transpose", h, perm=[1, 0, 2]), name)
+    state: list[int | str] = [settings.layers, "batch", settings.hidden]
+    inputs: list[Port] = [("x", TensorProto.INT64, ["batch", "time"])]
+    outputs: list[Port] = [(name, TensorProto.FLOAT, shape)]  # type: ignore[list-item]
+    inputs += [(part, TensorProto.FLOAT, state) for part in parts]
+    outputs += [(f"next_{part}", TensorProto.FLOAT, state) for part in parts]
+    return inputs, outputs
+
+
+def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
+    """Zero-padded sentences with neither start nor end, to their summed losses."""
+    tokenizer, lengths = model.tokenizer, op("Unsqueeze", "x_lens", [1])
+    start = op("Expand", [[tokenizer.start(model.sequence)]], op("Shape", lengths))
+    inputs = op("Concat", start, "x", axis=1)
+    times = op("Range", 0, op("Gather", op("Shape", inputs), 1), 1)
+    targets = op(
+        "Where", op("Less", times, lengths), op("Concat", "x", start, axis=1), tokenizer.eos
+    )
+    h, _ = _recurrence(op, model, inputs, [])
+    log_probs = _softmax(op, model, op("Transpose", h, perm=[1, 0, 2]))
+    picked = op("GatherElements", log_probs, op("Unsqueeze", targets, [2]), axis=2)
+    losses = op("Where", op("Greater", times, lengths), 0.0, op("Neg", op("Squeeze", picked, [2])))
+    op("ReduceSum", losses, [1], keepdims=0, out="nll")
+    return (
+        [("x", TensorProto.INT64, ["batch", "time"]), ("x_lens", TensorProto.INT64, ["batch"])],
+        [("nll", TensorProto.FLOAT, ["batch"])],
+    )
+
+
+def _recurrence(
+    op: _Builder, model: RecurrentModel, ids: str, parts: list[str]
+) -> tuple[str, list[list[str]]]:
+    """`[batch, time]` ids to `[time, batch, hidden]`, and each part of the state, by layer."""
+    settings, weights = model.settings, model.weights
+    # `[width, vocab]`, as a product wants it. A tied model looks its inputs up there too.
+    table = op.constant(weights.get("untied", weights["embedding"]).T, OUTPUT_TABLE)
+    source = weights["embedding"].T if settings.textbook else table
+    x = op("Transpose", op("Gather", source, ids, axis=1, out=LOOK_UP), perm=[2, 1, 0])
+    if not settings.textbook:
+        square = op("ReduceMean", op("Mul", x, x), axes=[2])
+        x = op("Div", x, op("Sqrt", op("Add", square, NORM_EPSILON)))
+
+    operator, order = _CELLS[settings.cell]
+    options = {"linear_before_reset": 1} if settings.cell == "gru" else {}
+    states: list[list[str]] = [[] for _ in parts]
+    for depth in range(settings.layers):
+        w, u, b, b_recurrent = (
+            np.concatenate([np.split(array, len(order))[gate] for gate in order])[None]
+            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+            for array in [weights[f"stack.layers.{depth}.{name}_l0"]]
+        )
+        before = [op("Gather", part, [depth]) for part in parts]
+        biases = np.concatenate([b, b_recurrent], axis=1)
+        y = op(operator, x, w, u, biases, "", *before, hidden_size=settings.hidden, **options)
+        for part, layers in zip(parts, states, strict=True):
+            layers.append(f"{part}_after_{depth}")
+            op.nodes[-1].output.append(layers[-1])
+        y = op("Squeeze", y, [1])
+        x = op("Add", x, y) if depth and not settings.textbook else y
+    return x, states
+
+
+def _softmax(op: _Builder, model: RecurrentModel, h: str, out: str = "") -> str:
+    weights, bias = model.weights, model.weights["bias"].copy()
+    bias[model.tokenizer.never_predicted] = IMPOSSIBLE
+    if "gain" in weights:
+        h = op("Mul", h, weights["gain"])
+    if "projection.weight" in weights:
+        h = op("MatMul", h, weights["projection.weight"].T)
+    return op("LogSoftmax", op("Add", op("MatMul", h, OUTPUT_TABLE), bias), axis=-1, out=out)

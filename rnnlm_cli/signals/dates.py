@@ -1,0 +1,113 @@
+"""Dates in any spelling, and the calendar that they follow."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rnnlm_cli.signals.table import Table
+from rnnlm_cli.text.tokenizer import Ids
+
+# Spellings that a general parser takes for something else, or not at all.
+_FORMATS = {
+    r"\d{4}": "%Y",
+    r"\d{6}": "%Y%m",
+    r"\d{8}": "%Y%m%d",
+    r"[A-Za-z]{3}-\d\d": "%b-%y",
+    r"[A-Za-z]{3} \d\d": "%b %y",
+    r"\d{4}M\d\d": "%YM%m",
+}
+_DAY = 86_400
+_SEASONS = {"months": 12, "workdays": 5}
+_SEASONS_BY_SECONDS = {_DAY: 7, 7 * _DAY: 52, 3600: 24, 1800: 48, 900: 96}
+
+
+@dataclass(frozen=True)
+class Calendar:
+    unit: str  # months, workdays, seconds, or rows where there are no dates
+    step: int
+    last: str
+
+    @property
+    def season(self) -> int:
+        """Steps after which a pattern is apt to repeat; 1 for none."""
+        if self.unit == "seconds":
+            return _SEASONS_BY_SECONDS.get(self.step, 1)
+        length = _SEASONS.get(self.unit, 1)
+        return length // self.step if length % self.step == 0 else 1
+
+    def label(self, ahead: int) -> str:
+        """The date that many steps after the last one."""
+        if self.unit == "rows":
+            return str(int(self.last) + ahead)
+        last, count = pd.Timestamp(self.last), ahead * self.step
+        if self.unit == "workdays":
+            date = last + pd.offsets.BDay(count)
+        elif self.unit == "months" and last.is_month_end:
+            date = last + pd.offsets.MonthEnd(count)
+        else:
+            date = last + pd.DateOffset(**{self.unit: count})
+        return str(date if self.unit == "seconds" and self.step % _DAY else date.date())
+
+
+def read_dates(table: Table, column: str) -> pd.Series | None:
+    """None if the column does not hold dates."""
+    text = table.cells[column]
+    if not _readings(text[text != ""][:20], 0.5):
+        return None
+    readings = _readings(text, 0)
+    whole = [dates for dates in readings if dates.notna().all()]
+    if not whole:
+        row = max(readings, key=pd.Series.count).isna().idxmax()
+        raise table.error(row, f"{text[row][:40]!r} under '{column}' is not a date.")
+    # 01/02/2024: the reading that skips fewer dates is the right one.
+    whole.sort(key=lambda dates: place(dates)[0].max())
+    first, last = whole[0], whole[-1]
+    if not first.equals(last) and place(first)[0].max() == place(last)[0].max():
+        row = (first != last).idxmax()
+        raise table.error(
+            row, f"{text[row]} may have the day or the month first. Write YYYY-MM-DD."
+        )
+    if first.duplicated().any():
+        row = first.duplicated().idxmax()
+        raise table.error(row, f"the date {text[row]} stands twice. Keep one row for each date.")
+    return first
+
+
+def _readings(text: pd.Series, least_share: float) -> list[pd.Series]:
+    """Each way to read the column in which more than `least_share` of it are dates."""
+    text = text.str.replace("[年月]", "-", regex=True).str.rstrip("-日")
+    known = [f for pattern, f in _FORMATS.items() if text.str.fullmatch(pattern).mean() > 0.5]
+    parsed = []
+    with warnings.catch_warnings(action="ignore"):
+        if known:
+            parsed = [pd.to_datetime(text, format=known[0], errors="coerce", utc=True)]
+        elif text.str.contains(r"\d\D+\d|[A-Za-z]\W*\d{4}").mean() > 0.5:
+            parsed = [
+                pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
+                for day_first in {False, not text.str.match(r"\d{4}").any()}
+            ]
+    parsed = [dates.dt.tz_localize(None) for dates in parsed]
+    if not text.str.contains(r"\d{4}").any():  # a year of two digits lies in the past
+        soon = pd.Timestamp.now() + pd.DateOffset(years=1)
+        parsed = [dates.where(dates < soon, dates - pd.DateOffset(years=100)) for dates in parsed]
+    return [dates for dates in parsed if dates.notna().mean() > least_share]
+
+
+def place(dates: pd.Series) -> tuple[Ids, Calendar]:
+    """How many steps each date lies after the earliest."""
+    seconds = dates.to_numpy("datetime64[s]")
+    days, months = seconds.astype("datetime64[D]"), seconds.astype("datetime64[M]")
+    unit, ticks = "seconds", seconds.astype(np.int64)
+    if (
+        len(np.unique(months)) == len(dates)
+        and np.diff(np.sort(days)).astype(int).min(initial=28) >= 28
+    ):
+        unit, ticks = "months", months.astype(np.int64)
+    elif (days == seconds).all() and np.is_busday(days).all() and dates.dt.weekday.nunique() == 5:
+        unit, ticks = "workdays", np.busday_count(days.min(), days)
+    gaps = np.diff(np.unique(ticks))
+    step = int(pd.Series(gaps).mode()[0]) if len(gaps) else 1
+    places = np.round((ticks - ticks.min()) / step).astype(np.int64)
+    return places, Calendar(unit, step, dates.max().isoformat())

@@ -1,0 +1,76 @@
+"""What series and images share: the network, and its way through the training loop."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rnnlm_cli.config import SIGNAL_SETTINGS, Given, Running, Settings
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.network.recurrent import RecurrentStack
+from rnnlm_cli.network.runtime import choose_device, computing, load_weights
+from rnnlm_cli.planning import Plan
+from rnnlm_cli.storage.files import read_arrays, write_atomically
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.cost import require_memory
+from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.task import Task
+
+_CHECKS = 10
+
+
+class SignalNetwork(nn.Module):
+    """Numbers go into the stack as they are, with no embedding. Each step gives W h + b."""
+
+    def __init__(self, settings: Settings, features: int, outputs: int) -> None:
+        super().__init__()
+        self.stack = RecurrentStack(
+            settings.cell, features, settings.hidden, settings.layers, dropout=settings.dropout
+        )
+        self.head = nn.Linear(settings.hidden, outputs)
+        self.to(choose_device(settings.device))
+
+    def tensor(self, array: object) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self.head.bias.device)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`[time, batch, features]` to `[time, batch, outputs]`, from a zero state."""
+        return self.head(self.stack(x)[0])
+
+
+def start_plan(given: Given) -> Plan:
+    plan = Plan(given)
+    plan.choose("threads", usable_cores(), "")
+    plan.choose("precision", "fp32", "")
+    choose_device(plan.get("device"))
+    return plan
+
+
+def fit(
+    run: Run, plan: Plan, make_task: Callable[[], Task], data: str, watcher: Watcher, started: float
+) -> SignalNetwork:
+    """Returns the best network, in eval mode. `data` describes what it is trained on."""
+    settings = plan.settings
+    require_memory(settings, 0, 64 * settings.batch_size)
+    write_atomically(run.config_path, plan.as_toml(Settings, only=SIGNAL_SETTINGS))
+    with computing(settings.threads), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        task = make_task()
+        parameters = sum(parameter.numel() for parameter in task.network.parameters())
+        run.update(state="training", parameters=parameters)
+        headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
+        watcher.planned(headline, plan.choices)
+        Trainer(task, settings, run, watcher, started, _CHECKS).fit()
+    return restore(run, {name: getattr(settings, name) for name in ("threads", "device")})[0]
+
+
+def restore(run: Run, given: Given) -> tuple[SignalNetwork, int]:
+    """A run's network, and the threads to run it on."""
+    weights = read_arrays(run.require_model())[0]
+    running = Running.among({"threads": usable_cores()} | given)
+    settings = Settings(**vars(run.settings()) | vars(running))
+    with torch.random.fork_rng(devices=[]):
+        network = SignalNetwork(settings, *run.record["features_and_outputs"])
+    load_weights(network, weights)
+    return network.eval(), running.threads

@@ -1,0 +1,179 @@
+"""`rnnlm images`: a picture is a sequence of rows, and the last state names its class."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rnnlm_cli.config import Given, Settings
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.model import Floats
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
+from rnnlm_cli.signals.image_files import Labelled
+from rnnlm_cli.signals.pictures import Pixels, Style
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.tokenizer import Ids
+from rnnlm_cli.training.batches import Batch
+
+MAX_CLASSES = 1000
+_ROWS_TO_TRAIN = 3e6  # about half a minute on two cores
+_PICTURES_AT_ONCE = 512
+
+
+def as_sequence(pixels: Pixels) -> Floats:
+    """`[batch, rows, columns]` shades to `[time, batch, features]`, about zero."""
+    return pixels.transpose(1, 0, 2) / np.float32(127.5) - np.float32(0.5)
+
+
+def probabilities(logits: Tensor, output: str) -> Tensor:
+    """With 'sigmoid', Elman's y = σ(W h + b): each class on its own, not adding up to 1."""
+    return logits.sigmoid() if output == "sigmoid" else logits.softmax(-1)
+
+
+def summed_loss(logits: Tensor, classes: Tensor, output: str) -> Tensor:
+    if output == "softmax":
+        return functional.cross_entropy(logits, classes, reduction="sum")
+    onehot = functional.one_hot(classes, logits.shape[1]).to(logits.dtype)
+    return functional.binary_cross_entropy_with_logits(logits, onehot, reduction="sum")
+
+
+@torch.no_grad()
+def _logits(network: SignalNetwork, pixels: Pixels) -> Tensor:
+    parts = np.array_split(pixels, 1 + len(pixels) // _PICTURES_AT_ONCE)
+    return torch.cat([network(network.tensor(as_sequence(part)))[-1].cpu() for part in parts])
+
+
+class ImageTask:
+    final_validation_ratio = 0.0
+
+    def __init__(
+        self, settings: Settings, pixels: Pixels, classes: Ids, valid: Ids, output: str, shift: int
+    ) -> None:
+        """Trains on all but the `valid` pictures, each moved by up to `shift` pixels."""
+        self._settings, self._pixels, self._classes = settings, pixels, classes
+        self._train, self._valid = np.setdiff1d(np.arange(len(pixels)), valid), valid
+        self._output, self._shift = output, shift
+        self.network = SignalNetwork(settings, pixels.shape[2], int(classes.max()) + 1)
+        self.tokens_per_epoch, self.usual_batch_tokens = len(self._train), settings.batch_size
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        order = np.random.default_rng([self._settings.seed, epoch]).permutation(self._train)
+        size = self._settings.batch_size
+        for first in range(skip * size, len(order), size):
+            some = order[first : first + size]
+            yield Batch(as_sequence(self._pixels[some]), self._classes[some][None], len(some))
+
+    def losses(
+        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
+    ) -> tuple[list[Tensor], None]:
+        rows, count, columns = batch.inputs.shape
+        down, right = random.integers(-self._shift, self._shift, (2, count, 1), endpoint=True)
+        moved = batch.inputs[
+            (np.arange(rows)[:, None, None] - down).clip(0, rows - 1),
+            np.arange(count)[:, None],
+            (np.arange(columns) - right).clip(0, columns - 1),
+        ]
+        logits = self.network(self.network.tensor(moved))[-1]
+        classes = torch.as_tensor(batch.targets[0], device=logits.device)
+        return [summed_loss(logits, classes, self._output)], None
+
+    def validate(self) -> float:
+        logits = _logits(self.network, self._pixels[self._valid])
+        classes = torch.from_numpy(self._classes[self._valid])
+        return float(summed_loss(logits, classes, self._output)) / len(classes)
+
+    def preview(self) -> str:
+        return ""
+
+
+def train_images(
+    data: Labelled,
+    source: Path,
+    out: Path | None,
+    output: str,
+    given: Given,
+    watcher: Watcher,
+    started: float,
+) -> dict[str, Any]:
+    names = sorted(set(data.labels.tolist()), key=lambda n: n.zfill(9) if n.isdecimal() else n)
+    if not 2 <= len(names) <= min(MAX_CLASSES, len(data.labels) // 2):
+        raise InputError(
+            f"{source} has {len(data.labels):,} pictures in {len(names):,} class(es). Training "
+            f"needs from 2 to {MAX_CLASSES:,} classes, with at least two pictures each."
+        )
+    classes = _numbered(data.labels, names)
+    plan = start_plan(given)
+    # Shuffled, and then evenly from each class: files are often sorted by label.
+    order = np.random.default_rng(plan.get("seed")).permutation(len(classes))
+    every = min(len(order) // 2, max(10, len(order) // 5000))
+    valid = order[np.argsort(classes[order], kind="stable")][every - 1 :: every]
+    style = Style.learn(np.delete(data.pixels, valid, axis=0))
+    shift = style.rows // 14 if style.extent else 0
+
+    plan.choose("hidden", 128, "")
+    plan.choose("dropout", 0.1, "")
+    plan.choose("weight_decay", 0.05, "")
+    plan.choose("lr", 0.01, "")
+    plan.choose("batch_size", min(64, max(4, len(order) // 10)), "")
+    epochs = min(40.0, max(1.0, round(_ROWS_TO_TRAIN / (len(order) * style.rows), 1)))
+    plan.choose("epochs", epochs, "about a minute at most on two cores")
+    facts = {
+        "paths": {"corpus": [str(source.resolve())]},
+        "features_and_outputs": [style.columns, len(names)],
+        "classes": names,
+        "style": vars(style),
+        "output": output,
+    }
+    with Run.create(out, source, "images", **facts) as run:
+        fit(
+            run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),
+            f"{len(order) - len(valid):,} pictures of {style.rows} × {style.columns} in "
+            f"{len(names)} classes", watcher, started,
+        )  # fmt: skip
+        result = Classifier(run, given).evaluate(Labelled(data.pixels[valid], data.labels[valid]))
+        summary = {"run": str(run.path), "accuracy": result["accuracy"], "images": len(valid)}
+        summary["seconds"] = time.monotonic() - started
+        run.finish(summary)
+    return summary
+
+
+def _numbered(labels: Any, names: list[str]) -> Ids:
+    numbers = {name: number for number, name in enumerate(names)}
+    if unknown := sorted(set(labels.tolist()) - numbers.keys()):
+        raise InputError(
+            f"The model has no class {', '.join(unknown[:10])}. It knows {', '.join(names[:20])}."
+        )
+    return np.array([numbers[label] for label in labels])
+
+
+class Classifier:
+    def __init__(self, run: Run, given: Given) -> None:
+        self._network, self._threads = restore(run, given)
+        self.classes: list[str] = run.record["classes"]
+        self._output = run.record["output"]
+        self.style = Style(**run.record["style"])
+
+    def probabilities(self, conformed: Pixels) -> Floats:
+        """`[pictures, classes]`, of pictures that have been through `style.conform`."""
+        with computing(self._threads):
+            return probabilities(_logits(self._network, conformed).double(), self._output).numpy()
+
+    def evaluate(self, data: Labelled) -> dict[str, Any]:
+        truth, count = _numbered(data.labels, self.classes), len(self.classes)
+        guesses = self.probabilities(np.stack([self.style.conform(p) for p in data.pixels])).argmax(
+            1
+        )
+        confusion = np.bincount(truth * count + guesses, minlength=count**2).reshape(count, count)
+        return {
+            "accuracy": float((truth == guesses).mean()),
+            "images": len(truth),
+            "classes": self.classes,
+            "confusion": confusion.tolist(),  # a row for each true class
+        }

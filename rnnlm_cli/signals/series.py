@@ -1,0 +1,180 @@
+"""`rnnlm series`: training a forecaster, judging it against simple rules, and using it."""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+from torch.nn import functional
+
+from rnnlm_cli.config import Given, Settings
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.model import Floats
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.signals import forecaster
+from rnnlm_cli.signals.dates import Calendar
+from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
+from rnnlm_cli.signals.forecaster import Framing, half_widths, past_errors, roll_out
+from rnnlm_cli.signals.series_file import Series
+from rnnlm_cli.storage.files import read_arrays, write_arrays
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.batches import Batch
+
+_HISTORY_FILE = "series.safetensors"
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 5000  # for validation, and again for the test
+_STEPS = 400
+_RIVALS = {"naive_mae": "naive", "drift_mae": "drift", "seasonal_naive_mae": "seasonal naive"}
+
+
+class SeriesTask:
+    final_validation_ratio = 0.0
+
+    def __init__(self, settings: Settings, framing: Framing, levels: Floats, trained: int) -> None:
+        """The first `trained` levels are trained on, and the rest validate."""
+        self._settings, self._framing, self._levels = settings, framing, levels
+        self._ends, self._valid = (
+            np.arange(framing.window, trained),
+            np.arange(trained, len(levels)),
+        )
+        columns = levels.shape[1]
+        self.network = SignalNetwork(settings, forecaster.FEATURES * columns, columns)
+        self.tokens_per_epoch = len(self._ends) * framing.window
+        self.usual_batch_tokens = settings.batch_size * framing.window
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        order = np.random.default_rng([self._settings.seed, epoch]).permutation(self._ends)
+        size, framing = self._settings.batch_size, self._framing
+        for first in range(skip * size, len(order), size):
+            ends = order[first : first + size]
+            inputs = framing.features(framing.histories(self._levels, ends))
+            times = ends + np.arange(1 - framing.window, 1)[:, None]
+            yield Batch(inputs, self._levels[times] - self._levels[times - 1], times.size)
+
+    def losses(
+        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
+    ) -> tuple[list[Tensor], None]:
+        made = self.network(self.network.tensor(batch.inputs))
+        wanted = self.network.tensor(batch.targets)
+        return [functional.l1_loss(made, wanted, reduction="sum") / made.shape[-1]], None
+
+    def validate(self) -> float:
+        made = roll_out(self.network, self._framing, self._levels, self._valid, 1)[0]
+        return float(np.abs(made - self._levels[self._valid]).mean())
+
+    def preview(self) -> str:
+        return ""
+
+
+def train_series(
+    series: Series, source: Path, out: Path | None, given: Given, watcher: Watcher, started: float
+) -> dict[str, Any]:
+    values = pd.DataFrame(series.values).interpolate(limit_direction="both").to_numpy(copy=True)
+    held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * len(values)))
+    trained, tested = len(values) - 2 * held_out, len(values) - held_out
+    # Ratios suit a positive column, unless it comes near 0. That no later value rules them out
+    # is all that is asked of the held-out part.
+    low = values[:trained].min(0) > 0.02 * np.median(values[:trained], axis=0)
+    framing = Framing.learn(values[:trained], low & (values.min(0) > 0), series.calendar.season)
+    levels = framing.levels(values)
+
+    plan = start_plan(given)
+    plan.choose("hidden", 32, "a series has few numbers to learn from")
+    plan.choose("dropout", 0.1, "")
+    plan.choose("weight_decay", 0.3, "")
+    plan.choose("lr", 0.01, "")
+    steps = min(5, max(1, trained // 2000)) * _STEPS
+    epochs = steps * min(1, plan.get("batch_size") / (trained - framing.window))
+    plan.choose("epochs", round(epochs, 3), f"about {steps} steps; the best model is kept")
+    columns = len(series.columns)
+    facts = {
+        "paths": {"corpus": [str(source.resolve())]},
+        "features_and_outputs": [forecaster.FEATURES * columns, columns],
+    }
+    with Run.create(out, source, "series", **facts) as run:
+        about = {"columns": series.columns, "trained": trained, "framing": vars(framing)}
+        write_arrays(
+            run.path / _HISTORY_FILE, {"values": values}, about | {"dates": vars(series.calendar)}
+        )
+        network = fit(
+            run, plan, lambda: SeriesTask(plan.settings, framing, levels[:tested], trained),
+            f"{trained:,} steps of {', '.join(series.columns)}", watcher, started,
+        )  # fmt: skip
+        with computing(plan.get("threads")):
+            made = roll_out(network, framing, levels, np.arange(tested, len(values)), 1)[0]
+            widths = half_widths(past_errors(network, framing, levels[:tested], trained, 12), 12)
+            errors = past_errors(network, framing, levels, tested, 12)
+        by_column = _errors(series, values, framing.values(made), trained, framing.season)
+        summary = {"run": str(run.path)} | _plain(by_column.mean())
+        summary |= {
+            "columns": {name: _plain(row) for name, row in by_column.iterrows()},
+            "held_out": held_out,
+            "interval_coverage": float(
+                np.concatenate(
+                    [e <= width for e, width in zip(errors, widths, strict=False)]
+                ).mean()
+            ),
+            "seconds": time.monotonic() - started,
+        }
+        for name, row in by_column.iterrows():
+            if better := [rival for key, rival in _RIVALS.items() if row[key] < row["mae"]]:
+                watcher.warn(f"On {name}, the network loses to: {', '.join(better)}.")
+        run.finish(summary)
+    return summary
+
+
+def _errors(
+    series: Series, values: Floats, made: Floats, trained: int, season: int
+) -> pd.DataFrame:
+    """Mean absolute one-step errors over the latest `len(made)` steps, a row a column."""
+    times = np.arange(len(values) - len(made), len(values))
+    drift = (values[trained - 1] - values[0]) / (trained - 1)
+    forecasts = {
+        "mae": made,
+        "naive_mae": values[times - 1],
+        "drift_mae": values[times - 1] + drift,
+        "seasonal_naive_mae": values[times - season] if season > 1 else np.nan,
+    }
+    # A filled-in value is no target, and it gives away the value after it.
+    actual = np.where(np.isnan(series.values[times - 1]), np.nan, series.values[times])
+    return pd.DataFrame(
+        {
+            name: pd.DataFrame(np.abs(forecast - actual), columns=series.columns).mean()
+            for name, forecast in forecasts.items()
+        }
+    )
+
+
+def _plain(errors: pd.Series) -> dict[str, Any]:
+    return {name: None if np.isnan(value) else float(value) for name, value in errors.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Forecast:
+    past: Series
+    dates: list[str]
+    values: Floats  # [steps, columns], like the bounds
+    lower: Floats
+    upper: Floats
+
+
+def forecast(run: Run, steps: int, given: Given) -> Forecast:
+    network, threads = restore(run, given)
+    arrays, about = read_arrays(run.path / _HISTORY_FILE)
+    past = Series(about["columns"], arrays["values"], Calendar(**about["dates"]))
+    framing = Framing(**about["framing"])
+    try:
+        dates = [past.calendar.label(ahead + 1) for ahead in range(steps)]
+    except (ValueError, OverflowError, NotImplementedError) as error:
+        raise InputError(f"{steps:,} steps run off the calendar. Lower --steps.") from error
+    levels = framing.levels(past.values)
+    with computing(threads):
+        made = roll_out(network, framing, levels, np.array([len(levels)]), steps)[:, 0]
+        widths = half_widths(past_errors(network, framing, levels, about["trained"], steps), steps)
+    floor = np.where(past.values.min(0) >= 0, 0, -np.inf)  # what was never negative stays so
+    bands = (np.maximum(framing.values(made + side * widths), floor) for side in (0, -1, 1))
+    return Forecast(past, dates, *bands)

@@ -1,0 +1,139 @@
+"""A CSV file as people save it, reduced to headed columns of text; and its numbers."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from rnnlm_cli.config import Reading
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.text.normalise import normalised_lines
+from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
+from rnnlm_cli.text.records import find_separator
+
+MAX_CHARACTERS = 50_000_000
+MAX_COLUMNS = 200
+_DECORATION = "[\\s'’_$€£¥%]"
+# Thousands, in threes or in Indian twos, and then the decimal mark.
+_NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:G\d{2,3})*G\d{3}(?:D\d*)?|(?:\d+D?\d*|D\d+)(?:[eE][-+]?\d+)?)"
+_PATTERNS = {
+    ".": _NUMBER.replace("G", ",").replace("D", r"\."),
+    ",": _NUMBER.replace("G", r"\.").replace("D", ","),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    cells: pd.DataFrame  # stripped text, indexed by the row's number in the file
+    separator: str
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, row {row}: {problem}")
+
+
+def read_table(path: Path, reading: Reading) -> Table:
+    name, text = display_name(path), ""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a CSV file.")
+    for block in decoded_blocks(expand([path])[0], reading):
+        text += block
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters.")
+    lines = ["" if line.lower().startswith("sep=") else line for line in normalised_lines(text)]
+    filled = [line for line in lines if line][:200]
+    if not filled:
+        raise InputError(f"{name} is empty. Give a CSV file with a column of numbers.")
+    separator = find_separator(filled)
+    if "," not in filled[0] and all(re.fullmatch(r"[-\d.]+(,\d+)?", row) for row in filled[1:]):
+        separator = ";"  # one column, with decimal commas
+    try:
+        width = max(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+        if width > MAX_COLUMNS:
+            raise InputError(f"{name} has {width:,} columns, over the limit of {MAX_COLUMNS}.")
+        cells = pd.read_csv(
+            io.StringIO("\n".join(lines)), sep=separator, names=range(width), dtype=str,
+            na_filter=False, skip_blank_lines=False, skipinitialspace=True,
+        )  # fmt: skip
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(f"{name} is broken CSV ({error}). Check its quotes.") from error
+    cells = cells.apply(lambda column: column.str.strip()).set_axis(cells.index + 1)
+    return _headed(Table(name, cells[(cells != "").any(axis=1)], separator))
+
+
+def _headed(table: Table) -> Table:
+    """Less any title above the header, notes below the last number, and empty columns."""
+    cells = table.cells
+    numeric = cells.apply(is_number)
+    columns = [c for c in cells if numeric[c].sum() > 0.5 * (cells[c] != "").sum()]
+    if not columns:
+        raise InputError(f"{table.name} has no column of numbers.")
+    with_numbers = cells.index[numeric[columns].any(axis=1)]
+    headings = [
+        row
+        for row, values in cells.loc[: with_numbers[0] - 1].iterrows()
+        if (values[columns[1:] or columns] != "").all() and not values[0][:1].isdigit()
+    ]
+    first = headings[-1] + 1 if headings else with_numbers[0]
+    dated = cells.index[cells[0].str.match(r"\d")]
+    body = cells.loc[first : max([with_numbers[-1], *dated[-1:]])]
+    names = cells.loc[headings[-1]] if headings else pd.Series("", cells.columns)
+    body = body.loc[:, (body != "").any()]
+    labels = [names[c] or f"column {c + 1}" for c in body]
+    labels = [f"{n} ({i + 1})" if labels.count(n) > 1 else n for i, n in enumerate(labels)]
+    return Table(table.name, body.set_axis(labels, axis=1), table.separator)
+
+
+def _bare(column: pd.Series) -> pd.Series:
+    column = column.str.replace(_DECORATION, "", regex=True).str.replace("−", "-")
+    return column.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+
+
+def is_number(column: pd.Series) -> pd.Series:
+    return _bare(column).str.fullmatch("|".join(f"(?:{p})" for p in _PATTERNS.values()))
+
+
+def read_numbers(table: Table, columns: list[str], decimal: str, watcher: Watcher) -> pd.DataFrame:
+    """Floats, with NaN for an empty cell. `decimal` is '.', ',' or 'auto'."""
+    text = table.cells[columns].apply(_bare)
+    if decimal == "auto":
+        decimal = _decimal_mark(table, text.stack(), watcher)
+    for column in columns:
+        typed = table.cells[column]
+        bad = typed[(typed != "") & ~text[column].str.fullmatch(_PATTERNS[decimal])]
+        if len(bad):
+            raise table.error(
+                bad.index[0],
+                f"{bad.iloc[0][:40]!r} under '{column}' is not a number with the decimal mark "
+                f"'{decimal}'. Correct it, or leave the cell empty.",
+            )
+    thousands = "," if decimal == "." else "."
+    plain = text.apply(lambda c: c.str.replace(thousands, "").str.replace(",", "."))
+    numbers = plain.where(plain != "").astype(float)
+    if len(huge := numbers.index[(numbers.abs() > 1e100).any(axis=1)]):
+        raise table.error(huge[0], "a number is beyond the limit of 1e100.")
+    return numbers
+
+
+def _decimal_mark(table: Table, cells: pd.Series, watcher: Watcher) -> str:
+    fits = {mark: cells.str.fullmatch(pattern).sum() for mark, pattern in _PATTERNS.items()}
+    marked = cells[cells.str.contains("[.,]")]
+    if fits["."] != fits[","] or marked.empty:
+        return max(fits, key=fits.__getitem__)
+    # Every mark has three digits after it, so only the file's habits can tell what it is.
+    example, row = marked.iloc[0], marked.index[0][0]
+    mark, usual = "." if "." in example else ",", "," if table.separator == ";" else "."
+    if mark == usual:
+        return mark
+    if table.separator != "," and len(marked) < (cells != "").sum():
+        raise table.error(
+            row, f"{example} may have a decimal mark or a thousands mark. Say which is the "
+            "decimal mark: --decimal . or --decimal ,",
+        )  # fmt: skip
+    decimal = "." if table.separator == "," else mark
+    watcher.warn(f"Reading {example} with '{decimal}' as the decimal mark. --decimal changes that.")
+    return decimal
