@@ -27,10 +27,10 @@ demo: data/downloads/shakespeare.txt
 	$(BIN)/rnnlm sample --prompt "My lord," --count 3 --temperature 0.8
 
 bench: data/downloads/ptb/train.txt
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-quick: data/downloads/ptb/train.txt
-	$(BIN)/python -m benchmarks.speed --quick $(ARGS)
+	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 reference: setup
 	$(BIN)/python -m tests.reference

@@ -29,6 +29,10 @@ class Plan:
             self._reasons[name] = reason
         return self._values[name]
 
+    def settle(self, name: str, value: Any, reason: str) -> None:
+        """Choose, and let no later choice overrule it."""
+        self.given[name] = self.choose(name, value, reason)
+
     def fix(self, name: str, value: Any, reason: str) -> None:
         """Settle a setting as firmly as if the user had given it."""
         self.given[name] = self._values[name] = value

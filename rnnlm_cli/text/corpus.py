@@ -74,8 +74,11 @@ def prepare(
     def blocks(part: str, stage: str) -> Iterator[list[str]]:
         return sequences(_read_back(texts[part], stage, watcher), mode)
 
+    if "valid" not in copies and not any(map(any, blocks("train", "Checking"))):
+        # The split of a tiny stream can leave only its blank lines to train on.
+        texts["valid" if texts["valid"].read_bytes().strip() else "test"].replace(texts["train"])
     if not texts["valid"].exists():
-        watcher.warn("The text is a single sequence, so it is validated on itself.")
+        watcher.warn("The text is too short to split, so it is validated on itself.")
         texts["valid"].write_bytes(texts["train"].read_bytes())
     if tokenizer is None:
         size_bytes = texts["train"].stat().st_size

@@ -9,12 +9,13 @@ from rnnlm_cli.config import Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.machine import free_bytes
 from rnnlm_cli.network.layout import GATES, weight_shapes
+from rnnlm_cli.network.runtime import mixed_precision
 from rnnlm_cli.training.language import FINISH_CANDIDATES, FINISH_FROM
 
 # The reference machine has two AVX2 cores. Plans without --time use these figures alone, so that
 # they are the same everywhere.
 _FLOPS = 80e9
-_PROBE_FLOPS = 80e9
+_PROBE_FLOPS = 90e9
 _STEP_SECONDS = 0.004
 _SECONDS_PER_WEIGHT = 6e-9  # an update of the layers' matrices
 _HALF_SPEED_ROWS = 4  # a batch with so few rows runs at half the speed
@@ -44,7 +45,7 @@ def scoring_seconds(settings: Settings, vocab_size: int) -> float:
     return flops / _FLOPS
 
 
-def measure_speed(device: torch.device) -> float:
+def measure_speed(device: torch.device, precision: str) -> float:
     """This machine's speed over the reference's, from a tenth of a second of LSTM steps."""
     width, steps, rows = 192, 16, 32
     layer = torch.nn.LSTM(width, width, device=device)
@@ -52,7 +53,9 @@ def measure_speed(device: torch.device) -> float:
     timings = []
     for _ in range(7):
         began = time.perf_counter()
-        layer(x)[0].sum().backward()
+        with mixed_precision(device, precision):
+            total = layer(x)[0].sum()
+        total.backward()
         x.grad.sum().item()  # type: ignore[union-attr]  # waits for the device
         timings.append(time.perf_counter() - began)
     return 48 * width**2 * steps * rows / sorted(timings)[2] / _PROBE_FLOPS

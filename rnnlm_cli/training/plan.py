@@ -19,6 +19,7 @@ _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
 _SMALL_ALPHABET = 300
 _LONGEST_WINDOW = 256
+_EXACT_ON_GPU = 50_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,19 @@ class Validation:
     checks: int
     check_tokens: int
     final_tokens: int
+
+
+def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
+    """What a GPU or a large team needs otherwise than two cores do."""
+    if cuda and len(corpus.tokenizer) <= _EXACT_ON_GPU:
+        plan.settle("softmax", "exact", "a GPU can afford it")
+    if cuda or workers > 2:
+        store = corpus.train
+        steps = 32 if plan.get("sequence") == "stream" else store.tokens / store.sequences
+        steps = min(plan.given.get("bptt", _LONGEST_WINDOW), steps)
+        tokens = min(workers * (4096 if cuda else 512), store.tokens / 200)
+        if tokens > 1024:
+            plan.settle("batch_size", max(8, round(tokens / steps)), "keeps the hardware busy")
 
 
 def plan_training(
@@ -50,8 +64,8 @@ def plan_training(
 
     epochs = _plan_epochs(plan, budget / token_seconds / tokens, tokens, bool(seconds), fine_tuning)
     if vocab_size < _SMALL_ALPHABET and plan.get("optimizer") == "muon" and not fine_tuning:
-        plan.given.setdefault("lr", plan.choose("lr", 0.04, "suits muon on a small alphabet"))
-    plan_optimizer(plan, fine_tuning)
+        plan.settle("lr", 0.04, "suits muon on a small alphabet")
+    _plan_optimizer(plan, fine_tuning)
     _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
     return _plan_validation(plan.settings, corpus, epochs * tokens * token_seconds, bool(seconds))
 
@@ -102,7 +116,7 @@ def _plan_epochs(
     return plan.choose("epochs", max(0.01, round(affordable, 2)), "about two minutes on two cores")
 
 
-def plan_optimizer(plan: Plan, fine_tuning: bool = False) -> None:
+def _plan_optimizer(plan: Plan, fine_tuning: bool) -> None:
     optimizer = plan.get("optimizer")
     lr = {"muon": 0.02, "adamw": 0.004, "sgd": 10.0}[optimizer]
     if optimizer == "sgd":

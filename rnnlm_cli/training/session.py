@@ -8,6 +8,7 @@ import torch
 from rnnlm_cli.config import Settings, parse_seconds
 from rnnlm_cli.events import Choice, Watcher
 from rnnlm_cli.inference.evaluate import perplexity
+from rnnlm_cli.machine import torchrun_placement
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.storage.files import read_arrays, write_atomically
@@ -19,7 +20,7 @@ from rnnlm_cli.training.language import LanguageTask
 from rnnlm_cli.training.launch import leading
 from rnnlm_cli.training.loop import Trainer
 from rnnlm_cli.training.ngram import trigram_perplexity
-from rnnlm_cli.training.plan import plan_training
+from rnnlm_cli.training.plan import plan_hardware, plan_training
 from rnnlm_cli.training.team import Team
 
 _TRIGRAM_TOKENS = 3e6
@@ -28,13 +29,16 @@ _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
 def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher, started: float) -> Summary:
     device, seconds = choose_device(plan.get("device")), None
+    placement = torchrun_placement()
+    workers = placement.size if placement else plan.get("workers")
     if plan.get("time"):
-        with computing(plan.get("threads")):
-            speed = cost.measure_speed(device)
+        with computing(plan.get("threads")), torch.random.fork_rng(devices=[]):
+            speed = cost.measure_speed(device, plan.get("precision")) * workers**0.8
         left = parse_seconds(plan.get("time")) - (time.monotonic() - started)
         if left < 2:
             watcher.warn("Starting up took nearly all of --time. Allow more for a useful model.")
         seconds = max(0.5, 0.9 * left) * speed
+    plan_hardware(plan, corpus, device.type == "cuda", workers)
     validation = plan_training(plan, corpus, seconds, fine_tuning=run.initial_path.exists())
     write_atomically(run.config_path, plan.as_toml(Settings))
     parameters = cost.parameters(plan.settings, len(corpus.tokenizer))

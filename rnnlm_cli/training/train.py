@@ -6,6 +6,7 @@ torch is imported only after that, so a mistake in the input is reported at once
 import dataclasses
 import importlib
 import shutil
+import time
 from pathlib import Path
 
 from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag, read_config
@@ -80,7 +81,7 @@ def _start(
         _inherit(plan, Run.open(request.init_from, "recurrent"), run)
     corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
     run.save_tokenizer(corpus.tokenizer)
-    run.update(fingerprints=fingerprints)
+    run.update(fingerprints=fingerprints, preparation_seconds=time.monotonic() - started)
 
     from rnnlm_cli.training.session import plan_and_fit
 

@@ -1,0 +1,76 @@
+"""Running whole commands under a clock, and putting tables into the docs."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from rnnlm_cli.machine import usable_cores
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+Table = list[tuple[str, ...]]  # the header first
+
+
+@dataclass(frozen=True)
+class Timed:
+    rows: list[dict[str, Any]]  # what it printed, as JSON
+    seconds: float  # from process start to exit
+    megabytes: float  # peak resident memory
+
+    def __getitem__(self, key: str) -> Any:
+        return self.rows[-1][key]
+
+
+def run_module(*arguments: object) -> Timed:
+    command = [sys.executable, "-m", *map(str, arguments)]
+    print("$", *command[2:], file=sys.stderr, flush=True)
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    out = process.stdout.read() if process.stdout else b""
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - began
+    if status:
+        raise SystemExit("That command failed.")
+    print(out.decode(), f"{seconds:.1f} s", file=sys.stderr, flush=True)
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Timed(list(map(json.loads, out.splitlines())), seconds, peak_bytes / 1e6)
+
+
+def rnnlm(*arguments: object) -> Timed:
+    return run_module("rnnlm_cli", *arguments, "--json")
+
+
+@dataclass(frozen=True)
+class Bench:
+    ptb: Path
+    shakespeare: Path | None
+    folder: Path
+    quick: bool
+
+    def train(self, name: str, *arguments: object) -> Timed:
+        return rnnlm("train", *arguments, "--out", self.folder / name)
+
+    def publish(self, name: str, table: Table) -> None:
+        rows = [table[0], ("---",) * len(table[0]), *table[1:]]
+        text = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        text += f"\n`make bench ARGS={name}` on {_hardware()}.\n"
+        print(text, flush=True)
+        marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
+        for page in [] if self.quick else DOCS.glob("*.md"):
+            if marked.search(before := page.read_text("utf-8")):
+                page.write_text(marked.sub(lambda _: text, before), "utf-8")
+
+
+def _hardware() -> str:
+    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    found = re.search(r"model name\s*: (.*)", info)
+    name = (found[1] if found else platform.processor()) + " with bf16" * ("avx512_bf16" in info)
+    return f"{usable_cores()} cores of an {name}, torch {version('torch').split('+')[0]}"

@@ -1,0 +1,78 @@
+"""What each technique buys, by leaving it out; the cells side by side; and BPTT both ways."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.bench import ROOT, Bench, Table, rnnlm
+from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.storage.run import Run
+
+CONFIGS = ROOT / "configs"
+
+
+def techniques(bench: Bench) -> Table:
+    """At equal time."""
+    table: Table = [("PTB `stream`, 30 s, width 160", "Tokens trained", "Valid")]
+    for index, (name, flags) in enumerate(
+        {
+            "Everything": (),
+            "AdamW for Muon": ("--optimizer", "adamw", "--lr", 0.01),
+            "Exact softmax for sampled": ("--softmax", "exact"),
+            "Untied, with no normalisation or gain": ("--textbook",),
+            "Halving for linear decay": ("--schedule", "halving"),
+            "No 16-bit products": ("--precision", "fp32"),
+        }.items()
+    ):
+        run = bench.train(f"t{index}", bench.ptb, "--config", CONFIGS / "ptb-30s.toml", *flags)
+        valid = rnnlm("eval", bench.ptb / "valid.txt", "--model", run["run"])["perplexity"]
+        table.append((name, f"{run['tokens_trained']:,}", f"{valid:.1f}"))
+    return table
+
+
+def regularisers(bench: Bench) -> Table:
+    """At equal epochs, so the runs may share the cores."""
+    text = bench.folder / "tenth.txt"
+    text.write_text("".join((bench.ptb / "train.txt").read_text().splitlines(True)[:4200]))
+    names = ("dropout", "input-dropout", "weight-dropout", "embedding-decay", "weight-decay")
+    cases = {"Everything": ()} | {f"`--{name} 0`": (f"--{name}", 0) for name in names}
+    cases["Adding `--embedding-dropout 0.1`"] = ("--embedding-dropout", 0.1)
+
+    def row(index: int, name: str) -> tuple[str, str]:
+        flags = ("--config", CONFIGS / "ptb-tenth.toml", "--threads", 1, *cases[name])
+        run = bench.train(f"r{index}", text, "--valid", bench.ptb / "valid.txt", *flags)
+        return name, f"{run['valid_perplexity']:.1f}"
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return [("A tenth of PTB, 16 epochs", "Valid"), *pool.map(row, range(len(cases)), cases)]
+
+
+def cells(bench: Bench) -> Table:
+    table: Table = [("Cell", "Seconds", "Valid", "Gradient kept a step", "1% left after")]
+    for cell in ("elman", "gru", "lstm"):
+        run = bench.train(cell, bench.ptb, "--config", CONFIGS / "ptb-cells.toml", "--cell", cell)
+        flow = rnnlm("gradients", bench.ptb / "valid.txt", "--model", run["run"], "--length", 100)
+        figures = (f"{run.seconds:.0f}", f"{run['valid_perplexity']:.1f}")
+        distance = f"{flow['one_percent_distance'] or 'over 99'} steps"
+        table.append((f"`{cell}`", *figures, f"{flow['decay_per_step']:.3f}", distance))
+    return table
+
+
+def backprop(bench: Bench) -> Table:
+    text = bench.folder / "opening.txt"
+    text.write_text((bench.ptb / "train.txt").read_text()[:100_000])
+
+    def milliseconds(method: str, steps: int) -> float:
+        flags = ("--config", CONFIGS / "elman-sgd.toml", "--tokenizer", "char", "--batch-size", 16)
+        flags += ("--bptt", steps, "--backprop", method, "--valid", valid)
+        epochs = (20 if method == "per-step" else 200) * 16 * steps / 100_000
+        run = bench.train(f"{method}-{steps}", text, *flags, "--epochs", epochs)
+        first, *_, last = Run.open(Path(run["run"])).metrics()
+        return 1000 * (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
+
+    valid = bench.folder / "few.txt"
+    valid.write_text("the end\n")
+    table: Table = [("Steps", "`whole`, ms a batch", "`per-step`, ms a batch", "Ratio")]
+    for steps in (16, 32, 64, 128):
+        whole, per_step = milliseconds("whole", steps), milliseconds("per-step", steps)
+        table.append((str(steps), f"{whole:.1f}", f"{per_step:.0f}", f"{per_step / whole:.0f}"))
+    return table

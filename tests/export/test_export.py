@@ -1,0 +1,66 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnxruntime import InferenceSession
+
+import rnnlm_cli
+from rnnlm_cli.export import bundle, check
+from rnnlm_cli.export.graph import build
+from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.inference.scoring import score_rows
+from tests.tools import CELLS, ENGLISH, ROOT, random_model
+
+TEXT = np.random.default_rng(0).integers(2, 8, 100)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("form", ["onnx", "sherpa-online", "sherpa-offline"])
+@pytest.mark.parametrize("shape", [{"layers": 2, "embedding": 4}, {"textbook": True}])
+def test_graphs_equal_the_torch_model(cell, form, shape):
+    model = random_model(cell=cell, **shape)
+    graph = build(model, form)
+    assert check.compare(graph.SerializeToString(), form, model, TEXT).largest_difference < 1e-4
+    small = quantise(graph, tied="textbook" not in shape).SerializeToString()
+    assert check.compare(small, form, model, TEXT).perplexity_ratio == pytest.approx(1, abs=0.02)
+
+
+def test_offline_takes_padded_and_empty_sentences():
+    model = random_model()
+    session = InferenceSession(build(model, "sherpa-offline").SerializeToString())
+    rows = [np.array(row) for row in ([3, 4, 5, 2], [6, 2], [2])]
+    expected = [-scores.sum() for scores in score_rows(model.score, rows, 1)]
+    feed = {"x": np.array([[3, 4, 5], [6, 0, 0], [0, 0, 0]]), "x_lens": np.array([3, 1, 0])}
+    assert session.run(None, feed)[0] == pytest.approx(expected, 1e-5)
+    feed = {"x": np.zeros((1, 0), np.int64), "x_lens": np.array([0])}
+    assert session.run(None, feed)[0] == pytest.approx(expected[2:], 1e-5)
+
+
+def test_int8_keeps_one_copy_of_a_tied_table():
+    graph = build(random_model(words=map(str, range(3000)), hidden=200, embedding=200), "onnx")
+    assert graph.ByteSize() < 4.05 * (3003 * 201 + 8 * 200 * 201)
+    assert quantise(graph, tied=True).ByteSize() < 0.3 * graph.ByteSize()
+
+
+def test_a_graph_that_disagrees_is_not_written(cli, word_run, monkeypatch):
+    def wrong(model, form):
+        model.weights["gain"] = model.batched.network.gain.detach().numpy() * 1.1
+        return build(model, form)
+
+    monkeypatch.setattr(bundle, "build", wrong)
+    assert "nothing was written" in cli("export", "-m", word_run, "--out", "o/m.onnx", status=1).err
+    assert not list(Path("o").iterdir())
+
+
+def test_the_example_in_the_docs_runs_without_rnnlm_or_torch(cli):
+    cli("train", ENGLISH, "--tokenizer", "word", "--hidden", 32, "--out", "r")
+    files = cli("export", "-m", "r", "--out", "model.onnx", "--json").json["files"]
+    assert len(files) == 3 and "next_h0" in Path("model.onnx.txt").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
+    barred = "import sys; sys.modules['torch'] = sys.modules['rnnlm_cli'] = None\n"
+    out = subprocess.check_output([sys.executable, "-c", barred + example], text=True)
+    likeliest = [word for word, _ in rnnlm_cli.load("r").next_tokens("The sea is", top=9)]
+    assert out.split() == [word for word in likeliest if word not in ("<unk>", "<eos>")][:3]

@@ -1,0 +1,115 @@
+import json
+import math
+from pathlib import Path
+
+import jiwer
+import pytest
+
+import rnnlm_cli
+from tests.tools import write
+
+LISTS = {
+    "a-1": [
+        (-1.0, "ferry the leaves harbour the"),
+        (-1.1, "the ferry leaves the harbour"),
+        (-9.0, ""),
+    ],
+    "b": [(-2.0, "mara keeps the qzx"), (-2.2, "mara keeps the"), (-2.2, "mara keeps the")],
+}
+REFERENCES = {"a-1": "the ferry leaves the harbour", "b": "mara keeps the lamp"}
+ENTRIES = [(u, n, s, t) for u, hyps in LISTS.items() for n, (s, t) in enumerate(hyps, 1)]
+
+
+def as_table():
+    return write("n.tsv", "".join(f"{u}\t{s}\t{t}\n" for u, _, s, t in ENTRIES))
+
+
+def as_saved_table():
+    return write(
+        "n.tsv", "\ufeffid\tscore\ttext\r\n\r\n" + as_table().read_text().replace(".", ",")
+    )
+
+
+def as_json():
+    nested = {u: {} for u in LISTS}
+    for u, n, s, t in reversed(ENTRIES):
+        nested[u][f"hyp_{n}"] = {"score": s, "text": t}
+    return write("n.json", json.dumps(nested))
+
+
+def as_espnet():
+    for rank in (1, 2, 3):
+        own = [entry for entry in ENTRIES if entry[1] == rank]
+        write(f"e/{rank}best_recog/text", "".join(f"{u} {t}\n" for u, _, _, t in own))
+        write(f"e/{rank}best_recog/score", "".join(f"{u} tensor({s})\n" for u, _, s, _ in own))
+    return "e"
+
+
+def as_kaldi():
+    write("k/words_text", "".join(f"{u}-{n} {t}\n" for u, n, _, t in ENTRIES))
+    write("k/ac_cost", "".join(f"{u}-{n} {10 * (-s - n)}\n" for u, n, s, _ in ENTRIES))
+    write("k/lm_cost", "".join(f"{u}-{n} {n}\n" for u, n, _, _ in ENTRIES))
+    return "k"
+
+
+def references(entries=REFERENCES):
+    return write("ref", "".join(f"{u} {t}\n" for u, t in entries.items()))
+
+
+@pytest.mark.parametrize("shape", [as_table, as_saved_table, as_json, as_espnet, as_kaldi])
+@pytest.mark.parametrize(
+    "weight, bonus, penalty", [(0, 0, 0), (0.5, 0, 5), (0.1, 2, 0), (3, -3, 1)]
+)
+def test_every_shape_gives_the_formulas_winners(cli, word_run, shape, weight, bonus, penalty):
+    model = rnnlm_cli.load(word_run)
+
+    def total(hypothesis):
+        score, words = hypothesis[0], hypothesis[1].split()
+        score += weight * model.score(hypothesis[1]) * math.log(10) + bonus * len(words)
+        return score - penalty * sum(word not in model for word in words)
+
+    flags = ["--lm-weight", weight, "--word-bonus", bonus, "--unk-penalty", penalty]
+    expected = [f"{u} {max(hyps, key=total)[1]}".rstrip() for u, hyps in LISTS.items()]
+    assert cli("rescore", shape(), "-m", word_run, *flags).out.splitlines() == expected
+
+
+def test_error_rates_equal_jiwers_and_tuning_helps(cli, word_run):
+    flags = ["--reference", references(), "--tune", "--out", "best", "--json"]
+    report = cli("rescore", as_table(), "-m", word_run, *flags).json
+    winners = [line.partition(" ")[2] for line in Path("best").read_text().splitlines()]
+    truth, firsts = list(REFERENCES.values()), [hyps[0][1] for hyps in LISTS.values()]
+    assert report["wer_before"] == pytest.approx(100 * jiwer.wer(truth, firsts))
+    assert report["wer_after"] == pytest.approx(100 * jiwer.wer(truth, winners))
+    assert report["wer_after"] == report["wer_oracle"] == pytest.approx(100 / 9)
+
+
+def test_by_default_a_non_word_does_not_score_like_a_common_one(cli, word_run):
+    lists = write("n.tsv", "u\t0\tthe qzx\nu\t0\tthe ferry\n")
+    assert cli("rescore", lists, "-m", word_run).out == "u the ferry\n"
+
+
+def test_kaldi_costs_come_in_input_order_whatever_prefixes_are_shared(cli, bpe_run):
+    rows = [
+        line.split()
+        for line in cli("rescore", as_kaldi(), "-m", bpe_run, "--costs").out.splitlines()
+    ]
+    assert [key for key, _ in rows] == [f"{u}-{n}" for u, n, _, _ in ENTRIES]
+    expected = [-rnnlm_cli.load(bpe_run).score(text) * math.log(10) for *_, text in ENTRIES]
+    assert [float(cost) for _, cost in rows] == pytest.approx(expected, abs=1e-3)
+
+
+def test_chinese_is_judged_by_the_character_and_missing_ids_are_named(cli, chinese_run):
+    lists = write("n.tsv", "u\t0\t老周喜欢咖啡\nunjudged\t0\t茶\n")
+    truth = references({"u": "老周 喜欢 绿茶", "unheard": "河"})
+    result = cli("rescore", lists, "-m", chinese_run, "--reference", truth, "--json")
+    assert result.json["wer_before"] == pytest.approx(
+        100 * jiwer.cer("老周喜欢绿茶", "老周喜欢咖啡")
+    )
+    assert "unjudged" in result.err and "unheard" in result.err
+
+
+def test_faults_are_named(cli, word_run):
+    bad = write("bad.tsv", "u\t-1\ta\nu\tnan\tb\n")
+    assert "line 2" in cli("rescore", bad, "-m", word_run, status=2).err
+    assert "--reference" in cli("rescore", as_table(), "-m", word_run, "--tune", status=2).err
+    assert "input" in cli("rescore", "n.tsv", "-m", word_run, "--out", "n.tsv", status=2).err

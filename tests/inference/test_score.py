@@ -1,0 +1,94 @@
+import csv
+import math
+import subprocess
+
+import numpy as np
+import pytest
+
+import rnnlm_cli
+from tests.tools import ENGLISH, finish, start, write
+
+TEXT = "The sea is calm.\n\nx\nMara keeps the lighthouse\nThe sea is calm.\n"
+
+
+def table(result):
+    return list(csv.DictReader(result.out.splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+@pytest.fixture(params=["word_run", "bpe_run", "stream_run"])
+def run(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_row_for_every_line_in_order_and_repeats_score_alike(cli, run):
+    rows = cli("score", "-", "-m", run, "--json", stdin=TEXT).rows
+    assert [row["text"] for row in rows] == TEXT.splitlines() and rows[1]["tokens"] == 1
+    alone = [rnnlm_cli.load(run).score(line) for line in TEXT.splitlines()]
+    assert [row["log10_prob"] for row in rows] == pytest.approx(alone, 1e-5)
+
+
+@pytest.mark.parametrize("flag, column", [("--per-token", "text"), ("--per-word", "word")])
+def test_tokens_and_words_add_up_to_their_line_and_spell_it(cli, run, flag, column):
+    rows = table(cli("score", "-", "-m", run, flag, stdin=TEXT))
+    for number, line in enumerate(cli("score", "-", "-m", run, "--json", stdin=TEXT).rows, 1):
+        own = [row for row in rows if row["sentence_id"] == str(number)]
+        bits = sum(float(row["surprisal"]) for row in own)
+        assert bits == pytest.approx(-line["log10_prob"] * math.log2(10), 1e-4)
+        assert "".join(row[column] for row in own[:-1]) == line["text"].replace(" ", "")
+        assert int(own[-1]["word_id"]) == len(line["text"].split()) + 1
+
+
+def test_the_per_token_table_is_lm_zoos_with_entropy(cli, word_run):
+    rows = table(cli("score", "-", "-m", word_run, "--per-token", stdin="The Zebra\n"))
+    assert list(rows[0])[:4] == ["sentence_id", "token_id", "token", "surprisal"]
+    assert [(r["token"], r["oov"]) for r in rows] == [("the", "0"), ("<unk>", "1"), ("<eos>", "0")]
+    p = np.array([p for _, p in rnnlm_cli.load(word_run).next_tokens("the", top=None)])
+    assert float(rows[1]["entropy"]) == pytest.approx(-(p * np.log2(p)).sum(), 1e-4)
+
+
+def test_context_carries_the_state_to_a_blank_line(cli, stream_run):
+    def scores(text, *flags):
+        rows = cli("score", "-", "-m", stream_run, "--json", *flags, stdin=text).rows
+        return [row["log10_prob"] for row in rows]
+
+    alone, carried = scores(TEXT), scores(TEXT, "--context")
+    assert carried[:3] == pytest.approx(alone[:3]) and carried[4] != pytest.approx(alone[4])
+    passage = TEXT.split("\n\n")[1]
+    whole = cli("eval", "-", "-m", stream_run, "--json", stdin=passage).json["log10_prob"]
+    assert sum(carried[2:]) == pytest.approx(whole)
+
+
+def test_a_pipe_is_answered_line_by_line_and_may_close_early(cli):
+    cli("ngram", ENGLISH, "--out", "n")
+    process = start("score", "-", "-m", "n", "--json", stdin=subprocess.PIPE)
+    print("the sea", file=process.stdin, flush=True)
+    assert "the sea" in process.stdout.readline()
+    finish(process)
+    process = start("score", write("big.txt", "the sea\n" * 50_000), "-m", "n")
+    process.stdout.readline()
+    process.stdout.close()
+    assert (process.wait(100), process.stderr.read()) == (0, "")
+
+
+def test_a_mixture_interpolates_token_by_token_and_its_fitted_weight_is_best(cli, word_run):
+    cli("ngram", ENGLISH, "--tokenizer", word_run, "--out", "n", "--arpa", "n.arpa")
+
+    def probabilities(*model):
+        rows = table(cli("score", "-", "--per-token", "-m", *model, stdin=TEXT.lower()))
+        return np.array([2 ** -float(row["surprisal"]) for row in rows])
+
+    expected = 0.7 * probabilities(word_run) + 0.3 * probabilities("n")
+    for second in ("n", "n.arpa"):
+        assert probabilities(word_run, "--mix", second, "--mix-weight", 0.3) == pytest.approx(
+            expected, 1e-4
+        )
+    command = ["eval", word_run / "valid.txt", "-m", word_run, "--mix", "n", "--json"]
+    fitted = cli(*command).json["perplexity"]
+    assert all(
+        fitted <= cli(*command, "--mix-weight", w).json["perplexity"] + 1e-3 for w in (0, 0.5, 1)
+    )
+
+
+def test_models_with_other_tokens_are_refused_with_the_way_to_a_match(cli, word_run, bpe_run):
+    err = cli("eval", "-m", word_run, "--mix", bpe_run, status=2).err
+    assert f"--tokenizer {word_run}" in err

@@ -1,0 +1,142 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rnnlm_cli.config import Reading
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.signals.series_file import read_series
+from rnnlm_cli.storage.files import read_facts
+from tests.tools import same_weights, write
+
+DATES = pd.date_range("1961-01-01", periods=120, freq="MS")
+VALUES = (900 + 9 * np.arange(120) + 60 * np.sin(np.arange(120) * np.pi / 6)).round(2)
+
+
+def sheet(date="%Y-%m-%d", number="{}".format, separator=",", head="Date,Price\n", values=VALUES):
+    rows = [f"{d:{date}}{separator}{number(v)}\n" for d, v in zip(DATES, values, strict=False)]
+    return [head.replace(",", separator), *rows]
+
+
+def german(value):
+    return f"{value:,}".translate(str.maketrans(",.", ".,"))
+
+
+class Warnings(Watcher, list):
+    warn = list.append
+
+
+def read(lines, columns=(), decimal="auto"):
+    warnings = Warnings()
+    path = write("s.csv", "".join(lines))
+    return read_series(path, list(columns), decimal, Reading(), warnings), " ".join(warnings)
+
+
+SAVED = {
+    "quoted": sheet(head='\ufeff"Date","Price"\r\n', number='"{:,}"'.format),
+    "german": sheet("%d.%m.%Y", german, ";"),
+    "tabs": sheet("%B %Y", "${:,}".format, "\t"),
+    "title": ["House prices, monthly\n", ",\n", *sheet("%m/%d/%Y"), "\n", "Source: the office\n"],
+    "day first": sheet("%d/%m/%Y"),
+    "spreadsheet": [row + ",\n" for row in sheet("%b-%y")],
+    "chinese": sheet("%Y年%m月"),
+    "newest first": sheet("%Y%m")[:1] + sheet("%Y%m")[:0:-1],
+    "indexed": [f"{n - 1 if n else ''},{row}" for n, row in enumerate(sheet("%Y-%m"))],
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_table_as_people_save_it_equals_the_clean_one(name):
+    series, warnings = read(SAVED[name])
+    assert (series.columns, series.calendar.label(1), warnings) == (["Price"], "1971-01-01", "")
+    np.testing.assert_array_equal(series.values[:, 0], VALUES)
+
+
+@pytest.mark.parametrize(
+    "frequency, season",
+    [("D", 7), ("B", 5), ("W", 52), ("h", 24), ("ME", 12), ("QS", 4), ("YS", 1)],
+)
+def test_calendars_continue(frequency, season):
+    dates = pd.date_range("1990-01-03", periods=43, freq=frequency)
+    series, warnings = read(["when,x\n", *(f"{date},{n}\n" for n, date in enumerate(dates[:40]))])
+    assert pd.Timestamp(series.calendar.label(3)) == dates[-1]
+    assert (series.calendar.season, warnings) == (season, "")
+
+
+def test_skipped_dates_and_empty_cells_warn():
+    lines = sheet()
+    lines[9] = "1961-09-01,\n"
+    del lines[4]
+    series, warnings = read(lines)
+    assert "1961-04-01" in warnings and "row 9" in warnings
+    assert np.flatnonzero(np.isnan(series.values)).tolist() == [3, 8]
+
+
+@pytest.mark.parametrize(
+    "lines, cause",
+    [
+        ([*sheet()[:7], "1961-07-01,abc\n", *sheet()[8:]], "row 8: 'abc'"),
+        ([*sheet()[:1], "1961-01-01,abc\n", *sheet()[2:]], "row 2: 'abc'"),
+        ([*sheet()[:7], "1961-17-45,5\n", *sheet()[8:]], "row 8.*not a date"),
+        (sheet() + sheet()[-1:], "row 122.*twice"),
+        (sheet()[:9], "too short"),
+        (sheet(number=lambda v: german(int(v)), separator=";"), "--decimal"),
+        (["a,b\n", "x,y\n"], "no column of numbers"),
+        ([], "empty"),
+    ],
+)
+def test_faults_are_named(lines, cause):
+    with pytest.raises(InputError, match=cause):
+        read(lines)
+
+
+def test_columns_are_all_numeric_ones_or_those_named():
+    lines = ["Year,Town,A,B\n", *(f"{1900 + n},Bath,{n},{2 * n}\n" for n in range(40))]
+    assert read(lines)[0].columns == ["A", "B"] and read(lines)[0].calendar.label(1) == "1940-01-01"
+    assert read(lines, ["b"])[0].values[-1].tolist() == [78]
+    with pytest.raises(InputError, match="Year, Town, A, B"):
+        read(lines, ["C"])
+
+
+def test_a_trending_seasonal_series_is_learnt_and_continued(cli):
+    summary = cli("series", "train", write("s.csv", "".join(sheet())), "--json").json
+    changes = np.diff(VALUES)[-18:]
+    assert summary["naive_mae"] == pytest.approx(np.abs(changes).mean())
+    assert summary["drift_mae"] == pytest.approx(
+        np.abs(changes - np.diff(VALUES[:84]).mean()).mean()
+    )
+    assert summary["seasonal_naive_mae"] == pytest.approx(108)
+    assert summary["mae"] < summary["drift_mae"] / 2
+    made = cli("series", "forecast", "--steps", 6, "--json").json
+    assert made["values"] == pytest.approx(VALUES[-12:-6] + 108, rel=0.03)
+    assert (np.diff([made[key] for key in ("lower", "values", "upper")], axis=0) > 0).all()
+    rows = list(csv.DictReader(cli("series", "forecast", "--steps", 100).out.splitlines()))
+    assert (len(rows), rows[0]["date"]) == (100, "1971-01-01")
+
+
+def test_the_latest_part_steers_nothing_and_a_loss_is_admitted(cli):
+    flat_end = np.concatenate([VALUES[:102], np.full(18, VALUES[101])])
+    for name, values in [("a", VALUES), ("b", flat_end)]:
+        table = write("s.csv", "".join(sheet(values=values)))
+        result = cli("series", "train", table, "--out", name, "--epochs", 5)
+    assert same_weights("a", "b") and "loses to: naive" in result.err
+    assert read_facts(Path("a/series.safetensors")) == read_facts(Path("b/series.safetensors"))
+
+
+def test_runs_of_the_wrong_kind_are_explained(cli, own_run):
+    cli("series", "train", write("s.csv", "".join(sheet())), "--epochs", 1)
+    assert "runs/own" in cli("eval").err
+    assert "'series'" in cli("sample", "-m", "runs/s", status=2).err
+    assert "rnnlm series train" in cli("series", "forecast", "-m", own_run, status=2).err
+    assert "rnnlm images train" in cli("images", "classify", "s.csv", status=2).err
+
+
+@pytest.mark.parametrize(
+    "name", ["airline-passengers", "case_shiller_national_month", "monthly-sunspots"]
+)
+def test_real_series_beat_naive_and_drift(cli, shared, name):
+    summary = cli("series", "train", shared / "series" / f"{name}.csv", "--json").json
+    assert summary["mae"] < min(summary["naive_mae"], summary["drift_mae"])

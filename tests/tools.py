@@ -1,0 +1,74 @@
+"""What tests share, other than fixtures."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from rnnlm_cli.config import Running, Settings
+from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.runtime import to_arrays
+from rnnlm_cli.storage.files import read_arrays
+from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+ENGLISH, CHINESE = ROOT / "data" / "harbour.en.txt", ROOT / "data" / "teahouse.zh.txt"
+CELLS = ["elman", "gru", "lstm"]
+TINY = {"hidden": 16, "epochs": 1}
+QUICK = ["--hidden", "8", "--epochs", "1"]
+RNNLM = [sys.executable, "-m", "rnnlm_cli"]
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def weights(run):
+    return read_arrays(Path(run) / "model.safetensors")[0]
+
+
+def same_weights(first, second):
+    a, b = weights(first), weights(second)
+    return a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)
+
+
+def random_model(words="abcde", **settings):
+    """An untrained model whose every weight matters."""
+    tokenizer = ListTokenizer(kind="word", tokens=[*SPECIALS, *words], unk=0, bos=1, eos=2)
+    settings = Settings(**{"hidden": 6, "embedding": 6, "sequence": "line"} | settings)
+    torch.manual_seed(0)
+    network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    return RecurrentModel(settings, tokenizer, to_arrays(network.state_dict()), Running())
+
+
+def start(*arguments, launcher=RNNLM, **options):
+    """A real process."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen([*launcher, *map(str, arguments)], **pipes | options)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=200)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    assert "Traceback" not in err
+    return out, err
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)

@@ -1,0 +1,78 @@
+"""Real processes, on loopback."""
+
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.tools import ENGLISH, finish, start, wait_for, weights, write
+
+TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 3, "--dropout", 0, "--device", "cpu"]
+TRAIN += ["--precision", "fp32", "--optimizer", "sgd", "--lr", 1, "--tokenizer", "word"]
+
+
+def assert_same_steps(run, reference):
+    for name, weight in weights(reference).items():
+        np.testing.assert_allclose(weights(run)[name], weight, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--softmax", "exact", "--batch-size", 2],  # some batches have a single sentence
+        ["--softmax", "sampled", "--candidates", 40, "--batch-size", 5, "--sequence", "stream"],
+    ],
+)
+def test_two_workers_take_the_same_steps_as_one(cli, flags):
+    cli(*TRAIN, *flags, "--out", "one")
+    _, err = finish(start(*TRAIN, *flags, "--out", "two", "--workers", 2))
+    assert err.count("parameters on") == 1 and "MB a step" in err
+    assert_same_steps("two", "one")
+
+
+def test_a_killed_worker_ends_the_job_and_another_team_resumes_it(cli):
+    command = [*TRAIN, "--sequence", "stream", "--batch-size", 3, "--bptt", 8]
+    leader = start(*command, "--out", "r", "--workers", 2, "--checkpoint-every", "0.05s")
+    wait_for(Path("r/resume/checkpoint.safetensors").exists, leader)
+    (helper,) = psutil.Process(leader.pid).children()
+    helper.kill()
+    assert "--resume" in finish(leader, 1)[1]
+    cli("train", "--resume", "--out", "r", "--workers", 1)
+    cli(*command, "--out", "one")
+    assert_same_steps("r", "one")
+
+
+def test_a_timed_team_stops_together_on_a_signal_and_at_the_end():
+    command = [*TRAIN, "--epochs", 10_000, "--out", "r", "--workers", 2, "--resume"]
+    leader = start(*command, "--time", "14s", "--checkpoint-every", "0.05s")
+    wait_for(Path("r/resume/checkpoint.safetensors").exists, leader)
+    (helper,) = psutil.Process(leader.pid).children()
+    leader.send_signal(signal.SIGTERM)
+    leader.communicate(timeout=100)
+    assert not helper.is_running()
+    assert "valid perplexity" in finish(start(*command))[0]
+
+
+def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worker(cli):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    write("node0/text.txt", ENGLISH.read_bytes())
+    Path("node1").mkdir()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = ["-m", "rnnlm_cli", "train", "text.txt", *TRAIN[2:], "--out", "r"]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    nodes = [
+        start(f"--node-rank={rank}", *command, launcher=torchrun, cwd=f"node{rank}", env=env)
+        for rank in (0, 1)
+    ]
+    outputs = [finish(node)[0] for node in nodes]
+    assert "valid perplexity" in outputs[0] and not outputs[1] and not list(Path("node1").iterdir())
+    cli(*TRAIN, "--out", "one")
+    assert_same_steps("node0/r", "one")
