@@ -30,8 +30,6 @@ def _row(parameter):
         parameter.show_default if isinstance(parameter.show_default, str) else parameter.default
     )
     text = (parameter.help or "").replace("<", "\\<")
-    if choices := getattr(parameter.type, "choices", None):
-        text += " One of " + ", ".join(f"`{choice}`" for choice in choices) + "."
     return name, f"| `{name}` | {text} | {str(default or '').replace('<', chr(92) + '<')} |"
 
 

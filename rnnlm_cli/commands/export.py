@@ -17,7 +17,7 @@ def export(
     model: flags.RunFolder = None,
     form: Annotated[
         Literal["onnx", "sherpa-online", "sherpa-offline"],
-        typer.Option("--format", help="The graph's inputs and outputs."),
+        typer.Option("--format", help="onnx, sherpa-online or sherpa-offline."),
     ] = "onnx",
     int8: Annotated[bool, typer.Option("--int8", help="A quarter of the size.")] = False,
     out: Annotated[

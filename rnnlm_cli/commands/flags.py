@@ -52,7 +52,7 @@ def command(*groups: type[Group], only: tuple[str, ...] = ()) -> Callable[[Comma
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
             try:
-                given = {}
+                given: dict[str, Any] = {}
                 for group in groups:
                     given |= group.checked({f.name: arguments.pop(f.name) for f in fields[group]})
                 function(**arguments, **({"given": given} if groups else {}))

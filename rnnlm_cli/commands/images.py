@@ -23,7 +23,7 @@ Labels = Annotated[
     Path | None, typer.Option(help="The IDX file of labels.", show_default="found by its name")
 ]
 LabelColumn = Annotated[
-    Literal["auto", "first", "last"], typer.Option(help="Where a CSV row has its label.")
+    Literal["auto", "first", "last"], typer.Option(help="A CSV's label: first or last.")
 ]
 
 
@@ -35,7 +35,7 @@ def train(
     labels: Labels = None,
     label_column: LabelColumn = "auto",
     output: Annotated[
-        Literal["softmax", "sigmoid"], typer.Option(help="sigmoid is Elman's: a unit a class.")
+        Literal["softmax", "sigmoid"], typer.Option(help="softmax, or Elman's sigmoid.")
     ] = "softmax",
     out: flags.Out = None,
     as_json: flags.Json = False,

@@ -30,7 +30,9 @@ def train(
         list[str] | None,
         typer.Option(help="A column to model; repeat for more.", show_default="all numeric ones"),
     ] = None,
-    decimal: Annotated[Literal["auto", ".", ","], typer.Option(help="The decimal mark.")] = "auto",
+    decimal: Annotated[
+        Literal["auto", ".", ","], typer.Option(help="The decimal mark: . or ,")
+    ] = "auto",
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:

@@ -116,7 +116,7 @@ def _recurrence(
         x = op("Div", x, op("Sqrt", op("Add", square, NORM_EPSILON)))
 
     operator, order = _CELLS[settings.cell]
-    options = {"linear_before_reset": 1} if settings.cell == "gru" else {}
+    options: dict[str, Any] = {"linear_before_reset": 1} if settings.cell == "gru" else {}
     states: list[list[str]] = [[] for _ in parts]
     for depth in range(settings.layers):
         w, u, b, b_recurrent = (

@@ -56,7 +56,7 @@ class Dynamic:
         return cls(model, best)
 
     def __call__(self, text: Encoded) -> Floats:
-        scores = []
+        scores: list[Floats] = []
         with computing(self._batched.threads), torch.enable_grad():
             for row in text.rows(text.ids):
                 if self._model.sequence != "stream":

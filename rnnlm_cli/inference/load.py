@@ -76,8 +76,8 @@ def text_or_held_out(
     """The text named, or else the run's test text, or else its validation text."""
     if text:
         return text, reading
-    if not model.is_dir():
+    if model.is_file():
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
-    path = Run.open(model).held_out("test", "valid")
+    path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
     watcher.note(f"Using {path}, the run's held-out text.")
     return [path], Reading()

@@ -89,7 +89,8 @@ class _Lists:
         self._words = np.array([len(_units(text, unspaced)) for text in texts])
 
         # Sorted, hypotheses with a prefix in common are neighbours.
-        distinct, scores = sorted(set(texts)), {}
+        distinct = sorted(set(texts))
+        scores: dict[str, tuple[float, int]] = {}
         blocks = (distinct[first : first + _BLOCK] for first in range(0, len(distinct), _BLOCK))
         for block in watcher.counting("Scoring", blocks):
             encoded = model.tokenizer.encode(block)

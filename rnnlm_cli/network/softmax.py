@@ -70,7 +70,7 @@ class _SummedLogLoss(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, scale: Tensor) -> Any:
         return *(None if gradient is None else gradient * scale for gradient in ctx.gradients), None
 
 

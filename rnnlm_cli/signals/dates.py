@@ -99,13 +99,13 @@ def place(dates: pd.Series) -> tuple[Ids, Calendar]:
     """How many steps each date lies after the earliest."""
     seconds = dates.to_numpy("datetime64[s]")
     days, months = seconds.astype("datetime64[D]"), seconds.astype("datetime64[M]")
-    unit, ticks = "seconds", seconds.astype(np.int64)
+    unit, ticks, weekdays = "seconds", seconds.astype(np.int64), dates.dt.day_of_week.nunique()
     if (
         len(np.unique(months)) == len(dates)
         and np.diff(np.sort(days)).astype(int).min(initial=28) >= 28
     ):
         unit, ticks = "months", months.astype(np.int64)
-    elif (days == seconds).all() and np.is_busday(days).all() and dates.dt.weekday.nunique() == 5:
+    elif (np.is_busday(days) & (days == seconds)).all() and weekdays == 5:
         unit, ticks = "workdays", np.busday_count(days.min(), days)
     gaps = np.diff(np.unique(ticks))
     step = int(pd.Series(gaps).mode()[0]) if len(gaps) else 1

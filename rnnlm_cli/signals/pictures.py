@@ -59,7 +59,8 @@ class Style:
     rows: int
     columns: int
     ground: int | None = None  # the shade of a plain background, if they have one
-    extent: int | None = None  # the size of the drawing, if it always sits in the middle
+    extent: int | None = None  # the size of the drawing, if it always sits in one place
+    centre: tuple[float, float] = (0, 0)  # and that place
 
     @classmethod
     def learn(cls, pictures: Pixels) -> Self:
@@ -69,11 +70,12 @@ class Style:
         if (np.abs(np.median(_border(some), axis=1) - ground) > 30).mean() > 0.05:
             return cls(rows=rows, columns=columns)
         drawings = [_drawing(picture) for picture in some]
-        wander = np.std([_centre(drawing) for drawing in drawings], axis=0) / (rows, columns)
+        centres = np.array([_centre(drawing) for drawing in drawings])
+        wander, centre = centres.std(0) / (rows, columns), centres.mean(0).tolist()
         extents = [max(_cropped(drawing).shape) for drawing in drawings]
         centred = wander.max() < 0.03 and np.std(extents) < 0.06 * rows
         extent = int(np.median(extents)) if centred else None
-        return cls(rows=rows, columns=columns, ground=ground, extent=extent)
+        return cls(rows=rows, columns=columns, ground=ground, extent=extent, centre=centre)
 
     def conform(self, picture: Pixels) -> Pixels:
         if self.ground is None:
@@ -94,7 +96,7 @@ class Style:
         small = (small * (255 / max(1, int(small.max())))).astype(np.uint8)
         row, column = _centre(small)
         canvas = Image.new("L", (self.columns, self.rows))
-        corner = round(self.columns / 2 - column), round(self.rows / 2 - row)
+        corner = round(self.centre[1] - column), round(self.centre[0] - row)
         canvas.paste(Image.fromarray(small), corner)
         return np.asarray(canvas)
 

@@ -17,6 +17,7 @@ _Record = tuple[int, dict[str, Any]]  # with its line number
 
 def field_blocks(blocks: Iterator[str], name: str, suffix: str, field: str) -> Iterator[str]:
     """The field's text, a record at a time. A blank line sets off a record of several lines."""
+    lines: Iterator[str]
     lines = (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
     head = list(itertools.islice(lines, _HEAD_RECORDS))
     lines = itertools.chain(head, lines)

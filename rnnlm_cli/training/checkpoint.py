@@ -60,7 +60,7 @@ def load_checkpoint(
         for key, array in arrays.items():
             group, name = key.split(":")
             groups[group][name] = array
-        position = Position(**facts | {"tally": Tally(**facts["tally"])})
+        position = Position(tally=Tally(**facts.pop("tally")), **facts)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a checkpoint. Delete it to start over.") from error
     load_weights(network, groups["network"])

@@ -89,6 +89,7 @@ def _plan_batches(plan: Plan, corpus: Corpus) -> tuple[float, float]:
     """Returns a usual batch's rows and steps."""
     store = corpus.train
     batch_tokens = min(1024 if plan.get("hidden") <= 256 else 2048, max(64, store.tokens / 50))
+    steps: float
     if plan.get("sequence") == "stream":
         long = len(corpus.tokenizer) < _SMALL_ALPHABET and batch_tokens > 1024
         steps = plan.choose("bptt", 64 if long else 32, "the state carries what lies further back")

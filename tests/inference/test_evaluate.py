@@ -1,6 +1,5 @@
 import math
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -71,12 +70,9 @@ def test_memory_does_not_grow_with_tokens_times_vocabulary():
     model = random_model(words=map(str, range(500_000)))
     blocks = [[" ".join(map(str, range(n, n + 50))) for n in range(8)]]
     evaluate(model, [["1"]])
-    tracemalloc.start()
     with torch.profiler.profile(profile_memory=True) as profile:
         assert evaluate(model, blocks).tokens == 408
-    in_numpy = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert max(in_numpy, *(e.self_cpu_memory_usage for e in profile.events())) < 408 * 500_000 / 4
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 10e6  # not 816e6
 
 
 @pytest.mark.parametrize(

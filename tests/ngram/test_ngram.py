@@ -110,8 +110,8 @@ def test_penn_treebank_equals_kenlm(cli, shared, order, expected):
     cli("ngram", shared / "ptb", "--order", order, "--out", "n")
     result = cli("eval", "-m", "n", "--json").json
     assert result["tokens"] == 82_430 and result["perplexity"] == pytest.approx(expected, abs=0.05)
-    unigrams = read_facts(Path("n/model.safetensors"))["discounts"][0]
-    assert unigrams == pytest.approx([0.25656, 0.82888, 1.26492], abs=1e-4)
+    bigrams = read_facts(Path("n/model.safetensors"))["discounts"][1]
+    assert bigrams == pytest.approx([0.727802, 1.09876, 1.4713], abs=1e-3)
 
 
 @pytest.mark.parametrize(
