@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from rnnlm_cli.machine import usable_cores
+
 WIDTH, LAYERS, DROPOUT = 200, 2, 0.2
 EPOCHS, BATCH, EVAL_BATCH, STEPS, LR, CLIP = 6, 20, 10, 35, 20.0, 0.25
 
@@ -63,6 +65,7 @@ def perplexity(network: Network, columns: Tensor) -> float:
 
 def main(folder: Path, batches: int | None) -> None:
     torch.manual_seed(1111)
+    torch.set_num_threads(usable_cores())
     vocabulary: dict[str, int] = {}
     training = read(folder / "train.txt", vocabulary, BATCH)
     valid = read(folder / "valid.txt", vocabulary, EVAL_BATCH)

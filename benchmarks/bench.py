@@ -45,7 +45,8 @@ def run_module(*arguments: object) -> Timed:
 
 
 def rnnlm(*arguments: object) -> Timed:
-    return run_module("rnnlm_cli", *arguments, "--json")
+    device = () if arguments[0] == "ngram" else ("--device", "cpu")
+    return run_module("rnnlm_cli", *arguments, *device, "--json")
 
 
 @dataclass(frozen=True)

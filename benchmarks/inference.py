@@ -12,6 +12,7 @@ import torch
 import rnnlm_cli
 from benchmarks.bench import Bench, Table, rnnlm
 from rnnlm_cli.inference.load import load_recurrent
+from rnnlm_cli.machine import usable_cores
 
 Work = Callable[[], float]  # returns how much it did
 
@@ -30,7 +31,10 @@ def _rates(*works: Work) -> list[float]:
 def rates(bench: Bench) -> Table:
     trained = bench.train("rates", bench.ptb, "--sequence", "line", "--hidden", 256, "--epochs", 1)
     run, test = Path(trained["run"]), bench.ptb / "test.txt"
-    model, network = rnnlm_cli.load(run), load_recurrent(run, {}).batched.network
+    model = rnnlm_cli.load(run, device="cpu")
+    network = load_recurrent(run, {"device": "cpu"}).batched.network
+    lstm, table = network.stack.layers[0], network.embedding
+    torch.set_num_threads(usable_cores())
     square = torch.randn(2048, 2048)
 
     def products() -> float:
@@ -40,8 +44,9 @@ def rates(bench: Bench) -> Table:
     def plain_loop() -> float:
         token, state = torch.tensor([[1]]), None
         for _ in range(200):
-            h, state = network(token, state)
-            token = torch.multinomial((h[0] @ network.output_weight.T + network.bias).softmax(1), 1)
+            h, state = lstm(torch.rms_norm(table[token], [256]), state)
+            logits = torch.nn.functional.linear(h[0] * network.gain, table, network.bias)
+            token = torch.multinomial(logits.softmax(1), 1)
         return 200
 
     def sampling(count: int, times: int) -> Work:

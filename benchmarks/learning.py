@@ -16,7 +16,7 @@ def techniques(bench: Bench) -> Table:
     for index, (name, flags) in enumerate(
         {
             "Everything": (),
-            "AdamW for Muon": ("--optimizer", "adamw", "--lr", 0.01),
+            "AdamW for Muon": ("--optimizer", "adamw", "--lr", 0.01, "--embedding-decay", 0.1),
             "Exact softmax for sampled": ("--softmax", "exact"),
             "Untied, with no normalisation or gain": ("--textbook",),
             "Halving for linear decay": ("--schedule", "halving"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_cli.config import Mixing, Reading, Running, Sampling, Settings, read_config
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, perplexity, read_texts
 from rnnlm_cli.inference.load import load_mixed
@@ -39,7 +40,8 @@ class Model:
 
     def __contains__(self, word: str | bytes) -> bool:
         """Whether the model can spell `word` without <unk>."""
-        return word in ("<s>", "</s>") or self._tokenizer.unk not in self._encode([word]).ids
+        known = self._tokenizer.unk not in self._encode([word]).ids
+        return word in ("<s>", "</s>") or (known and len(word.split()) == 1)
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """The log10 probability of a sentence, and with `eos` of its ending there.
@@ -53,6 +55,8 @@ class Model:
         self, sentences: Iterable[str | bytes], bos: bool = True, eos: bool = True
     ) -> list[float]:
         """`score` for many sentences, and much faster than one at a time."""
+        if isinstance(sentences, str | bytes):
+            raise InputError("score_batch takes a list of sentences. For one, use score.")
         text = self._encode(sentences)
         rows = score_rows(self._model.score, text.rows(text.ids), self._start(bos))
         return [float(row[: None if eos else -1].sum()) / math.log(10) for row in rows]
@@ -78,14 +82,15 @@ class Model:
         tokens = len(self._encode([sentence]).ids)
         return perplexity(-self.score(sentence) * math.log(10) / tokens)
 
-    def evaluate(self, *files: StrPath, **reading: str) -> Evaluation:
+    def evaluate(self, file: StrPath, *more: StrPath, **reading: str) -> Evaluation:
         """What `rnnlm eval` reports. Takes `encoding`, `encoding_errors` and `field`."""
         options = Reading(**Reading.checked(reading))
-        blocks = read_texts([Path(file) for file in files], options, self._model.sequence)
+        blocks = read_texts(list(map(Path, [file, *more])), options, self._model.sequence)
         return evaluate(self._model, blocks)
 
     def sample(self, prompt: str = "", *, seed: int | None = None, **options: Any) -> list[Sample]:
         """Takes `count`, `max_tokens`, `temperature`, `top_k`, `top_p` and `allow_unk`."""
+        Settings.checked({"seed": seed})
         sampling = Sampling(**Sampling.checked(options))
         made = generate(self._model, Prompt(self._model, prompt), sampling, seed)
         return [item for item in made if isinstance(item, Sample)]
@@ -111,7 +116,7 @@ def load(
     path: StrPath,
     *,
     mix: StrPath | None = None,
-    mix_weight: float | None = None,
+    mix_weight: float | str | None = None,
     device: str = "auto",
     threads: int | None = None,
     encoding: str = "utf-8",
@@ -120,7 +125,7 @@ def load(
 
     With no `mix_weight`, the second model's weight is fitted on validation text.
     """
-    weight = None if mix_weight is None else f"{mix_weight:.12f}"
+    weight = f"{mix_weight:.12f}" if isinstance(mix_weight, float) else mix_weight
     given = Mixing.checked({"mix": mix and os.fspath(mix), "mix_weight": weight})
     given |= Running.checked({"device": device, "threads": threads})
     return Model(load_mixed(Path(path), given | Reading.checked({"encoding": encoding}), Watcher()))

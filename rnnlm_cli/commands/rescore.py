@@ -9,6 +9,7 @@ import typer
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import harmless, print_json, print_rows
 from rnnlm_cli.config import Given, Mixing, Reading, Rescoring, Running
+from rnnlm_cli.errors import InputError
 
 
 @flags.command(Rescoring, Mixing, Reading, Running)
@@ -22,7 +23,7 @@ def rescore(
         Path | None, typer.Option(help="True transcripts, as `id words`, for error rates.")
     ] = None,
     tune: Annotated[
-        bool, typer.Option("--tune", help="Find the best --lm-weight and --word-bonus.")
+        bool, typer.Option("--tune", help="Find --lm-weight and --word-bonus, unless given.")
     ] = False,
     out: Annotated[Path | None, typer.Option(help="Write the winners here, not to stdout.")] = None,
     costs: Annotated[
@@ -38,12 +39,14 @@ def rescore(
     from rnnlm_cli.storage.files import require_writable, write_atomically
 
     if out:
-        require_writable(out, inputs=[nbest, reference])
+        require_writable(out, inputs=[nbest, reference, *nbest.rglob("*")])
     reading = Reading.among(given)
     lists = read_nbest(nbest, reading, Rescoring.among(given))
     references = lists.references
     if reference:
         references = {key: text for key, (_, text) in read_archive(reference, reading).items()}
+        if not references:
+            raise InputError(f"{reference} is empty. References are lines of `id words`.")
     with Display() as display:
         loaded = load_mixed(model_path(model, display), given, display)
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)

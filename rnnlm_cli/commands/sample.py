@@ -80,7 +80,8 @@ def _continue(
             if as_json:
                 _print_json(found)
             else:
-                print(harmless(f"{10**found.log10_prob:9.3g}  {found.text}"))
+                text = found.text.replace("\n", "\n" + " " * 11)
+                print(harmless(f"{10**found.log10_prob:9.3g}  {text}"))
         return
     between = "\n" if model.sequence == "line" or options.count == 1 else "\n\n"
     for item in generate(model, prompt, options, seed):

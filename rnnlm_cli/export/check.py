@@ -31,7 +31,10 @@ def compare(graph: bytes, form: str, model: RecurrentModel, text: Ids) -> Agreem
         inputs = np.concatenate([np.full((batch, 1), start), targets[:, :-1]], axis=1)
         expected = model.score(inputs.T, targets.T, None)[0].T
         if form == "sherpa-offline":
-            feed = {"x": inputs[:, 1:], "x_lens": np.full(batch, time - 1)}
+            feed = {
+                "x": np.pad(inputs[:, 1:], [(0, 0), (0, batch - 1)]),
+                "x_lens": np.full(batch, time - 1),
+            }
             mean = (-session.run(None, feed)[0] - expected.sum(1)) / time
             differences.append(mean.repeat(time))
         else:

@@ -7,7 +7,7 @@ from torch import Tensor
 from rnnlm_cli.config import Running, Settings
 from rnnlm_cli.inference.model import Floats, State
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.runtime import choose_device, computing, load_weights
+from rnnlm_cli.network.runtime import choose_device, computing, full_precision, load_weights
 from rnnlm_cli.network.softmax import target_log_probs
 from rnnlm_cli.storage.files import Arrays
 from rnnlm_cli.text.store import PAD
@@ -38,7 +38,7 @@ class BatchedNetwork:
         self, inputs: Ids, targets: Ids, state: State
     ) -> tuple[Floats, Floats, State]:
         network, real = self.network, targets != PAD
-        with computing(self.threads), torch.no_grad():
+        with computing(self.threads), torch.no_grad(), full_precision(network.bias.device):
             h, after = network(self.tensor(inputs), None if state is None else self.tensor(state))
             scored = target_log_probs(
                 h.flatten(0, 1).index_select(0, self.tensor(np.flatnonzero(real))),

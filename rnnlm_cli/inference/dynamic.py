@@ -34,6 +34,7 @@ class Dynamic:
     def __init__(self, model: RecurrentModel, settings: DynamicSettings) -> None:
         self.settings, self._model = settings, model
         network = copy.deepcopy(model.batched.network).for_probing()
+        network.to(network.bias.device)  # which gathers a copy's weights for cuDNN again
         self._batched = BatchedNetwork(network, model.batched.threads)
         self._start = self._previous = model.tokenizer.start(model.sequence)
         self._state: Tensor | None = None

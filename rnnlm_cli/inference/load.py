@@ -52,8 +52,14 @@ def load_mixed(path: Path, given: Given, watcher: Watcher) -> LanguageModel:
         run = shlex.quote(str(path)) if path.is_dir() else "RUN"
         raise InputError(
             f"Cannot mix {path} with {other}. {error} Make a matching model with "
-            f"`rnnlm ngram CORPUS --tokenizer {run} --sequence {first.sequence}`."
+            f"`rnnlm ngram CORPUS --tokenizer {run}`."
         ) from error
+    if path.is_dir() and other.is_dir() and _split_differently(Run.open(path), Run.open(other)):
+        watcher.warn(
+            f"{path} and {other} split one corpus differently, so each was trained on the other's "
+            "held-out text, and figures on that text will look far too good. Make the second "
+            f"again with `rnnlm ngram CORPUS --tokenizer {shlex.quote(str(path))}`."
+        )
     if mixing.mix_weight != "auto":
         mixture.weight = float(mixing.mix_weight)
     elif not (path.is_dir() or other.is_dir()):
@@ -64,6 +70,13 @@ def load_mixed(path: Path, given: Given, watcher: Watcher) -> LanguageModel:
         )
         watcher.note(f"{other} gets weight {mixture.weight:.3f}, fitted on validation text.")
     return mixture
+
+
+def _split_differently(*runs: Run) -> bool:
+    first, second = (run.record.get("fingerprints", {}) for run in runs)
+    if first.get("train") != second.get("train") or ("valid" in first and "valid" in second):
+        return False
+    return len({tuple(run.held_out("valid").read_bytes().split()) for run in runs}) > 1
 
 
 def validation_text(model: LanguageModel, run: Path, tokens: int) -> Encoded:

@@ -13,6 +13,7 @@ from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 
 _KALDI_WORDS = ("words_text", "words", "text")
+_SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,14 @@ def _score(place: str, text: str) -> float:
 def _from_table(lines: list[tuple[str, str]]) -> list[Hypothesis]:
     hypotheses: list[Hypothesis] = []
     ranks: dict[str, int] = {}
+    tabbed = any("\t" in line for _, line in lines[:20])
     for row, (place, line) in enumerate(lines):
-        cells = line.split("\t", 2) if "\t" in line else line.split(None, 2)
+        cells = line.split("\t" if tabbed else None, 2)
+        if all(re.fullmatch('".*"', cell) for cell in cells):
+            cells = [cell[1:-1].replace('""', '"') for cell in cells]
         if len(cells) < 2 or _number(cells[1]) is None:
-            if not hypotheses and row < min(3, len(lines) - 1):  # a title or a header
+            is_heading = len(cells) < 2 or _SCORE_HEADING.search(cells[1])
+            if is_heading and not hypotheses and row < min(5, len(lines) - 1):
                 continue
             raise InputError(f"{place}: expected utterance, tab, score (a number), tab, text.")
         utterance, text = cells[0].strip(), " ".join("".join(cells[2:]).split())
@@ -131,7 +136,9 @@ def _from_kaldi(folder: Path, reading: Reading, weights: Rescoring) -> list[Hypo
             f"{folder} has neither ESPnet's 1best_recog folders nor Kaldi's archives "
             "words_text, ac_cost and lm_cost."
         )
-    costs = [folder / "ac_cost", folder / "lm_cost"]
+    entries = list(_joined(words, [folder / "ac_cost", folder / "lm_cost"], reading))
+    if "".join(text for _, text, _ in entries).replace(" ", "").isdecimal():
+        raise InputError(f"{words} holds word ids. Turn them into words with Kaldi's int2sym.pl.")
     return [
         Hypothesis(
             key.rsplit("-", 1)[0],
@@ -139,7 +146,7 @@ def _from_kaldi(folder: Path, reading: Reading, weights: Rescoring) -> list[Hypo
             -(weights.acoustic_scale * acoustic + weights.old_lm_weight * old),
             text,
         )
-        for key, text, (acoustic, old) in _joined(words, costs, reading)
+        for key, text, (acoustic, old) in entries
     ]
 
 

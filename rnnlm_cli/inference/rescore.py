@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,10 +44,8 @@ def rescore(
     lists = _Lists(model, hypotheses, watcher)
 
     def weights(**tuned: float) -> Rescoring:
-        chosen = Rescoring.among(given | tuned)
-        return Rescoring.among(
-            {"unk_penalty": chosen.lm_weight * UNKNOWN_WORD_NATS} | given | tuned
-        )
+        penalty = Rescoring.among(tuned | given).lm_weight * UNKNOWN_WORD_NATS
+        return Rescoring.among({"unk_penalty": penalty} | tuned | given)
 
     best = weights()
     if tune and judge:
@@ -85,8 +84,18 @@ class _Lists:
         self._firsts = np.searchsorted(self._utterances, np.arange(len(numbers)))
         self.own = np.array([h.score for h in hypotheses])
         texts = [h.text for h in hypotheses]
-        unspaced = is_unspaced("".join(texts[:1000]))
+        unspaced = _is_unspaced(texts)
         self._words = np.array([len(_units(text, unspaced)) for text in texts])
+        some = texts[:: 1 + len(texts) // 100]
+        if unspaced and _fit(model, map(_joined, some)) > _fit(model, some):
+            texts = list(map(_joined, texts))  # the recogniser segments them; the model does not
+        elif max(_fit(model, map(case, some)) for case in (str.lower, str.upper)) > 0.75 * _fit(
+            model, some
+        ):
+            watcher.warn(
+                "The model knows these words far better in another letter case. Train it on text "
+                "in the hypotheses' case, or with --lowercase."
+            )
 
         # Sorted, hypotheses with a prefix in common are neighbours.
         distinct = sorted(set(texts))
@@ -98,11 +107,8 @@ class _Lists:
             unknown = [int((row == model.tokenizer.unk).sum()) for row in rows]
             scores |= zip(block, zip(_log_probs(model, rows), unknown, strict=True), strict=True)
         self.log_probs, self.unknown = np.array([scores[text] for text in texts]).T
-        if self.unknown.sum() > 0.3 * self._words.sum():
-            watcher.warn(
-                "Most words are unknown to the model. Check that its text has the same letter "
-                "case as the hypotheses, or train it with --lowercase."
-            )
+        if (share := self.unknown.sum() / max(1, self._words.sum())) > 0.3:
+            watcher.warn(f"{share:.0%} of the words are unknown to the model.")
 
     def winners(self, weights: Rescoring) -> Ids:
         return self.best_of(
@@ -132,8 +138,24 @@ def _log_probs(model: LanguageModel, rows: list[Ids]) -> list[float]:
     return [float(row.sum()) for row in scores]
 
 
+def _fit(model: LanguageModel, texts: Iterable[str]) -> float:
+    """The natural-log probability of all those texts, with unknown words paid for."""
+    text, start = model.tokenizer.encode(list(texts)), model.tokenizer.start(model.sequence)
+    log_prob = np.concatenate(score_rows(model.score, text.rows(text.ids), start)).sum()
+    return float(log_prob - UNKNOWN_WORD_NATS * text.oov.sum())
+
+
+def _joined(text: str) -> str:
+    return "".join(text.split())
+
+
+def _is_unspaced(texts: list[str]) -> bool:
+    """Chinese often comes segmented, and still counts by the character."""
+    return is_unspaced(_joined("".join(texts[:1000])))
+
+
 def _units(text: str, unspaced: bool) -> list[str]:
-    return list("".join(text.split())) if unspaced else text.split()
+    return list(_joined(text)) if unspaced else text.split()
 
 
 class _Judge:
@@ -156,8 +178,7 @@ class _Judge:
                 watcher.warn(
                     f"Left out of the error rates for want of a {lack}: {some_of(sorted(ids))}."
                 )
-        # Chinese references often come segmented, and are still judged by the character.
-        unspaced = is_unspaced("".join("".join(list(references.values())[:1000]).split()))
+        unspaced = _is_unspaced(list(references.values()))
         self.unit = "character" if unspaced else "word"
         truth = {
             u: _units(text.casefold(), unspaced) for u, text in references.items() if u in heard

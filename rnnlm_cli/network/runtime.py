@@ -1,6 +1,7 @@
 """Where torch computes, and the process settings that its speed on a CPU depends on."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -35,10 +36,17 @@ def mixed_precision(device: torch.device, precision: str) -> contextlib.Abstract
     return contextlib.nullcontext()
 
 
+def full_precision(device: torch.device) -> contextlib.AbstractContextManager:
+    """For scores: left alone, cuDNN rounds fp32 products to TF32."""
+    if device.type == "cuda":
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    return contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def computing(threads: int) -> Iterator[None]:
     """Use that many threads, with denormals flushed: they can slow an LSTM twentyfold."""
-    before = torch.get_num_threads()
+    before, flushed = torch.get_num_threads(), sys.float_info.min / 2 == 0
     # The flag is per thread, and new threads inherit it: so it comes before any parallel work.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
@@ -50,7 +58,7 @@ def computing(threads: int) -> Iterator[None]:
             "or use --device cpu."
         ) from error
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(flushed)
         torch.set_num_threads(before)
 
 

@@ -1,6 +1,5 @@
 """A worker other than the leader. It computes gradients, and keeps and shows nothing."""
 
-import contextlib
 import os
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.text.corpus import Corpus
 from rnnlm_cli.training.launch import briefed, joined
 from rnnlm_cli.training.session import assemble
+from rnnlm_cli.training.team import WorkerLostError
 
 
 def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:
@@ -39,5 +39,9 @@ if __name__ == "__main__":
     threading.Thread(target=_leave_with_the_leader, daemon=True).start()
     file_store = distributed.FileStore(path, -1)
     file_store.add("ready", 1)
-    with contextlib.suppress(RnnlmError, KeyboardInterrupt):  # the leader says what happened
+    try:
         help_train(Placement(int(rank), int(size), int(rank), int(size)), device, file_store)
+    except (WorkerLostError, KeyboardInterrupt):
+        pass  # the leader says what happened
+    except RnnlmError as error:
+        sys.exit(f"Worker {rank}: {error}")

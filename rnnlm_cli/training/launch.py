@@ -22,7 +22,7 @@ from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.team import Team, noticing_losses
 
-# Helpers wait this long while the leader prepares or validates. A death is noticed at once.
+# Helpers wait this long while the leader prepares or validates. gloo notices a death at once.
 _PATIENCE = timedelta(hours=2)
 _CHUNK_BYTES = 16 << 20
 
@@ -82,6 +82,8 @@ def _worker_device(name: str, local_rank: int) -> torch.device:
     device = choose_device(name)
     if device.type == "mps":
         raise InputError("Workers cannot share an Apple GPU. Add --device cpu, or drop --workers.")
+    if device.index is not None:
+        raise InputError("Workers take a GPU each. Choose them with CUDA_VISIBLE_DEVICES instead.")
     if device.type == "cuda" and local_rank >= torch.cuda.device_count():
         raise InputError("Each worker needs a GPU of its own. Use fewer, or add --device cpu.")
     return torch.device("cuda", local_rank) if device.type == "cuda" else device

@@ -15,7 +15,7 @@ from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.storage.files import require_writable, write_arrays, write_atomically
-from rnnlm_cli.storage.run import Run
+from rnnlm_cli.storage.run import Run, is_run
 from rnnlm_cli.storage.summary import Summary
 from rnnlm_cli.text.corpus import Corpus, prepare
 from rnnlm_cli.text.split import Sources
@@ -40,8 +40,19 @@ def train_ngram(
         if arpa:
             require_writable(arpa, [*sources.train, *sources.valid, *sources.test])
         plan = Plan(given)
-        corpus, _ = prepare(sources, plan, run.work, run.path, watcher)
+        if is_run(lender := Path(plan.get("tokenizer"))):
+            for setting in ("seed", "sequence"):  # so that both hold out the same text
+                plan.settle(
+                    setting, getattr(Run.open(lender).settings(), setting), f"as in {lender}"
+                )
+        corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
+        run.update(fingerprints=fingerprints)
         tokens, tokenizer = corpus.train.tokens, corpus.tokenizer
+        if arpa and tokenizer.kind != "word":
+            watcher.warn(
+                f"{arpa} will hold {tokenizer.kind} tokens, and suit only text that is already cut "
+                "into those. For a model of words, add --tokenizer word."
+            )
         _require_room(tokens, order)
         watcher.planned(
             f"{run.path}: Kneser-Ney {order}-gram on {tokens:,} tokens, "

@@ -19,7 +19,6 @@ _TABLES = ("embedding", "untied")
 _MOMENTUM, _SQUARES = 0.9, 0.99
 _EPSILON = 1e-9
 _WHITEN_EVERY = 4
-TABLE_LR_SHARE = 0.75  # of Muon's rate, for everything that is not a layer's matrix
 
 
 def sgd(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
@@ -115,27 +114,25 @@ class Optimizer:
         for name, weight in self.parameters.items():
             if weight.grad is None:
                 continue
-            rule, rate, decay = self._treatment(name, weight, lr)
+            rule, decay = self._treatment(name, weight)
             if decay:
                 # A pass over a large table would cost more than the step, so its decay is
                 # collected and paid now and then.
                 every = min(64, 1 + weight.numel() // 200_000) if weight.grad.is_sparse else 1
-                owed = self._owed[name].mul_(max(0.0, 1 - rate * decay))
+                owed = self._owed[name].mul_(max(0.0, 1 - lr * decay))
                 if step % every == 0:
                     weight.mul_(float(owed))
                     owed.fill_(1)
-            rule(weight, weight.grad, self._memory[name], step, rate)
+            rule(weight, weight.grad, self._memory[name], step, lr)
 
-    def _treatment(self, name: str, weight: Tensor, lr: float) -> tuple[Rule, float, float]:
-        """A parameter's rule, learning rate and weight decay."""
+    def _treatment(self, name: str, weight: Tensor) -> tuple[Rule, float]:
+        """A parameter's rule and weight decay."""
         settings, is_table = self._settings, name in _TABLES
         is_matrix = weight.ndim == 2 and not is_table
         decay = settings.embedding_decay if is_table else settings.weight_decay * is_matrix
         if settings.optimizer != "muon":
-            return sgd if settings.optimizer == "sgd" else adam, lr, decay
-        if is_matrix:
-            return muon, lr, decay
-        return row_rms if is_table else adam, lr * TABLE_LR_SHARE, decay
+            return sgd if settings.optimizer == "sgd" else adam, decay
+        return muon if is_matrix else row_rms if is_table else adam, decay
 
     def zero_grad(self) -> None:
         for parameter in self.parameters.values():

@@ -10,7 +10,6 @@ from rnnlm_cli.config import Settings
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.text.corpus import Corpus
 from rnnlm_cli.training import cost
-from rnnlm_cli.training.optimizer import TABLE_LR_SHARE
 
 _DEFAULT_SECONDS = 110  # of training on the reference machine
 _WIDTHS = (*range(32, 192, 16), *range(192, 512, 32), 512, 640, 768, 1024, 1536, 2048)
@@ -18,6 +17,7 @@ _TOKENS_PER_WEIGHT = 6.5  # the best use of a budget, for the weights outside th
 _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
 _SMALL_ALPHABET = 300
+_MUON_LR = 0.015
 _LONGEST_WINDOW = 256
 _EXACT_ON_GPU = 50_000
 
@@ -119,7 +119,7 @@ def _plan_epochs(
 
 def _plan_optimizer(plan: Plan, fine_tuning: bool) -> None:
     optimizer = plan.get("optimizer")
-    lr = {"muon": 0.02, "adamw": 0.004, "sgd": 10.0}[optimizer]
+    lr = {"muon": _MUON_LR, "adamw": 0.004, "sgd": 10.0}[optimizer]
     if optimizer == "sgd":
         plan.choose("clip", 0.25, "suits sgd")
         lr = 2.0 if plan.get("cell") == "elman" else lr
@@ -144,16 +144,13 @@ def _plan_regularisation(
         plan.choose(name, rate, why if rate else "")
     if settings.optimizer == "muon" and not fine_tuning:
         # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
-        memory_steps = max(120.0, 0.75 * steps_per_epoch)
+        matrix_steps = max(100.0, 15 * math.sqrt(epochs * steps_per_epoch))
+        table_steps = max(120.0, 0.75 * steps_per_epoch)
         if len(corpus.tokenizer) < _SMALL_ALPHABET:  # no row is rare enough to be overfitted
-            memory_steps = max(memory_steps, 800.0)
-        decay = 1 / (max(0.02, settings.lr) * memory_steps)
-        plan.choose("weight_decay", round(decay * 0.3, 4), "forgets over a few passes")
-        plan.choose(
-            "embedding_decay",
-            round(decay / TABLE_LR_SHARE, 4),
-            "forgets sooner, as rare words overfit",
-        )
+            table_steps = max(table_steps, 800.0)
+        for name, steps in [("weight_decay", matrix_steps), ("embedding_decay", table_steps)]:
+            decay = 1 / (max(_MUON_LR, settings.lr) * steps)
+            plan.choose(name, float(f"{decay:.2g}"), f"forgets over about {steps:,.0f} steps")
 
 
 def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:

@@ -13,6 +13,10 @@ from rnnlm_cli.text.store import PAD
 from rnnlm_cli.training.batches import Batch
 
 
+class WorkerLostError(RnnlmError):
+    pass
+
+
 @dataclass
 class Team:
     """A team of one exchanges nothing. Rank 0 leads: it alone validates, writes and draws."""
@@ -96,8 +100,10 @@ class Team:
 def noticing_losses() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
-        raise RnnlmError(
+        raise WorkerLostError(
             "A worker has stopped or cannot be reached. The last checkpoint is intact: "
             "add --resume to go on, with any number of workers."
         ) from error

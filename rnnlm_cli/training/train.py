@@ -153,6 +153,8 @@ def _resume(run: Run, request: Request, watcher: Watcher, started: float) -> Sum
     changed = {name: value for name, value in request.given.items() if name in OPERATIONAL}
     if "threads" not in run.record["given"]:  # the machine or the team may be another by now
         saved["threads"] = _cores_each((saved | changed)["workers"])
+    if torchrun_placement():  # the helpers know only the command, and choose their backend by it
+        saved["device"] = "auto"
     settings = Settings(**saved | changed)
     return fit(run, Corpus.open(run.work, run.tokenizer()), settings, [], watcher, started)
 

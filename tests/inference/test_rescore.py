@@ -108,7 +108,23 @@ def test_chinese_is_judged_by_the_character_and_missing_ids_are_named(cli, chine
     assert "unjudged" in result.err and "unheard" in result.err
 
 
+def test_segmented_chinese_costs_the_same_and_another_letter_case_is_noticed(
+    cli, chinese_run, bpe_run
+):
+    lists = write("n.tsv", "u\t0\t老周喜欢绿茶\nu\t0\t老周 喜欢 绿茶\n")
+    assert len(set(cli("rescore", lists, "-m", chinese_run, "--costs").out.split()[1::2])) == 1
+    assert not cli("rescore", as_table(), "-m", bpe_run).err.count("Warning")
+    assert (
+        "letter case"
+        in cli("rescore", write("n.tsv", as_table().read_text().upper()), "-m", bpe_run).err
+    )
+
+
 def test_faults_are_named(cli, word_run):
+    assert (
+        "line 1"
+        in cli("rescore", write("a.tsv", "u\t-1x\ta\nu\t-2\tb\n"), "-m", word_run, status=2).err
+    )
     bad = write("bad.tsv", "u\t-1\ta\nu\tnan\tb\n")
     assert "line 2" in cli("rescore", bad, "-m", word_run, status=2).err
     assert "--reference" in cli("rescore", as_table(), "-m", word_run, "--tune", status=2).err

@@ -89,6 +89,12 @@ def test_a_mixture_interpolates_token_by_token_and_its_fitted_weight_is_best(cli
     )
 
 
+def test_an_ngram_takes_the_split_of_the_run_it_is_to_mix_with_or_a_warning(cli, stream_run):
+    for out, flags in [("same", []), ("other", ["--seed", 1])]:
+        cli("ngram", ENGLISH, "--tokenizer", stream_run, "--out", out, *flags)
+        assert ("far too good" in cli("eval", "-m", stream_run, "--mix", out).err) == bool(flags)
+
+
 def test_models_with_other_tokens_are_refused_with_the_way_to_a_match(cli, word_run, bpe_run):
     err = cli("eval", "-m", word_run, "--mix", bpe_run, status=2).err
     assert f"--tokenizer {word_run}" in err
