@@ -70,7 +70,6 @@ def _show(flows: dict[str, "GradientFlow"]) -> None:
     for name, flow in flows.items():
         far = len(flow.norm_by_distance) - 1
         distance = flow.one_percent_distance or f"over {far}"
-        verdict = f"{flow.verdict} over {far} steps"
-        rows.append((name, f"× {flow.decay_per_step:.3f}", f"{distance} steps", verdict))
+        rows.append((name, f"× {flow.decay_per_step:.3f}", f"{distance} steps", flow.verdict))
     print()
     print_rows(rows, "<>><")

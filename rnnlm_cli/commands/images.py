@@ -8,7 +8,7 @@ import typer
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import harmless, print_json, print_rows, say
-from rnnlm_cli.config import Given, Running
+from rnnlm_cli.config import Given, Reading, Running
 from rnnlm_cli.errors import needing_extra
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ LabelColumn = Annotated[
 
 
 @app.command()
-@flags.signal_training()
+@flags.signal_training("encoding")
 def train(
     given: Given,
     pictures: Pictures,
@@ -43,7 +43,7 @@ def train(
     """Train a classifier on labelled pictures."""
     from rnnlm_cli.commands.progress import Display
 
-    data = _read(pictures, labels, label_column)
+    data = _read(pictures, labels, label_column, given)
     from rnnlm_cli.signals.images import train_images
 
     with Display(unit="pictures") as display:
@@ -57,7 +57,7 @@ def train(
 
 
 @app.command("eval")
-@flags.command(Running)
+@flags.command(Reading, Running, only=("encoding", "threads", "device"))
 def eval_command(
     given: Given,
     pictures: Pictures,
@@ -67,7 +67,7 @@ def eval_command(
     as_json: flags.Json = False,
 ) -> None:
     """Measure accuracy on labelled pictures, and show the confusion matrix."""
-    result = _classifier(model, given).evaluate(_read(pictures, labels, label_column))
+    result = _classifier(model, given).evaluate(_read(pictures, labels, label_column, given))
     if as_json:
         print_json(result)
         return
@@ -89,10 +89,11 @@ def classify(
     """Print each picture's likeliest label and its probability."""
     from rnnlm_cli.text.readers import expand
 
-    files, classifier = expand(files), _classifier(model, given)
+    found, classifier = expand(files), _classifier(model, given)
+    from rnnlm_cli.signals.image_files import SUFFIXES
     from rnnlm_cli.signals.pictures import open_picture
 
-    for file in files:
+    for file in (f for f in found if f in files or f.suffix.lower() in SUFFIXES):
         (row,) = classifier.probabilities(classifier.style.conform(open_picture(file))[None])
         label, probability = classifier.classes[row.argmax()], float(row.max())
         if as_json:
@@ -101,10 +102,10 @@ def classify(
             print(harmless(f"{file}\t{label}\t{probability:.3f}"))
 
 
-def _read(path: Path, labels: Path | None, label_column: str) -> "Labelled":
+def _read(path: Path, labels: Path | None, label_column: str, given: Given) -> "Labelled":
     with needing_extra("signals"):
         from rnnlm_cli.signals.image_files import read_labelled
-    return read_labelled(path, labels, label_column)
+    return read_labelled(path, labels, label_column, Reading.among(given))
 
 
 def _classifier(model: Path | None, given: Given) -> "Classifier":

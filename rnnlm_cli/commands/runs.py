@@ -1,6 +1,5 @@
 """`rnnlm runs`"""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,17 +30,15 @@ def runs(
         rows = [
             (
                 run["run"],
-                run["kind"],
-                ", ".join(Path(file).name for file in run["corpus"])[:30],
+                ", ".join(Path(file).name for file in run["corpus"])[:20],
                 f"{run['parameters']:,}" if run["parameters"] else "n/a",
                 run["state"],
                 figure(run["valid_perplexity"]),
-                time.strftime("%Y-%m-%d %H:%M", time.localtime(run["created"])),
             )
             for run in found
         ]
-        header = ("run", "kind", "corpus", "parameters", "state", "perplexity", "started")
-        print_rows([header, *rows], "<<<><><")
+        header = ("run", "corpus", "parameters", "state", "perplexity")
+        print_rows([header, *rows], "<<><>")
 
 
 def _describe(run: "Run") -> dict[str, Any]:

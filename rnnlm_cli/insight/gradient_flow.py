@@ -23,6 +23,7 @@ _TEXT_TOKENS = 20_000
 _MOST_WINDOWS, _MOST_STATE_NUMBERS = 128, 4_000_000
 _WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
 _LITTLE, _MUCH = 0.01, 10.0
+_FAR = 49  # a shorter stretch is judged by what its rate would leave after so many steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +85,12 @@ def state_gradient_norms(network: LanguageNetwork, inputs: Ids, targets: Ids) ->
 def summarise(norms: list[float], windows: int) -> GradientFlow:
     left = [norm / norms[0] if norms[0] else 0.0 for norm in norms]
     last = left[-1] if math.isfinite(left[-1]) else math.inf
+    decay = last ** (1 / (len(norms) - 1))
+    far = last if len(norms) > _FAR else min(decay, 100) ** _FAR
     return GradientFlow(
         norm_by_distance=norms,
-        decay_per_step=last ** (1 / (len(norms) - 1)),
+        decay_per_step=decay,
         one_percent_distance=next((k for k, share in enumerate(left) if share < _LITTLE), None),
-        verdict="vanishing" if last < _LITTLE else "exploding" if last > _MUCH else "stable",
+        verdict="vanishing" if far < _LITTLE else "exploding" if far > _MUCH else "stable",
         windows=windows,
     )

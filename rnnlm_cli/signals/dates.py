@@ -16,7 +16,20 @@ _FORMATS = {
     r"\d{8}": "%Y%m%d",
     r"[A-Za-z]{3}-\d\d": "%b-%y",
     r"[A-Za-z]{3} \d\d": "%b %y",
+    r"\d\d-[A-Za-z]{3}": "%y-%b",
     r"\d{4}M\d\d": "%YM%m",
+    r"\d\d\.\d{4}": "%m.%Y",
+    r"\d{4}\.\d\d": "%Y.%m",
+    r"\d{4}-W\d\d-1": "%G-W%V-%u",
+}
+_COUNTED = {r"\d{5}": ("D", "1899-12-30"), r"\d{9,10}": ("s", "unix"), r"\d{13}": ("ms", "unix")}
+_RESPELT = {
+    "[年月]": "-",
+    "[-日]$": "",
+    r"^Q([1-4])\W*(\d{4})$": r"\2Q\1",
+    r"^(\d{4})\W*Q([1-4])$": r"\1Q\2",
+    r"^(\d{4})-?W(\d\d)$": r"\1-W\2-1",
+    r"[ T]00:00(:00)?(Z|[-+]\d\d:?\d\d)$": "",  # midnight is that day, wherever it was
 }
 _DAY = 86_400
 _SEASONS = {"months": 12, "workdays": 5}
@@ -51,16 +64,15 @@ class Calendar:
         return str(date if self.unit == "seconds" and self.step % _DAY else date.date())
 
 
-def read_dates(table: Table, column: str) -> pd.Series | None:
-    """None if the column does not hold dates."""
-    text = table.cells[column]
+def read_dates(table: Table, text: pd.Series) -> pd.Series | None:
+    """None if that column does not hold dates."""
     if not _readings(text[text != ""][:20], 0.5):
         return None
     readings = _readings(text, 0)
     whole = [dates for dates in readings if dates.notna().all()]
     if not whole:
         row = max(readings, key=pd.Series.count).isna().idxmax()
-        raise table.error(row, f"{text[row][:40]!r} under '{column}' is not a date.")
+        raise table.error(row, f"{text[row][:40]!r} is not a date.")
     # 01/02/2024: the reading that skips fewer dates is the right one.
     whole.sort(key=lambda dates: place(dates)[0].max())
     first, last = whole[0], whole[-1]
@@ -77,19 +89,26 @@ def read_dates(table: Table, column: str) -> pd.Series | None:
 
 def _readings(text: pd.Series, least_share: float) -> list[pd.Series]:
     """Each way to read the column in which more than `least_share` of it are dates."""
-    text = text.str.replace("[年月]", "-", regex=True).str.rstrip("-日")
+    for pattern, plain in _RESPELT.items():
+        text = text.str.replace(pattern, plain, regex=True)
+    counted = [c for pattern, c in _COUNTED.items() if text.str.fullmatch(pattern).all()]
     known = [f for pattern, f in _FORMATS.items() if text.str.fullmatch(pattern).mean() > 0.5]
     parsed = []
     with warnings.catch_warnings(action="ignore"):
-        if known:
+        if counted:
+            unit, origin = counted[0]
+            parsed = [pd.to_datetime(text.astype(int), unit=unit, origin=origin, utc=True)]
+        elif known:
             parsed = [pd.to_datetime(text, format=known[0], errors="coerce", utc=True)]
-        elif text.str.contains(r"\d\D+\d|[A-Za-z]\W*\d{4}").mean() > 0.5:
+        elif text.str.contains(r"\d\D+\d+\D+\d|\d{4}[^\d.]|[^\d.]\d{4}").mean() > 0.5:
             parsed = [
                 pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
                 for day_first in {False, not text.str.match(r"\d{4}").any()}
             ]
     parsed = [dates.dt.tz_localize(None) for dates in parsed]
-    if not text.str.contains(r"\d{4}").any():  # a year of two digits lies in the past
+    if (
+        not counted and not text.str.contains(r"\d{4}").any()
+    ):  # a year of two digits lies in the past
         soon = pd.Timestamp.now() + pd.DateOffset(years=1)
         parsed = [dates.where(dates < soon, dates - pd.DateOffset(years=100)) for dates in parsed]
     return [dates for dates in parsed if dates.notna().mean() > least_share]

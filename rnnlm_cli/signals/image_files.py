@@ -21,7 +21,7 @@ from rnnlm_cli.text.records import find_separator
 
 MAX_PIXELS = 500_000_000
 _LONGEST_SIDE = 48  # of pictures from a folder, which are scaled down to it
-_SUFFIXES = (".png", ".jpg", ".jpeg")
+SUFFIXES = (".png", ".jpg", ".jpeg")
 _LABEL_HEADINGS = ("label", "class", "target", "digit", "y")
 
 
@@ -31,14 +31,14 @@ class Labelled:
     labels: NDArray[np.str_]
 
 
-def read_labelled(path: Path, labels: Path | None, label_column: str) -> Labelled:
+def read_labelled(path: Path, labels: Path | None, label_column: str, reading: Reading) -> Labelled:
     files = expand([path])
     if path.is_dir():
         return _from_folder(path, files)
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is one picture. Give a folder with a folder for each class.")
     if not next(byte_blocks(path)).startswith(b"\0\0"):
-        return _from_csv(path, label_column)
+        return _from_csv(path, label_column, reading)
     pixels = _idx(path, 3, "images")
     labels = labels or path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
     if labels == path or not labels.is_file():
@@ -71,9 +71,12 @@ def _require_size(path: Path, pixels: int) -> None:
 
 
 def _from_folder(folder: Path, files: list[Path]) -> Labelled:
-    files = [f for f in files if f.suffix.lower() in _SUFFIXES and f.parent != folder]
+    files = [f for f in files if f.suffix.lower() in SUFFIXES and f.parent != folder]
     if not files:
         raise InputError(f"{folder} needs a folder of PNG or JPEG files for each class.")
+    tops = {file.relative_to(folder).parts[0] for file in files}
+    if "train" in tops and all(len(file.relative_to(folder).parts) > 2 for file in files):
+        raise InputError(f"{folder} holds a split, not classes. Give {folder / 'train'}.")
     sizes = Counter(open_picture(file).shape for file in files[:: 1 + len(files) // 50])
     usual = sizes.most_common(1)[0][0]
     shrink = min(1, _LONGEST_SIDE / max(usual))
@@ -83,9 +86,9 @@ def _from_folder(folder: Path, files: list[Path]) -> Labelled:
     return Labelled(pixels, np.array([file.relative_to(folder).parts[0] for file in files]))
 
 
-def _from_csv(path: Path, label_column: str) -> Labelled:
+def _from_csv(path: Path, label_column: str, reading: Reading) -> Labelled:
     text = io.BytesIO()
-    for block in decoded_blocks(path, Reading()):
+    for block in decoded_blocks(path, reading):
         text.write(block.replace("\ufeff", "").encode())
         _require_size(path, text.tell() // 2)
     text.seek(0)
@@ -93,17 +96,21 @@ def _from_csv(path: Path, label_column: str) -> Labelled:
     separator = find_separator(head)
     rows = list(csv.reader(head, delimiter=separator))
     is_data = [
-        len(r) > 4 and all(re.fullmatch(r"\s*[-\d.e+]+\s*", c) for c in r[1:-1]) for r in rows
+        len(r) > 4 and all(re.fullmatch(r"\s*[-\d.eE+]+\s*", c) for c in r[1:-1]) for r in rows
     ]
     if not any(is_data):
         raise InputError(f"{path} is neither IDX nor a CSV with a label and pixels in each row.")
     above = is_data.index(True)
-    header = next((r for r in reversed(rows[:above]) if len(r) == len(rows[above]) and r[1]), None)
+    if rows[above][1:4] in (["1", "2", "3"], ["0", "1", "2"]) and rows[above][-2] == str(
+        int(rows[above][1]) + len(rows[above]) - 3
+    ):
+        above += 1  # pandas heads its columns 0, 1, 2...
+    header = next((r for r in reversed(rows[:above]) if len(r) > 4 and r[1]), None)
     text.seek(0)
     try:
         cells = pd.read_csv(
             text, sep=separator, header=None, skiprows=above, skip_blank_lines=False,
-            skipinitialspace=True, low_memory=False,
+            skipinitialspace=True, low_memory=False, keep_default_na=False, na_values=[""],
         )  # fmt: skip
     except pd.errors.ParserError as error:
         raise InputError(f"{path} has rows of different lengths ({str(error).strip()}).") from error
@@ -120,7 +127,7 @@ def _from_csv(path: Path, label_column: str) -> Labelled:
         row = cells.index[bad.argmax()] + above + 1
         raise InputError(f"{path}, row {row}: expected a label, and pixels from 0 to 255.")
     pixels = (pixels * (255 if pixels.max() <= 1 else 1)).round().astype(np.uint8)
-    names = [f"{x:g}" if isinstance(x, float) else str(x).strip() for x in labels]
+    names = [f"{x:.15g}" if isinstance(x, float) else str(x).strip() for x in labels]
     return Labelled(pixels.reshape(-1, side, side), np.array(names))
 
 

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from rnnlm_cli.errors import InputError
 
 Pixels = NDArray[np.uint8]
+_PHOTO_SIDE = 64  # a larger picture may be a photograph or a scan
 _INK = 64  # brighter than this, on a background of 0
 
 
@@ -36,7 +37,7 @@ def resized(pixels: Pixels, rows: int, columns: int) -> Pixels:
     return np.asarray(Image.fromarray(pixels).resize((columns, rows), Image.Resampling.LANCZOS))
 
 
-def _border(pixels: Pixels) -> Pixels:
+def _border(pixels: NDArray[Any]) -> NDArray[Any]:
     edges = [pixels[..., 0, :], pixels[..., -1, :], pixels[..., 0], pixels[..., -1]]
     return np.concatenate(edges, axis=-1)
 
@@ -48,8 +49,12 @@ def _centre(pixels: Pixels) -> tuple[float, float]:
 
 
 def _cropped(pixels: Pixels) -> Pixels:
-    rows, columns = (np.flatnonzero((pixels > _INK).any(axis)) for axis in (1, 0))
-    return pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else pixels
+    """To all but the outermost hundredth of the ink, which leaves a stray speck outside."""
+    spans = []
+    for ink in map((pixels > _INK).sum, (1, 0)):
+        first, last = np.searchsorted(ink.cumsum(), ink.sum() * np.array([0.005, 0.995]))
+        spans.append(slice(first, last + 1))
+    return pixels[spans[0], spans[1]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +107,25 @@ class Style:
 
 
 def _drawing(picture: Pixels) -> Pixels:
-    """Light on black at full contrast, whatever the paper was."""
-    ink = np.abs(picture - np.float32(np.median(_border(picture))))
+    """Light on black at full contrast, whatever the paper was and however it was lit."""
+    if min(picture.shape) > _PHOTO_SIDE:
+        shrink = min(1, 4 * _PHOTO_SIDE / min(picture.shape))
+        picture = resized(picture, *(round(side * shrink) for side in picture.shape))
+        picture = picture[3:-3, 3:-3]  # a scan may have a frame
+        ink = np.abs(picture - _paper(picture))
+        ink = (ink - 0.15 * ink.max()).clip(min=0)  # and paper has grain
+    else:
+        ink = np.abs(picture - np.float32(np.median(_border(picture))))
     return (ink * (255 / max(1, ink.max()))).round().astype(np.uint8)
+
+
+def _paper(picture: Pixels) -> NDArray[np.float64]:
+    """The plane that fits the border best, apart from where ink touches it."""
+    terms = np.stack([np.ones(picture.shape), *np.indices(picture.shape)])
+    places, shades = _border(terms).T, _border(picture)
+    plane = np.array([np.median(shades), 0, 0])
+    for _ in range(3):
+        misses = np.abs(shades - places @ plane)
+        near = misses <= 3 * np.median(misses) + 2
+        plane = np.linalg.lstsq(places[near], shades[near])[0]
+    return np.tensordot(plane, terms, 1)

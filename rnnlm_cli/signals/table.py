@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -18,6 +19,9 @@ from rnnlm_cli.text.records import find_separator
 MAX_CHARACTERS = 50_000_000
 MAX_COLUMNS = 200
 _DECORATION = "[\\s'’_$€£¥%]"
+_NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
+_NO_NAME = _NO_VALUE + r"|[(\[].*"  # or a row of units
+_TOTAL = r"(?i)(grand )?total|sum|average|mean|source|note"
 # Thousands, in threes or in Indian twos, and then the decimal mark.
 _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:G\d{2,3})*G\d{3}(?:D\d*)?|(?:\d+D?\d*|D\d+)(?:[eE][-+]?\d+)?)"
 _PATTERNS = {
@@ -66,26 +70,49 @@ def read_table(path: Path, reading: Reading) -> Table:
 
 
 def _headed(table: Table) -> Table:
-    """Less any title above the header, notes below the last number, and empty columns."""
-    cells = table.cells
-    numeric = cells.apply(is_number)
-    columns = [c for c in cells if numeric[c].sum() > 0.5 * (cells[c] != "").sum()]
+    """Less any title above the header, notes and totals below the data, and empty columns."""
+    cells, columns = table.cells, numeric_columns(table.cells)
     if not columns:
         raise InputError(f"{table.name} has no column of numbers.")
-    with_numbers = cells.index[numeric[columns].any(axis=1)]
-    headings = [
-        row
-        for row, values in cells.loc[: with_numbers[0] - 1].iterrows()
-        if (values[columns[1:] or columns] != "").all() and not values[0][:1].isdigit()
-    ]
-    first = headings[-1] + 1 if headings else with_numbers[0]
-    dated = cells.index[cells[0].str.match(r"\d")]
-    body = cells.loc[first : max([with_numbers[-1], *dated[-1:]])]
+    first, last = _data_rows(cells, columns)
+    above = cells.loc[: first - 1, columns[1:] or columns]
+    headings = list(above.index[(above != "").all(axis=1)])
+    headings = [r for r in headings if not above.loc[r].str.fullmatch(_NO_NAME).all()] or headings
     names = cells.loc[headings[-1]] if headings else pd.Series("", cells.columns)
+    if headings and cells.shape[1] == 1:
+        first = headings[-1] + 1  # with nothing else to go by, all that follows is data
+    body = cells.loc[first:last]
     body = body.loc[:, (body != "").any()]
+    if headings and not names[end := body.columns[-1]] and end in columns:
+        raise table.error(
+            (body[end] != "").idxmax(),
+            f"more cells than headings. Put quotes around numbers that hold {table.separator!r}.",
+        )
     labels = [names[c] or f"column {c + 1}" for c in body]
     labels = [f"{n} ({i + 1})" if labels.count(n) > 1 else n for i, n in enumerate(labels)]
     return Table(table.name, body.set_axis(labels, axis=1), table.separator)
+
+
+def _data_rows(cells: pd.DataFrame, columns: list[Any]) -> tuple[int, int]:
+    """The first and the last: those that begin as most rows do, with a date or a number."""
+    key, numbered = cells[0], cells[columns].apply(is_number).any(axis=1)
+    shapes = key.str.replace(r"[^\W\d]+\.?", "a", regex=True).str.replace(r"\d+", "9", regex=True)
+    usual, alike = shapes.mode()[0], numbered
+    if 0 in columns:
+        alike = is_number(key)
+    elif "9" in usual:
+        alike = (shapes == usual) | (numbered & key.str.match(r"\d"))
+    first, last = alike.idxmax(), alike[::-1].idxmax()
+    # A faulty row at the end must be refused, not taken for a note.
+    faulty = (numbered | (cells.shape[1] == 1)) & ~key.str.match(_TOTAL)
+    while faulty.get(last + 1):
+        last += 1
+    return first, last
+
+
+def numeric_columns(cells: pd.DataFrame) -> list[Any]:
+    meant = cells.apply(lambda column: ~column.str.fullmatch(_NO_VALUE))
+    return [c for c in cells if is_number(cells[c]).sum() > 0.5 * meant[c].sum()]
 
 
 def _bare(column: pd.Series) -> pd.Series:
@@ -124,16 +151,21 @@ def _decimal_mark(table: Table, cells: pd.Series, watcher: Watcher) -> str:
     marked = cells[cells.str.contains("[.,]")]
     if fits["."] != fits[","] or marked.empty:
         return max(fits, key=fits.__getitem__)
-    # Every mark has three digits after it, so only the file's habits can tell what it is.
+    # Every mark has three digits after it, so only the other values can tell what it is.
     example, row = marked.iloc[0], marked.index[0][0]
     mark, usual = "." if "." in example else ",", "," if table.separator == ";" else "."
-    if mark == usual:
-        return mark
-    if table.separator != "," and len(marked) < (cells != "").sum():
+    if mark == "," == table.separator:
+        watcher.warn(f"Reading {example} as a whole number. --decimal , changes that.")
+        return "."
+    sizes = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").abs()
+    whole = sizes.drop(marked.index).dropna()
+    if len(whole) and sizes[marked.index].max() < whole.median() / 10:  # as in 950, 1.020
         raise table.error(
             row, f"{example} may have a decimal mark or a thousands mark. Say which is the "
             "decimal mark: --decimal . or --decimal ,",
         )  # fmt: skip
-    decimal = "." if table.separator == "," else mark
-    watcher.warn(f"Reading {example} with '{decimal}' as the decimal mark. --decimal changes that.")
-    return decimal
+    if mark != usual:
+        watcher.warn(
+            f"Reading {example} with '{mark}' as its decimal mark. --decimal changes that."
+        )
+    return mark

@@ -39,7 +39,7 @@ def test_several_models_overlay(cli, word_run, stream_run):
     command = ["gradients", ENGLISH, "-m", word_run, "-m", stream_run, "--length", 8]
     assert [len(row["norm_by_distance"]) for row in cli(*command, "--json").rows] == [8, 8]
     out = cli(*command).out
-    assert "log scale" in out and out.count("over 7 steps") >= 2 and "\x1b" not in out
+    assert "log scale" in out and out.count(" steps  ") == 2 and "\x1b" not in out
 
 
 def test_a_short_text_gets_what_can_be_shown_and_an_ngram_a_message(cli, word_run):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
+from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.signals.image_files import read_labelled
 from rnnlm_cli.signals.images import probabilities, summed_loss
@@ -58,7 +59,7 @@ def folder():
 
 @pytest.mark.parametrize("form", [idx, label_last, label_first_as_saved, folder])
 def test_every_form_reads_alike(form):
-    data = read_labelled(form(), None, "auto")
+    data = read_labelled(form(), None, "auto", Reading())
     np.testing.assert_array_equal(data.pixels, PIXELS)
     assert data.labels.tolist() == list(map(str, LABELS))
 
@@ -78,7 +79,7 @@ def test_every_form_reads_alike(form):
 )
 def test_faults_are_named(content, cause):
     with pytest.raises(InputError, match=cause):
-        read_labelled(write("x", content), None, "auto")
+        read_labelled(write("x", content), None, "auto", Reading())
 
 
 def test_for_two_classes_softmax_is_a_sigmoid_of_the_difference_of_the_logits():
@@ -100,7 +101,9 @@ def test_train_eval_and_classify_pictures_of_any_size_dark_on_light_too(cli, out
     assert "true class" in cli("images", "eval", idx()).out
     for label in range(3):
         off_centre = np.pad(shape(label, 9), [(5, 90), (120, 0)])
-        Image.fromarray(230 - off_centre // 2).save(f"{label}.jpg")
+        paper = np.linspace(230, 170, off_centre.shape[1]) - off_centre // 2
+        paper[[0, -1]] = paper[150:152, 20:22] = 40  # a frame and a speck
+        Image.fromarray(paper.astype(np.uint8)).save(f"{label}.jpg")
         Image.fromarray(np.dstack([0 * off_centre, off_centre])).save(f"{label}.png")
     rows = cli("images", "classify", *sorted(Path().glob("?.*g")), "--json").rows
     assert [row["label"] for row in rows] == list("001122")

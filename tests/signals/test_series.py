@@ -44,6 +44,11 @@ SAVED = {
     "spreadsheet": [row + ",\n" for row in sheet("%b-%y")],
     "chinese": sheet("%Y年%m月"),
     "newest first": sheet("%Y%m")[:1] + sheet("%Y%m")[:0:-1],
+    "units and total": [*sheet()[:1], "-,(USD)\n", *sheet()[1:], "Total,172260\n"],
+    "numbered title": ["Report,2024\n", *sheet(), "\n", "1) provisional\n"],
+    "split date": sheet("%Y,%b", head="Year,Month,Price\n"),
+    "time zone": sheet("%Y-%m-%d 00:00:00+01:00"),
+    "unknown heading": sheet("%m.%Y", head="Zeit,Price\n", separator=";"),
     "indexed": [f"{n - 1 if n else ''},{row}" for n, row in enumerate(sheet("%Y-%m"))],
 }
 
@@ -82,6 +87,8 @@ def test_skipped_dates_and_empty_cells_warn():
         ([*sheet()[:1], "1961-01-01,abc\n", *sheet()[2:]], "row 2: 'abc'"),
         ([*sheet()[:7], "1961-17-45,5\n", *sheet()[8:]], "row 8.*not a date"),
         (sheet() + sheet()[-1:], "row 122.*twice"),
+        ([*sheet("%b %Y"), "Jan 1971,oops\n"], "row 122: 'oops'"),
+        (sheet(number="{:,}".format), "more cells than headings"),
         (sheet()[:9], "too short"),
         (sheet(number=lambda v: german(int(v)), separator=";"), "--decimal"),
         (["a,b\n", "x,y\n"], "no column of numbers"),
@@ -94,10 +101,10 @@ def test_faults_are_named(lines, cause):
 
 
 def test_columns_are_all_numeric_ones_or_those_named():
-    lines = ["Year,Town,A,B\n", *(f"{1900 + n},Bath,{n},{2 * n}\n" for n in range(40))]
+    lines = ["Jahr,Town,A,B\n", *(f"{1900 + n},Bath,{n},{2 * n}\n" for n in range(40))]
     assert read(lines)[0].columns == ["A", "B"] and read(lines)[0].calendar.label(1) == "1940-01-01"
     assert read(lines, ["b"])[0].values[-1].tolist() == [78]
-    with pytest.raises(InputError, match="Year, Town, A, B"):
+    with pytest.raises(InputError, match="Jahr, Town, A, B"):
         read(lines, ["C"])
 
 
