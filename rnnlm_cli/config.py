@@ -20,6 +20,7 @@ from rnnlm_cli.errors import InputError
 
 Given = dict[str, Any]
 MAX_VOCAB_SIZE = 2_000_000
+LEARNT_TOKENIZERS = ("word", "char", "bpe")
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ def _checked_value(field: dataclasses.Field[Any], value: Any) -> Any:
         kinds: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
         wanted = kinds.get(field.type, "text")
         raise InputError(f"{flag(field.name)} must be {wanted}, not {value!r}.")
+    if field.name == "tokenizer" and value.lower() in ("auto", *LEARNT_TOKENIZERS):
+        return value.lower()
     rule = field.metadata["rule"]
     if value == field.default or rule.holds(value):
         return value

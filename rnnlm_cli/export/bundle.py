@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from rnnlm_cli.config import Given
+from rnnlm_cli.config import LEARNT_TOKENIZERS, Given
 from rnnlm_cli.errors import InputError, RnnlmError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export import check
@@ -15,7 +15,6 @@ from rnnlm_cli.export.quantise import quantise
 from rnnlm_cli.inference.load import load_recurrent, validation_text
 from rnnlm_cli.inference.recurrent import RecurrentModel
 from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
-from rnnlm_cli.text.corpus import LEARNT_TOKENIZERS
 from rnnlm_cli.text.subword import SubwordTokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
@@ -36,7 +35,7 @@ def export(
     except OSError as error:
         raise cannot_write(out, error) from error
     require_writable(out)
-    if form != "onnx" and model.settings.tokenizer.lower() in LEARNT_TOKENIZERS:
+    if form != "onnx" and model.settings.tokenizer in LEARNT_TOKENIZERS:
         watcher.warn(
             "This model learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "
             "--tokenizer set to the recogniser's SentencePiece model or tokens.txt."

@@ -20,7 +20,7 @@ from rnnlm_cli.text.tokenizer import Encoded
 def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> Path:
     """`path`, or the newest run of that kind."""
     if path is None:
-        path = newest_run(kind).path
+        path = newest_run(kind, watcher.warn).path
         watcher.note(f"Using {path}, the newest run.")
     return path
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rnnlm_cli.inference.model import Floats, LanguageModel, State
-from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.tokenizer import Detokenizer, Ids
 
 
@@ -23,6 +23,9 @@ class Prompt:
     def __init__(self, model: LanguageModel, typed: str) -> None:
         self._model, self.typed = model, typed
         tokenizer, text = model.tokenizer, normalise(typed)
+        if model.sequence != "line":  # a line end that was typed last counts, spaces do not
+            text = "\n".join(normalised_lines(typed))
+        self.at_line_start = not text or text.endswith("\n")
         # Only the last sequence of a prompt bears on what follows it, except in a stream.
         texts = text.split("\n\n" if model.sequence == "paragraph" else "\n")
         texts = texts if model.sequence == "stream" else [texts[-1].lstrip("\n")]
@@ -44,9 +47,9 @@ class Continuation:
         self.ids: list[int] = []
         self.parts = [prompt.typed]
         self._final = None if model.sequence == "stream" else model.tokenizer.eos
-        self._detokenizer = Detokenizer(model.tokenizer, at_line_start=len(prompt.inputs) == 1)
+        self._detokenizer = Detokenizer(model.tokenizer, at_line_start=prompt.at_line_start)
         # The model did not see the prompt's trailing whitespace, and will likely supply its own.
-        self._echoed = prompt.typed[len(prompt.typed.rstrip()) :]
+        self._echoed = prompt.typed[-1:].isspace() and not prompt.at_line_start
 
     @property
     def ended(self) -> bool:
@@ -56,8 +59,7 @@ class Continuation:
         self.ids.append(token)
         text = "" if token == self._final else self._detokenizer.push(token)
         if self._echoed and text:
-            text = text.removeprefix("\n" if "\n" in self._echoed else " ").removeprefix(" ")
-            self._echoed = ""
+            text, self._echoed = text.removeprefix(" "), False
         self.parts.append(text)
 
     def sample(self, log_prob: float) -> Sample:

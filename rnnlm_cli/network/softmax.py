@@ -27,6 +27,13 @@ def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -
     return log_probs
 
 
+def _padded(x: Tensor, value: float, spare: int = 0) -> Tensor:
+    """To one of few lengths: for each shape of a 16-bit product, torch compiles and keeps code."""
+    step = max(16, 1 << (len(x) // 12).bit_length())
+    extra = -(len(x) + spare) % step + spare
+    return torch.cat([x, x.new_full((extra, *x.shape[1:]), value)]) if extra else x
+
+
 class _SummedLogLoss(torch.autograd.Function):
     """Σ −log softmax(logits)[target], whose gradient for the logits is p − onehot(target).
 
@@ -38,19 +45,14 @@ class _SummedLogLoss(torch.autograd.Function):
         ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, own: Tensor | None, columns: Tensor
     ) -> Tensor:
         """`own`, if given, is each position's target logit, which goes into column `columns`."""
-        loss = h.new_zeros(())
-        d_h, d_weight, d_bias = (
-            torch.empty_like(h),
-            torch.zeros_like(weight),
-            torch.zeros_like(bias),
-        )
-        d_own = None if own is None else torch.empty_like(own)
+        loss, d_own = h.new_zeros(()), None if own is None else torch.empty_like(own)
+        d_h, d_weight, d_bias = map(torch.zeros_like, (h, weight, bias))
         if torch.is_autocast_enabled(h.device.type):  # cast once, not for each product
             h, weight = (x.to(torch.get_autocast_dtype(h.device.type)) for x in (h, weight))
         size = max(1, _TRAINING_LOGITS // len(weight))
         for block in (slice(start, start + size) for start in range(0, len(h), size)):
-            target = columns[block, None]
-            logits = torch.addmm(bias, h[block], weight.T)
+            target, rows = columns[block, None], _padded(h[block], 0.0)
+            logits = torch.addmm(bias, rows, weight.T)
             if own is not None:
                 logits.scatter_(1, target, own[block, None].to(logits.dtype))
             log_p = logits.log_softmax(1, dtype=logits.dtype)
@@ -58,13 +60,14 @@ class _SummedLogLoss(torch.autograd.Function):
             loss -= target_log_p.sum(dtype=loss.dtype)
             d_logits = log_p.exp_()  # p
             d_target = target_log_p.expm1_()  # p − 1 at the target
+            d_logits[len(target) :] = 0
             if d_own is None:
                 d_logits.scatter_(1, target, d_target)
             else:
                 d_logits.scatter_(1, target, 0.0)
                 d_own[block] = d_target[:, 0]
-            d_h[block] = d_logits @ weight
-            d_weight += d_logits.T @ h[block]
+            d_h[block] = (d_logits @ weight)[: len(target)]
+            d_weight += d_logits.T @ rows
             d_bias += d_logits.sum(0)
         ctx.gradients = d_h, d_weight, d_bias, d_own
         return loss
@@ -93,6 +96,6 @@ def sampled_loss(
     logit. A position's own target is there for certain and is not corrected: it takes its place
     among the candidates (`target_columns`), or a spare last column (−1) if it was not drawn.
     """
-    weight = torch.cat([candidate_weight, candidate_weight.new_zeros(1, h.shape[1])])
-    bias = torch.cat([candidate_bias - log_inclusion, candidate_bias.new_full((1,), IMPOSSIBLE)])
+    weight = _padded(candidate_weight, 0.0, spare=1)
+    bias = _padded(candidate_bias - log_inclusion, IMPOSSIBLE, spare=1)
     return _SummedLogLoss.apply(h, weight, bias, target_logits, target_columns % len(weight))

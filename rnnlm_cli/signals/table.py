@@ -75,7 +75,7 @@ def _headed(table: Table) -> Table:
     if not columns:
         raise InputError(f"{table.name} has no column of numbers.")
     first, last = _data_rows(cells, columns)
-    above = cells.loc[: first - 1, columns[1:] or columns]
+    above = cells.loc[: first - 1, [c for c in columns if c][:1] or columns]
     headings = list(above.index[(above != "").all(axis=1)])
     headings = [r for r in headings if not above.loc[r].str.fullmatch(_NO_NAME).all()] or headings
     names = cells.loc[headings[-1]] if headings else pd.Series("", cells.columns)

@@ -5,7 +5,7 @@ import itertools
 import json
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -128,7 +128,9 @@ class Run:
 
     def require_model(self) -> Path:
         if not self.model_path.exists():
-            remedy = f"Continue it with `rnnlm train --resume --out {self.path}`"
+            remedy = (
+                f"Continue it with `rnnlm train --resume --out {self.path}`, unless it diverged"
+            )
             if self.state == "finished" or self.kind != "recurrent":
                 remedy = "Restore it from a copy, or train again"
             raise InputError(f"{self.path} has no {self.model_path.name}. {remedy}.")
@@ -162,17 +164,20 @@ class Run:
         write_atomically(self.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def all_runs(folder: Path = RUNS) -> list[Run]:
+def all_runs(folder: Path = RUNS, warn: Callable[[str], None] = lambda _: None) -> list[Run]:
     """The runs that can be opened, newest first."""
     runs = []
     for path in folder.glob("*/"):
-        with contextlib.suppress(InputError):
+        try:
             runs.append(Run.open(path))
+        except InputError as error:
+            if is_run(path):
+                warn(f"Passing over a run. {error}")
     return sorted(runs, key=lambda run: run.record["created"], reverse=True)
 
 
-def newest_run(kind: str) -> Run:
-    for run in all_runs():
+def newest_run(kind: str, warn: Callable[[str], None]) -> Run:
+    for run in all_runs(RUNS, warn):
         if run.kind == kind and run.model_path.exists():
             return run
     raise InputError(

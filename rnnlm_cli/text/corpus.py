@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rnnlm_cli.config import Reading
+from rnnlm_cli.config import LEARNT_TOKENIZERS, Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.planning import Plan
@@ -19,9 +19,9 @@ from rnnlm_cli.text.tokenizer import Tokenizer
 from rnnlm_cli.text.tokenizer_files import load_outside
 from rnnlm_cli.text.vocabulary import learn_tokenizer
 
-LEARNT_TOKENIZERS = ("word", "char", "bpe")
 _BLOCK_BYTES = 1 << 20
 _FEW_HELD_OUT_TOKENS = 500
+_LONG_SEQUENCE_BYTES = 10_000
 # Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.
 _LEAK_CHARACTERS = 30
 _LEAK_SHARE = 0.1
@@ -57,15 +57,23 @@ def prepare(
     Also returns the fingerprint of each part's files.
     """
     name = plan.get("tokenizer")
-    outside = name.lower() not in ("auto", *LEARNT_TOKENIZERS)
+    outside = name not in ("auto", *LEARNT_TOKENIZERS)
     tokenizer = load_outside(Path(name), plan.get("lowercase")) if outside else None
+    if tokenizer and plan.given.get("vocab_size", len(tokenizer)) < len(tokenizer):
+        raise InputError(f"--tokenizer {name} fixes the vocabulary. Leave out --vocab-size.")
+    if sources.note:
+        watcher.note(sources.note)
     copies = {
         part: _Copy(getattr(sources, part), plan.settings, work / f"{part}.all", watcher)
         for part in reversed(PARTS)  # the short files first: their faults show at once
         if getattr(sources, part)
     }
     sample = copies["train"].sample()
-    kind = plan.choose("tokenizer", *choose_tokenizer(sample)).lower()
+    kind = plan.choose("tokenizer", *choose_tokenizer(sample))
+    if all(line.startswith('{"') and line.endswith("}") for line in [*filter(None, sample)][:20]):
+        watcher.warn(
+            "This looks like JSON Lines. Name the file .jsonl, or pipe it in with --field."
+        )
     mode = plan.choose("sequence", *choose_sequence(sample))
 
     texts = {part: (work if part == "train" else held_out) / f"{part}.txt" for part in PARTS}
@@ -77,6 +85,9 @@ def prepare(
     if "valid" not in copies and not any(map(any, blocks("train", "Checking"))):
         # The split of a tiny stream can leave only its blank lines to train on.
         texts["valid" if texts["valid"].read_bytes().strip() else "test"].replace(texts["train"])
+    if not texts["valid"].exists() and texts["train"].stat().st_size > _LONG_SEQUENCE_BYTES:
+        watcher.note("The text is one sequence, so its last 5% is held out.")
+        _hold_out_the_end(texts, mode)
     if not texts["valid"].exists():
         watcher.warn("The text is too short to split, so it is validated on itself.")
         texts["valid"].write_bytes(texts["train"].read_bytes())
@@ -111,7 +122,8 @@ class _Copy:
         digest, blank = hashlib.sha256(), True
         with path.open("wb") as copy:
             for file in files:
-                for block in read_blocks(file, reading):
+                note = (watcher if file == files[0] else Watcher()).note
+                for block in read_blocks(file, reading, note):
                     data = as_text(block, "line").encode(errors="replace")
                     digest.update(data)
                     copy.write(data)
@@ -176,6 +188,14 @@ def _split(
     for path in texts.values():
         if not path.stat().st_size:
             path.unlink()
+
+
+def _hold_out_the_end(texts: dict[str, Path], mode: str) -> None:
+    text = texts["train"].read_bytes().decode().rstrip()
+    cut = len(text) * 19 // 20
+    cut = max(cut, text.find(" ", cut, cut + 100))
+    for part, piece in [("train", text[:cut]), ("valid", text[cut:])]:
+        texts[part].write_bytes(as_text([piece.strip()], mode).encode())
 
 
 class _Leaks:

@@ -39,16 +39,19 @@ def display_name(path: Path) -> str:
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:
-    """Each file, and each folder's files in name order, less hidden ones."""
+    """Each file, and each folder's files in name order, less hidden ones and runs."""
     files = []
     for path in paths:
         if path == STDIN:
             files.append(path)
         elif path.is_dir():
+            runs = {record.parent for record in path.rglob("run.json")}
             inside = [
                 file
                 for file in sorted(path.rglob("*"))
-                if file.is_file() and not any(p[0] == "." for p in file.relative_to(path).parts)
+                if file.is_file()
+                and not any(p[0] == "." for p in file.relative_to(path).parts)
+                and not runs.intersection(file.parents)
             ]
             if not inside:
                 raise InputError(f"The folder {path} has no files. Give one that holds text.")
@@ -60,12 +63,14 @@ def expand(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def read_blocks(path: Path, reading: Reading) -> Iterator[list[str]]:
+def read_blocks(
+    path: Path, reading: Reading, note: Callable[[str], None] = lambda _: None
+) -> Iterator[list[str]]:
     """The normalised lines of one file, some at a time. A table gives the lines of one field."""
     suffix = Path(path.stem if path.suffix.lower() in _OPENERS else path.name).suffix.lower()
     blocks = decoded_blocks(path, reading)
     if suffix in records.SUFFIXES or (reading.field and path == STDIN):
-        blocks = records.field_blocks(blocks, display_name(path), suffix, reading.field)
+        blocks = records.field_blocks(blocks, display_name(path), suffix, reading.field, note)
     for block in blocks:
         yield normalised_lines(block)[:-1]
 

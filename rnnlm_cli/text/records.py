@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rnnlm_cli.errors import InputError
@@ -15,8 +15,10 @@ _MAX_FIELD_CHARACTERS = 10_000_000
 _Record = tuple[int, dict[str, Any]]  # with its line number
 
 
-def field_blocks(blocks: Iterator[str], name: str, suffix: str, field: str) -> Iterator[str]:
-    """The field's text, a record at a time. A blank line sets off a record of several lines."""
+def field_blocks(
+    blocks: Iterator[str], name: str, suffix: str, field: str, note: Callable[[str], None]
+) -> Iterator[str]:
+    """The field's text, a record at a time. Blank lines set off records of several lines."""
     lines: Iterator[str]
     lines = (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
     head = list(itertools.islice(lines, _HEAD_RECORDS))
@@ -30,13 +32,17 @@ def field_blocks(blocks: Iterator[str], name: str, suffix: str, field: str) -> I
     if not first:
         return
     key = _choose_field([record for _, record in first], name, field)
-    texts = []
+    if not field:
+        note(f"Reading '{key}', the obvious text field of {name}. --field names another.")
+    texts, several = [], any("\n" in str(record.get(key)).rstrip() for _, record in first)
     for line_number, record in itertools.chain(first, records):
         text = record.get(key, False)
         if not isinstance(text, str | None):
             raise InputError(f"{name}, line {line_number}: '{key}' is missing or is not text.")
-        text = (text or "").rstrip()
-        texts.append(text + ("\n\n" if "\n" in text else "\n"))
+        text = (text or "").rstrip().encode(errors="replace").decode()  # JSON allows half an emoji
+        if not several and (several := "\n" in text):
+            texts.append("\n")
+        texts.append(text + ("\n\n" if several else "\n"))
         if len(texts) == _HEAD_RECORDS or len(text) > 10_000:
             yield "".join(texts)
             texts = []
@@ -84,7 +90,9 @@ def _table_records(
     usual = Counter(_filled(row) for _, row in head).most_common(1)[0][0]
     if _filled(head[0][1]) == 1 and head[0][1][0].strip().lower() in (field.lower(), "text"):
         usual = 1
-    start = next(index for index, (_, row) in enumerate(head) if _filled(row) >= usual)
+    # A data frame leaves its index, the first column, without a heading.
+    widths = (_filled(row) + (not row[0].strip()) for _, row in head)
+    start = next(index for index, width in enumerate(widths) if width >= usual)
     header = [cell.strip() for cell in head[start][1]]
     for line_number, row in itertools.chain(head[start + 1 :], rows):
         if len(header) == 1:
@@ -136,8 +144,9 @@ def _choose_field(records: list[dict[str, Any]], name: str, field: str) -> str:
         values = {k: [r[k] for r in records if isinstance(r.get(k), str)] for k in keys}
         found = [key for key in keys if any(c.isalpha() for c in "".join(values[key]))]
         length = {key: sum(map(len, values[key])) for key in found}
+        nested = sum(len(str(v)) for r in records for v in r.values() if isinstance(v, list | dict))
         # Ids and labels beside a far longer field leave no doubt.
-        found = [key for key in found if 4 * length[key] > max(length.values())]
+        found = [key for key in found if 4 * length[key] > max(nested, *length.values())]
     if len(found) != 1:
         problem = f"has no field '{field}'" if field else "has no single obvious text field"
         listed = ", ".join(key[:40] for key in keys[:30])

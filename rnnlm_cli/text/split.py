@@ -28,6 +28,7 @@ class Sources:
     train: list[Path]
     valid: list[Path]
     test: list[Path]
+    note: str = ""  # says so, where a folder was taken for a split
 
     @classmethod
     def find(cls, corpus: list[Path], valid: Path | None, test: Path | None) -> "Sources":
@@ -35,13 +36,35 @@ class Sources:
             raise InputError("Name the text to train on, as in `rnnlm train corpus.txt`.")
         files = expand(corpus)
         named = {part: [f for f in files if _part_of(f, corpus[0]) == part] for part in PARTS}
-        if not (len(corpus) == 1 and named["train"] and (named["valid"] or named["test"])):
+        others = [file for file in files if not _part_of(file, corpus[0])]
+        note = ""
+        if (
+            len(corpus) == 1
+            and (named["valid"] or named["test"])
+            and _outweighs(named["train"], others)
+        ):
+            listed = (named | {"left out": others}).items()
+            parts = (f"{part}: {_some_names(found)}" for part, found in listed if found)
+            note = f"{corpus[0]} is taken as a split. {'; '.join(parts)}."
+        else:
             named = {"train": files, "valid": [], "test": []}
         return cls(
             named["train"],
             expand([valid]) if valid else named["valid"],
             expand([test]) if test else named["test"],
+            note,
         )
+
+
+def _outweighs(training: list[Path], others: list[Path]) -> bool:
+    """A folder of stories is no split for having the-night-train.txt in it."""
+    first, second = (sum(f.stat().st_size for f in files) for files in (training, others))
+    plainly_named = all("train" in re.split(r"[./\\]", str(file).lower()) for file in training)
+    return bool(training) and (first > second or plainly_named)
+
+
+def _some_names(files: list[Path]) -> str:
+    return ", ".join(file.name for file in files[:3]) + "..." * (len(files) > 3)
 
 
 def _part_of(file: Path, folder: Path) -> str | None:

@@ -45,7 +45,9 @@ class TokenStore:
             if not self.offsets[-1] == self.ids.length == self.counts.sum():
                 raise ValueError("lengths differ")
         except (OSError, ValueError, IndexError) as error:
-            raise InputError(f"The token ids in {stem.parent} are missing or cut off.") from error
+            raise InputError(
+                f"The token ids in {stem.parent} are missing or cut off. Start a new run."
+            ) from error
         self.tokens = self.ids.length
         self.sequences = self.offsets.length - 1
 

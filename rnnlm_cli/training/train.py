@@ -92,14 +92,18 @@ def _inherit(plan: Plan, parent: Run, run: Run) -> None:
     """Fine-tuning keeps the parent's tokens and shape, and starts from its weights."""
     model = RecurrentModel.load(parent, Running())
     kept = [field.name for field in dataclasses.fields(Shape)]
-    for name in [*kept, "tokenizer", "lowercase", "vocab_size", "min_count"]:
+    kept += ["lowercase", "vocab_size", "min_count"]
+    if plan.given.get("tokenizer") == str(parent.path):  # as a fine-tuned run's config has it
+        del plan.given["tokenizer"]
+    for name in [*kept, "tokenizer"]:
         if plan.given.get(name, value := getattr(model.settings, name)) != value:
             raise InputError(
                 f"--init-from keeps the {flag(name)} of {parent.path}, which is {value}. "
                 "Leave that setting out."
             )
     for name in kept:
-        plan.fix(name, getattr(model.settings, name), f"as in {parent.path}")
+        shown = name in ("cell", "hidden", "layers")
+        plan.fix(name, getattr(model.settings, name), f"as in {parent.path}" * shown)
     plan.fix("tokenizer", str(parent.path), "fine-tuning keeps the tokens")
     if "sequence" not in plan.given:
         plan.fix("sequence", model.sequence, f"as in {parent.path}")
@@ -135,9 +139,9 @@ def _resume(run: Run, request: Request, watcher: Watcher, started: float) -> Sum
             given=run.record["given"] | request.given,
             **{name: path for name, (path,) in paths.items()},  # type: ignore[arg-type]
         )
+        sources = Sources.find(request.corpus, request.valid, request.test)
         shutil.rmtree(run.work, ignore_errors=True)
         run.work.mkdir()
-        sources = Sources.find(request.corpus, request.valid, request.test)
         return _start(run, sources, request, watcher, started)
 
     saved = read_config(run.config_path)

@@ -78,6 +78,10 @@ def test_the_prompt_is_echoed_as_typed_and_what_is_unknown_is_named(cli, word_ru
     assert "[/x]zebra" in result.err and len(result.rows) == 3
 
 
+def test_a_stream_reads_the_line_end_that_a_prompt_ends_in():
+    assert Prompt(random_model(sequence="stream"), "a b \r\n").inputs.tolist() == [2, 3, 4, 2]
+
+
 def test_a_seed_repeats_and_streamed_text_equals_the_json(cli, bpe_run):
     command = ["sample", "-m", bpe_run, "--seed", 3, "--count", 2, "--top-k", 20]
     texts = [row["text"] for row in cli(*command, "--json").rows]

@@ -68,6 +68,19 @@ def test_a_folder_of_parts_is_that_split_and_only_training_text_makes_the_vocabu
     assert cli("eval", "-m", "r", "--json").json["oov"] == 9
 
 
+def test_a_folder_of_stories_is_no_split(cli):
+    write("tales/novel.txt", ENGLISH.read_bytes())
+    for name in ("the-night-train", "the-driving-test"):
+        write(f"tales/{name}.txt", "A short tale.\n")
+    assert cli("ngram", "tales", "--json").json["tokens_trained"] > 1000
+
+
+def test_one_long_line_is_not_validated_on_itself(cli):
+    corpus = write("long.txt", "a b c " * 4000)
+    summary = cli("ngram", corpus, "--tokenizer", "word", "--json").json
+    assert summary["tokens_trained"] + summary["valid_tokens"] == 12_002
+
+
 def test_held_out_text_that_repeats_the_training_text_is_pointed_out(cli):
     assert "also stands in the training" in cli("ngram", ENGLISH, "--valid", ENGLISH).err
     assert "also stands" not in cli("ngram", ENGLISH).err

@@ -40,6 +40,7 @@ def table(header, row):
         ("a.jsonl", "\n\n".join(json.dumps({"id": 1, "body": line}) for line in CLEAN)),
         ("a.csv", table("id,Text\n", "{},{}\n")),
         ("a.csv", table("\ufeffReviews;\r\n;\r\nid;review\r\n", "{};{}\r\n;\r\n")),
+        ("a.csv", table(",review\n", "{},{}\n")),
         ("a.tsv", "id\ttext\n" + "".join(f"1\t{line}\n" for line in CLEAN)),
     ],
     ids=lambda value: value if len(value) < 9 else "",
@@ -61,6 +62,7 @@ def test_a_file_as_people_save_it_equals_the_clean_one(name, content, block_byte
         ("a.jsonl", '{"q": "why so", "a": "just so"}\n', "--field: q, a"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2"),
         ("a.jsonl", '{"text": "a"}\n{"text": 3}\n', "line 2"),
+        ("a.jsonl", '{"id": "a1", "messages": [{"role": "user"}]}\n', "--field: id, messages"),
         ("a.jsonl", "[" * 100_000, "line 1"),
         ("a.csv", 'id,text\n1,"open\n', "line 2"),
     ],
@@ -73,6 +75,11 @@ def test_a_faulty_file_is_refused_with_its_cause(name, content, cause):
 
 def test_field_chooses_among_texts():
     assert lines_of("a.jsonl", '{"q": "why so", "a": "just so"}\n', field="a") == ["just so"]
+
+
+def test_records_of_several_lines_stay_apart_and_half_an_emoji_is_replaced():
+    records = '{"text": "a"}\n{"text": "b\\nc"}\n{"text": "\\ud83d"}\n'
+    assert lines_of("a.jsonl", records) == ["a", "", "b", "c", "", "?", ""]
 
 
 def test_one_bad_byte_far_in_is_found_before_training_or_replaced(cli):

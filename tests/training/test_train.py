@@ -117,6 +117,7 @@ def test_fine_tuning_starts_from_the_parent_and_leaves_it_alone(cli, own_run, wo
         cli("train", text, "--init-from", own_run, "--json").json["valid_perplexity"] < before / 3
     )
     assert same_weights(own_run, word_run)
+    cli("train", text, "--init-from", own_run, "--config", "still/config.toml")
     assert "--hidden" in cli("train", text, "--init-from", own_run, "--hidden", 99, status=2).err
 
 
