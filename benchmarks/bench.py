@@ -1,12 +1,10 @@
 """Running whole commands under a clock, and putting tables into the docs."""
 
 import json
-import os
 import platform
 import re
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +15,13 @@ from rnnlm_cli.machine import usable_cores
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 Table = list[tuple[str, ...]]  # the header first
+# A small process in between: a child's peak memory starts from its parent's size.
+_TIMER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print([time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss])
+"""
 
 
 @dataclass(frozen=True)
@@ -32,16 +37,12 @@ class Timed:
 def run_module(*arguments: object) -> Timed:
     command = [sys.executable, "-m", *map(str, arguments)]
     print("$", *command[2:], file=sys.stderr, flush=True)
-    began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE)
-    out = process.stdout.read() if process.stdout else b""
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
-    if status:
+    done = subprocess.run([sys.executable, "-S", "-c", _TIMER, *command], stdout=subprocess.PIPE)
+    if done.returncode:
         raise SystemExit("That command failed.")
-    print(out.decode(), f"{seconds:.1f} s", file=sys.stderr, flush=True)
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timed(list(map(json.loads, out.splitlines())), seconds, peak_bytes / 1e6)
+    print(done.stdout.decode(), file=sys.stderr, flush=True)
+    *rows, (seconds, peak) = map(json.loads, done.stdout.splitlines())
+    return Timed(rows, seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
 def rnnlm(*arguments: object) -> Timed:

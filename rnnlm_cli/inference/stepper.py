@@ -4,6 +4,8 @@ Generation is a chain of tiny operations, where numpy's overhead is a fraction o
 spares `rnnlm sample` the seconds that importing torch takes.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from rnnlm_cli.config import Shape
@@ -46,13 +48,18 @@ class Stepper:
     def __init__(self, shape: Shape, weights: Arrays, never_predicted: list[int]) -> None:
         self._shape, self._weights = shape, weights
         self._layers = [
-            [weights[f"stack.layers.{depth}.{name}_l0"]
+            [np.asfortranarray(weights[f"stack.layers.{depth}.{name}_l0"])
              for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")]
             for depth in range(shape.layers)
         ]  # fmt: skip
         self._output = weights.get("untied", weights["embedding"])
         self._bias = weights["bias"].copy()
         self._bias[never_predicted] = IMPOSSIBLE
+
+    @cached_property
+    def _output_by_column(self) -> Floats:
+        """Stored so, a matrix multiplies a few rows several times faster."""
+        return np.asfortranarray(self._output)
 
     def predict(self, inputs: Ids, state: Floats | None) -> tuple[Floats, Floats]:
         if state is None:
@@ -65,7 +72,7 @@ class Stepper:
             h = h * self._weights["gain"]
         if "projection.weight" in self._weights:
             h = h @ self._weights["projection.weight"].T
-        logits = h @ self._output.T
+        logits = h @ (self._output if len(h) == 1 else self._output_by_column).T
         logits += self._bias
         return logits, state
 

@@ -18,17 +18,26 @@ def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -
     """The exact log softmax(weight · h + bias)[target], for `[tokens, width]` features."""
     log_probs = (h * weight[targets]).sum(1) + bias[targets]
     for rows, out in zip(h.split(_TILE_TOKENS), log_probs.split(_TILE_TOKENS), strict=True):
-        partial_sums = []
+        rows, partial_sums = _padded(rows, 0.0), []
         for w, b in zip(weight.split(_TILE_WORDS), bias.split(_TILE_WORDS), strict=True):
-            logits = torch.addmm(b, rows, w.T)
+            logits = _logits(rows, w, b)
             peak = logits.amax(1, keepdim=True)
             partial_sums.append(logits.sub_(peak).exp_().sum(1).log_().add_(peak[:, 0]))
-        out -= torch.stack(partial_sums).logsumexp(0)
+        out -= torch.stack(partial_sums).logsumexp(0)[: len(out)]
     return log_probs
 
 
+def _logits(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if h.is_cpu and len(h) and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        # The same product as a 1 × 1 convolution goes to oneDNN, which unlike MKL uses AVX-512
+        # on AMD's processors too, and is a third faster there.
+        pixels = h[None, :, None].permute(0, 3, 1, 2)
+        return torch.conv2d(pixels, weight[:, :, None, None], bias)[0, :, :, 0].T
+    return torch.addmm(bias, h, weight.T)
+
+
 def _padded(x: Tensor, value: float, spare: int = 0) -> Tensor:
-    """To one of few lengths: for each shape of a 16-bit product, torch compiles and keeps code."""
+    """To one of few lengths: oneDNN compiles code for each shape that it meets, and keeps it."""
     step = max(16, 1 << (len(x) // 12).bit_length())
     extra = -(len(x) + spare) % step + spare
     return torch.cat([x, x.new_full((extra, *x.shape[1:]), value)]) if extra else x

@@ -30,7 +30,8 @@ class Level:
         known = (contexts != ABSENT) & (tokens >= 0)
         if len(self.keys):
             keys = contexts[known] * vocab_size + tokens[known]
-            at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+            order, at = np.argsort(keys), np.empty_like(keys)  # in order, searches share the cache
+            at[order] = np.searchsorted(self.keys, keys[order]).clip(max=len(self.keys) - 1)
             found[known] = np.where(self.keys[at] == keys, at, ABSENT)
         return found
 
