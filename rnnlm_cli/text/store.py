@@ -13,6 +13,7 @@ from rnnlm_cli.text.tokenizer import Encoded, Ids
 
 PAD = -1  # a position that holds no target
 _IN_MEMORY_BYTES = 32 << 20
+_RUNS = 32
 
 
 def _id_type(vocab_size: int) -> str:
@@ -72,16 +73,13 @@ class TokenStore:
         starts = self.offsets[sequences]
         return starts, self.offsets[sequences + 1] - starts
 
-    def excerpt(self, tokens: int, contiguous: bool) -> Encoded:
-        """At most that many tokens: the opening, or sequences from all over the store."""
-        if contiguous:
-            ids = self.ids[:tokens]
-            lengths = np.array([len(ids)])
-        else:
-            count = min(self.sequences, math.ceil(self.sequences * tokens / self.tokens))
-            starts, lengths = self.spans(np.arange(count) * self.sequences // count)
-            lengths = np.diff(lengths.cumsum().clip(max=tokens), prepend=0)
-            starts, lengths = starts[lengths > 0], lengths[lengths > 0]
-            shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
-            ids = self.ids[np.arange(lengths.sum()) + shifts]
+    def excerpt(self, tokens: int, in_runs: bool) -> Encoded:
+        """At most that many tokens from all over the store: single sequences, or runs of them."""
+        count = min(self.sequences, math.ceil(self.sequences * tokens / self.tokens))
+        within = np.arange(count) % (math.ceil(count / _RUNS) if in_runs else 1)
+        starts, lengths = self.spans((np.arange(count) - within) * self.sequences // count + within)
+        lengths = np.diff(lengths.cumsum().clip(max=tokens), prepend=0)
+        starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+        shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+        ids = self.ids[np.arange(lengths.sum()) + shifts]
         return Encoded(ids, lengths, np.zeros(len(ids), bool))

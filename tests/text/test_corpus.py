@@ -45,6 +45,16 @@ def test_every_token_is_trained_once_an_epoch_after_its_predecessor(lengths, row
     assert resumed == [b.targets.tolist() for b in epoch[2:]]
 
 
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=300), st.integers(1, 3000), st.booleans())
+def test_an_excerpt_repeats_nothing_and_is_whole_if_it_may_be(lengths, wanted, in_runs):
+    total = sum(lengths)
+    text = Encoded(np.arange(total), np.array(lengths), np.zeros(total, bool))
+    with tempfile.TemporaryDirectory() as folder:
+        ids = TokenStore.write(Path(folder) / "t", [text], 3000).excerpt(wanted, in_runs).ids
+    assert 0 < len(ids) <= wanted and (np.diff(ids) > 0).all()
+    assert len(ids) == total or wanted < total
+
+
 def test_a_memory_mapped_store_trains_the_same_model(cli, monkeypatch):
     cli("train", ENGLISH, "--out", "a", *QUICK)
     monkeypatch.setattr(store, "_IN_MEMORY_BYTES", 0)
