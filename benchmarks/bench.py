@@ -13,7 +13,7 @@ from typing import Any
 from rnnlm_cli.machine import usable_cores
 
 ROOT = Path(__file__).parents[1]
-DOCS = ROOT / "docs"
+DOCS, CONFIGS = ROOT / "docs", ROOT / "configs"
 Table = list[tuple[str, ...]]  # the header first
 # A small process in between: a child's peak memory starts from its parent's size.
 _TIMER = """
@@ -68,7 +68,7 @@ class Bench:
         marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
         for page in [] if self.quick else DOCS.glob("*.md"):
             if marked.search(before := page.read_text("utf-8")):
-                page.write_text(marked.sub(lambda _: text, before), "utf-8")
+                page.write_text(marked.sub(lambda _: text, before, count=1), "utf-8")
 
 
 def _hardware() -> str:

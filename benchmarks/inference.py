@@ -1,5 +1,6 @@
 """How fast a trained model scores and samples, once it is loaded."""
 
+import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import onnxruntime
 import torch
 
 import rnnlm_cli
-from benchmarks.bench import Bench, Table, rnnlm
+from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
 from rnnlm_cli.inference.load import load_recurrent
 from rnnlm_cli.machine import usable_cores
 
@@ -29,7 +30,7 @@ def _rates(*works: Work) -> list[float]:
 
 
 def rates(bench: Bench) -> Table:
-    trained = bench.train("rates", bench.ptb, "--sequence", "line", "--hidden", 256, "--epochs", 1)
+    trained = bench.train("rates", bench.ptb, "--config", CONFIGS / "ptb-inference.toml")
     run, test = Path(trained["run"]), bench.ptb / "test.txt"
     model = rnnlm_cli.load(run, device="cpu")
     network = load_recurrent(run, {"device": "cpu"}).batched.network
@@ -49,20 +50,31 @@ def rates(bench: Bench) -> Table:
             token = torch.multinomial(logits.softmax(1), 1)
         return 200
 
-    def sampling(count: int, times: int) -> Work:
+    def sampling(model: rnnlm_cli.Model, count: int, times: int) -> Work:
         return lambda: sum(
             s.tokens for n in range(times) for s in model.sample(count=count, seed=n)
         )
 
     flops, scored = _rates(products, lambda: model.evaluate(test).tokens)
     share = 2 * trained["parameters"] * scored / flops
-    plain, one, many = _rates(plain_loop, sampling(1, 40), sampling(64, 5))
+    # Lines end at different times, so their batch thins out. Read as a stream, it stays full.
+    config = shutil.copytree(run, bench.folder / "as-stream") / "config.toml"
+    config.write_text(config.read_text().replace('"line"', '"stream"'))
+    stream = rnnlm_cli.load(config.parent)
+    plain, one, many, full = _rates(
+        plain_loop, sampling(model, 1, 40), sampling(model, 64, 5), sampling(stream, 64, 1)
+    )
     return [
         ("Work", "Result", "Target"),
         ("`eval`", f"{scored:,.0f} tokens/s, {share:.0%} of {flops / 1e9:.0f} GFLOP/s", "≥ 65%"),
         ("A plain PyTorch sampling loop", f"{plain:,.0f} tokens/s", ""),
         ("`sample`", f"{one:,.0f} tokens/s, {one / plain:.1f} × the loop", "≥ 5 ×"),
         ("`sample --count 64`", f"{many:,.0f} tokens/s, {many / plain:.1f} × the loop", "≥ 20 ×"),
+        (
+            "The same as a `stream`, whose batch stays full",
+            f"{full:,.0f} tokens/s, {full / plain:.1f} × the loop",
+            "≥ 20 ×",
+        ),
         *_onnx(bench, run),
         *_ngram(bench),
     ]

@@ -3,11 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.bench import ROOT, Bench, Table, rnnlm
+from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
 from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.storage.run import Run
-
-CONFIGS = ROOT / "configs"
 
 
 def techniques(bench: Bench) -> Table:

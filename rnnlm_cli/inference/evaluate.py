@@ -8,6 +8,7 @@ from pathlib import Path
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.model import LanguageModel
+from rnnlm_cli.inference.ngram import NgramModel
 from rnnlm_cli.inference.scoring import TextScorer, text_scorer
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.readers import display_name, expand
@@ -68,6 +69,8 @@ def evaluate(
     model: LanguageModel, blocks: Iterable[list[str]], scorer: TextScorer | None = None
 ) -> Evaluation:
     tokenizer = model.tokenizer
+    if isinstance(model, NgramModel):
+        scorer = model.score_text
     scorer = scorer or text_scorer(model.score, tokenizer, model.sequence)
     loss_nats = oov_loss_nats = 0.0
     tokens = oov = unk_tokens = count = characters = words = 0

@@ -11,7 +11,7 @@ from rnnlm_cli.ngram.table import ABSENT, Table
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.store import PAD
-from rnnlm_cli.text.tokenizer import Ids, Tokenizer
+from rnnlm_cli.text.tokenizer import Encoded, Ids, Tokenizer
 
 
 class NgramModel:
@@ -32,6 +32,10 @@ class NgramModel:
         contexts, state = self._contexts(inputs, state)
         log10_probs, _ = self.table.score(contexts, targets)
         return np.where(targets == PAD, 0, log10_probs * math.log(10)), state
+
+    def score_text(self, text: Encoded) -> Floats:
+        """A TextScorer. Since every <eos> starts anew, sequences need no columns of their own."""
+        return self.score(np.roll(text.ids, 1)[:, None], text.ids[:, None], None)[0][:, 0]
 
     def matched_lengths(self, inputs: Ids, targets: Ids) -> Ids:
         """The length of the n-gram that gave each target its probability."""

@@ -27,6 +27,7 @@ from rnnlm_cli.training.team import Team
 
 _MOST_SKIPPED_IN_A_ROW = 20
 _EXIT_SECONDS = 0.5
+_TIME_USED = 0.99  # the last validation is long in a long run, and its length only a guess
 
 
 class Trainer:
@@ -150,7 +151,7 @@ class Trainer:
         if settings.time and self._team.leads:
             step_seconds = self.seconds - step_began
             validations = self._checks - at.checks + 1.1 * self._task.final_validation_ratio
-            left = parse_seconds(settings.time) - step_began - _EXIT_SECONDS
+            left = _TIME_USED * parse_seconds(settings.time) - step_began - _EXIT_SECONDS
             left -= min(validations * at.check_seconds, left if at.progress > 0.5 else left / 2)
             # Spread what remains of the schedule over what remains of the time.
             share = step_seconds / left if left > step_seconds else 1
