@@ -45,11 +45,11 @@ def regularisers(bench: Bench) -> Table:
 
 
 def cells(bench: Bench) -> Table:
-    table: Table = [("Cell", "Seconds", "Valid", "Gradient kept a step", "1% left after")]
+    table: Table = [("Cell", "Parameters", "Valid", "Gradient kept a step", "1% left after")]
     for cell in ("elman", "gru", "lstm"):
         run = bench.train(cell, bench.ptb, "--config", CONFIGS / "ptb-cells.toml", "--cell", cell)
         flow = rnnlm("gradients", bench.ptb / "valid.txt", "--model", run["run"], "--length", 100)
-        figures = (f"{run.seconds:.0f}", f"{run['valid_perplexity']:.1f}")
+        figures = (f"{run['parameters']:,}", f"{run['valid_perplexity']:.1f}")
         distance = f"{flow['one_percent_distance'] or 'over 99'} steps"
         table.append((f"`{cell}`", *figures, f"{flow['decay_per_step']:.3f}", distance))
     return table
