@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.bench import Bench, Table, Timed
+from benchmarks.bench import Bench, Table
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.train import Request, train
 
 
 def _zipf_text(path: Path, vocabulary: int, megabytes: int) -> Path:
@@ -22,10 +25,20 @@ def _zipf_text(path: Path, vocabulary: int, megabytes: int) -> Path:
     return path
 
 
-def _training_rate(run: Timed) -> float:
-    """Tokens a second from the first validation to the last, those between included."""
-    first, *_, last = Run.open(Path(run["run"])).metrics()
-    return (last["tokens_trained"] - first["tokens_trained"]) / (last["seconds"] - first["seconds"])
+class _Stopwatch(Watcher):
+    def __init__(self) -> None:
+        self.steps: list[tuple[float, int]] = []
+
+    def stepped(self, progress: float, loss: float, tokens: int) -> None:
+        self.steps.append((time.perf_counter(), tokens))
+
+
+def _training_rate(text: Path, out: Path) -> float:
+    """Tokens a second in the median step, which leaves out validating and saving."""
+    given = {"tokenizer": "word", "hidden": 256, "epochs": 0.1, "device": "cpu"}
+    train(Request(corpus=[text], out=out, given=given), stopwatch := _Stopwatch(), time.monotonic())
+    times, tokens = np.array(stopwatch.steps).T
+    return float(np.median(tokens[1:] / np.diff(times)))
 
 
 def growth(bench: Bench) -> Table:
@@ -33,13 +46,12 @@ def growth(bench: Bench) -> Table:
 
 
 def _vocabulary(bench: Bench) -> Table:
-    flags = ("--tokenizer", "word", "--hidden", 256, "--time", "25s")
     small, large = (
-        _training_rate(bench.train(f"v{size}", _zipf_text(bench.folder / "v", size, 12), *flags))
+        _training_rate(_zipf_text(bench.folder / "v", size, 12), bench.folder / f"v{size}")
         for size in (10_000, 200_000)
     )
     result = f"{large:,.0f} against {small:,.0f} tokens/s: {small / large:.2f} ×"
-    return [("Training with 200,000 words against 10,000", result, "≤ 1.5 ×")]
+    return [("The median step with 200,000 words against 10,000", result, "≤ 1.5 ×")]
 
 
 def _corpus(bench: Bench) -> Table:
@@ -48,7 +60,7 @@ def _corpus(bench: Bench) -> Table:
         text = _zipf_text(bench.folder / "corpus", 50_000, megabytes)
         with text.open("rb") as file:
             words = 20 * sum(1 for _ in file)
-        flags = ("--tokenizer", "word", "--hidden", 64, "--epochs", 0.01)
+        flags = ("--tokenizer", "word", "--hidden", 64, "--epochs", 0.002)
         run = bench.train(f"c{megabytes}", text, *flags)
         text.unlink()
         seconds = Run.open(Path(run["run"])).record["preparation_seconds"]

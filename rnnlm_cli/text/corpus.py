@@ -19,7 +19,7 @@ from rnnlm_cli.text.tokenizer import Tokenizer
 from rnnlm_cli.text.tokenizer_files import load_outside
 from rnnlm_cli.text.vocabulary import learn_tokenizer
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 2 << 20
 _FEW_HELD_OUT_TOKENS = 500
 _LONG_SEQUENCE_BYTES = 10_000
 # Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.

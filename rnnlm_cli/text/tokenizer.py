@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnlm_cli.text.words import END, indexed_words
+
 Ids = NDArray[np.int64]
 SPECIALS = ("<unk>", "<bos>", "<eos>")
 WORD_START = "\u2581"  # how SentencePiece writes a space
@@ -128,6 +130,19 @@ class ListTokenizer(Tokenizer):
     @cached_property
     def _longest(self) -> int:
         return max(map(len, self.tokens))
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        if self.kind != "word" or len(texts) < 100:
+            return super().encode(texts)
+        if self.lowercase or "s>" in "".join(texts):
+            texts = list(map(self.prepared, texts))
+        words, indices = indexed_words(texts)
+        found = np.fromiter(map(self._index.get, words, itertools.repeat(MISSING)), np.int64)
+        ends = np.flatnonzero((np.array(words, object) == END)[indices])
+        ids = found[indices]
+        ids[ends] = self.eos
+        oov = ids == MISSING
+        return Encoded(np.where(oov, self.unk, ids), np.diff(ends, prepend=-1), oov)
 
     def look_up(self, texts: list[str]) -> list[list[int]]:
         cut = {"word": str.split, "char": iter}.get(self.kind, self._pieces)

@@ -5,10 +5,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
+
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.text.subword import learn_subwords
 from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer, Tokenizer, prepared
+from rnnlm_cli.text.words import END, indexed_words
 
 # Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
 MAX_COUNTED_TYPES = 2_500_000
@@ -20,7 +23,12 @@ def learn_tokenizer(
 ) -> Tokenizer:
     lowercase = plan.get("lowercase")
     if lowercase or kind == "word":
-        blocks = ([prepared(text, kind, lowercase) for text in block] for block in blocks)
+        blocks = (
+            [prepared(text, kind, lowercase) for text in block]
+            if lowercase or "s>" in "".join(block)
+            else block
+            for block in blocks
+        )
     if kind == "bpe":
         every = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
         sample = list(itertools.islice(itertools.chain.from_iterable(blocks), 0, None, every))
@@ -49,7 +57,13 @@ def learn_tokenizer(
 def _count(blocks: Iterable[list[str]], kind: str) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
-        counts.update(" ".join(block).split() if kind == "word" else "".join(block))
+        if kind == "word":
+            words, indices = indexed_words(block)
+            for word, count in zip(words, np.bincount(indices).tolist(), strict=True):
+                counts[word] = counts.get(word, 0) + count
+            del counts[END]
+        else:
+            counts.update("".join(block))
         rarest = 1
         while len(counts) > MAX_COUNTED_TYPES:
             counts = Counter({token: n for token, n in counts.items() if n > rarest})

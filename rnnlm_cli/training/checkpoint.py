@@ -37,6 +37,7 @@ class Position:
     seconds: float = 0.0
     checks: int = 0
     check_seconds: float = 0.0  # what the last validation took
+    save_seconds: float = 0.0  # and the last saving of the model
     tally: Tally = dataclasses.field(default_factory=Tally)
 
 

@@ -152,7 +152,10 @@ class Trainer:
             step_seconds = self.seconds - step_began
             validations = self._checks - at.checks + 1.1 * self._task.final_validation_ratio
             left = _TIME_USED * parse_seconds(settings.time) - step_began - _EXIT_SECONDS
-            left -= min(validations * at.check_seconds, left if at.progress > 0.5 else left / 2)
+            saving = (self._checks - at.checks + 0.5) * at.save_seconds
+            left -= min(
+                validations * at.check_seconds + saving, left if at.progress > 0.5 else left / 2
+            )
             # Spread what remains of the schedule over what remains of the time.
             share = step_seconds / left if left > step_seconds else 1
             progress = max(progress, 1 - (1 - at.progress) * (1 - share))
@@ -170,6 +173,7 @@ class Trainer:
         best = math.isfinite(loss) and loss <= self.best_loss
         if best:
             self._save_model(loss)
+            at.save_seconds = self.seconds - began - at.check_seconds
         tally, at.tally = at.tally, Tally()
         check = Check(
             step=at.step,

@@ -19,6 +19,7 @@ _MOST_EPOCHS = 20.0
 _SMALL_ALPHABET = 300
 _MUON_LR = 0.015
 _LONGEST_WINDOW = 256
+_SAVED_PER_SECOND = 25e6  # parameters; each check may save the model
 _EXACT_ON_GPU = 50_000
 
 
@@ -157,6 +158,8 @@ def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: 
     """Checks take about 2% of a run, and the last validation at most 15%."""
     affordable = seconds / cost.scoring_seconds(settings, len(corpus.tokenizer))
     checks = min(40, max(5, round(math.sqrt(seconds) * 0.7)))
+    saves = 0.03 * seconds * _SAVED_PER_SECOND / cost.parameters(settings, len(corpus.tokenizer))
+    checks = min(checks, max(2 if saves < 1 and seconds > 10 else 5, int(saves)))
     floor = 500 if timed else 5000
     check_tokens = min(corpus.valid.tokens, 200_000, max(floor, int(0.02 * affordable / checks)))
     final_tokens = max(20 * floor, check_tokens, int(0.15 * affordable))

@@ -14,6 +14,7 @@ from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
 from rnnlm_cli.text.subword import learn_subwords
 from rnnlm_cli.text.tokenizer_files import load_outside
 from rnnlm_cli.text.vocabulary import learn_tokenizer
+from rnnlm_cli.text.words import END, indexed_words
 from tests.tools import CHINESE, ENGLISH, QUICK, write
 
 LINES = ENGLISH.read_text(encoding="utf-8").splitlines()
@@ -37,6 +38,22 @@ def test_bpe_gives_back_any_normalised_text(text):
 def test_char_gives_back_any_normalised_text(text):
     tokenizer = learnt("char", [text])
     assert tokenizer.decode(tokenizer.encode([text]).ids[:-1].tolist()) == text
+
+
+@given(
+    st.lists(TEXTS | st.sampled_from(["a\0", "a", "eight ch\u3000ninechars 喜欢喜欢"]), max_size=6)
+)
+def test_words_in_bulk_equal_words_one_text_at_a_time(texts):
+    tokenizer = learnt("word", ["the the", *texts], min_count=1)
+    assert set(tokenizer.tokens) >= set(" ".join(texts).split())
+    few, many = tokenizer.encode([*texts, "zz"]), tokenizer.encode([*texts, "zz"] * 100)
+    assert all(getattr(many, name).tolist() == v.tolist() * 100 for name, v in vars(few).items())
+
+
+def test_words_in_bulk_survive_collisions():
+    texts = [f"w{n} {n * 7919}" for n in range(20_000)]
+    words, indices = indexed_words(texts)
+    assert [words[i] for i in indices if words[i] != END] == " ".join(texts).split()
 
 
 def test_normalising_is_nfc_and_leaves_chinese_punctuation():
