@@ -101,7 +101,8 @@ def _helpers(settings: Settings) -> Iterator[distributed.Store]:
             command += [path, str(rank), str(settings.workers), settings.device]
             # In a session of its own, it leaves Ctrl-C to the leader.
             helper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-            helpers.append(stack.enter_context(helper))
+            helpers.append(helper)
+            stack.callback(helper.communicate)  # closes its input, which ends it, and waits
         with noticing_losses():
             while store.add("ready", 0) < len(helpers):
                 if any(helper.poll() is not None for helper in helpers):

@@ -49,7 +49,7 @@ def test_a_killed_worker_ends_the_job_and_another_team_resumes_it(cli):
 
 def test_a_timed_team_stops_together_on_a_signal_and_at_the_end():
     command = [*TRAIN, "--epochs", 10_000, "--out", "r", "--workers", 2, "--resume"]
-    leader = start(*command, "--time", "14s", "--checkpoint-every", "0.05s")
+    leader = start(*command, "--time", "30s", "--checkpoint-every", "0.05s")
     wait_for(Path("r/resume/checkpoint.safetensors").exists, leader)
     (helper,) = psutil.Process(leader.pid).children()
     leader.send_signal(signal.SIGTERM)
