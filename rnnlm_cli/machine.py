@@ -44,6 +44,12 @@ def torchrun_placement() -> Placement | None:
     return Placement(*(int(os.environ[name]) for name in names))
 
 
+def cores_each(workers: int) -> int:
+    """A worker's share of this machine. Under torchrun, it says how many workers are here."""
+    placement = torchrun_placement()
+    return max(1, usable_cores() // (placement.local_size if placement else workers))
+
+
 def free_bytes(cgroup: Path = _CGROUP) -> int:
     limit = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().available, *limit])

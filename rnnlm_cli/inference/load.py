@@ -32,9 +32,13 @@ def load_model(path: Path, given: Given) -> LanguageModel:
     return NgramModel.load(run) if run.kind == "ngram" else load_recurrent(path, given)
 
 
+def how_to_run(given: Given) -> Running:
+    """On all usable cores, unless told otherwise."""
+    return Running.among({"threads": usable_cores()} | given)
+
+
 def load_recurrent(path: Path, given: Given) -> RecurrentModel:
-    running = Running.among({"threads": usable_cores()} | given)
-    return RecurrentModel.load(Run.open(path, "recurrent"), running)
+    return RecurrentModel.load(Run.open(path, "recurrent"), how_to_run(given))
 
 
 def load_mixed(path: Path, given: Given, watcher: Watcher) -> LanguageModel:

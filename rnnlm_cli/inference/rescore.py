@@ -87,11 +87,10 @@ class _Lists:
         unspaced = _is_unspaced(texts)
         self._words = np.array([len(_units(text, unspaced)) for text in texts])
         some = texts[:: 1 + len(texts) // 100]
-        if unspaced and _fit(model, map(_joined, some)) > _fit(model, some):
+        as_given = _fit(model, some)
+        if unspaced and _fit(model, map(_joined, some)) > as_given:
             texts = list(map(_joined, texts))  # the recogniser segments them; the model does not
-        elif max(_fit(model, map(case, some)) for case in (str.lower, str.upper)) > 0.75 * _fit(
-            model, some
-        ):
+        elif max(_fit(model, map(case, some)) for case in (str.lower, str.upper)) > 0.75 * as_given:
             watcher.warn(
                 "The model knows these words far better in another letter case. Train it on text "
                 "in the hypotheses' case, or with --lowercase."

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rnnlm_cli.config import SIGNAL_SETTINGS, Given, Running, Settings
+from rnnlm_cli.config import SIGNAL_SETTINGS, Given, Settings
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.load import how_to_run
 from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.network.recurrent import RecurrentStack
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
@@ -68,7 +69,7 @@ def fit(
 def restore(run: Run, given: Given) -> tuple[SignalNetwork, int]:
     """A run's network, and the threads to run it on."""
     weights = read_arrays(run.require_model())[0]
-    running = Running.among({"threads": usable_cores()} | given)
+    running = how_to_run(given)
     settings = Settings(**vars(run.settings()) | vars(running))
     with torch.random.fork_rng(devices=[]):
         network = SignalNetwork(settings, *run.record["features_and_outputs"])

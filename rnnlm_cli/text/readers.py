@@ -45,10 +45,11 @@ def expand(paths: Sequence[Path]) -> list[Path]:
         if path == STDIN:
             files.append(path)
         elif path.is_dir():
-            runs = {record.parent for record in path.rglob("run.json")}
+            found = sorted(path.rglob("*"))
+            runs = {file.parent for file in found if file.name == "run.json"}
             inside = [
                 file
-                for file in sorted(path.rglob("*"))
+                for file in found
                 if file.is_file()
                 and not any(p[0] == "." for p in file.relative_to(path).parts)
                 and not runs.intersection(file.parents)

@@ -112,6 +112,13 @@ def prepared(text: str, kind: str, lowercase: bool) -> str:
     return text
 
 
+def all_prepared(texts: Sequence[str], kind: str, lowercase: bool) -> list[str]:
+    """`prepared` for many texts, skipped where it could change none of them."""
+    if lowercase or "s>" in "".join(texts):
+        return [prepared(text, kind, lowercase) for text in texts]
+    return list(texts)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ListTokenizer(Tokenizer):
     """`word`, `char`, or `piece`: the longest match in someone's list of subwords."""
@@ -134,9 +141,7 @@ class ListTokenizer(Tokenizer):
     def encode(self, texts: Sequence[str]) -> Encoded:
         if self.kind != "word" or len(texts) < 100:
             return super().encode(texts)
-        if self.lowercase or "s>" in "".join(texts):
-            texts = list(map(self.prepared, texts))
-        words, indices = indexed_words(texts)
+        words, indices = indexed_words(all_prepared(texts, self.kind, self.lowercase))
         found = np.fromiter(map(self._index.get, words, itertools.repeat(MISSING)), np.int64)
         ends = np.flatnonzero((np.array(words, object) == END)[indices])
         ids = found[indices]

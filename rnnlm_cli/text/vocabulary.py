@@ -10,7 +10,7 @@ import numpy as np
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.text.subword import learn_subwords
-from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer, Tokenizer, prepared
+from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer, Tokenizer, all_prepared
 from rnnlm_cli.text.words import END, indexed_words
 
 # Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
@@ -23,12 +23,7 @@ def learn_tokenizer(
 ) -> Tokenizer:
     lowercase = plan.get("lowercase")
     if lowercase or kind == "word":
-        blocks = (
-            [prepared(text, kind, lowercase) for text in block]
-            if lowercase or "s>" in "".join(block)
-            else block
-            for block in blocks
-        )
+        blocks = (all_prepared(block, kind, lowercase) for block in blocks)
     if kind == "bpe":
         every = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
         sample = list(itertools.islice(itertools.chain.from_iterable(blocks), 0, None, every))

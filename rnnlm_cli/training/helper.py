@@ -11,7 +11,7 @@ from torch import distributed
 
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.machine import Placement, usable_cores
+from rnnlm_cli.machine import Placement, cores_each
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.text.corpus import Corpus
 from rnnlm_cli.training.launch import briefed, joined
@@ -22,7 +22,7 @@ from rnnlm_cli.training.team import WorkerLostError
 def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch, joined(placement, device, store) as team:
         run, settings = briefed(team, placement, Path(scratch))
-        threads = max(1, usable_cores() // placement.local_size)
+        threads = cores_each(placement.local_size)
         with computing(settings.threads if placement.on_first_machine else threads):
             corpus = Corpus.open(run.work, run.tokenizer())
             _, trainer = assemble(run, corpus, settings, Watcher(), time.monotonic(), team)

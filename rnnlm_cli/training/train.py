@@ -13,7 +13,7 @@ from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag,
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recurrent import RecurrentModel
-from rnnlm_cli.machine import torchrun_placement, usable_cores
+from rnnlm_cli.machine import cores_each, torchrun_placement
 from rnnlm_cli.planning import Plan
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.run import Run, all_runs, is_run
@@ -53,11 +53,6 @@ def served_as_helper(request: Request) -> bool:
     return True
 
 
-def _cores_each(workers: int) -> int:
-    placement = torchrun_placement()
-    return max(1, usable_cores() // (placement.local_size if placement else workers))
-
-
 def train(request: Request, watcher: Watcher, started: float) -> Summary:
     """`started` is the `time.monotonic()` from which `--time` counts."""
     if request.given.get("tensorboard"):
@@ -76,7 +71,7 @@ def _start(
     run: Run, sources: Sources, request: Request, watcher: Watcher, started: float
 ) -> Summary:
     plan = Plan(request.given)
-    plan.choose("threads", _cores_each(plan.get("workers")), "the cores that it may use")
+    plan.choose("threads", cores_each(plan.get("workers")), "the cores that it may use")
     if request.init_from:
         _inherit(plan, Run.open(request.init_from, "recurrent"), run)
     corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
@@ -156,7 +151,7 @@ def _resume(run: Run, request: Request, watcher: Watcher, started: float) -> Sum
     watcher.note(f"Resuming {run.path}.")
     changed = {name: value for name, value in request.given.items() if name in OPERATIONAL}
     if "threads" not in run.record["given"]:  # the machine or the team may be another by now
-        saved["threads"] = _cores_each((saved | changed)["workers"])
+        saved["threads"] = cores_each((saved | changed)["workers"])
     if torchrun_placement():  # the helpers know only the command, and choose their backend by it
         saved["device"] = "auto"
     settings = Settings(**saved | changed)
