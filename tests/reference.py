@@ -17,11 +17,11 @@ done, 2 for a fault in the input or flags, 130 when interrupted and 1 for anythi
 """
 
 
-def _leaves(command, name):
+def leaves(command, name):
     if not hasattr(command, "commands"):
         yield name, command
     for word, child in getattr(command, "commands", {}).items():
-        yield from _leaves(child, f"{name} {word}")
+        yield from leaves(child, f"{name} {word}")
 
 
 def _row(parameter):
@@ -35,7 +35,7 @@ def _row(parameter):
 
 def reference():
     lines, seen = [OPENING], set()
-    for name, command in _leaves(typer.main.get_command(app), "rnnlm"):
+    for name, command in leaves(typer.main.get_command(app), "rnnlm"):
         rows = [_row(parameter) for parameter in command.params]
         lines += [f"## {name}\n", command.help + "\n", "| | Meaning | Default |", "|---|---|---|"]
         lines += [row for _, row in rows if row not in seen]

@@ -16,6 +16,7 @@ from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+FIXTURES = ROOT / "tests" / "fixtures"
 ENGLISH, CHINESE = ROOT / "data" / "harbour.en.txt", ROOT / "data" / "teahouse.zh.txt"
 CELLS = ["elman", "gru", "lstm"]
 TINY = {"hidden": 16, "epochs": 1}

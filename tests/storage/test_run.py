@@ -8,22 +8,7 @@ import pytest
 import safetensors.numpy
 
 from rnnlm_cli.storage.run import FORMAT_VERSION
-from tests.tools import ENGLISH, QUICK, ROOT, write
-
-FIXTURES = ROOT / "tests" / "fixtures"
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
-
-
-def test_there_is_a_fixture_of_every_format_version():
-    assert {name.split("/")[0] for name in EXPECTED} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_saved_run_opens_and_gives_what_it_gave_then(cli, name):
-    shutil.copytree(FIXTURES / name, "run")
-    case = EXPECTED[name]
-    found = cli(*case["command"], "--json").json[case["key"]]
-    assert found == pytest.approx(case["value"], rel=1e-3)
+from tests.tools import ENGLISH, QUICK, write
 
 
 def test_default_names_get_a_suffix_and_a_finished_run_is_never_overwritten(cli):

@@ -1,0 +1,62 @@
+"""Promise 2: a run that a release saved opens, whole, in every later release.
+
+The fixtures and their figures were made by the releases themselves. Never make them again.
+"""
+
+import json
+import shutil
+
+import pytest
+
+from rnnlm_cli.storage.run import FORMAT_VERSION
+from tests.tools import FIXTURES, write
+
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
+LANGUAGE_MODELS = [name for name, case in EXPECTED.items() if "sample" in case]
+NETWORKS = [name for name in LANGUAGE_MODELS if "ngram" not in name]
+
+
+@pytest.fixture
+def case(name):
+    shutil.copytree(FIXTURES / name, "run")
+    return EXPECTED[name]
+
+
+def test_there_is_a_fixture_of_every_format_version_and_each_is_checked():
+    assert {name.split("/")[0] for name in EXPECTED} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}
+    assert {f"{run.parent.name}/{run.name}" for run in FIXTURES.glob("v*/*")} == EXPECTED.keys()
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_it_gives_what_it_gave_then(cli, case):
+    found = cli(*case["command"], "--json").json[case["key"]]
+    assert found == pytest.approx(case["value"], rel=1e-4)
+    assert cli("runs", ".", "--json").json["parameters"]
+
+
+@pytest.mark.parametrize("name", LANGUAGE_MODELS)
+def test_a_seed_gives_the_sample_that_it_gave_then(cli, case):
+    found = cli("sample", "-m", "run", "--seed", 1, "--max-tokens", 8, "--json").json
+    assert found["text"] == case["sample"]["text"]
+    assert found["log10_prob"] == pytest.approx(case["sample"]["log10_prob"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_it_exports(cli, case):
+    for form in ("onnx", "sherpa-online", "sherpa-offline"):
+        found = cli("export", "-m", "run", "--format", form, "--json").json
+        assert found["largest_difference"] < 1e-4
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_fine_tuning_starts_from_it_and_learns(cli, case):
+    text = write("new.txt", "the sea is the sea\n\n" * 100)
+
+    def perplexity(run, *flags):
+        if flags:
+            cli("train", text, "--init-from", "run", "--out", run, *flags)
+        return cli("eval", text, "-m", run, "--json").json["perplexity"]
+
+    before = perplexity("run")
+    assert perplexity("still", "--lr", 1e-9, "--epochs", 0.1) == pytest.approx(before, rel=1e-3)
+    assert perplexity("tuned", "--lr", 0.02, "--epochs", 2) < 0.8 * before
