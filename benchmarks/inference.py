@@ -12,8 +12,8 @@ import torch
 
 import rnnlm_cli
 from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
-from rnnlm_cli.inference.load import load_recurrent
 from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.models.loading import load_recurrent
 
 Work = Callable[[], float]  # returns how much it did
 

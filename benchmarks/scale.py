@@ -10,7 +10,8 @@ import numpy as np
 from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.train import Request, train
+from rnnlm_cli.training.request import Request
+from rnnlm_cli.training.train import train
 
 
 def _zipf_text(path: Path, vocabulary: int, megabytes: int) -> Path:
@@ -27,6 +28,7 @@ def _zipf_text(path: Path, vocabulary: int, megabytes: int) -> Path:
 
 class _Stopwatch(Watcher):
     def __init__(self) -> None:
+        super().__init__()
         self.steps: list[tuple[float, int]] = []
 
     def stepped(self, progress: float, loss: float, tokens: int) -> None:
@@ -36,7 +38,7 @@ class _Stopwatch(Watcher):
 def _training_rate(text: Path, out: Path) -> float:
     """Tokens a second in the median step, which leaves out validating and saving."""
     given = {"tokenizer": "word", "hidden": 256, "epochs": 0.1, "device": "cpu"}
-    train(Request(corpus=[text], out=out, given=given), stopwatch := _Stopwatch(), time.monotonic())
+    train(Request(corpus=[text], out=out, given=given), stopwatch := _Stopwatch())
     times, tokens = np.array(stopwatch.steps).T
     return float(np.median(tokens[1:] / np.diff(times)))
 
@@ -63,7 +65,7 @@ def _corpus(bench: Bench) -> Table:
         flags = ("--tokenizer", "word", "--hidden", 64, "--epochs", 0.002)
         run = bench.train(f"c{megabytes}", text, *flags)
         text.unlink()
-        seconds = Run.open(Path(run["run"])).record["preparation_seconds"]
+        seconds = Run.open(Path(run["run"])).record.preparation_seconds
         result = f"{seconds:.1f} s, {words / seconds / 1e6:.1f} M words/s; {run.megabytes:.0f} MB"
         target = "≥ 2 M; under 400 MB more" * bool(table)
         table.append((f"Preparing {megabytes} MB as `word`; the run's peak memory", result, target))

@@ -2,27 +2,27 @@
 
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rnnlm_cli.arrays import log_softmax
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Mixing, Reading, Running, Sampling, Settings, read_config
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.evaluate import Evaluation, evaluate, perplexity, read_texts
-from rnnlm_cli.inference.load import load_mixed
-from rnnlm_cli.inference.model import LanguageModel, log_softmax
-from rnnlm_cli.inference.ngram import NgramModel
-from rnnlm_cli.inference.prompt import Prompt, Sample
-from rnnlm_cli.inference.sample import generate
-from rnnlm_cli.inference.scoring import score_rows
-from rnnlm_cli.ngram.table import ABSENT
-from rnnlm_cli.storage.summary import Summary
+from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.inference.evaluate import Evaluation, evaluate
+from rnnlm_cli.inference.generation.prompt import Prompt, Sample
+from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.loading import load_mixed
+from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.tokenizer import Encoded, Ids
+from rnnlm_cli.text.sequences import read_texts
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 StrPath = str | os.PathLike[str]
 
@@ -36,7 +36,7 @@ class Model:
     @property
     def order(self) -> int:
         """An n-gram model's order; 0 for a model whose context has no limit."""
-        return self._model.table.order if isinstance(self._model, NgramModel) else 0
+        return self._model.order
 
     def __contains__(self, word: str | bytes) -> bool:
         """Whether the model can spell `word` without <unk>."""
@@ -58,7 +58,7 @@ class Model:
         if isinstance(sentences, str | bytes):
             raise InputError("score_batch takes a list of sentences. For one, use score.")
         text = self._encode(sentences)
-        rows = score_rows(self._model.score, text.rows(text.ids), self._start(bos))
+        rows = score_rows(self._model.score, text.rows(text.ids), self._model.start(bos))
         return [float(row[: None if eos else -1].sum()) / math.log(10) for row in rows]
 
     def full_scores(
@@ -68,12 +68,9 @@ class Model:
 
         A recurrent model uses all that came before, so its n-gram grows by one with each token.
         """
-        text, start = self._encode([sentence]), self._start(bos)
-        (log_probs,) = score_rows(self._model.score, [text.ids], start)
-        lengths: Ids = np.arange(len(text.ids)) + 1 + bos
-        if isinstance(self._model, NgramModel):
-            inputs = np.concatenate([[start], text.ids[:-1]])
-            lengths = self._model.matched_lengths(inputs[:, None], text.ids[:, None])[:, 0]
+        text = self._encode([sentence])
+        (log_probs,) = score_rows(self._model.score, [text.ids], self._model.start(bos))
+        lengths = self._model.matched_lengths(text.ids, bos)
         columns = (log_probs / math.log(10)).tolist(), lengths.tolist(), text.oov.tolist()
         return iter(list(zip(*columns, strict=True))[: None if eos else -1])
 
@@ -101,11 +98,6 @@ class Model:
         ranked = np.argsort(-probs, kind="stable")
         ranked = ranked[~np.isin(ranked, self._tokenizer.never_predicted)][:top]
         return [(self._tokenizer.tokens[token], float(probs[token])) for token in ranked]
-
-    def _start(self, bos: bool) -> int:
-        if not bos and isinstance(self._model, NgramModel):
-            return ABSENT
-        return self._tokenizer.start(self._model.sequence)
 
     def _encode(self, sentences: Iterable[str | bytes]) -> Encoded:
         texts = (s.decode() if isinstance(s, bytes) else s for s in sentences)
@@ -144,21 +136,12 @@ def train(
     **settings: Any,
 ) -> Summary:
     """What `rnnlm train` does. Each other flag is a keyword: `time="2m"`, `batch_size=32`."""
-    from rnnlm_cli.training.train import Request, train
+    from rnnlm_cli.training.request import Request
+    from rnnlm_cli.training.train import train
 
-    started = time.monotonic()
     files = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-    paths = {"valid": valid, "test": test, "out": out, "init_from": init_from}
-    request = Request(
-        corpus=[Path(file) for file in files],
-        resume=resume,
-        given=(read_config(Path(config)) if config else {}) | Settings.checked(settings),
-        **{name: None if path is None else Path(path) for name, path in paths.items()},
-    )
-    if not verbose:
-        return train(request, Watcher(), started)
-
-    from rnnlm_cli.commands.progress import Display
-
-    with Display("perplexity", perplexity) as display:
-        return train(request, display, started)
+    given = (read_config(Path(config)) if config else {}) | Settings.checked(settings)
+    valid, test, out, init_from = (Path(p) if p else None for p in (valid, test, out, init_from))
+    request = Request(list(map(Path, files)), given, valid, test, out, init_from, resume)
+    with Display() as display:
+        return train(request, display if verbose else Watcher())

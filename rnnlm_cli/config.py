@@ -7,14 +7,13 @@ only then is there a `Settings`, in which nothing is unset.
 import codecs
 import dataclasses
 import difflib
-import json
 import math
 import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rnnlm_cli.errors import InputError
 
@@ -23,8 +22,7 @@ MAX_VOCAB_SIZE = 2_000_000
 LEARNT_TOKENIZERS = ("word", "char", "bpe")
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     holds: Callable[[Any], bool]
     wanted: str
 
@@ -35,6 +33,10 @@ def between(low: float, high: float) -> Rule:
 
 def one_of(*names: str) -> Rule:
     return Rule(lambda value: value in names, f"one of {', '.join(names)}")
+
+
+def matching(pattern: str, wanted: str) -> Rule:
+    return Rule(lambda value: bool(re.fullmatch(pattern, value)), wanted)
 
 
 def parse_seconds(duration: str) -> float:
@@ -60,6 +62,7 @@ def _is_text_encoding(name: str) -> bool:
 ANYTHING = Rule(lambda value: True, "")
 POSITIVE = Rule(lambda value: 0 < value < math.inf, "above 0")
 NOT_NEGATIVE = Rule(lambda value: 0 <= value < math.inf, "0 or more")
+FINITE = Rule(math.isfinite, "a finite number")
 PROBABILITY = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
 SEED = between(0, 2**32 - 1)
 DURATION = Rule(lambda value: parse_seconds(value) > 0, "a duration such as 90s, 5m or 2h")
@@ -97,8 +100,11 @@ class Group:
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
         """This group's settings, picked out of `values`."""
-        names = {field.name for field in dataclasses.fields(cls)}
-        return cls(**cls.checked({name: values[name] for name in names & values.keys()}))
+        return cls(**cls.checked({name: values[name] for name in cls.names() if name in values}))
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
 
 
 def _checked_value(field: dataclasses.Field[Any], value: Any) -> Any:
@@ -131,7 +137,7 @@ class Reading(Group):
     )
     encoding_errors: str = setting(
         "strict",
-        "What an undecodable byte does: strict stops, replace or ignore go on.",
+        "What to do with an invalid byte: strict (stop), replace, ignore or backslashreplace.",
         one_of("strict", "replace", "ignore", "backslashreplace"),
     )
     field: str = setting("", "The JSON Lines key or CSV column that holds the text.")
@@ -145,14 +151,14 @@ class Tokenizing(Group):
         "auto", "auto, word, char, bpe, or a run folder, SentencePiece model or token list."
     )
     vocab_size: int = setting(
-        MAX_VOCAB_SIZE, "Most tokens to keep, specials included.", between(4, MAX_VOCAB_SIZE),
+        MAX_VOCAB_SIZE, "Largest vocabulary, with special tokens.", between(4, MAX_VOCAB_SIZE),
         auto=True,
     )  # fmt: skip
     min_count: int = setting(1, "Rarer words or characters become <unk>.", POSITIVE, auto=True)
     lowercase: bool = setting(False, "Lower-case all text, now and whenever the model is used.")
     sequence: str = setting(
         "auto",
-        "What the state is carried through: auto, line, paragraph or stream.",
+        "What the model reads as one text: auto, line, paragraph, or stream (everything).",
         one_of("auto", "line", "paragraph", "stream"),
     )
     seed: int = setting(0, "Fixes the split and every other random choice.", SEED)
@@ -177,7 +183,7 @@ class Regularising(Group):
 
     dropout: float = setting(0.0, "Dropout on each layer's output.", PROBABILITY, auto=True)
     input_dropout: float = setting(0.0, "Dropout on the input features.", PROBABILITY, auto=True)
-    embedding_dropout: float = setting(0.0, "Chance to blank a token.", PROBABILITY, auto=True)
+    embedding_dropout: float = setting(0.0, "Dropout on whole tokens.", PROBABILITY, auto=True)
     weight_dropout: float = setting(0.0, "Dropout on recurrent weights.", PROBABILITY, auto=True)
     weight_decay: float = setting(0.0, "Decay of the layers' matrices.", NOT_NEGATIVE, auto=True)
     embedding_decay: float = setting(0.0, "Decay of the embeddings.", NOT_NEGATIVE, auto=True)
@@ -190,7 +196,7 @@ class Optimizing(Group):
     time: str = setting("", "Fit the whole command into this long: 90s, 5m, 2h.", DURATION)
     epochs: float = setting(1.0, "Passes over the training data.", POSITIVE, auto=True)
     batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
-    bptt: int = setting(32, "Most steps in one backward pass.", between(1, 65_536), auto=True)
+    bptt: int = setting(32, "Most tokens a gradient goes back.", between(1, 65_536), auto=True)
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
     lr: float = setting(0.02, "Peak learning rate.", POSITIVE, auto=True)
     schedule: str = setting(
@@ -207,10 +213,10 @@ class Optimizing(Group):
     )
     backprop: str = setting(
         "whole",
-        "whole: one backward pass a batch. per-step: one from each step's loss; slow, and equal.",
+        "whole: one backward pass for a batch. per-step: one for each time step; same, but slower.",
         one_of("whole", "per-step"),
     )
-    candidates: int = setting(384, "Words a sampled softmax draws a step.", POSITIVE, auto=True)
+    candidates: int = setting(384, "Words a sampled softmax draws.", POSITIVE, auto=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,20 +227,18 @@ class Running(Group):
     device: str = setting(
         "auto",
         "auto, cpu, cuda, cuda:N or mps.",
-        Rule(
-            lambda v: bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", v)), "auto, cpu, cuda or mps"
-        ),
+        matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda or mps"),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Operating(Group):
-    """Carrying out the run"""
+    """How the run is carried out"""
 
     workers: int = setting(1, "Processes that share each batch.", between(1, 256))
     precision: str = setting(
         "auto",
-        "auto trains in 16 bits where the hardware has them; fp32 never. Scores are always fp32.",
+        "auto trains in 16 bits if the hardware can; fp32 does not. Scores always use fp32.",
         one_of("auto", "fp32"),
     )
     tensorboard: bool = setting(False, "Also log to the run's tensorboard folder.")
@@ -246,12 +250,10 @@ class Settings(Operating, Running, Optimizing, Regularising, Shape, Tokenizing, 
     """Settings"""
 
 
+# In the order that `train --help` shows them.
+TRAINING_GROUPS = (Optimizing, Tokenizing, Shape, Regularising, Reading, Operating, Running)
 # These say how a run is carried out, not what it computes: they may change on --resume.
-OPERATIONAL = frozenset(
-    field.name for group in (Running, Operating) for field in dataclasses.fields(group)
-)
-
-
+OPERATIONAL = (*Running.names(), *Operating.names())
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (
     "cell", "hidden", "layers", "dropout", "weight_decay", "epochs", "batch_size", "lr", "seed",
@@ -264,7 +266,7 @@ class Sampling(Group):
     """Sampling"""
 
     count: int = setting(1, "Samples to make.", between(1, 1_000_000))
-    max_tokens: int = setting(200, "Most tokens to generate a sample.", between(1, 10_000_000))
+    max_tokens: int = setting(200, "Most tokens in one sample.", between(1, 10_000_000))
     temperature: float = setting(1.0, "Below 1 is safer, above 1 wilder, 0 greedy.", NOT_NEGATIVE)
     top_k: int = setting(0, "Draw from the K likeliest tokens; 0 for all.", NOT_NEGATIVE)
     top_p: float = setting(
@@ -275,10 +277,6 @@ class Sampling(Group):
     allow_unk: bool = setting(False, "Let the model generate <unk>.")
 
 
-def _is_weight(value: str) -> bool:
-    return value == "auto" or bool(re.fullmatch(r"0(\.\d*)?|\.\d+|1(\.0*)?", value))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Mixing(Group):
     """Mixing"""
@@ -287,22 +285,19 @@ class Mixing(Group):
     mix_weight: str = setting(
         "auto",
         "The second model's weight. auto fits it on validation text.",
-        Rule(_is_weight, "auto or a number from 0 to 1"),
+        matching(r"auto|0(\.\d*)?|\.\d+|1(\.0*)?", "auto or a number from 0 to 1"),
     )
-
-
-FINITE = Rule(math.isfinite, "a finite number")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rescoring(Group):
     """Weights"""
 
-    lm_weight: float = setting(0.3, "Times the natural-log probability.", FINITE)
+    lm_weight: float = setting(0.3, "Weight of the model's natural-log probability.", FINITE)
     word_bonus: float = setting(0.0, "Added for each word.", FINITE)
-    unk_penalty: float = setting(10.0, "Taken off for each unknown word.", FINITE, auto=True)
-    acoustic_scale: float = setting(0.1, "Kaldi lists: times ac_cost.", FINITE)
-    old_lm_weight: float = setting(1.0, "Kaldi lists: times lm_cost.", FINITE)
+    unk_penalty: float = setting(10.0, "Subtracted for each unknown word.", FINITE, auto=True)
+    acoustic_scale: float = setting(0.1, "Weight of a Kaldi list's acoustic cost.", FINITE)
+    old_lm_weight: float = setting(1.0, "Weight of a Kaldi list's own LM cost.", FINITE)
 
 
 def read_config(path: Path) -> Given:
@@ -312,12 +307,3 @@ def read_config(path: Path) -> Given:
         raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
     except ValueError as error:
         raise InputError(f"In the config {path}: {error}") from error
-
-
-def as_toml(values: Mapping[str, Any], reasons: Mapping[str, str]) -> str:
-    """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""
-    return "".join(
-        f"{name} = {json.dumps(value, ensure_ascii=False)}"
-        + (f"  # {reasons[name]}\n" if reasons.get(name) else "\n")
-        for name, value in values.items()
-    )

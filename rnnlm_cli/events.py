@@ -1,12 +1,13 @@
-"""What long work tells whoever is watching. This class is silent; the commands draw."""
+"""What long work reports to whoever is watching. `Watcher` is silent; the commands draw."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """One resolved setting, and why it has that value."""
 
     name: str
@@ -31,6 +32,13 @@ class Check:
 
 
 class Watcher:
+    def __init__(self, started: float | None = None) -> None:
+        self._started = time.monotonic() if started is None else started
+
+    def clock(self) -> float:
+        """Seconds since the work began. `--time` counts these."""
+        return time.monotonic() - self._started
+
     def note(self, message: str) -> None:
         """Something worth knowing."""
 
@@ -56,3 +64,8 @@ class Watcher:
 
     def checked(self, check: Check, sample: str) -> None:
         """A validation is done."""
+
+
+def perplexity(loss_nats: float) -> float:
+    """exp of the mean loss, which is 2 to the power of the cross-entropy in bits."""
+    return math.inf if loss_nats > 709 else math.exp(loss_nats)

@@ -1,6 +1,5 @@
 """Promises about the package and its docs."""
 
-import ast
 import re
 import subprocess
 import sys
@@ -10,28 +9,6 @@ import pytest
 import rnnlm_cli
 from tests import reference
 from tests.tools import ENGLISH, QUICK, ROOT, TINY, same_weights
-
-LAYERS = [
-    "errors",
-    "config events machine manners planning",
-    "text",
-    "storage",
-    "network ngram",
-    "inference",
-    "training",
-    "signals insight export",
-    "commands",
-    "api __init__ __main__",
-]
-
-
-def test_imports_point_one_way():
-    height = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
-    for path in (ROOT / "rnnlm_cli").rglob("*.py"):
-        own = path.relative_to(ROOT / "rnnlm_cli").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("rnnlm_cli."):
-                assert height[node.module.split(".")[1]] <= height[own], path
 
 
 def test_the_command_reference_is_current():

@@ -8,17 +8,19 @@ from pathlib import Path
 import torch
 
 from rnnlm_cli.config import Running, Settings
-from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.network import cells
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.runtime import to_arrays
 from rnnlm_cli.storage.files import read_arrays
-from rnnlm_cli.text.tokenizer import SPECIALS, ListTokenizer
+from rnnlm_cli.text.tokenizers.specials import SPECIALS
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 FIXTURES = ROOT / "tests" / "fixtures"
 ENGLISH, CHINESE = ROOT / "data" / "harbour.en.txt", ROOT / "data" / "teahouse.zh.txt"
-CELLS = ["elman", "gru", "lstm"]
+CELLS = list(cells.CELLS)
 TINY = {"hidden": 16, "epochs": 1}
 QUICK = ["--hidden", "8", "--epochs", "1"]
 RNNLM = [sys.executable, "-m", "rnnlm_cli"]

@@ -4,7 +4,7 @@ import io
 import signal
 import sys
 
-import typer
+from typer import Typer
 
 from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.eval import eval_command
@@ -17,9 +17,9 @@ from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
 from rnnlm_cli.commands.train import train
-from rnnlm_cli.manners import tune_process
+from rnnlm_cli.process_tuning import tune_process
 
-app = typer.Typer(
+app = Typer(
     help="Train a recurrent language model on your own text, and put it to work.",
     epilog='Start with: rnnlm train corpus.txt, then rnnlm eval, then rnnlm sample --prompt "..."',
     no_args_is_help=True,

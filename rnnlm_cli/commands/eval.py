@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from typer import Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import figure, print_json, print_rows
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Mixing, Reading, Running
 from rnnlm_cli.errors import InputError
 
@@ -18,34 +19,28 @@ if TYPE_CHECKING:
 @flags.command(Mixing, Reading, Running)
 def eval_command(
     given: Given,
+    display: Display,
     text: flags.Texts = None,
     model: flags.Model = None,
-    cache: Annotated[
-        bool, typer.Option("--cache", help="Adaptive: favour tokens that came up recently.")
-    ] = False,
-    dynamic: Annotated[
-        bool, typer.Option("--dynamic", help="Adaptive: learn from the text already scored.")
-    ] = False,
+    cache: bool = Option(False, "--cache", help="Favour tokens that came up recently."),
+    dynamic: bool = Option(False, "--dynamic", help="Learn from the text already scored."),
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's exact perplexity on a text."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.evaluate import evaluate, read_texts
-    from rnnlm_cli.inference.load import load_mixed, model_path, text_or_held_out
-    from rnnlm_cli.inference.mixture import Mixture
-    from rnnlm_cli.text.readers import expand
+    from rnnlm_cli.inference.evaluate import evaluate
+    from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out
+    from rnnlm_cli.text.sequences import read_texts
 
     if cache and dynamic:
         raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
     method = "cache" if cache else "dynamic" if dynamic else None
-    with Display() as display:
+    with display:
         path = model_path(model, display)
-        files, reading = text_or_held_out(text, Reading.among(given), path, display)
-        files = expand(files)
+        files, reading = text_or_held_out(text, given, path, display)
         loaded = load_mixed(path, given, display)
         scorer, tuned = None, None
         if method:
-            from rnnlm_cli.inference.adapt import adaptive_scorer
+            from rnnlm_cli.inference.adaptive.tuning import adaptive_scorer
 
             display.note(f"Tuning --{method} on the run's validation text.")
             scorer, tuned = adaptive_scorer(loaded, path, method)
@@ -54,11 +49,10 @@ def eval_command(
         if result.unk_tokens:
             display.warn(
                 f"{result.unk_tokens:,} tokens ({result.unk_tokens / result.tokens:.2%}) were read "
-                "as <unk>, which flatters bits per character and word perplexity."
+                "as <unk>, so bits per character and word perplexity look too good."
             )
     if as_json:
-        weight = loaded.weight if isinstance(loaded, Mixture) else None
-        extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": weight}
+        extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": loaded.mix_weight}
         print_json(dataclasses.asdict(result) | extras)
         return
     if tuned:
@@ -69,27 +63,16 @@ def eval_command(
 
 def _show(result: "Evaluation", tokenizer: str) -> None:
     nats = result.cross_entropy_bits * math.log(2)
-    across = "compares across tokenizers"
+    across, word = "comparable across tokenizers", result.word_perplexity
+    tokens = f"{tokenizer} tokens, with an <eos> for each of {result.sequences:,} sequences"
     rows = [
-        (
-            "perplexity",
-            figure(result.perplexity),
-            f"a {tokenizer} token; compares only within one tokenizer",
-        ),
-        ("without OOV", figure(result.perplexity_without_oov), ""),
-        ("cross-entropy", figure(result.cross_entropy_bits), f"bits a token ({nats:.3f} nats)"),
+        ("perplexity", figure(result.perplexity), "comparable only with the same tokenizer"),
+        ("without OOV", figure(result.perplexity_without_oov), "leaving out unknown tokens"),
+        ("cross-entropy", figure(result.cross_entropy_bits), f"bits per token ({nats:.3f} nats)"),
         ("bits per character", figure(result.bits_per_character), across),
-        (
-            "word perplexity",
-            figure(result.word_perplexity),
-            across if result.word_perplexity else "the text has no spaces between words",
-        ),
+        ("word perplexity", figure(word), across if word else "the text has no spaces"),
         ("log10 probability", figure(result.log10_prob), ""),
-        (
-            "tokens",
-            f"{result.tokens:,}",
-            f"with one <eos> for each of {result.sequences:,} sequences",
-        ),
+        ("tokens", f"{result.tokens:,}", tokens),
         ("out of vocabulary", f"{result.oov:,}", ""),
     ]
     print_rows(rows, "<><")

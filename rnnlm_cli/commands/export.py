@@ -1,40 +1,40 @@
 """`rnnlm export`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-import typer
+from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import harmless, print_json, say
+from rnnlm_cli.commands.output import print_json, say
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Running
 from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.text.normalise import harmless
 
 
-@flags.command(Running)
+@flags.command(Running, device="Where torch runs while the graph is checked against it.")
 def export(
     given: Given,
+    display: Display,
     model: flags.RunFolder = None,
-    form: Annotated[
-        Literal["onnx", "sherpa-online", "sherpa-offline"],
-        typer.Option("--format", help="onnx, sherpa-online or sherpa-offline."),
-    ] = "onnx",
-    int8: Annotated[bool, typer.Option("--int8", help="A quarter of the size.")] = False,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="The graph; other files go beside it.", show_default="export/<run>.onnx"),
-    ] = None,
+    form: Literal["onnx", "sherpa-online", "sherpa-offline"] = Option(
+        "onnx", "--format", help="onnx, sherpa-online or sherpa-offline."
+    ),
+    int8: bool = Option(False, "--int8", help="Use 8-bit weights: a quarter of the size."),
+    out: Path | None = Option(
+        None, help="The graph; other files go beside it.", show_default="export/<run>.onnx"
+    ),
     as_json: flags.Json = False,
 ) -> None:
     """Write the model as an ONNX graph, checked against the original."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import model_path
+    from rnnlm_cli.models.loading import model_path
 
-    run = model_path(model, Display())
+    run = model_path(model, display)
     name = run.resolve().name + f".{form}" * (form != "onnx") + ".int8" * int8
     with needing_extra("export"):
         from rnnlm_cli.export import bundle
-    result = bundle.export(run, out or Path("export", f"{name}.onnx"), form, int8, given, Display())
+    result = bundle.export(run, out or Path("export", f"{name}.onnx"), form, int8, given, display)
     if as_json:
         print_json(result)
         return

@@ -2,43 +2,49 @@
 
 import dataclasses
 import math
+import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from typer import Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Reading, Running
 from rnnlm_cli.errors import InputError
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.gradient_flow import GradientFlow
 
+_MEASURED = (
+    "The chart shows how much the loss at one token depends on the network's state some steps "
+    "earlier, averaged over places in the text. Training learns from far back only through this."
+)
+
 
 @flags.command(Reading, Running)
 def gradients(
     given: Given,
+    display: Display,
     text: flags.Texts = None,
-    model: Annotated[
-        list[Path] | None,
-        typer.Option("--model", "-m", help="A run; repeat to overlay.", show_default="the newest"),
-    ] = None,
-    length: Annotated[int, typer.Option(min=2, max=2000, help="Steps to follow back.")] = 50,
+    model: list[Path] | None = Option(
+        None, "--model", "-m", help="A run; repeat to overlay.", show_default="the newest"
+    ),
+    length: int = Option(50, min=2, max=2000, help="Steps to follow back."),
     as_json: flags.Json = False,
 ) -> None:
     """Show how the gradient of one step's loss fades, or grows, going back in time."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import load_recurrent, model_path, text_or_held_out
+    from rnnlm_cli.models.loading import load_recurrent, model_path, text_or_held_out
 
-    display, flows = Display(), {}
+    flows = {}
     paths = model or [model_path(None, display)]
     if len(paths) > 1 and Path("-") in (text or []):
         raise InputError("Standard input can be read only once. Give several models a file.")
     for path, loaded in [(path, load_recurrent(path, given)) for path in paths]:
         from rnnlm_cli.insight.gradient_flow import gradient_flow
 
-        files, reading = text_or_held_out(text, Reading.among(given), path, display)
+        files, reading = text_or_held_out(text, given, path, display)
         flow = flows[str(path)] = gradient_flow(loaded, files, reading, length)
         if (reached := len(flow.norm_by_distance)) < length:
             display.warn(
@@ -60,16 +66,17 @@ def _show(flows: dict[str, "GradientFlow"]) -> None:
     }
     low, high = math.floor(min(map(min, logs.values()))), math.ceil(max(map(max, logs.values())))
     decades, longest = max(1, math.ceil((high - low) / 5)), max(map(len, logs.values()))
-    print("Gradient norm (log scale) against steps back in time")
+    print("Gradient norm (log scale) by the number of steps back in time")
     print_chart(
         {name: (range(len(values)), values) for name, values in logs.items()},
         {k: str(k) for k in range(0, longest, math.ceil(longest / 10))},
         {p: f"1e{p}" for p in range(low, max(high, low + 1) + decades, decades)},
     )
-    rows = [("model", "kept a step", "1% left after", "verdict")]
+    rows = [("model", "kept at each step", "under 1% after", "verdict")]
     for name, flow in flows.items():
-        far = len(flow.norm_by_distance) - 1
-        distance = flow.one_percent_distance or f"over {far}"
+        distance = flow.one_percent_distance or f"over {len(flow.norm_by_distance) - 1}"
         rows.append((name, f"× {flow.decay_per_step:.3f}", f"{distance} steps", flow.verdict))
     print()
     print_rows(rows, "<>><")
+    notes = [_MEASURED, *dict.fromkeys(flow.meaning for flow in flows.values())]
+    print("", *(textwrap.fill(note, 80) for note in notes), sep="\n")

@@ -4,50 +4,51 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
+from typer import Argument, Option, Typer
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import harmless, print_json, print_rows, say
+from rnnlm_cli.commands.output import print_json, print_rows, say
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Reading, Running
 from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.image_files import Labelled
     from rnnlm_cli.signals.images import Classifier
 
-app = typer.Typer(help="Classify small pictures, read row by row.", no_args_is_help=True)
+app = Typer(help="Classify small pictures, read row by row.", no_args_is_help=True)
+_CSV = "How a CSV file of pictures is encoded."
 Pictures = Annotated[
-    Path, typer.Argument(help="An IDX or CSV file, or a folder with a folder for each class.")
+    Path, Argument(help="An IDX or CSV file, or a folder with a folder for each class.")
 ]
 Labels = Annotated[
-    Path | None, typer.Option(help="The IDX file of labels.", show_default="found by its name")
+    Path | None, Option(help="The IDX file of labels.", show_default="found by its name")
 ]
 LabelColumn = Annotated[
-    Literal["auto", "first", "last"], typer.Option(help="A CSV's label: first or last.")
+    Literal["auto", "first", "last"], Option(help="A CSV's label: first or last.")
 ]
 
 
 @app.command()
-@flags.signal_training("encoding")
+@flags.signal_training("encoding", encoding=_CSV)
 def train(
     given: Given,
+    display: Display,
     pictures: Pictures,
     labels: Labels = None,
     label_column: LabelColumn = "auto",
-    output: Annotated[
-        Literal["softmax", "sigmoid"], typer.Option(help="softmax, or Elman's sigmoid.")
-    ] = "softmax",
+    output: Literal["softmax", "sigmoid"] = Option("softmax", help="softmax, or Elman's sigmoid."),
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:
     """Train a classifier on labelled pictures."""
-    from rnnlm_cli.commands.progress import Display
-
     data = _read(pictures, labels, label_column, given)
     from rnnlm_cli.signals.images import train_images
 
-    with Display(unit="pictures") as display:
-        summary = train_images(data, pictures, out, output, given, display, flags.PROCESS_STARTED)
+    display.measure, display.unit = "loss", "pictures"
+    with display:
+        summary = train_images(data, pictures, out, output, given, display)
     if as_json:
         print_json(summary)
         return
@@ -57,9 +58,10 @@ def train(
 
 
 @app.command("eval")
-@flags.command(Reading, Running, only=("encoding", "threads", "device"))
+@flags.command(Reading, Running, only=("encoding", "threads", "device"), encoding=_CSV)
 def eval_command(
     given: Given,
+    display: Display,
     pictures: Pictures,
     labels: Labels = None,
     label_column: LabelColumn = "auto",
@@ -67,7 +69,9 @@ def eval_command(
     as_json: flags.Json = False,
 ) -> None:
     """Measure accuracy on labelled pictures, and show the confusion matrix."""
-    result = _classifier(model, given).evaluate(_read(pictures, labels, label_column, given))
+    result = _classifier(model, given, display).evaluate(
+        _read(pictures, labels, label_column, given)
+    )
     if as_json:
         print_json(result)
         return
@@ -82,14 +86,15 @@ def eval_command(
 @flags.command(Running)
 def classify(
     given: Given,
-    files: Annotated[list[Path], typer.Argument(help="Pictures of any size, or folders of them.")],
+    display: Display,
+    files: list[Path] = Argument(help="Pictures of any size, or folders of them."),
     model: flags.RunFolder = None,
     as_json: flags.Json = False,
 ) -> None:
     """Print each picture's likeliest label and its probability."""
     from rnnlm_cli.text.readers import expand
 
-    found, classifier = expand(files), _classifier(model, given)
+    found, classifier = expand(files), _classifier(model, given, display)
     from rnnlm_cli.signals.image_files import SUFFIXES
     from rnnlm_cli.signals.pictures import open_picture
 
@@ -108,12 +113,12 @@ def _read(path: Path, labels: Path | None, label_column: str, given: Given) -> "
     return read_labelled(path, labels, label_column, Reading.among(given))
 
 
-def _classifier(model: Path | None, given: Given) -> "Classifier":
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import model_path
+def _classifier(model: Path | None, given: Given, display: Display) -> "Classifier":
+    from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.run import Run
 
-    run = Run.open(model_path(model, Display(), "images"), "images")
+    run = Run.open(model_path(model, display, "images"), "images")
     with needing_extra("signals"):
+        from rnnlm_cli.signals.fitting import restore
         from rnnlm_cli.signals.images import Classifier
-    return Classifier(run, given)
+    return Classifier(run, *restore(run, given))

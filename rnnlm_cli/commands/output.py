@@ -42,22 +42,13 @@ def figure(value: float | None) -> str:
     """A perplexity, or the like, at a sensible precision."""
     if value is None:
         return "n/a"
-    return (
-        f"{value:.3f}"
-        if abs(value) < 10
-        else f"{value:,.2f}"
-        if abs(value) < 1e7
-        else f"{value:.2e}"
-    )
+    return format(value, ".3f" if abs(value) < 10 else ",.2f" if abs(value) < 1e7 else ".2e")
 
 
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-        if minutes >= 60
-        else f"{minutes}:{seconds:02}"
-    )
+    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+    return f"{hours}:{seconds:02}"
 
 
 def print_rows(rows: Iterable[Sequence[str]], align: str, file: TextIO | None = None) -> None:

@@ -4,28 +4,23 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Callable
 from typing import Any, Self
 
-from rich.cells import set_cell_size
-from tqdm import tqdm
-
-from rnnlm_cli.commands.output import duration, figure, harmless, print_rows, say
-from rnnlm_cli.events import Check, Choice, Watcher
+from rnnlm_cli.commands.output import duration, figure, print_rows, say
+from rnnlm_cli.events import Check, Choice, Watcher, perplexity
+from rnnlm_cli.text.normalise import harmless
 
 _QUIET_SECONDS = 30  # without a terminal, the longest time between two lines
 
 
 class Display(Watcher):
-    def __init__(
-        self, measure: str = "loss", show: Callable[[float], float] = float, unit: str = "tokens"
-    ) -> None:
-        """Losses appear as `show(loss)`, under the name `measure`."""
-        self._measure, self._show, self._unit = measure, show, unit
+    measure, unit = "perplexity", "tokens"  # series and images have others
+
+    def __init__(self, started: float | None = None) -> None:
+        super().__init__(started)
         self._terminal = sys.stderr.isatty()
         self._bar: Any = None
-        self._stage = ""
-        self._headed = False
+        self._stage, self._headed = "", False
         self._last_line = time.monotonic()
         self._first: tuple[float, float] | None = None  # time and progress of the first step
         self._tokens, self._loss = 0, math.nan
@@ -64,7 +59,7 @@ class Display(Watcher):
         self._loss += 0.05 * (loss - self._loss)
         elapsed, gained = max(1e-9, now - self._first[0]), progress - self._first[1]
         left = duration(elapsed * (1 - progress) / gained) if gained > 0 else "?"
-        status = f"loss {self._loss:.4g}, {self._tokens / elapsed:,.0f} {self._unit}/s, {left} left"
+        status = f"loss {self._loss:.4g}, {self._tokens / elapsed:,.0f} {self.unit}/s, {left} left"
         if self._terminal:
             layout = "{percentage:3.0f}% |{bar}| {desc}"
             self._open_bar("Training", total=1.0, bar_format=layout, miniters=0, mininterval=0.2)
@@ -75,17 +70,18 @@ class Display(Watcher):
 
     def checked(self, check: Check, sample: str) -> None:
         if not self._headed:
-            self._say(
-                f"   time  epoch  train loss  valid {self._measure}  {'sample' * bool(sample)}",
-                "bold",
-            )
+            heading = f"   time  epoch  train loss  valid {self.measure}"
+            self._say(heading + "  sample" * bool(sample), "bold")
             self._headed = True
-        valid = figure(self._show(check.valid_loss))
+        loss = check.valid_loss
+        valid = figure(perplexity(loss) if self.measure == "perplexity" else loss)
         row = (
             f"{duration(check.seconds):>7}  {check.epoch:5.1f}  {figure(check.train_loss):>10}  "
-            f"{valid:>{len(self._measure) + 6}}  {harmless(' '.join(sample.split()))}"
+            f"{valid:>{len(self.measure) + 6}}  {harmless(' '.join(sample.split()))}"
         )
         if self._terminal:
+            from rich.cells import set_cell_size
+
             row = set_cell_size(row, shutil.get_terminal_size().columns - 1)
         self._say(row.rstrip())
 
@@ -97,6 +93,8 @@ class Display(Watcher):
 
     def _open_bar(self, stage: str, **options: Any) -> None:
         if stage != self._stage:
+            from tqdm import tqdm
+
             self._close_bar()
             self._bar = tqdm(
                 desc=stage, leave=False, dynamic_ncols=True, file=sys.stderr, **options

@@ -1,12 +1,12 @@
 """`rnnlm report`"""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Running
 from rnnlm_cli.errors import InputError, needing_extra
 
@@ -14,24 +14,22 @@ from rnnlm_cli.errors import InputError, needing_extra
 @flags.command(Running)
 def report(
     given: Given,
-    run: Annotated[
-        list[Path] | None, typer.Argument(help="Runs to compare.", show_default="the newest run")
-    ] = None,
-    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    display: Display,
+    run: list[Path] | None = Argument(None, help="Runs to compare.", show_default="the newest run"),
+    out: Path = Option(Path("report.html"), help="The page to write."),
     as_json: flags.Json = False,
 ) -> None:
     """Write one offline HTML page: curves, gradient flow, surprisal, samples and neighbours."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import model_path
+    from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.files import require_writable, write_atomically
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must end in .html, and {out} does not.")
     require_writable(out)
-    paths = run or [model_path(None, Display())]
+    paths = run or [model_path(None, display)]
     with needing_extra("report"):
         from rnnlm_cli.insight.report import render_report
-    write_atomically(out, render_report(paths, given, Display()))
+    write_atomically(out, render_report(paths, given, display))
     if as_json:
         print_json({"report": str(out)})
     else:

@@ -2,40 +2,35 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import harmless, print_json, print_rows
+from rnnlm_cli.commands.output import print_json, print_rows
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Mixing, Reading, Rescoring, Running
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.normalise import harmless
 
 
-@flags.command(Rescoring, Mixing, Reading, Running)
+@flags.command(
+    Rescoring, Mixing, Reading, Running, field="No effect here: a list has fixed columns."
+)
 def rescore(
     given: Given,
-    nbest: Annotated[
-        Path, typer.Argument(help="A table, mlm-scoring JSON, or an ESPnet or Kaldi folder.")
-    ],
+    display: Display,
+    nbest: Path = Argument(help="A table, mlm-scoring JSON, or an ESPnet or Kaldi folder."),
     model: flags.Model = None,
-    reference: Annotated[
-        Path | None, typer.Option(help="True transcripts, as `id words`, for error rates.")
-    ] = None,
-    tune: Annotated[
-        bool, typer.Option("--tune", help="Find --lm-weight and --word-bonus, unless given.")
-    ] = False,
-    out: Annotated[Path | None, typer.Option(help="Write the winners here, not to stdout.")] = None,
-    costs: Annotated[
-        bool, typer.Option("--costs", help="Write Kaldi's `key cost` for every hypothesis instead.")
-    ] = False,
+    reference: Path | None = Option(None, help="True transcripts, as `id words`, for error rates."),
+    tune: bool = Option(False, "--tune", help="Search for the best weights."),
+    out: Path | None = Option(None, help="Write the winners here, not to stdout."),
+    costs: bool = Option(False, "--costs", help="Write each hypothesis's cost, for Kaldi."),
     as_json: flags.Json = False,
 ) -> None:
     """Pick the best of a speech recogniser's hypotheses."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import load_mixed, model_path
-    from rnnlm_cli.inference.nbest import read_archive, read_nbest
-    from rnnlm_cli.inference.rescore import rescore
+    from rnnlm_cli.inference.recognition.nbest import read_archive, read_nbest
+    from rnnlm_cli.inference.recognition.rescore import rescore
+    from rnnlm_cli.models.loading import load_mixed, model_path
     from rnnlm_cli.storage.files import require_writable, write_atomically
 
     if out:
@@ -47,7 +42,7 @@ def rescore(
         references = {key: text for key, (_, text) in read_archive(reference, reading).items()}
         if not references:
             raise InputError(f"{reference} is empty. References are lines of `id words`.")
-    with Display() as display:
+    with display:
         loaded = load_mixed(model_path(model, display), given, display)
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
 

@@ -1,9 +1,9 @@
 """`rnnlm runs`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+from typer import Argument
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import figure, print_json, print_rows, say
@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 
 @flags.command()
 def runs(
-    folder: Annotated[Path, typer.Argument(help="Where to look.")] = Path("runs"),
-    as_json: flags.Json = False,
+    folder: Path = Argument(Path("runs"), help="Where to look."), as_json: flags.Json = False
 ) -> None:
     """List the runs, newest first."""
     from rnnlm_cli.storage.run import all_runs
@@ -42,16 +41,20 @@ def runs(
 
 
 def _describe(run: "Run") -> dict[str, Any]:
-    from rnnlm_cli.inference.evaluate import perplexity
+    from rnnlm_cli.events import perplexity
 
-    summary = run.record.get("summary", {})
-    so_far = [] if summary or run.kind != "recurrent" else [r["valid_loss"] for r in run.metrics()]
+    record, summary = run.record, run.record.summary
+    so_far = (
+        [] if summary or record.kind != "recurrent" else [r["valid_loss"] for r in run.metrics()]
+    )
+    unfinished = "running" if run.is_busy else "interrupted"
+    best = perplexity(min(so_far)) if so_far else None
     return {
         "run": str(run.path),
-        "kind": run.kind,
-        "corpus": run.record["paths"]["corpus"],
-        "parameters": summary.get("parameters", run.record.get("parameters")),
-        "state": "finished" if summary else "running" if run.is_busy else "interrupted",
-        "valid_perplexity": perplexity(min(so_far)) if so_far else summary.get("valid_perplexity"),
-        "created": run.record["created"],
+        "kind": record.kind,
+        "corpus": record.paths["corpus"],
+        "parameters": summary.parameters if summary else record.parameters or None,
+        "state": "finished" if record.state == "finished" else unfinished,
+        "valid_perplexity": summary.valid_perplexity if summary else best,
+        "created": record.created,
     }

@@ -3,41 +3,44 @@
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import harmless, print_json, say
+from rnnlm_cli.commands.output import print_json, say
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Reading, Running, Sampling
+from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.model import LanguageModel
-    from rnnlm_cli.inference.prompt import Sample
+    from rnnlm_cli.inference.generation.prompt import Sample
+    from rnnlm_cli.models.interface import LanguageModel
 
 
-@flags.command(Sampling, Reading, Running)
+@flags.command(
+    Sampling, Reading, Running,
+    encoding="How an ARPA model is encoded. Prompts are always UTF-8.",
+    field="No effect here: sample reads no table.",
+    threads="No effect here: sample runs in numpy, which chooses its own threads.",
+    device="No effect here: sample always runs on the CPU.",
+)  # fmt: skip
 def sample(
     given: Given,
-    prompt: Annotated[str, typer.Option("--prompt", "-p", help="Text to continue.")] = "",
+    display: Display,
+    prompt: str = Option("", "--prompt", "-p", help="Text to continue."),
     model: flags.Model = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="Makes samples repeatable.", show_default="random")
-    ] = None,
-    beam: Annotated[
-        int | None,
-        typer.Option(min=1, max=1000, help="Search for this many likeliest continuations."),
-    ] = None,
-    interactive: Annotated[
-        bool, typer.Option("--interactive", "-i", help="Continue each line that you type.")
-    ] = False,
+    seed: int | None = Option(None, min=0, help="Makes samples repeatable.", show_default="random"),
+    beam: int | None = Option(
+        None, min=1, max=1000, help="List this many of the likeliest continuations."
+    ),
+    interactive: bool = Option(False, "--interactive", "-i", help="Ask for prompts."),
     as_json: flags.Json = False,
 ) -> None:
     """Generate text, from a prompt or from nothing."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import load_model, model_path
+    from rnnlm_cli.models.loading import load_model, model_path
 
-    loaded = load_model(model_path(model, Display()), given)
+    loaded = load_model(model_path(model, display), given)
     # Arguments are UTF-8, like all other text, whatever the locale.
     prompt = os.fsencode(prompt).decode(errors="replace")
     for typed in _typed_lines(prompt) if interactive else [prompt]:
@@ -67,9 +70,9 @@ def _continue(
     beam: int | None,
     as_json: bool,
 ) -> None:
-    from rnnlm_cli.inference.beam import beam_search
-    from rnnlm_cli.inference.prompt import Prompt
-    from rnnlm_cli.inference.sample import generate
+    from rnnlm_cli.inference.generation.beam import beam_search
+    from rnnlm_cli.inference.generation.prompt import Prompt
+    from rnnlm_cli.inference.generation.sample import generate
 
     prompt = Prompt(model, typed)
     if prompt.unknown:

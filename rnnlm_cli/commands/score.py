@@ -3,17 +3,19 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import harmless, print_json
+from rnnlm_cli.commands.output import print_json
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Mixing, Reading, Running
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.lines import LineScorer, ScoredLine
+    from rnnlm_cli.inference.score import LineScorer, ScoredLine
 
 _LINES_AT_ONCE = 4096
 
@@ -21,32 +23,22 @@ _LINES_AT_ONCE = 4096
 @flags.command(Mixing, Reading, Running)
 def score(
     given: Given,
+    display: Display,
     text: flags.Texts = None,
     model: flags.Model = None,
-    per_token: Annotated[
-        bool, typer.Option("--per-token", help="A row a token: surprisal and entropy, in bits.")
-    ] = False,
-    per_word: Annotated[
-        bool, typer.Option("--per-word", help="A row a word, with its tokens' surprisals summed.")
-    ] = False,
-    context: Annotated[
-        bool,
-        typer.Option("--context", help="Carry the state on from line to line, to a blank one."),
-    ] = False,
+    per_token: bool = Option(False, "--per-token", help="One row for each token."),
+    per_word: bool = Option(False, "--per-word", help="One row for each word."),
+    context: bool = Option(False, "--context", help="Read each line after those above it."),
     as_json: flags.Json = False,
 ) -> None:
     """Score every line of a text, as tab-separated rows in the same order."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.lines import LineScorer, token_rows, word_rows
-    from rnnlm_cli.inference.load import load_mixed, model_path, text_or_held_out
-    from rnnlm_cli.text.readers import expand
+    from rnnlm_cli.inference.score import LineScorer, token_rows, word_rows
+    from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out
 
     if per_token and per_word:
         raise InputError("--per-token and --per-word are two different tables. Choose one.")
-    display = Display()
     path = model_path(model, display)
-    files, reading = text_or_held_out(text, Reading.among(given), path, display)
-    files = expand(files)
+    files, reading = text_or_held_out(text, given, path, display)
     loaded = load_mixed(path, given, display)
     detail = token_rows if per_token else word_rows if per_word else None
     scorer = LineScorer(loaded, context=context, entropy=per_token)

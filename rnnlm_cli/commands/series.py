@@ -5,48 +5,46 @@ import io
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-import typer
+from typer import Argument, Option, Typer
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import harmless, print_json, print_rows, say
-from rnnlm_cli.config import Given, Running
+from rnnlm_cli.commands.output import print_json, print_rows, say
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.config import Given, Reading, Running
 from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.series import Forecast
 
-app = typer.Typer(help="Forecast the numeric columns of a CSV file.", no_args_is_help=True)
+app = Typer(help="Forecast the numeric columns of a CSV file.", no_args_is_help=True)
 _MOST_CHARTS = 4
 
 
 @app.command()
-@flags.signal_training("encoding", "encoding_errors")
+@flags.signal_training("encoding", "encoding_errors", seed="Fixes every random choice.")
 def train(
     given: Given,
-    table: Annotated[Path, typer.Argument(help="A CSV file, with or without dates.")],
-    column: Annotated[
-        list[str] | None,
-        typer.Option(help="A column to model; repeat for more.", show_default="all numeric ones"),
-    ] = None,
-    decimal: Annotated[
-        Literal["auto", ".", ","], typer.Option(help="The decimal mark: . or ,")
-    ] = "auto",
+    display: Display,
+    table: Path = Argument(help="A CSV file, with or without dates."),
+    column: list[str] | None = Option(
+        None, help="A column to model; repeat for more.", show_default="all numeric ones"
+    ),
+    decimal: Literal["auto", ".", ","] = Option("auto", help="The decimal mark: . or ,"),
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:
     """Train a forecaster, and set its held-out error beside those of simple rules."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.config import Reading
-
-    with Display("error", unit="values") as display:
+    display.measure, display.unit = "error", "values"
+    with display:
         with needing_extra("signals"):
             from rnnlm_cli.signals.series_file import read_series
         series = read_series(table, column or [], decimal, Reading.among(given), display)
         from rnnlm_cli.signals.series import train_series
 
-        summary = train_series(series, table, out, given, display, flags.PROCESS_STARTED)
+        summary = train_series(series, table, out, given, display)
     if as_json:
         print_json(summary)
         return
@@ -64,20 +62,20 @@ def train(
 @flags.command(Running)
 def forecast(
     given: Given,
+    display: Display,
     model: flags.RunFolder = None,
-    steps: Annotated[int, typer.Option(min=1, max=10_000, help="How far ahead.")] = 12,
-    out: Annotated[Path | None, typer.Option(help="Write the CSV here, not to stdout.")] = None,
+    steps: int = Option(12, min=1, max=10_000, help="How far ahead."),
+    out: Path | None = Option(None, help="Write the CSV here, not to stdout."),
     as_json: flags.Json = False,
 ) -> None:
     """Continue the series, as dated CSV rows with a 90% interval, and a chart on a terminal."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.load import model_path
+    from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.files import require_writable, write_atomically
     from rnnlm_cli.storage.run import Run
 
-    run = Run.open(model_path(model, Display(), "series"), "series")
+    run = Run.open(model_path(model, display, "series"), "series")
     if out:
-        require_writable(out, [Path(run.record["paths"]["corpus"][0])])
+        require_writable(out, [Path(run.record.paths["corpus"][0])])
     with needing_extra("signals"):
         from rnnlm_cli.signals import series
     made = series.forecast(run, steps, given)

@@ -2,58 +2,41 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from rnnlm_cli import config
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import duration, figure, print_json, print_rows, say
-from rnnlm_cli.storage.summary import Summary
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.storage.record import Summary
 
 
-@flags.command(
-    config.Optimizing,
-    config.Tokenizing,
-    config.Shape,
-    config.Regularising,
-    config.Reading,
-    config.Operating,
-    config.Running,
-)
+@flags.command(*config.TRAINING_GROUPS)
 def train(
     given: config.Given,
-    corpus: Annotated[
-        list[Path] | None, typer.Argument(help="Text files or folders; - is standard input.")
-    ] = None,
+    display: Display,
+    corpus: list[Path] | None = Argument(None, help="Text files or folders; - is standard input."),
     valid: flags.Valid = None,
     test: flags.Test = None,
     out: flags.Out = None,
-    config_file: Annotated[
-        Path | None, typer.Option("--config", help="Settings in TOML. Flags outrank them.")
-    ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
-    init_from: Annotated[Path | None, typer.Option(help="Fine-tune this run's model.")] = None,
+    config_file: Path | None = Option(
+        None, "--config", help="Settings in TOML. Flags outrank them."
+    ),
+    resume: bool = Option(False, "--resume", help="Continue an interrupted run."),
+    init_from: Path | None = Option(None, help="Fine-tune this run's model."),
     as_json: flags.Json = False,
 ) -> None:
     """Train a recurrent language model. Every setting is chosen for you unless you give it."""
-    from rnnlm_cli.commands.progress import Display
-    from rnnlm_cli.inference.evaluate import perplexity
-    from rnnlm_cli.training.train import Request, served_as_helper, train
+    from rnnlm_cli.training.request import Request
+    from rnnlm_cli.training.train import served_as_helper, train
 
-    request = Request(
-        corpus=corpus or [],
-        valid=valid,
-        test=test,
-        out=out,
-        init_from=init_from,
-        resume=resume,
-        given=(config.read_config(config_file) if config_file else {}) | given,
-    )
+    given = (config.read_config(config_file) if config_file else {}) | given
+    request = Request(corpus or [], given, valid, test, out, init_from, resume)
     if served_as_helper(request):
         return
-    with Display("perplexity", perplexity) as display:
-        summary = train(request, display, flags.PROCESS_STARTED)
+    with display:
+        summary = train(request, display)
     show_summary(summary, as_json)
 
 
@@ -62,19 +45,14 @@ def show_summary(summary: Summary, as_json: bool) -> None:
         print_json(summary)
         return
     part = "" if summary.valid_is_whole else ", a part of the text"
+    covered = f"over {summary.valid_tokens:,} {summary.tokenizer} tokens{part}"
     rows = [
         ("run", summary.run, ""),
-        (
-            "valid perplexity",
-            figure(summary.valid_perplexity),
-            f"over {summary.valid_tokens:,} {summary.tokenizer} tokens{part}",
-        ),
+        ("valid perplexity", figure(summary.valid_perplexity), covered),
         ("tokens trained", f"{summary.tokens_trained:,}", f"in {duration(summary.seconds)}"),
     ]
     if summary.trigram_perplexity:
-        rows.insert(
-            2, ("trigram", figure(summary.trigram_perplexity), "Kneser-Ney, the same tokens")
-        )
+        rows.insert(2, ("trigram", figure(summary.trigram_perplexity), "a baseline, to compare"))
     say("Done.", "bold green")
     print_rows(rows, "<<<")
     model = f"--model {shlex.quote(summary.run)}"

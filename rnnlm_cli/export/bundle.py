@@ -12,10 +12,10 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.export import check
 from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
-from rnnlm_cli.inference.load import load_recurrent, validation_text
-from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.models.loading import load_recurrent, validation_text
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
-from rnnlm_cli.text.subword import SubwordTokenizer
+from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
 _FP32_TOLERANCE = 1e-3
@@ -81,7 +81,7 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path) -
         "x holds zero-padded sentences with no start or end token; the graph adds both.\n"
         "nll is each sentence's negated natural-log probability."
         if form == "sherpa-offline"
-        else f"Begin with states of zeros and the id {tokenizer.start(model.sequence)}. Hand each "
+        else f"Begin with states of zeros and the id {model.start()}. Hand each "
         "next_ state back in to go on.\nThe first output is the natural-log probability of every "
         f"token coming next; id {tokenizer.eos} ends a text."
     )

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from onnxruntime import InferenceSession
 
-from rnnlm_cli.inference.model import Floats
-from rnnlm_cli.inference.recurrent import RecurrentModel
-from rnnlm_cli.text.tokenizer import Ids
+from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 
 _SHAPES = [(1, 1), (3, 7), (2, 50), *[(8, 24)] * 25]  # batch and time
 TOKENS = sum(map(math.prod, _SHAPES))
@@ -22,7 +21,7 @@ class Agreement:
 
 def compare(graph: bytes, form: str, model: RecurrentModel, text: Ids) -> Agreement:
     session = InferenceSession(graph, providers=["CPUExecutionProvider"])
-    start, eos = model.tokenizer.start(model.sequence), model.tokenizer.eos
+    start, eos = model.start(), model.tokenizer.eos
     text = np.resize(text, TOKENS)
     differences = []
     for batch, time in _SHAPES:

@@ -6,13 +6,18 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from rnnlm_cli.inference.recurrent import RecurrentModel
-from rnnlm_cli.network.layout import IMPOSSIBLE, NORM_EPSILON
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.weights import NORM_EPSILON
 
 OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that ship inside apps
-# Each cell's operator, and where ONNX's gates stand among torch's.
-_CELLS = {"elman": ("RNN", [0]), "gru": ("GRU", [1, 0, 2]), "lstm": ("LSTM", [0, 3, 1, 2])}
+# Each cell's operator, the order in which it wants the gates, and its attributes.
+_OPERATORS: dict[str, tuple[str, list[str], dict[str, Any]]] = {
+    "elman": ("RNN", ["proposal"], {}),
+    "gru": ("GRU", ["keep", "reset", "proposal"], {"linear_before_reset": 1}),
+    "lstm": ("LSTM", ["write", "read", "keep", "proposal"], {}),
+}
 Port = tuple[str, int, list[int | str]]  # name, element type, shape
 
 
@@ -38,7 +43,7 @@ class _Builder:
 def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
     """`form` is onnx, sherpa-online or sherpa-offline."""
     op, settings, tokenizer = _Builder(), model.settings, model.tokenizer
-    start = tokenizer.start(model.sequence)
+    start = model.start()
     interface = _offline if form == "sherpa-offline" else _stateful
     inputs, outputs = interface(op, model, form)
     ports = [[helper.make_tensor_value_info(*port) for port in side] for side in (inputs, outputs)]
@@ -61,7 +66,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
 
 def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
     settings, sherpa = model.settings, form == "sherpa-online"
-    parts = ["h0", "c0"] if settings.cell == "lstm" else ["h0"]
+    parts = [f"{part}0" for part in CELLS[settings.cell].state]
     h, states = _recurrence(op, model, "x", parts)
     for part, layers in zip(parts, states, strict=True):
         op("Concat", *layers, axis=0, out=f"next_{part}")
@@ -85,7 +90,7 @@ def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port
 def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
     """Zero-padded sentences with neither start nor end, to their summed losses."""
     tokenizer, lengths = model.tokenizer, op("Unsqueeze", "x_lens", [1])
-    start = op("Expand", [[tokenizer.start(model.sequence)]], op("Shape", lengths))
+    start = op("Expand", [[model.start()]], op("Shape", lengths))
     inputs = op("Concat", start, "x", axis=1)
     times = op("Range", 0, op("Gather", op("Shape", inputs), 1), 1)
     targets = op(
@@ -106,23 +111,22 @@ def _recurrence(
     op: _Builder, model: RecurrentModel, ids: str, parts: list[str]
 ) -> tuple[str, list[list[str]]]:
     """`[batch, time]` ids to `[time, batch, hidden]`, and each part of the state, by layer."""
-    settings, weights = model.settings, model.weights
+    settings, weights = model.settings, model.roles
     # `[width, vocab]`, as a product wants it. A tied model looks its inputs up there too.
-    table = op.constant(weights.get("untied", weights["embedding"]).T, OUTPUT_TABLE)
-    source = weights["embedding"].T if settings.textbook else table
+    table = op.constant(weights.output.T, OUTPUT_TABLE)
+    source = weights.embedding.T if settings.textbook else table
     x = op("Transpose", op("Gather", source, ids, axis=1, out=LOOK_UP), perm=[2, 1, 0])
     if not settings.textbook:
         square = op("ReduceMean", op("Mul", x, x), axes=[2])
         x = op("Div", x, op("Sqrt", op("Add", square, NORM_EPSILON)))
 
-    operator, order = _CELLS[settings.cell]
-    options: dict[str, Any] = {"linear_before_reset": 1} if settings.cell == "gru" else {}
+    operator, gates, options = _OPERATORS[settings.cell]
+    order = [CELLS[settings.cell].gates.index(gate) for gate in gates]
     states: list[list[str]] = [[] for _ in parts]
-    for depth in range(settings.layers):
+    for depth, layer in enumerate(weights.layers):
         w, u, b, b_recurrent = (
             np.concatenate([np.split(array, len(order))[gate] for gate in order])[None]
-            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-            for array in [weights[f"stack.layers.{depth}.{name}_l0"]]
+            for array in layer
         )
         before = [op("Gather", part, [depth]) for part in parts]
         biases = np.concatenate([b, b_recurrent], axis=1)
@@ -136,10 +140,10 @@ def _recurrence(
 
 
 def _softmax(op: _Builder, model: RecurrentModel, h: str, out: str = "") -> str:
-    weights, bias = model.weights, model.weights["bias"].copy()
-    bias[model.tokenizer.never_predicted] = IMPOSSIBLE
-    if "gain" in weights:
-        h = op("Mul", h, weights["gain"])
-    if "projection.weight" in weights:
-        h = op("MatMul", h, weights["projection.weight"].T)
-    return op("LogSoftmax", op("Add", op("MatMul", h, OUTPUT_TABLE), bias), axis=-1, out=out)
+    weights = model.roles
+    if weights.gain is not None:
+        h = op("Mul", h, weights.gain)
+    if weights.projection is not None:
+        h = op("MatMul", h, weights.projection.T)
+    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), weights.bias)
+    return op("LogSoftmax", logits, axis=-1, out=out)

@@ -1,21 +1,14 @@
 """Perplexity and its relatives, from summed totals. docs/evaluation.md has the counting rules."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from rnnlm_cli.config import Reading
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.inference.model import LanguageModel
-from rnnlm_cli.inference.ngram import NgramModel
-from rnnlm_cli.inference.scoring import TextScorer, text_scorer
+from rnnlm_cli.events import perplexity
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.scoring import TextScorer
 from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.readers import display_name, expand
-from rnnlm_cli.text.sequences import read_lines, sequences
-from rnnlm_cli.text.tokenizer import Encoded
 
-_BLOCK_CHARACTERS = 200_000
 _SPACING_SAMPLE = 100_000
 
 
@@ -33,45 +26,10 @@ class Evaluation:
     unk_tokens: int  # read as <unk>: those out of vocabulary, and the text's own
 
 
-def perplexity(loss_nats: float) -> float:
-    """exp of the mean loss, which is 2 to the power of the cross-entropy in bits."""
-    return math.inf if loss_nats > 709 else math.exp(loss_nats)
-
-
-def read_texts(
-    paths: Sequence[Path], reading: Reading, sequence: str, most_characters: int = _BLOCK_CHARACTERS
-) -> Iterator[list[str]]:
-    """The sequences of those files, in blocks of a size that suits a model."""
-    block: list[str] = []
-    size, blank = 0, True
-    for texts in sequences(read_lines(expand(paths), reading, sequence), sequence):
-        blank = blank and not any(texts)
-        for text in texts:
-            if size >= most_characters:
-                yield block
-                block, size = [], 0
-            block.append(text)
-            size += len(text) + 1
-    if blank:
-        raise InputError(f"{display_name(paths[0])} is empty or blank. Give a file with text.")
-    yield block
-
-
-def opening(model: LanguageModel, paths: Sequence[Path], reading: Reading, tokens: int) -> Encoded:
-    """About the first `tokens` tokens of a text, for tuning or probing."""
-    text = model.tokenizer.encode(next(read_texts(paths, reading, model.sequence, 8 * tokens)))
-    lengths = text.lengths[text.lengths.cumsum() - text.lengths < tokens]
-    lengths[-1] -= max(0, lengths.sum() - tokens)
-    return Encoded(text.ids[:tokens], lengths, text.oov[:tokens])
-
-
 def evaluate(
-    model: LanguageModel, blocks: Iterable[list[str]], scorer: TextScorer | None = None
+    model: LanguageModel, blocks: Iterable[list[str]], adapted: TextScorer | None = None
 ) -> Evaluation:
-    tokenizer = model.tokenizer
-    if isinstance(model, NgramModel):
-        scorer = model.score_text
-    scorer = scorer or text_scorer(model.score, tokenizer, model.sequence)
+    tokenizer, scorer = model.tokenizer, model.text_scorer(adapted)
     loss_nats = oov_loss_nats = 0.0
     tokens = oov = unk_tokens = count = characters = words = 0
     sample = ""

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -14,14 +14,12 @@ from rnnlm_cli.insight.findings import Findings
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     caption: str
     source: str  # a data URI
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(NamedTuple):
     run: int
     x: Sequence[float]
     y: Sequence[float]
@@ -81,6 +79,5 @@ def _chart(caption: str, x: str, y: str, lines: list[_Line], log: bool = False) 
         axes.grid(alpha=0.25)
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
-    return Chart(
-        caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-    )
+    data = base64.b64encode(image.getvalue()).decode()
+    return Chart(caption, f"data:image/svg+xml;base64,{data}")

@@ -3,21 +3,23 @@
 import contextlib
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.config import Given, Reading, Sampling, read_config
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.inference.evaluate import Evaluation, evaluate, opening, read_texts
-from rnnlm_cli.inference.load import load_model
-from rnnlm_cli.inference.model import LanguageModel, log_softmax
-from rnnlm_cli.inference.prompt import Prompt, Sample
-from rnnlm_cli.inference.recurrent import RecurrentModel
-from rnnlm_cli.inference.sample import generate
+from rnnlm_cli.inference.evaluate import Evaluation, evaluate
+from rnnlm_cli.inference.generation.prompt import Prompt, Sample
+from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.loading import load_model, opening
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.tokenizer import Detokenizer, Tokenizer
+from rnnlm_cli.text.sequences import read_texts
+from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Tokenizer
 
 _VALID_CHARACTERS = 500_000
 _COLOURED_TOKENS = 400
@@ -25,8 +27,7 @@ _GRADIENT_LENGTH = 40
 TEMPERATURES = (0.5, 0.8, 1.0, 1.3)
 
 
-@dataclass(frozen=True)
-class ShownToken:
+class ShownToken(NamedTuple):
     text: str
     bits: float
     guesses: list[tuple[str, float]]
@@ -44,10 +45,6 @@ class Findings:
     samples: dict[float, list[str]]
     flow: GradientFlow | None = None
     neighbours: dict[str, list[str]] = field(default_factory=dict)
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        return self.run.record.get("summary", {})
 
     @property
     def bits_per_character_per_nat(self) -> float:
@@ -68,15 +65,15 @@ def examine(run: Run, name: str, given: Given) -> Findings:
         coloured=_coloured(model, run),
         samples={temperature: _samples(model, temperature) for temperature in TEMPERATURES},
     )
-    if isinstance(model, RecurrentModel):
-        findings.neighbours = _neighbours(model)
+    if model.recurrent:
+        findings.neighbours = _neighbours(model.recurrent)
         with contextlib.suppress(InputError):  # a text too short to follow a gradient through
-            findings.flow = gradient_flow(model, valid, Reading(), _GRADIENT_LENGTH)
+            findings.flow = gradient_flow(model.recurrent, valid, Reading(), _GRADIENT_LENGTH)
     return findings
 
 
 def _coloured(model: LanguageModel, run: Run) -> list[ShownToken]:
-    tokenizer, start = model.tokenizer, model.tokenizer.start(model.sequence)
+    tokenizer, start = model.tokenizer, model.start()
     shown, detokenizer = [], Detokenizer(tokenizer)
     previous, state = start, None
     for token in opening(model, [run.held_out("valid")], Reading(), _COLOURED_TOKENS).ids.tolist():
@@ -101,8 +98,8 @@ def _samples(model: LanguageModel, temperature: float) -> list[str]:
 
 def _neighbours(model: RecurrentModel) -> dict[str, list[str]]:
     """By the cosine of their embeddings, for a spread of the likeliest tokens."""
-    tokenizer, vectors = model.tokenizer, model.weights["embedding"]
-    by_frequency = np.argsort(-model.weights["bias"])[:5000].tolist()
+    tokenizer, vectors = model.tokenizer, model.roles.embedding
+    by_frequency = np.argsort(-model.roles.bias)[:5000].tolist()
     words = [t for t in by_frequency if tokenizer.tokens[t].strip("▁").isalpha()]
     units = vectors[words] / (np.linalg.norm(vectors[words], axis=1, keepdims=True) + 1e-9)
     ranks = np.unique(np.geomspace(1, max(1, min(400, len(words))), 16).astype(int)) - 1

@@ -10,20 +10,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.inference.evaluate import opening
-from rnnlm_cli.inference.recurrent import RecurrentModel
+from rnnlm_cli.models.loading import opening
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.network.softmax import exact_loss
-from rnnlm_cli.text.tokenizer import Ids
 
 _TEXT_TOKENS = 20_000
 _MOST_WINDOWS, _MOST_STATE_NUMBERS = 128, 4_000_000
 _WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
 _LITTLE, _MUCH = 0.01, 10.0
 _FAR = 49  # a shorter stretch is judged by what its rate would leave after so many steps
+_MEANINGS = {
+    "vanishing": "Vanishing: less than 1% is left after 50 steps or more, so the model mostly uses "
+    "recent tokens. That is normal, and no problem if your text needs no more context than the "
+    "table shows. If it does, train longer, with --cell lstm and --sequence stream.",
+    "stable": "Stable: the gradient reaches far back without blowing up. There is nothing to do.",
+    "exploding": "Exploding: the gradient grows more than tenfold, which can make training "
+    "unstable. If the loss jumps, train again with a lower --lr or --clip, or with --cell lstm.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +42,17 @@ class GradientFlow:
     verdict: str  # vanishing, stable or exploding
     windows: int  # how many places in the text were averaged
 
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self.verdict]
+
 
 def gradient_flow(
     model: RecurrentModel, files: Sequence[Path], reading: Reading, length: int
 ) -> GradientFlow:
     """Distances 0 to `length` − 1, or as far as the text reaches."""
     text = opening(model, files, reading, _TEXT_TOKENS + length)
-    start = model.tokenizer.start(model.sequence)
+    start = model.start()
     inputs = np.concatenate([[start], text.ids[:-1]])
     # Windows stay within a sequence, as the model was trained, wherever sequences are long enough.
     lengths = np.array([len(text.ids)]) if model.sequence == "stream" else text.lengths

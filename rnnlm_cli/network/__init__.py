@@ -1,1 +1,1 @@
-"""The equations: recurrent stack, language-model head and softmax losses."""
+"""The network's equations, in numpy and in torch."""

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnnlm_cli.config import Settings
-from rnnlm_cli.network.layout import IMPOSSIBLE, NORM_EPSILON
-from rnnlm_cli.network.recurrent import RecurrentStack, State, locked_dropout
+from rnnlm_cli.network.stack import RecurrentStack, locked_dropout
+from rnnlm_cli.network.weights import IMPOSSIBLE, NORM_EPSILON, weight_shapes
 
 
 class LanguageNetwork(nn.Module):
@@ -18,21 +18,17 @@ class LanguageNetwork(nn.Module):
     def __init__(self, settings: Settings, vocab_size: int, never_predicted: Sequence[int]) -> None:
         super().__init__()
         self.settings = settings
-        width, hidden, textbook = settings.embedding, settings.hidden, settings.textbook
+        shapes, textbook = weight_shapes(settings, vocab_size), settings.textbook
         self.stack = RecurrentStack(
-            settings.cell,
-            width,
-            hidden,
-            settings.layers,
-            residual=not textbook,
-            dropout=settings.dropout,
-            weight_dropout=settings.weight_dropout,
-        )
-        self.embedding = nn.Parameter(torch.empty(vocab_size, width).normal_(std=0.05))
-        self.bias = nn.Parameter(torch.zeros(vocab_size))
-        self.untied = nn.Parameter(torch.empty(vocab_size, hidden)) if textbook else None
-        self.gain = None if textbook else nn.Parameter(torch.full((hidden,), 2.0))
-        self.projection = None if textbook or width == hidden else nn.Linear(hidden, width, False)
+            settings.cell, settings.embedding, settings.hidden, settings.layers,
+            residual=not textbook, dropout=settings.dropout, weight_dropout=settings.weight_dropout,
+        )  # fmt: skip
+        self.embedding = nn.Parameter(torch.empty(shapes["embedding"]).normal_(std=0.05))
+        self.bias = nn.Parameter(torch.zeros(shapes["bias"]))
+        self.untied = nn.Parameter(torch.empty(shapes["untied"])) if "untied" in shapes else None
+        self.gain = nn.Parameter(torch.full(shapes["gain"], 2.0)) if "gain" in shapes else None
+        size = shapes.get("projection.weight")
+        self.projection = nn.Linear(size[1], size[0], bias=False) if size else None
         if textbook:
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -0.1, 0.1)
@@ -55,11 +51,11 @@ class LanguageNetwork(nn.Module):
         self.eval().stack.layers.train()
         return self
 
-    def forward(self, ids: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+    def forward(self, ids: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`[time, batch]` ids to the `[time, batch, width]` features that the softmax reads."""
         return self.features(functional.embedding(ids, self.embedding), state)
 
-    def features(self, vectors: Tensor, state: State | None) -> tuple[Tensor, State]:
+    def features(self, vectors: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """The same, from `[time, batch, width]` rows of the embedding."""
         x = vectors
         if not self.settings.textbook:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
+from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError
-from rnnlm_cli.storage.files import Arrays
 
 
 def choose_device(name: str) -> torch.device:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.ngram.estimate import LOG10_ZERO
@@ -16,7 +17,7 @@ from rnnlm_cli.ngram.table import Level, Table
 from rnnlm_cli.storage.files import replacing
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import decoded_blocks
-from rnnlm_cli.text.tokenizer import Ids, ListTokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
 
 MAX_NGRAMS = 50_000_000
 _SPECIALS = ("<unk>", "<s>", "</s>")

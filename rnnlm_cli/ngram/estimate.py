@@ -1,26 +1,25 @@
 """Interpolated modified Kneser-Ney (Chen and Goodman, 1998), with KenLM's conventions."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_cli.ngram.table import ABSENT, Level, Table, Values
-from rnnlm_cli.text.tokenizer import Ids, Tokenizer
+from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.ngram.table import ABSENT, Level, Table
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 LOG10_ZERO = -99.0  # as ARPA files write it
 
 
-@dataclass(frozen=True)
-class _Grams:
+class _Grams(NamedTuple):
     keys: Ids
     counts: Ids
     suffixes: Ids  # the index, one level down, of each n-gram without its first token
     opens_sentence: np.ndarray
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     table: Table
     discounts: list[tuple[float, ...]]  # of each order, for counts of 1, 2, and 3 or more
     fallback_orders: list[int]
@@ -37,8 +36,8 @@ def estimate(ids: Ids, tokenizer: Tokenizer, order: int) -> Estimate:
     predictable = np.ones(start + 1, bool)
     predictable[[start, *tokenizer.never_predicted]] = False
 
-    probs: list[Values] = []
-    backoffs: list[Values] = []
+    probs: list[Floats] = []
+    backoffs: list[Floats] = []
     discounts, fallback_orders = [], []
     for n, level in enumerate(grams):
         counts = level.counts
@@ -100,5 +99,5 @@ def _discounts(counts: Ids) -> tuple[float, ...] | None:
     return discounts if min(discounts) > 0 else None
 
 
-def _log10(values: Values) -> Values:
+def _log10(values: Floats) -> Floats:
     return np.log10(values.clip(min=10**LOG10_ZERO)).astype(np.float32)

@@ -1,14 +1,11 @@
 """A back-off n-gram model as sorted arrays."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rnnlm_cli.text.tokenizer import Ids
+from rnnlm_cli.arrays import Arrays, Floats, Ids
 
-Values = NDArray[np.floating[Any]]
 ABSENT = -1
 
 
@@ -21,8 +18,8 @@ class Level:
     """
 
     keys: Ids
-    log10_probs: Values  # NaN for an entry that is only the context of longer ones
-    log10_backoffs: Values
+    log10_probs: Floats  # NaN for an entry that is only the context of longer ones
+    log10_backoffs: Floats
 
     def find(self, contexts: Ids, tokens: Ids, vocab_size: int) -> Ids:
         """The index of each n-gram, or ABSENT."""
@@ -48,17 +45,17 @@ class Table:
     def order(self) -> int:
         return len(self.levels)
 
-    def as_arrays(self) -> dict[str, NDArray[Any]]:
+    def as_arrays(self) -> Arrays:
         levels = enumerate(self.levels, 1)
         return {f"{n}.{name}": array for n, level in levels for name, array in vars(level).items()}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> "Table":
+    def from_arrays(cls, arrays: Arrays) -> "Table":
         names = ("keys", "log10_probs", "log10_backoffs")
         orders = range(1, len(arrays) // 3 + 1)
         return cls([Level(*(arrays[f"{n}.{name}"] for name in names)) for n in orders])
 
-    def score(self, contexts: list[Ids], tokens: Ids) -> tuple[Values, Ids]:
+    def score(self, contexts: list[Ids], tokens: Ids) -> tuple[Floats, Ids]:
         """Each token's log10 probability, and the length of the longest n-gram that matched.
 
         `contexts[k]` is the index of the (k + 1)-gram that ends just before each token.
@@ -75,7 +72,7 @@ class Table:
             matched[listed] = n + 1
         return log10_probs, matched
 
-    def distribution(self, contexts: list[int]) -> Values:
+    def distribution(self, contexts: list[int]) -> Floats:
         """The log10 probability of every token after one history."""
         log10_probs = self.levels[0].log10_probs.astype(np.float64)
         for n, context in enumerate(contexts, 1):

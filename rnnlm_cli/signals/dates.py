@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.signals.table import Table
-from rnnlm_cli.text.tokenizer import Ids
 
 # Spellings that a general parser takes for something else, or not at all.
 _FORMATS = {
@@ -83,7 +83,7 @@ def read_dates(table: Table, text: pd.Series) -> pd.Series | None:
         )
     if first.duplicated().any():
         row = first.duplicated().idxmax()
-        raise table.error(row, f"the date {text[row]} stands twice. Keep one row for each date.")
+        raise table.error(row, f"the date {text[row]} appears twice. Keep one row for each date.")
     return first
 
 
@@ -106,9 +106,7 @@ def _readings(text: pd.Series, least_share: float) -> list[pd.Series]:
                 for day_first in {False, not text.str.match(r"\d{4}").any()}
             ]
     parsed = [dates.dt.tz_localize(None) for dates in parsed]
-    if (
-        not counted and not text.str.contains(r"\d{4}").any()
-    ):  # a year of two digits lies in the past
+    if not counted and not text.str.contains(r"\d{4}").any():  # two-digit years lie in the past
         soon = pd.Timestamp.now() + pd.DateOffset(years=1)
         parsed = [dates.where(dates < soon, dates - pd.DateOffset(years=100)) for dates in parsed]
     return [dates for dates in parsed if dates.notna().mean() > least_share]

@@ -1,21 +1,23 @@
 """What series and images share: the network, and its way through the training loop."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import SIGNAL_SETTINGS, Given, Settings
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.load import how_to_run
 from rnnlm_cli.machine import usable_cores
-from rnnlm_cli.network.recurrent import RecurrentStack
+from rnnlm_cli.models.loading import how_to_run
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
-from rnnlm_cli.planning import Plan
+from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.cost import require_memory
+from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.plan.cost import require_memory
 from rnnlm_cli.training.task import Task
 
 _CHECKS = 10
@@ -42,19 +44,19 @@ class SignalNetwork(nn.Module):
 
 def start_plan(given: Given) -> Plan:
     plan = Plan(given)
-    plan.choose("threads", usable_cores(), "")
-    plan.choose("precision", "fp32", "")
+    plan.choose("threads", usable_cores(), "one for each core that rnnlm may use")
+    plan.choose("precision", "fp32", "a network this small gains nothing from 16 bits")
     choose_device(plan.get("device"))
     return plan
 
 
 def fit(
-    run: Run, plan: Plan, make_task: Callable[[], Task], data: str, watcher: Watcher, started: float
+    run: Run, plan: Plan, make_task: Callable[[], Task], data: str, watcher: Watcher
 ) -> SignalNetwork:
     """Returns the best network, in eval mode. `data` describes what it is trained on."""
     settings = plan.settings
     require_memory(settings, 0, 64 * settings.batch_size)
-    write_atomically(run.config_path, plan.as_toml(Settings, only=SIGNAL_SETTINGS))
+    write_atomically(run.config_path, plan.as_toml(SIGNAL_SETTINGS))
     with computing(settings.threads), torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         task = make_task()
@@ -62,8 +64,8 @@ def fit(
         run.update(state="training", parameters=parameters)
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
         watcher.planned(headline, plan.choices)
-        Trainer(task, settings, run, watcher, started, _CHECKS).fit()
-    return restore(run, {name: getattr(settings, name) for name in ("threads", "device")})[0]
+        Trainer(task, settings, run, watcher, _CHECKS, Team()).fit()
+    return cast(SignalNetwork, task.network)
 
 
 def restore(run: Run, given: Given) -> tuple[SignalNetwork, int]:
@@ -72,6 +74,6 @@ def restore(run: Run, given: Given) -> tuple[SignalNetwork, int]:
     running = how_to_run(given)
     settings = Settings(**vars(run.settings()) | vars(running))
     with torch.random.fork_rng(devices=[]):
-        network = SignalNetwork(settings, *run.record["features_and_outputs"])
+        network = SignalNetwork(settings, *run.record.features_and_outputs)
     load_weights(network, weights)
     return network.eval(), running.threads

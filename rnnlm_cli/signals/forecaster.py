@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from rnnlm_cli.inference.model import Floats
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.signals.fitting import SignalNetwork
-from rnnlm_cli.text.tokenizer import Ids
 
 COVERAGE = 0.9
 FEATURES = 3  # a column

@@ -6,8 +6,8 @@ import itertools
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg")
 _LABEL_HEADINGS = ("label", "class", "target", "digit", "y")
 
 
-@dataclass(frozen=True)
-class Labelled:
+class Labelled(NamedTuple):
     pixels: Pixels  # [pictures, rows, columns]
     labels: NDArray[np.str_]
 

@@ -1,6 +1,5 @@
 """`rnnlm images`: a picture is a sequence of rows, and the last state names its class."""
 
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.config import Given, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.model import Floats
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
+from rnnlm_cli.signals.fitting import SignalNetwork, fit, start_plan
 from rnnlm_cli.signals.image_files import Labelled
 from rnnlm_cli.signals.pictures import Pixels, Style
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.tokenizer import Ids
-from rnnlm_cli.training.batches import Batch
+from rnnlm_cli.training.task import Batch, Task
 
 MAX_CLASSES = 1000
 _ROWS_TO_TRAIN = 3e6  # about half a minute on two cores
@@ -50,8 +48,8 @@ def _logits(network: SignalNetwork, pixels: Pixels) -> Tensor:
     return torch.cat([network(network.tensor(as_sequence(part)))[-1].cpu() for part in parts])
 
 
-class ImageTask:
-    final_validation_ratio = 0.0
+class ImageTask(Task):
+    network: SignalNetwork
 
     def __init__(
         self, settings: Settings, pixels: Pixels, classes: Ids, valid: Ids, output: str, shift: int
@@ -89,18 +87,9 @@ class ImageTask:
         classes = torch.from_numpy(self._classes[self._valid])
         return float(summed_loss(logits, classes, self._output)) / len(classes)
 
-    def preview(self) -> str:
-        return ""
-
 
 def train_images(
-    data: Labelled,
-    source: Path,
-    out: Path | None,
-    output: str,
-    given: Given,
-    watcher: Watcher,
-    started: float,
+    data: Labelled, source: Path, out: Path | None, output: str, given: Given, watcher: Watcher
 ) -> dict[str, Any]:
     names = sorted(set(data.labels.tolist()), key=lambda n: n.zfill(9) if n.isdecimal() else n)
     if not 2 <= len(names) <= min(MAX_CLASSES, len(data.labels) // 2):
@@ -117,31 +106,28 @@ def train_images(
     style = Style.learn(np.delete(data.pixels, valid, axis=0))
     shift = style.rows // 14 if style.extent else 0
 
-    plan.choose("hidden", 128, "")
-    plan.choose("dropout", 0.1, "")
-    plan.choose("weight_decay", 0.05, "")
-    plan.choose("lr", 0.01, "")
-    plan.choose("batch_size", min(64, max(4, len(order) // 10)), "")
+    usual = {"hidden": 128, "dropout": 0.1, "weight_decay": 0.05, "lr": 0.01}
+    for name, value in (usual | {"batch_size": min(64, max(4, len(order) // 10))}).items():
+        plan.choose(name, value, "a usual value for small pictures")
     epochs = min(40.0, max(1.0, round(_ROWS_TO_TRAIN / (len(order) * style.rows), 1)))
     plan.choose("epochs", epochs, "about a minute at most on two cores")
     facts = {
-        "paths": {"corpus": [str(source.resolve())]},
         "features_and_outputs": [style.columns, len(names)],
         "classes": names,
         "style": vars(style),
         "output": output,
     }
     with Run.create(out, source, "images", **facts) as run:
-        fit(
+        network = fit(
             run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),
             f"{len(order) - len(valid):,} pictures of {style.rows} × {style.columns} in "
-            f"{len(names)} classes", watcher, started,
+            f"{len(names)} classes", watcher,
         )  # fmt: skip
-        result = Classifier(run, given).evaluate(Labelled(data.pixels[valid], data.labels[valid]))
+        classifier = Classifier(run, network, plan.get("threads"))
+        result = classifier.evaluate(Labelled(data.pixels[valid], data.labels[valid]))
         summary = {"run": str(run.path), "accuracy": result["accuracy"], "images": len(valid)}
-        summary["seconds"] = time.monotonic() - started
-        run.finish(summary)
-    return summary
+        run.finish(results=summary | {"seconds": watcher.clock()})
+    return run.record.results
 
 
 def _numbered(labels: Any, names: list[str]) -> Ids:
@@ -154,11 +140,10 @@ def _numbered(labels: Any, names: list[str]) -> Ids:
 
 
 class Classifier:
-    def __init__(self, run: Run, given: Given) -> None:
-        self._network, self._threads = restore(run, given)
-        self.classes: list[str] = run.record["classes"]
-        self._output = run.record["output"]
-        self.style = Style(**run.record["style"])
+    def __init__(self, run: Run, network: SignalNetwork, threads: int) -> None:
+        self._network, self._threads = network, threads
+        self.classes, self._output = list(run.record.classes), run.record.output
+        self.style = Style(**run.record.style)
 
     def probabilities(self, conformed: Pixels) -> Floats:
         """`[pictures, classes]`, of pictures that have been through `style.conform`."""
@@ -167,9 +152,8 @@ class Classifier:
 
     def evaluate(self, data: Labelled) -> dict[str, Any]:
         truth, count = _numbered(data.labels, self.classes), len(self.classes)
-        guesses = self.probabilities(np.stack([self.style.conform(p) for p in data.pixels])).argmax(
-            1
-        )
+        conformed = np.stack([self.style.conform(picture) for picture in data.pixels])
+        guesses = self.probabilities(conformed).argmax(1)
         confusion = np.bincount(truth * count + guesses, minlength=count**2).reshape(count, count)
         return {
             "accuracy": float((truth == guesses).mean()),

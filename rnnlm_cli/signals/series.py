@@ -1,7 +1,6 @@
 """`rnnlm series`: training a forecaster, judging it against simple rules, and using it."""
 
 import dataclasses
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,10 @@ import pandas as pd
 from torch import Tensor
 from torch.nn import functional
 
+from rnnlm_cli.arrays import Floats
 from rnnlm_cli.config import Given, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.model import Floats
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.signals import forecaster
 from rnnlm_cli.signals.dates import Calendar
@@ -23,7 +22,7 @@ from rnnlm_cli.signals.forecaster import Framing, half_widths, past_errors, roll
 from rnnlm_cli.signals.series_file import Series
 from rnnlm_cli.storage.files import read_arrays, write_arrays
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.batches import Batch
+from rnnlm_cli.training.task import Batch, Task
 
 _HISTORY_FILE = "series.safetensors"
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 5000  # for validation, and again for the test
@@ -31,16 +30,14 @@ _STEPS = 400
 _RIVALS = {"naive_mae": "naive", "drift_mae": "drift", "seasonal_naive_mae": "seasonal naive"}
 
 
-class SeriesTask:
-    final_validation_ratio = 0.0
+class SeriesTask(Task):
+    network: SignalNetwork
 
     def __init__(self, settings: Settings, framing: Framing, levels: Floats, trained: int) -> None:
         """The first `trained` levels are trained on, and the rest validate."""
         self._settings, self._framing, self._levels = settings, framing, levels
-        self._ends, self._valid = (
-            np.arange(framing.window, trained),
-            np.arange(trained, len(levels)),
-        )
+        self._ends = np.arange(framing.window, trained)
+        self._valid = np.arange(trained, len(levels))
         columns = levels.shape[1]
         self.network = SignalNetwork(settings, forecaster.FEATURES * columns, columns)
         self.tokens_per_epoch = len(self._ends) * framing.window
@@ -66,12 +63,9 @@ class SeriesTask:
         made = roll_out(self.network, self._framing, self._levels, self._valid, 1)[0]
         return float(np.abs(made - self._levels[self._valid]).mean())
 
-    def preview(self) -> str:
-        return ""
-
 
 def train_series(
-    series: Series, source: Path, out: Path | None, given: Given, watcher: Watcher, started: float
+    series: Series, source: Path, out: Path | None, given: Given, watcher: Watcher
 ) -> dict[str, Any]:
     values = pd.DataFrame(series.values).interpolate(limit_direction="both").to_numpy(copy=True)
     held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * len(values)))
@@ -84,46 +78,39 @@ def train_series(
 
     plan = start_plan(given)
     plan.choose("hidden", 32, "a series has few numbers to learn from")
-    plan.choose("dropout", 0.1, "")
-    plan.choose("weight_decay", 0.3, "")
-    plan.choose("lr", 0.01, "")
+    for name, value in {"dropout": 0.1, "weight_decay": 0.3, "lr": 0.01}.items():
+        plan.choose(name, value, "a usual value for a series")
     steps = min(5, max(1, trained // 2000)) * _STEPS
     epochs = steps * min(1, plan.get("batch_size") / (trained - framing.window))
     plan.choose("epochs", round(epochs, 3), f"about {steps} steps; the best model is kept")
     columns = len(series.columns)
-    facts = {
-        "paths": {"corpus": [str(source.resolve())]},
-        "features_and_outputs": [forecaster.FEATURES * columns, columns],
-    }
-    with Run.create(out, source, "series", **facts) as run:
+    sizes = [forecaster.FEATURES * columns, columns]
+    with Run.create(out, source, "series", features_and_outputs=sizes) as run:
         about = {"columns": series.columns, "trained": trained, "framing": vars(framing)}
         write_arrays(
             run.path / _HISTORY_FILE, {"values": values}, about | {"dates": vars(series.calendar)}
         )
         network = fit(
             run, plan, lambda: SeriesTask(plan.settings, framing, levels[:tested], trained),
-            f"{trained:,} steps of {', '.join(series.columns)}", watcher, started,
+            f"{trained:,} steps of {', '.join(series.columns)}", watcher,
         )  # fmt: skip
         with computing(plan.get("threads")):
             made = roll_out(network, framing, levels, np.arange(tested, len(values)), 1)[0]
             widths = half_widths(past_errors(network, framing, levels[:tested], trained, 12), 12)
             errors = past_errors(network, framing, levels, tested, 12)
+        inside = [error <= width for error, width in zip(errors, widths, strict=False)]
         by_column = _errors(series, values, framing.values(made), trained, framing.season)
         summary = {"run": str(run.path)} | _plain(by_column.mean())
         summary |= {
             "columns": {name: _plain(row) for name, row in by_column.iterrows()},
             "held_out": held_out,
-            "interval_coverage": float(
-                np.concatenate(
-                    [e <= width for e, width in zip(errors, widths, strict=False)]
-                ).mean()
-            ),
-            "seconds": time.monotonic() - started,
+            "interval_coverage": float(np.concatenate(inside).mean()),
+            "seconds": watcher.clock(),
         }
         for name, row in by_column.iterrows():
             if better := [rival for key, rival in _RIVALS.items() if row[key] < row["mae"]]:
                 watcher.warn(f"On {name}, the network loses to: {', '.join(better)}.")
-        run.finish(summary)
+        run.finish(results=summary)
     return summary
 
 
@@ -141,12 +128,8 @@ def _errors(
     }
     # A filled-in value is no target, and it gives away the value after it.
     actual = np.where(np.isnan(series.values[times - 1]), np.nan, series.values[times])
-    return pd.DataFrame(
-        {
-            name: pd.DataFrame(np.abs(forecast - actual), columns=series.columns).mean()
-            for name, forecast in forecasts.items()
-        }
-    )
+    errors = {name: pd.DataFrame(abs(made - actual)).mean() for name, made in forecasts.items()}
+    return pd.DataFrame(errors).set_axis(series.columns)
 
 
 def _plain(errors: pd.Series) -> dict[str, Any]:

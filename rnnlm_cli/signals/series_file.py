@@ -1,16 +1,16 @@
 """A table as an evenly spaced series, oldest first."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from rnnlm_cli.arrays import Floats
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.model import Floats
 from rnnlm_cli.signals.dates import Calendar, place, read_dates
 from rnnlm_cli.signals.table import Table, numeric_columns, read_numbers, read_table
 
@@ -24,8 +24,7 @@ _SPLIT_DATES = {
 }
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(NamedTuple):
     columns: list[str]
     values: Floats  # [time, columns], NaN where unknown
     calendar: Calendar

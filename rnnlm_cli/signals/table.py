@@ -14,13 +14,11 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
-from rnnlm_cli.text.records import find_separator
+from rnnlm_cli.text.records import NO_VALUE, find_separator, heading_rows
 
 MAX_CHARACTERS = 50_000_000
 MAX_COLUMNS = 200
 _DECORATION = "[\\s'’_$€£¥%]"
-_NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
-_NO_NAME = _NO_VALUE + r"|[(\[].*"  # or a row of units
 _TOTAL = r"(?i)(grand )?total|sum|average|mean|source|note"
 # Thousands, in threes or in Indian twos, and then the decimal mark.
 _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:G\d{2,3})*G\d{3}(?:D\d*)?|(?:\d+D?\d*|D\d+)(?:[eE][-+]?\d+)?)"
@@ -75,9 +73,10 @@ def _headed(table: Table) -> Table:
     if not columns:
         raise InputError(f"{table.name} has no column of numbers.")
     first, last = _data_rows(cells, columns)
-    above = cells.loc[: first - 1, [c for c in columns if c][:1] or columns]
-    headings = list(above.index[(above != "").all(axis=1)])
-    headings = [r for r in headings if not above.loc[r].str.fullmatch(_NO_NAME).all()] or headings
+    above = cells.loc[: first - 1]
+    headings = list(
+        above.index[heading_rows(above.to_numpy().tolist(), next(filter(None, columns), 0))]
+    )
     names = cells.loc[headings[-1]] if headings else pd.Series("", cells.columns)
     if headings and cells.shape[1] == 1:
         first = headings[-1] + 1  # with nothing else to go by, all that follows is data
@@ -111,7 +110,7 @@ def _data_rows(cells: pd.DataFrame, columns: list[Any]) -> tuple[int, int]:
 
 
 def numeric_columns(cells: pd.DataFrame) -> list[Any]:
-    meant = cells.apply(lambda column: ~column.str.fullmatch(_NO_VALUE))
+    meant = cells.apply(lambda column: ~column.str.fullmatch(NO_VALUE))
     return [c for c in cells if is_number(cells[c]).sum() > 0.5 * meant[c].sum()]
 
 

@@ -3,17 +3,16 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError
-
-Arrays = dict[str, NDArray[Any]]
 
 
 @contextlib.contextmanager
@@ -44,10 +43,9 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
-def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], facts: dict[str, Any]) -> None:
+def write_arrays(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
     """`facts` travel in the same file, so the two can never disagree."""
-    contiguous = {name: array.copy() if not array.flags.c_contiguous else array
-                  for name, array in arrays.items()}  # fmt: skip
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     write_atomically(path, safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)}))
 
 

@@ -1,6 +1,7 @@
 """A run folder. docs/run-folder.md describes each file."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import shutil
@@ -14,10 +15,10 @@ from filelock import FileLock, Timeout
 from rnnlm_cli.config import Settings, read_config
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.storage.files import cannot_write, write_atomically
-from rnnlm_cli.text.tokenizer import Tokenizer
-from rnnlm_cli.text.tokenizer_files import RUN_FILE, load_saved
+from rnnlm_cli.storage.record import FORMAT_VERSION, Record
+from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
 RUNS = Path("runs")
 # Each kind of run, and the command that makes one.
 KINDS = {
@@ -31,9 +32,8 @@ _LOCK = ".lock"
 
 
 class Run:
-    def __init__(self, path: Path, record: dict[str, Any]) -> None:
-        self.path = path
-        self.record = record
+    def __init__(self, path: Path, record: Record) -> None:
+        self.path, self.record = path, record
         self.config_path = path / "config.toml"
         self.model_path = path / "model.safetensors"
         self.metrics_path = path / "metrics.jsonl"
@@ -46,21 +46,20 @@ class Run:
         if not path.exists():
             raise InputError(f"There is no run at {path}. `rnnlm runs` lists the ones here.")
         try:
-            record = json.loads((path / _RECORD).read_text(encoding="utf-8"))
-            newer = record["format_version"] > FORMAT_VERSION
-            known = newer or (record["kind"] in KINDS and record["state"] and record["created"])
-        except (OSError, ValueError, KeyError, TypeError):
-            known = False
-        if not known:
-            raise InputError(f"{path} is not a run folder: its {_RECORD} is missing or damaged.")
-        if newer:
+            saved = json.loads((path / _RECORD).read_text(encoding="utf-8"))
+            version = saved["format_version"]
+            record = None if version > FORMAT_VERSION else Record.from_dict(saved)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            problem = f"its {_RECORD} is missing or damaged"
+            raise InputError(f"{path} is not a run folder: {problem}.") from error
+        if not record or record.kind not in KINDS:
             raise InputError(
-                f"{path} has format version {record['format_version']}, and this rnnlm reads up "
-                f"to {FORMAT_VERSION}. Upgrade rnnlm."
+                f"{path} is from a newer rnnlm: it has format version {version}, and this one "
+                f"reads up to {FORMAT_VERSION}. Upgrade rnnlm."
             )
-        if kinds and record["kind"] not in kinds:
+        if kinds and record.kind not in kinds:
             raise InputError(
-                f"{path} is a run of kind '{record['kind']}', and this command needs "
+                f"{path} is a run of kind '{record.kind}', and this command needs "
                 f"{' or '.join(map(repr, kinds))}, as made by `{KINDS[kinds[0]]}`."
             )
         return cls(path, record)
@@ -71,8 +70,8 @@ class Run:
         """A new, locked run. If its input proves unusable, the folder is taken away again."""
         existed = out is not None and out.exists()
         path = _claim(out, source, kind)
-        record = {"format_version": FORMAT_VERSION, "kind": kind, "created": time.time()}
-        run = cls(path, record | {"state": "preparing"} | facts)
+        facts.setdefault("paths", {"corpus": [str(source.resolve())]})
+        run = cls(path, Record(kind=kind, created=time.time(), **facts))
         with run.locked():
             try:
                 _require_unused(path)  # again: another trainer may have been quicker
@@ -85,7 +84,7 @@ class Run:
                 run.work.mkdir()
                 yield run
             except (InputError, OSError):
-                if run.state == "preparing":
+                if run.record.state == "preparing":
                     shutil.rmtree(path, ignore_errors=True)
                     if existed:
                         path.mkdir(exist_ok=True)
@@ -105,25 +104,16 @@ class Run:
             raise cannot_write(self.path, error) from error
 
     @property
-    def kind(self) -> str:
-        return self.record["kind"]
-
-    @property
-    def state(self) -> str:
-        """'preparing', 'training' or 'finished'."""
-        return self.record["state"]
-
-    @property
     def is_busy(self) -> bool:
-        return self.state != "finished" and _is_locked(self.path)
+        return self.record.state != "finished" and _is_locked(self.path)
 
     def update(self, **facts: Any) -> None:
-        record = self.record | facts
-        write_atomically(self.path / _RECORD, json.dumps(record, indent=1))
+        record = dataclasses.replace(self.record, **facts)
+        write_atomically(self.path / _RECORD, json.dumps(record.as_dict(), indent=1))
         self.record = record
 
-    def finish(self, summary: dict[str, Any]) -> None:
-        self.update(state="finished", summary=summary)
+    def finish(self, **facts: Any) -> None:
+        self.update(state="finished", **facts)
         shutil.rmtree(self.work, ignore_errors=True)
 
     def require_model(self) -> Path:
@@ -131,7 +121,7 @@ class Run:
             remedy = (
                 f"Continue it with `rnnlm train --resume --out {self.path}`, unless it diverged"
             )
-            if self.state == "finished" or self.kind != "recurrent":
+            if self.record.state == "finished" or self.record.kind != "recurrent":
                 remedy = "Restore it from a copy, or train again"
             raise InputError(f"{self.path} has no {self.model_path.name}. {remedy}.")
         return self.model_path
@@ -173,12 +163,12 @@ def all_runs(folder: Path = RUNS, warn: Callable[[str], None] = lambda _: None) 
         except InputError as error:
             if is_run(path):
                 warn(f"Passing over a run. {error}")
-    return sorted(runs, key=lambda run: run.record["created"], reverse=True)
+    return sorted(runs, key=lambda run: run.record.created, reverse=True)
 
 
 def newest_run(kind: str, warn: Callable[[str], None]) -> Run:
     for run in all_runs(RUNS, warn):
-        if run.kind == kind and run.model_path.exists():
+        if run.record.kind == kind and run.model_path.exists():
             return run
     raise InputError(
         f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kind]}`, "
@@ -214,7 +204,7 @@ def _require_unused(path: Path) -> None:
         run = Run.open(path)
         if run.is_busy:
             raise _in_use(path)
-        if run.state == "finished" or run.kind != "recurrent":
+        if run.record.state == "finished" or run.record.kind != "recurrent":
             raise InputError(
                 f"{path} holds a run, which is never overwritten. Choose another --out."
             )

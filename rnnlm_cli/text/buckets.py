@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rnnlm_cli.text.tokenizer import Ids
+from rnnlm_cli.arrays import Ids
 
 
 def length_buckets(lengths: Ids, tokens: int, window: int, fewest_rows: int = 1) -> Iterator[Ids]:

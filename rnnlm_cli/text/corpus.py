@@ -7,21 +7,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import LEARNT_TOKENIZERS, Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.planning import Plan
 from rnnlm_cli.text.readers import display_name, read_blocks
 from rnnlm_cli.text.sequences import as_text, choose_sequence, choose_tokenizer, sequences
-from rnnlm_cli.text.split import PARTS, Sources, deal, held_out_spans
+from rnnlm_cli.text.split import PARTS, Sources, deal, held_out_spans, mend_tiny_split
 from rnnlm_cli.text.store import TokenStore
-from rnnlm_cli.text.tokenizer import Tokenizer
-from rnnlm_cli.text.tokenizer_files import load_outside
-from rnnlm_cli.text.vocabulary import learn_tokenizer
+from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
 
 _BLOCK_BYTES = 2 << 20
 _FEW_HELD_OUT_TOKENS = 500
-_LONG_SEQUENCE_BYTES = 10_000
 # Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.
 _LEAK_CHARACTERS = 30
 _LEAK_SHARE = 0.1
@@ -82,15 +81,8 @@ def prepare(
     def blocks(part: str, stage: str) -> Iterator[list[str]]:
         return sequences(_read_back(texts[part], stage, watcher), mode)
 
-    if "valid" not in copies and not any(map(any, blocks("train", "Checking"))):
-        # The split of a tiny stream can leave only its blank lines to train on.
-        texts["valid" if texts["valid"].read_bytes().strip() else "test"].replace(texts["train"])
-    if not texts["valid"].exists() and texts["train"].stat().st_size > _LONG_SEQUENCE_BYTES:
-        watcher.note("The text is one sequence, so its last 5% is held out.")
-        _hold_out_the_end(texts, mode)
-    if not texts["valid"].exists():
-        watcher.warn("The text is too short to split, so it is validated on itself.")
-        texts["valid"].write_bytes(texts["train"].read_bytes())
+    if "valid" not in copies:
+        mend_tiny_split(texts, mode, watcher)
     if tokenizer is None:
         size_bytes = texts["train"].stat().st_size
         tokenizer = learn_tokenizer(kind, blocks("train", "Counting"), size_bytes, plan)
@@ -190,14 +182,6 @@ def _split(
             path.unlink()
 
 
-def _hold_out_the_end(texts: dict[str, Path], mode: str) -> None:
-    text = texts["train"].read_bytes().decode().rstrip()
-    cut = len(text) * 19 // 20
-    cut = max(cut, text.find(" ", cut, cut + 100))
-    for part, piece in [("train", text[:cut]), ("valid", text[cut:])]:
-        texts[part].write_bytes(as_text([piece.strip()], mode).encode())
-
-
 class _Leaks:
     """Finds held-out sequences that also stand in the training text."""
 
@@ -221,6 +205,6 @@ class _Leaks:
             if share > _LEAK_SHARE:
                 watcher.warn(
                     f"{share:.0%} of the {'validation' if part == 'valid' else part} text also "
-                    "stands in the training text, so its perplexity will look too good. "
+                    "appears in the training text, so its perplexity will look too good. "
                     "Remove the repeats."
                 )

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from rnnlm_cli.errors import InputError
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
 _HEAD_RECORDS = 200
 _MAX_FIELD_CHARACTERS = 10_000_000
 _Record = tuple[int, dict[str, Any]]  # with its line number
@@ -86,13 +88,11 @@ def _table_records(
     head = list(itertools.islice(rows, _HEAD_RECORDS))
     if not head:
         return
-    # A title above the header fills fewer cells than the rows below it do.
-    usual = Counter(_filled(row) for _, row in head).most_common(1)[0][0]
+    filled = Counter(column for _, row in head for column, cell in enumerate(row) if cell.strip())
+    last = max((column for column in filled if 2 * filled[column] > len(head)), default=0)
     if _filled(head[0][1]) == 1 and head[0][1][0].strip().lower() in (field.lower(), "text"):
-        usual = 1
-    # A data frame leaves its index, the first column, without a heading.
-    widths = (_filled(row) + (not row[0].strip()) for _, row in head)
-    start = next(index for index, width in enumerate(widths) if width >= usual)
+        last = 0
+    start = [*heading_rows([row for _, row in head], last), 0][0]
     header = [cell.strip() for cell in head[start][1]]
     for line_number, row in itertools.chain(head[start + 1 :], rows):
         if len(header) == 1:
@@ -103,6 +103,15 @@ def _table_records(
                 f"Put quotes around text that holds {separator!r}."
             )
         yield line_number, dict(zip(header, row + [""] * len(header), strict=False))
+
+
+def heading_rows(rows: list[list[str]], column: int) -> list[int]:
+    """The rows that could be the header of a table with data in that column.
+
+    A title does not reach that far. A row of units, such as (USD), counts only if it is alone.
+    """
+    names = {n: name for n, row in enumerate(rows) if (name := "".join(row[column:][:1]).strip())}
+    return [n for n in names if not re.fullmatch(NO_VALUE + r"|[(\[].*", names[n])] or list(names)
 
 
 def _filled(row: list[str]) -> int:

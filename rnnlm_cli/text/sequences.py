@@ -7,7 +7,7 @@ from pathlib import Path
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, read_blocks
+from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name, expand, read_blocks
 
 
 def read_lines(files: Sequence[Path], reading: Reading, mode: str) -> Iterator[list[str]]:
@@ -62,10 +62,10 @@ def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
     if words.count("<unk>") > len(words) / 2000:
         return "word", "the text has its own <unk>"
     if is_unspaced(text):
-        return "char", "the script puts no spaces between words"
+        return "char", "the text has no spaces between words"
     if len(words) <= 2.5 * len(lines) and len(text) <= 30 * len(lines):
-        return "char", "a list of names or other short items"
-    return "bpe", "running text: subwords spell any word"
+        return "char", "the text is a list of names or other short items"
+    return "bpe", "ordinary text; subword tokens can spell any word"
 
 
 def choose_sequence(sample: list[str]) -> tuple[str, str]:
@@ -73,9 +73,28 @@ def choose_sequence(sample: list[str]) -> tuple[str, str]:
     lengths = [len(line) for line in sample if line]
     paragraphs = next(_paragraphs([[*sample, ""]]))
     if statistics.mean(lengths) > 5000:
-        return "stream", "the lines are very long"
+        return "stream", "the lines are very long, so they are read as one stream"
     wrapped = sum(length <= 100 for length in lengths) >= 0.95 * len(lengths)
     # Headings between blank lines, as in WikiText, do not make its long lines a paragraph.
     if wrapped and len(paragraphs) >= 3 and 1.5 <= len(lengths) / len(paragraphs) <= 40:
-        return "paragraph", "short lines in groups between blank lines"
-    return "line", "each line stands alone"
+        return "paragraph", "blank lines separate groups of short lines"
+    return "line", "each line is treated as a separate text"
+
+
+def read_texts(
+    paths: Sequence[Path], reading: Reading, sequence: str, most_characters: int = 200_000
+) -> Iterator[list[str]]:
+    """The sequences of those files, in blocks of a size that suits a model."""
+    block: list[str] = []
+    size, blank = 0, True
+    for texts in sequences(read_lines(expand(paths), reading, sequence), sequence):
+        blank = blank and not any(texts)
+        for text in texts:
+            if size >= most_characters:
+                yield block
+                block, size = [], 0
+            block.append(text)
+            size += len(text) + 1
+    if blank:
+        raise InputError(f"{display_name(paths[0])} is empty or blank. Give a file with text.")
+    yield block

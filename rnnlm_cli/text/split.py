@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.readers import expand
+from rnnlm_cli.text.sequences import as_text
 
 PARTS = ("train", "valid", "test")
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT_CHARACTERS = 500_000
+_LONG_SEQUENCE_BYTES = 10_000
 _STREAM_BLOCKS = 8  # in each held-out part
 _PART_NAMES = {
     "train": {"train", "training"},
@@ -113,3 +116,22 @@ def deal(
                 ahead.append((first + len(block), stop, part))
         yield "train", block[taken:]
         first += len(block)
+
+
+def mend_tiny_split(texts: dict[str, Path], mode: str, watcher: Watcher) -> None:
+    """See that there is text both to train and to validate on, however few the sequences."""
+    train, valid = texts["train"], texts["valid"]
+    with train.open("rb") as file:
+        blank = not any(line.strip() for line in file)  # a tiny stream may keep only blank lines
+    if blank:
+        (valid if valid.read_bytes().strip() else texts["test"]).replace(train)
+    if not valid.exists() and train.stat().st_size > _LONG_SEQUENCE_BYTES:
+        watcher.note("The text is one sequence, so its last 5% is held out.")
+        text = train.read_bytes().decode().rstrip()
+        cut = len(text) * 19 // 20
+        cut = max(cut, text.find(" ", cut, cut + 100))
+        for path, piece in [(train, text[:cut]), (valid, text[cut:])]:
+            path.write_bytes(as_text([piece.strip()], mode).encode())
+    elif not valid.exists():
+        watcher.warn("The text is too short to split, so it is validated on itself.")
+        valid.write_bytes(train.read_bytes())

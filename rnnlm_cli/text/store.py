@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.text.tokenizer import Encoded, Ids
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
-PAD = -1  # a position that holds no target
 _IN_MEMORY_BYTES = 32 << 20
 _RUNS = 32
 
@@ -42,7 +41,7 @@ class TokenStore:
         try:
             self.ids = _Column(stem.with_suffix(".ids"), _id_type(vocab_size))
             self.offsets = _Column(stem.with_suffix(".offsets"), "<i8")
-            self.counts: NDArray[np.int64] = np.fromfile(stem.with_suffix(".counts"), "<i8")
+            self.counts: Ids = np.fromfile(stem.with_suffix(".counts"), "<i8")
             if not self.offsets[-1] == self.ids.length == self.counts.sum():
                 raise ValueError("lengths differ")
         except (OSError, ValueError, IndexError) as error:

@@ -1,1 +1,1 @@
-"""The plan, batches, optimizers and the loop."""
+"""From a corpus to a finished run: the session, the loop and its parts."""

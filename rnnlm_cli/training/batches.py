@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rnnlm_cli.arrays import PAD, Ids
 from rnnlm_cli.config import Settings
 from rnnlm_cli.text.buckets import length_buckets
-from rnnlm_cli.text.store import PAD, TokenStore
-from rnnlm_cli.text.tokenizer import Ids
+from rnnlm_cli.text.store import TokenStore
+from rnnlm_cli.training.task import Batch
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
 # runs of neighbours from all over the corpus.
@@ -20,14 +18,6 @@ _RUN, _POOL_RUNS = 256, 256
 _STRETCH = 65_536
 # With fewer rows than this, a CPU spends its time fetching weights.
 _FEWEST_ROWS = 8
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: NDArray[Any]  # [time, batch, ...]
-    targets: NDArray[Any]  # [time, batch, ...]
-    tokens: int  # targets that are not padding
-    continues: bool = False  # starts from the state in which the previous batch ended
 
 
 class TextBatches:

@@ -23,6 +23,13 @@ class Tally:
     gradient_norm: float = 0.0
     clipped: int = 0
 
+    def add(self, loss: float, tokens: int, gradient_norm: float, clipped: bool) -> None:
+        self.loss += loss
+        self.tokens += tokens
+        self.updates += 1
+        self.gradient_norm += gradient_norm
+        self.clipped += clipped
+
 
 @dataclass
 class Position:

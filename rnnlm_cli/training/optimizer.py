@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from rnnlm_cli.config import Settings
+from rnnlm_cli.network.weights import TABLES
 
 Memory = dict[str, Tensor]  # what a rule remembers about one parameter
 Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr
 
-_TABLES = ("embedding", "untied")
 _MOMENTUM, _SQUARES = 0.9, 0.99
 _EPSILON = 1e-9
 _WHITEN_EVERY = 4
@@ -127,7 +127,7 @@ class Optimizer:
 
     def _treatment(self, name: str, weight: Tensor) -> tuple[Rule, float]:
         """A parameter's rule and weight decay."""
-        settings, is_table = self._settings, name in _TABLES
+        settings, is_table = self._settings, name in TABLES
         is_matrix = weight.ndim == 2 and not is_table
         decay = settings.embedding_decay if is_table else settings.weight_decay * is_matrix
         if settings.optimizer != "muon":

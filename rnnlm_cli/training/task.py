@@ -1,21 +1,27 @@
 """All that the loop knows of the work: batches, a loss and a validation."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rnnlm_cli.training.batches import Batch
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: NDArray[Any]  # [time, batch, ...]
+    targets: NDArray[Any]  # [time, batch, ...]
+    tokens: int  # targets that are not padding
+    continues: bool = False  # starts from the state in which the previous batch ended
 
 
 class Task(Protocol):
-    @property
-    def network(self) -> nn.Module: ...
-
+    network: nn.Module
     tokens_per_epoch: int  # targets, whatever they are
     usual_batch_tokens: int
-    final_validation_ratio: float  # the validation after training, in units of one `validate`
+    final_validation_ratio: float = 0.0  # the validation after training, in units of `validate`
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """The same batches whenever it is asked for the same epoch, less the first `skip`."""
@@ -33,3 +39,4 @@ class Task(Protocol):
 
     def preview(self) -> str:
         """A glimpse of what the network can do so far."""
+        return ""

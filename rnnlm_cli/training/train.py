@@ -6,88 +6,64 @@ torch is imported only after that, so a mistake in the input is reported at once
 import dataclasses
 import importlib
 import shutil
-import time
 from pathlib import Path
 
+from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag, read_config
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.recurrent import RecurrentModel
 from rnnlm_cli.machine import cores_each, torchrun_placement
-from rnnlm_cli.planning import Plan
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.storage.files import write_arrays
+from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, all_runs, is_run
-from rnnlm_cli.storage.summary import Summary
 from rnnlm_cli.text.corpus import Corpus, fingerprint, prepare
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.text.split import PARTS, Sources
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
-    corpus: list[Path]
-    valid: Path | None = None
-    test: Path | None = None
-    out: Path | None = None
-    init_from: Path | None = None
-    resume: bool = False
-    given: Given
-
-    def paths(self) -> dict[str, list[str]]:
-        """The files and folders named, as they are recorded in the run."""
-        named = {"valid": self.valid, "test": self.test, "init_from": self.init_from}
-        lists = {"corpus": self.corpus} | {name: [path] for name, path in named.items() if path}
-        return {
-            name: [str(path if path == STDIN else path.resolve()) for path in paths]
-            for name, paths in lists.items()
-        }
+from rnnlm_cli.training.request import Request
 
 
 def served_as_helper(request: Request) -> bool:
     """Under torchrun, every rank but the first only helps that one, and is then done."""
     if not (placement := torchrun_placement()) or not placement.rank:
         return False
-    from rnnlm_cli.training.helper import help_train
+    from rnnlm_cli.training.distributed.worker import help_train
 
     help_train(placement, Running.among(request.given).device)
     return True
 
 
-def train(request: Request, watcher: Watcher, started: float) -> Summary:
-    """`started` is the `time.monotonic()` from which `--time` counts."""
+def train(request: Request, watcher: Watcher) -> Summary:
     if request.given.get("tensorboard"):
         with needing_extra("tensorboard"):
             importlib.import_module("tensorboard")
     if request.resume and (run := _run_to_resume(request, watcher)):
         with run.locked():
-            return _resume(Run.open(run.path), request, watcher, started)
-    sources = Sources.find(request.corpus, request.valid, request.test)
+            return _resume(Run.open(run.path), request, watcher)
+    sources = request.sources()
     facts = {"paths": request.paths(), "given": request.given}
     with Run.create(request.out, request.corpus[0], "recurrent", **facts) as run:
-        return _start(run, sources, request, watcher, started)
+        return _start(run, sources, request, watcher)
 
 
-def _start(
-    run: Run, sources: Sources, request: Request, watcher: Watcher, started: float
-) -> Summary:
+def _start(run: Run, sources: Sources, request: Request, watcher: Watcher) -> Summary:
     plan = Plan(request.given)
-    plan.choose("threads", cores_each(plan.get("workers")), "the cores that it may use")
+    plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
     if request.init_from:
         _inherit(plan, Run.open(request.init_from, "recurrent"), run)
     corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
     run.save_tokenizer(corpus.tokenizer)
-    run.update(fingerprints=fingerprints, preparation_seconds=time.monotonic() - started)
+    run.update(fingerprints=fingerprints, preparation_seconds=watcher.clock())
 
     from rnnlm_cli.training.session import plan_and_fit
 
-    return plan_and_fit(run, corpus, plan, watcher, started)
+    return plan_and_fit(run, corpus, plan, watcher)
 
 
 def _inherit(plan: Plan, parent: Run, run: Run) -> None:
     """Fine-tuning keeps the parent's tokens and shape, and starts from its weights."""
     model = RecurrentModel.load(parent, Running())
-    kept = [field.name for field in dataclasses.fields(Shape)]
-    kept += ["lowercase", "vocab_size", "min_count"]
+    kept = [*Shape.names(), "lowercase", "vocab_size", "min_count"]
     if plan.given.get("tokenizer") == str(parent.path):  # as a fine-tuned run's config has it
         del plan.given["tokenizer"]
     for name in [*kept, "tokenizer"]:
@@ -97,8 +73,7 @@ def _inherit(plan: Plan, parent: Run, run: Run) -> None:
                 "Leave that setting out."
             )
     for name in kept:
-        shown = name in ("cell", "hidden", "layers")
-        plan.fix(name, getattr(model.settings, name), f"as in {parent.path}" * shown)
+        plan.fix(name, getattr(model.settings, name), f"as in {parent.path}")
     plan.fix("tokenizer", str(parent.path), "fine-tuning keeps the tokens")
     if "sequence" not in plan.given:
         plan.fix("sequence", model.sequence, f"as in {parent.path}")
@@ -110,52 +85,53 @@ def _run_to_resume(request: Request, watcher: Watcher) -> Run | None:
         runs = [Run.open(request.out, "recurrent")] if is_run(request.out) else []
     else:
         corpus = request.paths()["corpus"]
-        runs = [run for run in all_runs() if run.kind == "recurrent"]
-        runs = [run for run in runs if not corpus or run.record["paths"]["corpus"] == corpus]
+        runs = [run for run in all_runs() if run.record.kind == "recurrent"]
+        runs = [run for run in runs if not corpus or run.record.paths["corpus"] == corpus]
     if runs:
-        return min(runs, key=lambda run: run.state == "finished")
+        return min(runs, key=lambda run: run.record.state == "finished")
     if not request.corpus:
         raise InputError(f"There is no run to resume in {request.out or './runs'}.")
     watcher.note("There is no run to resume, so this one starts from the beginning.")
     return None
 
 
-def _resume(run: Run, request: Request, watcher: Watcher, started: float) -> Summary:
-    if run.state == "preparing":
+def _resume(run: Run, request: Request, watcher: Watcher) -> Summary:
+    if run.record.state == "preparing":
         watcher.note(f"{run.path} had not begun to train, so it starts from the beginning.")
-        _require_same_settings(run, request, run.record["given"], {})
-        paths = {name: [Path(p) for p in paths] for name, paths in run.record["paths"].items()}
+        _require_same_settings(run, request, run.record.given, {})
+        paths = {name: [Path(p) for p in paths] for name, paths in run.record.paths.items()}
         if request.corpus:
             paths |= {name: [Path(p) for p in given] for name, given in request.paths().items()}
         elif STDIN in paths["corpus"]:
             raise InputError(f"{run.path} was reading standard input. Pipe the text to `-` again.")
         request = Request(
             corpus=paths.pop("corpus"),
-            given=run.record["given"] | request.given,
+            given=run.record.given | request.given,
             **{name: path for name, (path,) in paths.items()},  # type: ignore[arg-type]
         )
-        sources = Sources.find(request.corpus, request.valid, request.test)
+        sources = request.sources()
         shutil.rmtree(run.work, ignore_errors=True)
         run.work.mkdir()
-        return _start(run, sources, request, watcher, started)
+        return _start(run, sources, request, watcher)
 
     saved = read_config(run.config_path)
-    _require_same_settings(run, request, run.record["given"], saved)
+    _require_same_settings(run, request, run.record.given, saved)
     _require_same_text(run, request, Settings(**saved))
-    if run.state == "finished":
+    if run.record.summary:
         watcher.note(f"{run.path} is already finished.")
-        return Summary(**run.record["summary"] | {"run": str(run.path)})
+        return dataclasses.replace(run.record.summary, run=str(run.path))
 
     from rnnlm_cli.training.session import fit
 
     watcher.note(f"Resuming {run.path}.")
     changed = {name: value for name, value in request.given.items() if name in OPERATIONAL}
-    if "threads" not in run.record["given"]:  # the machine or the team may be another by now
+    if "threads" not in run.record.given:  # the machine or the team may be another by now
         saved["threads"] = cores_each((saved | changed)["workers"])
     if torchrun_placement():  # the helpers know only the command, and choose their backend by it
         saved["device"] = "auto"
-    settings = Settings(**saved | changed)
-    return fit(run, Corpus.open(run.work, run.tokenizer()), settings, [], watcher, started)
+    plan = Plan(saved | changed)
+    plan.reasons.clear()  # they were shown when the run began
+    return fit(run, Corpus.open(run.work, run.tokenizer()), plan, watcher)
 
 
 def _require_same_settings(run: Run, request: Request, asked: Given, resolved: Given) -> None:
@@ -165,7 +141,7 @@ def _require_same_settings(run: Run, request: Request, asked: Given, resolved: G
         for name, value in request.given.items()
         if name not in OPERATIONAL and value not in (asked.get(name), resolved.get(name), "auto")
     ]
-    parent = run.record["paths"].get("init_from")
+    parent = run.record.paths.get("init_from")
     if request.init_from and request.paths()["init_from"] != parent:
         changes.append(f"--init-from was {parent[0] if parent else 'not given'}")
     if changes:
@@ -180,7 +156,7 @@ def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
     sources = Sources.find(request.corpus or [STDIN], request.valid, request.test)
     for part in PARTS[not request.corpus :]:
         files = getattr(sources, part)
-        if files and fingerprint(files, settings) != run.record["fingerprints"].get(part):
+        if files and fingerprint(files, settings) != run.record.fingerprints.get(part):
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
                 f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "

@@ -8,24 +8,11 @@ import pytest
 from onnxruntime import InferenceSession
 
 import rnnlm_cli
-from rnnlm_cli.export import bundle, check
+from rnnlm_cli.export import bundle
 from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
-from rnnlm_cli.inference.scoring import score_rows
-from tests.tools import CELLS, ENGLISH, ROOT, random_model
-
-TEXT = np.random.default_rng(0).integers(2, 8, 100)
-
-
-@pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("form", ["onnx", "sherpa-online", "sherpa-offline"])
-@pytest.mark.parametrize("shape", [{"layers": 2, "embedding": 4}, {"textbook": True}])
-def test_graphs_equal_the_torch_model(cell, form, shape):
-    model = random_model(cell=cell, **shape)
-    graph = build(model, form)
-    assert check.compare(graph.SerializeToString(), form, model, TEXT).largest_difference < 1e-4
-    small = quantise(graph, tied="textbook" not in shape).SerializeToString()
-    assert check.compare(small, form, model, TEXT).perplexity_ratio == pytest.approx(1, abs=0.02)
+from rnnlm_cli.models.scoring import score_rows
+from tests.tools import ENGLISH, ROOT, random_model
 
 
 def test_offline_takes_padded_and_empty_sentences():
@@ -47,7 +34,7 @@ def test_int8_keeps_one_copy_of_a_tied_table():
 
 def test_a_graph_that_disagrees_is_not_written(cli, word_run, monkeypatch):
     def wrong(model, form):
-        model.weights["gain"] = model.batched.network.gain.detach().numpy() * 1.1
+        model.roles.gain = model.batched.network.gain.detach().numpy() * 1.1
         return build(model, form)
 
     monkeypatch.setattr(bundle, "build", wrong)

@@ -1,5 +1,6 @@
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,11 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.inference import scoring
-from rnnlm_cli.inference.cache import Cache, CacheSettings
-from rnnlm_cli.inference.dynamic import Dynamic, DynamicSettings
+from rnnlm_cli.inference.adaptive.cache import Cache, CacheSettings
+from rnnlm_cli.inference.adaptive.dynamic import Dynamic, DynamicSettings
 from rnnlm_cli.inference.evaluate import evaluate
-from tests.tools import CHINESE, ENGLISH, random_model, write
+from rnnlm_cli.models import scoring
+from rnnlm_cli.models.loading import load_model
+from tests.tools import CHINESE, ENGLISH, QUICK, random_model, write
 
 MODEL, STREAM = random_model(), random_model(sequence="stream")
 LINES = st.lists(st.lists(st.sampled_from("abcdez")).map(" ".join), min_size=1, max_size=12)
@@ -62,7 +64,7 @@ def test_line_order_and_threads_change_nothing(cli, word_run):
 
 def test_gibberish_is_shown_as_oov_and_chinese_has_no_word_perplexity(cli, word_run, chinese_run):
     result = cli("eval", "-", "-m", word_run, "--json", stdin="qwx zzyq the\n")
-    assert result.json["oov"] == 2 and "flatters" in result.err
+    assert result.json["oov"] == 2 and "look too good" in result.err
     assert cli("eval", CHINESE, "-m", chinese_run, "--json").json["word_perplexity"] is None
 
 
@@ -98,3 +100,26 @@ def test_adapting_gains_on_repeats_is_labelled_and_leaves_the_model(cli, stream_
     assert adapted["perplexity"] < cli(*command, "--json").json["perplexity"]
     assert adapted["adaptive"] == method and "Adaptive" in cli(*command, f"--{method}").out
     assert (stream_run / "model.safetensors").read_bytes() == saved
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "char"])
+def test_paragraph_mode_from_file_to_perplexity_against_a_count_made_here(cli, tokenizer):
+    lines = ENGLISH.read_text(encoding="utf-8").splitlines()
+    paragraphs = ["\n".join(lines[first : first + 3]) for first in range(0, len(lines), 3)]
+    text = write("t.txt", "\n \n\n".join(["", *paragraphs]).replace("\n", "\r\n"))
+    flags = ["--sequence", "paragraph", "--tokenizer", tokenizer, "--min-count", 1, "--bptt", 16]
+    summary = cli("train", text, "--valid", text, *flags, *QUICK, "--out", "r", "--json").json
+
+    model = load_model(Path("r"), {})
+    ids = {token: number for number, token in enumerate(model.tokenizer.tokens)}
+    cut = str.split if tokenizer == "word" else list  # a line end is a token only to `char`
+    rows = [[ids[token] for token in [*cut(paragraph), "<eos>"]] for paragraph in paragraphs]
+    tokens, log10_prob = sum(map(len, rows)), sum(one_pass(model, row) for row in rows)
+    found = cli("eval", text, "-m", "r", "--json").json
+    assert found["tokens"] == summary["tokens_trained"] == tokens
+    assert found["sequences"] == len(paragraphs)
+    expected = pytest.approx(10 ** (-log10_prob / tokens), rel=1e-4)
+    assert found["perplexity"] == expected and summary["valid_perplexity"] == expected
+    characters = sum(len(paragraph) + 1 for paragraph in paragraphs)
+    bits = -log10_prob * math.log2(10)
+    assert found["bits_per_character"] == pytest.approx(bits / characters, rel=1e-4)

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from rnnlm_cli.network import softmax
-from rnnlm_cli.training.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
 
 
 @pytest.fixture

@@ -152,10 +152,15 @@ def test_a_damaged_arpa_file_gets_its_line_number(cli, old, new, line):
 )
 def test_too_few_counts_fall_back_with_a_note(cli, corpus, flags):
     write("four.txt", "a cat\na dog\nthe cat\nthe end\n")
-    result = cli("ngram", corpus, *flags, "--arpa", "n.arpa", "--json")
-    assert "discounts" in result.err and 1 < result.json["valid_perplexity"] < 1000
+    result = cli("ngram", corpus, *flags, "--arpa", "n.arpa", "--out", "n", "--json")
+    assert "discounts" in result.err
+    assert [0.5, 1, 1.5] in read_facts(Path("n/model.safetensors"))["discounts"]
+    model = rnnlm_cli.load("n")
+    for prompt in ("", "the", "老周"):
+        assert sum(p for _, p in model.next_tokens(prompt, top=None)) == pytest.approx(1)
+    assert model.evaluate(corpus).perplexity < result.json["vocab_size"] / 2  # a guess gives all
 
 
 def test_too_large_a_corpus_is_pointed_to_kenlm(cli, monkeypatch):
-    monkeypatch.setattr("rnnlm_cli.training.ngram.MAX_TOKENS", 100)
+    monkeypatch.setattr("rnnlm_cli.training.ngram_run.MAX_TOKENS", 100)
     assert "KenLM" in cli("ngram", ENGLISH, status=2).err

@@ -10,7 +10,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, get_args, get_origin
 
 import numpy as np
 import typer.main
@@ -66,9 +66,10 @@ def command_lines():
 
 def _choices(command, name):
     annotation = inspect.signature(command.callback).parameters[name].annotation
+    annotation = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     wanted = RULES[name].wanted if name in RULES else ""
     listed = wanted.removeprefix("one of ").split(", ") if wanted.startswith("one of") else []
-    return listed + [word for word in get_args(get_args(annotation)[0]) if isinstance(word, str)]
+    return listed + [word for word in get_args(annotation) if isinstance(word, str)]
 
 
 def _leniency(name, parameter):

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from rnnlm_cli.storage.run import FORMAT_VERSION
+from rnnlm_cli.storage.record import FORMAT_VERSION
 from tests.tools import FIXTURES, write
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))

@@ -25,7 +25,7 @@ def german(value):
     return f"{value:,}".translate(str.maketrans(",.", ".,"))
 
 
-class Warnings(Watcher, list):
+class Warnings(list, Watcher):
     warn = list.append
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from rnnlm_cli.storage.run import FORMAT_VERSION
+from rnnlm_cli.storage.record import FORMAT_VERSION
 from tests.tools import ENGLISH, QUICK, write
 
 

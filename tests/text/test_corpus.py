@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rnnlm_cli.arrays import PAD
 from rnnlm_cli.config import Settings
 from rnnlm_cli.text import store
 from rnnlm_cli.text.split import deal, held_out_spans
-from rnnlm_cli.text.store import PAD, TokenStore
-from rnnlm_cli.text.tokenizer import Encoded
+from rnnlm_cli.text.store import TokenStore
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.batches import TextBatches
 from tests.tools import ENGLISH, QUICK, same_weights, write
 
@@ -92,8 +93,8 @@ def test_one_long_line_is_not_validated_on_itself(cli):
 
 
 def test_held_out_text_that_repeats_the_training_text_is_pointed_out(cli):
-    assert "also stands in the training" in cli("ngram", ENGLISH, "--valid", ENGLISH).err
-    assert "also stands" not in cli("ngram", ENGLISH).err
+    assert "also appears in the training" in cli("ngram", ENGLISH, "--valid", ENGLISH).err
+    assert "also appears" not in cli("ngram", ENGLISH).err
 
 
 @pytest.mark.parametrize("text", ["a\n\nb\n", "the cat\nthe dog\na bird sang\n", "just one line"])

@@ -7,20 +7,25 @@ import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rnnlm_cli.choices import Plan
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.planning import Plan
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
-from rnnlm_cli.text.subword import learn_subwords
-from rnnlm_cli.text.tokenizer_files import load_outside
-from rnnlm_cli.text.vocabulary import learn_tokenizer
-from rnnlm_cli.text.words import END, indexed_words
+from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.subword import learn_subwords
+from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
+from rnnlm_cli.text.tokenizers.words import END, indexed_words
 from tests.tools import CHINESE, ENGLISH, QUICK, write
 
 LINES = ENGLISH.read_text(encoding="utf-8").splitlines()
 BPE = learn_subwords(LINES, 500, False)
 AWKWARD = st.sampled_from(["\n", " ", "  ", "\t", "▁", "<eos>", "<unk>", "the", "喜欢", "\u2028"])
 TEXTS = st.lists(AWKWARD | st.text(max_size=5)).map("".join).map(normalise)
+
+
+def decode(tokenizer, ids):
+    return "".join(map(Detokenizer(tokenizer).push, ids))
 
 
 def learnt(kind, lines, **given):
@@ -30,14 +35,14 @@ def learnt(kind, lines, **given):
 @given(TEXTS)
 def test_bpe_gives_back_any_normalised_text(text):
     encoded = BPE.encode([text])
-    assert BPE.decode(encoded.ids[:-1].tolist()) == text
+    assert decode(BPE, encoded.ids[:-1].tolist()) == text
     assert not encoded.oov.any() and BPE.eos not in encoded.ids[:-1]
 
 
 @given(TEXTS.filter(bool))
 def test_char_gives_back_any_normalised_text(text):
     tokenizer = learnt("char", [text])
-    assert tokenizer.decode(tokenizer.encode([text]).ids[:-1].tolist()) == text
+    assert decode(tokenizer, tokenizer.encode([text]).ids[:-1].tolist()) == text
 
 
 @given(
@@ -105,7 +110,7 @@ def test_missing_specials_are_appended():
 
 
 @pytest.mark.parametrize(
-    "text, cause", [("a 0\nb 2\n", "id 1"), ("a\na\n", "line 2"), ("", "list")]
+    "text, cause", [("a 0\nb 2\n", "id 1"), ("a\na\n", "lines 1 and 2"), ("", "list")]
 )
 def test_a_faulty_token_list_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):

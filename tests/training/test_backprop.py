@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from rnnlm_cli.arrays import PAD
 from rnnlm_cli.config import Settings
+from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus import Corpus
-from rnnlm_cli.text.store import PAD, TokenStore
-from rnnlm_cli.training.batches import Batch
-from rnnlm_cli.training.language import LanguageTask
+from rnnlm_cli.text.store import TokenStore
+from rnnlm_cli.training.language_task import LanguageTask
+from rnnlm_cli.training.task import Batch
 from tests.tools import CELLS, ENGLISH, QUICK, random_model, weights
 
 INPUTS = np.array([[1, 1], [3, 7], [4, 5], [3, 2], [6, 2]])
@@ -19,7 +21,7 @@ def gradients(folder, inputs=INPUTS, targets=TARGETS, **settings):
     store = TokenStore.write(folder / "t", [tokenizer.encode(["a b c d e"])], len(tokenizer))
     settings = Settings(**{"hidden": 5, "embedding": 4, "device": "cpu"} | settings)
     torch.manual_seed(0)
-    task = LanguageTask(Corpus(tokenizer, store, store), settings, 10, 10)
+    task = LanguageTask(Corpus(tokenizer, store, store), settings, Validation(1, 10, 10))
     task.network.double()
     terms, _ = task.losses(Batch(inputs, targets, 0), None, 0.0, np.random.default_rng(0))
     for term in terms:

@@ -1,11 +1,12 @@
 import copy
+import math
 
 import pytest
 import torch
 
 from rnnlm_cli.config import Settings
 from rnnlm_cli.training import optimizer
-from rnnlm_cli.training.schedule import lr_factor
+from rnnlm_cli.training.plan.schedule import lr_factor
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
@@ -43,6 +44,63 @@ def test_a_sparse_table_update_equals_the_dense_one():
         optimizer.row_rms(sparse, gradient.to_sparse(1), memories[0], step, 0.1)
         optimizer.row_rms(dense, gradient, memories[1], step, 0.1)
     torch.testing.assert_close(sparse, dense)
+
+
+def newton_schulz(x):
+    """Muon's iteration as it was published, on the whole matrix."""
+    x = x / x.norm()
+    for _ in range(5):
+        square = x @ x.T
+        x = 3.4445 * x + (-4.775 * square + 2.0315 * square @ square) @ x
+    return x
+
+
+@pytest.mark.parametrize("shape", [(12, 5), (5, 12), (6, 6)])
+def test_muons_whole_update_equals_a_plain_twin(shape):
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(*shape[::-1], bias=False).double()
+    own = optimizer.Optimizer(ours, Settings(optimizer="muon", weight_decay=0.3, clip=4.0))
+    weight, momentum, squares = ours.weight.detach().clone(), 0, 0
+    upright = torch.clone if shape[0] >= shape[1] else torch.t
+    for step, gradient in enumerate(torch.randn(30, *shape).double(), 1):
+        ours.weight.grad = gradient.clone()
+        own.step(step, 0.05, own.mean_gradient_norm(2))
+
+        gradient = gradient / 2 * min(1, 4 / (gradient / 2).norm())
+        momentum = 0.9 * momentum + 0.1 * gradient
+        x = upright(0.9 * momentum + 0.1 * gradient)
+        if step < 20 or step % 4 == 0:  # later steps share the factor that made x orthogonal
+            factor = torch.linalg.pinv(x) @ newton_schulz(x)
+        update = x @ factor
+        squares = 0.95 * squares + 0.05 * update.square().sum(1, keepdim=True)
+        update = update / squares.sqrt()
+        weight = (
+            weight * (1 - 0.05 * 0.3) - 0.05 * upright(update / update.norm()) * shape[0] ** 0.5
+        )
+        torch.testing.assert_close(ours.weight.detach(), weight, atol=1e-6, rtol=0)
+
+
+def test_deferred_embedding_decay_equals_decay_at_every_step():
+    """A table of this size is decayed every fourth step if its gradient is sparse."""
+    torch.manual_seed(0)
+    start, tables = torch.randn(30_000, 20), {}
+    gradients = torch.randn(12, 100, 20)
+    for sparse in (True, False):
+        table = torch.nn.ParameterDict({"embedding": start.clone()})
+        own = optimizer.Optimizer(table, Settings(embedding_decay=0.5, clip=1e9))
+        for step, used in enumerate(gradients, 1):
+            gradient = torch.cat([used, torch.zeros(29_900, 20)])
+            table["embedding"].grad = gradient.to_sparse(1) if sparse else gradient
+            own.step(step, 0.002 * step, own.mean_gradient_norm(1))
+            if step == 3:
+                assert torch.equal(table["embedding"][100:], start[100:]) == sparse
+        tables[sparse] = table["embedding"].detach()
+    kept = math.prod(1 - 0.001 * step for step in range(1, 13))
+    torch.testing.assert_close(tables[True][100:], start[100:] * kept)
+    torch.testing.assert_close(tables[False][100:], start[100:] * kept)
+    # A row in use differs only in that an update can meet up to three steps' decay too many.
+    moved = (tables[False] - start * kept)[:100].norm()
+    assert (tables[True] - tables[False]).norm() < 0.02 * moved
 
 
 def test_schedules():

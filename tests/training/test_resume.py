@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rnnlm_cli.storage.files import read_facts
-from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.step import Learner
 from tests.tools import ENGLISH, finish, same_weights, start, wait_for, write
 
 TRAIN = ["train", ENGLISH, "--hidden", 16, "--epochs", 8, "--threads", 1, "--device", "cpu"]
@@ -36,14 +36,14 @@ def step():
 
 
 def interrupt_at(monkeypatch, number):
-    original = Trainer._step
+    original = Learner.step
 
-    def stepped(self, batch):
-        original(self, batch)
-        if self.at.step == number:
+    def stepped(self, batch, at):
+        if at.step + 1 == number:
             signal.raise_signal(signal.SIGINT)
+        return original(self, batch, at)
 
-    monkeypatch.setattr(Trainer, "_step", stepped)
+    monkeypatch.setattr(Learner, "step", stepped)
 
 
 def test_interrupted_three_ways_and_resumed_it_ends_with_the_same_weights(cli):

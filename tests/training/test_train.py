@@ -10,7 +10,7 @@ import torch
 from rnnlm_cli import machine
 from rnnlm_cli.config import read_config
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.language import LanguageTask
+from rnnlm_cli.training.language_task import LanguageTask
 from tests.tools import CELLS, CHINESE, ENGLISH, QUICK, ROOT, same_weights, write
 
 PATTERN = "one two three four five six\nsix five four three two one\n" * 150
@@ -89,15 +89,20 @@ def poison(monkeypatch, steps):
     monkeypatch.setattr(LanguageTask, "losses", poisoned)
 
 
+LEARN_PATTERN = ["--hidden", 24, "--epochs", 5, "--tokenizer", "word", "--out", "r", "--json"]
+
+
 def test_a_step_that_is_not_finite_is_skipped(cli, monkeypatch):
     poison(monkeypatch, {3, 4})
-    assert cli("train", ENGLISH, *QUICK, "--json").json["valid_perplexity"] < 1000
+    assert cli("train", write("p.txt", PATTERN), *LEARN_PATTERN).json["valid_perplexity"] < 1.4
 
 
 def test_lasting_divergence_stops_with_advice_and_keeps_the_last_good_model(cli, monkeypatch):
-    poison(monkeypatch, range(60, 10**6))
-    assert "--lr" in cli("train", ENGLISH, *QUICK, "--epochs", 4, status=1).err
-    assert cli("eval", "--json").json["perplexity"] < 1000
+    poison(monkeypatch, range(110, 10**6))
+    assert "--lr" in cli("train", write("p.txt", PATTERN), *LEARN_PATTERN, status=1).err
+    best = math.exp(min(row["valid_loss"] for row in Run.open(Path("r")).metrics()))
+    found = cli("eval", "r/valid.txt", "-m", "r", "--json").json["perplexity"]
+    assert found == pytest.approx(best, 1e-4) and found < 2  # counting words alone gives 7
 
 
 def test_a_loss_above_710_prints(cli):

@@ -1,0 +1,57 @@
+"""Settings on their way to being resolved: what the user gave outranks what is chosen."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from rnnlm_cli.config import Given, Settings
+from rnnlm_cli.events import Choice
+
+T = TypeVar("T")
+GIVEN = "as given"
+_SHOWN = ("tokenizer", "sequence", "hidden", "dropout", "epochs", "lr")
+
+
+class Plan:
+    def __init__(self, given: Given) -> None:
+        self.given = {name: value for name, value in given.items() if value != "auto"}
+        self._values = dataclasses.asdict(Settings()) | self.given
+        self.reasons = dict.fromkeys(self.given, GIVEN)
+
+    def get(self, name: str) -> Any:
+        return self._values[name]
+
+    def choose(self, name: str, value: T, reason: str) -> T:
+        """Take `value` unless the user gave one, and return whichever holds."""
+        if name not in self.given:
+            self._values[name] = value
+            self.reasons[name] = reason
+        return self._values[name]
+
+    def settle(self, name: str, value: Any, reason: str) -> None:
+        """Choose, and let no later choice overrule it."""
+        self.given[name] = self.choose(name, value, reason)
+
+    def fix(self, name: str, value: Any, reason: str) -> None:
+        """Settle a setting as firmly as if the user had given it."""
+        self.given[name] = self._values[name] = value
+        self.reasons[name] = reason
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**self._values)
+
+    @property
+    def choices(self) -> list[Choice]:
+        """What the user gave, and the few choices that a person may want to change."""
+        names = [n for n in self._values if self.reasons.get(n) == GIVEN or n in _SHOWN]
+        return [Choice(n, self._values[n], self.reasons[n]) for n in names if n in self.reasons]
+
+    def as_toml(self, names: Sequence[str]) -> str:
+        """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""
+        return "".join(
+            f"{name} = {json.dumps(self._values[name], ensure_ascii=False)}"
+            + (f"  # {self.reasons[name]}\n" if name in self.reasons else "\n")
+            for name in names
+        )

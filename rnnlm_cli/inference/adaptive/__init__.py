@@ -1,0 +1,1 @@
+"""Scoring that learns from the text already scored."""

@@ -1,0 +1,107 @@
+"""A continuous cache: tokens that recently followed a similar state become likelier.
+
+After Grave, Joulin and Usunier (2017), with two additions that validation text favours: older
+entries count for less, and the cache is trusted more when its matches are close.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.scoring import State, text_scorer
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+
+CACHE_TOKENS = 2000
+_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    """An entry weighs exp(sharpness × (cosine − 1)) / age ^ forgetting.
+
+    With S their sum, the odds of cache against model are exp(trust) × S ^ confidence.
+    """
+
+    sharpness: float = 10.0
+    forgetting: float = 0.0
+    trust: float = -2.0
+    confidence: float = 0.0
+
+
+class Cache:
+    """A TextScorer. Each token is scored before it enters the cache."""
+
+    TUNING_TOKENS = 20_000
+
+    def __init__(self, model: RecurrentModel, settings: CacheSettings) -> None:
+        self.settings, self._model = settings, model
+        self._scorer = text_scorer(self._score_beside_features, model.start(), model.sequence)
+        self._keys = torch.zeros(0, model.batched.network.output_weight.shape[1])
+        self._ids = torch.zeros(0, dtype=torch.int64)
+
+    @classmethod
+    def tuned(cls, model: RecurrentModel, validation: Encoded) -> "Cache":
+        """An empty cache, with the settings that suit the validation text best."""
+        probe = cls(model, CacheSettings())
+        kernels = list(itertools.product((6.0, 9.0, 13.0, 18.0, 26.0, 40.0), (0.0, 0.4, 0.7, 1.0)))
+        with computing(model.batched.threads):
+            log_probs, evidence = probe._read(validation, kernels)
+            trusts = torch.arange(-10, 6, 0.25)[:, None]
+            fits = {}
+            for kernel, sums in zip(kernels, evidence, strict=True):
+                for confidence in (0.0, 0.25, 0.5, 0.75, 1.0):
+                    fit, at = _mixed(log_probs, sums, trusts, confidence).mean(1).max(0)
+                    fits[CacheSettings(*kernel, float(trusts[at]), confidence)] = float(fit)
+        return cls(model, max(fits, key=fits.__getitem__))
+
+    def __call__(self, text: Encoded) -> Floats:
+        s = self.settings
+        with computing(self._model.batched.threads):
+            log_probs, (sums,) = self._read(text, [(s.sharpness, s.forgetting)])
+            return _mixed(log_probs, sums, s.trust, s.confidence).double().numpy()
+
+    def _score_beside_features(
+        self, inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, State]:
+        log_probs, h, state = self._model.batched.score_with_features(inputs, targets, state)
+        return np.concatenate([log_probs[..., None], h], axis=-1, dtype=np.float32), state
+
+    def _read(self, text: Encoded, kernels: list[tuple[float, float]]) -> tuple[Tensor, Tensor]:
+        """The model's log probabilities, and `[kernels, 2, tokens]` sums of the cache's weights.
+
+        The first sum is over entries that hold the target, the second over all of them.
+        """
+        scored = torch.from_numpy(self._scorer(text))
+        sums = []
+        for cosine, age, holds_target in self._windows(scored[:, 1:], torch.from_numpy(text.ids)):
+            log_age = age.clamp(min=1).log()
+            distance = (cosine - 1).masked_fill_((age < 1) | (age > CACHE_TOKENS), -torch.inf)
+            weights = (torch.add(distance * s, log_age, alpha=-f).exp_() for s, f in kernels)
+            pairs = [torch.stack([(w * holds_target).sum(1), w.sum(1)]) for w in weights]
+            sums.append(torch.stack(pairs))
+        return scored[:, 0], torch.cat(sums, dim=2)
+
+    def _windows(self, features: Tensor, ids: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """For a block of tokens at a time, `[tokens, entries]` comparisons with the cache."""
+        for queries, targets in zip(features.split(_BLOCK), ids.split(_BLOCK), strict=True):
+            queries = torch.nn.functional.normalize(queries, dim=1)
+            self._keys = torch.cat([self._keys[-CACHE_TOKENS:], queries])
+            self._ids = torch.cat([self._ids[-CACHE_TOKENS:], targets])
+            times = torch.arange(len(self._ids), dtype=torch.float32)
+            age = times[-len(targets) :, None] - times
+            yield queries @ self._keys.T, age, (targets[:, None] == self._ids).float()
+
+
+def _mixed(log_probs: Tensor, sums: Tensor, trust: Tensor | float, confidence: float) -> Tensor:
+    on_target, total = sums
+    log_total = total.clamp(min=1e-30).log()
+    log_odds = (trust + confidence * log_total).masked_fill(total <= 1e-30, -torch.inf)
+    from_cache = log_odds + on_target.log() - log_total
+    return torch.logaddexp(log_probs, from_cache) - torch.nn.functional.softplus(log_odds)

@@ -1,0 +1,89 @@
+"""Dynamic evaluation: a copy of the model learns from each stretch of text after scoring it."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.models.batched import BatchedNetwork
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+
+_STRETCH = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class DynamicSettings:
+    """Rates of plain gradient descent on the loss summed over a stretch."""
+
+    embedding_lr: float
+    layer_lr: float
+
+
+class Dynamic:
+    """A TextScorer. The model that it was given stays as it is."""
+
+    TUNING_TOKENS = 6000
+
+    def __init__(self, model: RecurrentModel, settings: DynamicSettings) -> None:
+        self.settings, self._model = settings, model
+        network = copy.deepcopy(model.batched.network).for_probing()
+        network.to(network.bias.device)  # which gathers a copy's weights for cuDNN again
+        self._batched = BatchedNetwork(network, model.batched.threads)
+        self._start = self._previous = model.start()
+        self._state: Tensor | None = None
+
+    @classmethod
+    def tuned(cls, model: RecurrentModel, validation: Encoded) -> "Dynamic":
+        """Each rate in turn is raised, or else lowered, while the validation text gains by it."""
+
+        @functools.cache
+        def fit(settings: DynamicSettings) -> float:
+            return float(np.nan_to_num(cls(model, settings)(validation).mean(), nan=-np.inf))
+
+        best = DynamicSettings(embedding_lr=0.003, layer_lr=0.001)
+        for name, factor in itertools.product(("embedding_lr", "layer_lr"), (2.5, 0.4)):
+            for _ in range(6):
+                trial = dataclasses.replace(best, **{name: getattr(best, name) * factor})
+                if fit(trial) <= fit(best):
+                    break
+                best = trial
+        return cls(model, best)
+
+    def __call__(self, text: Encoded) -> Floats:
+        scores: list[Floats] = []
+        with computing(self._batched.threads), torch.enable_grad():
+            for row in text.rows(text.ids):
+                if self._model.sequence != "stream":
+                    self._previous, self._state = self._start, None
+                scores += map(self._score_then_learn, np.array_split(row, -(-len(row) // _STRETCH)))
+        return np.concatenate(scores, dtype=np.float64)
+
+    def _score_then_learn(self, targets: Ids) -> Floats:
+        network, tensor = self._batched.network, self._batched.tensor
+        inputs = tensor(np.concatenate([[self._previous], targets[:-1]]))
+        vectors = nn.functional.embedding(inputs[:, None], network.embedding.detach())
+        h, state = network.features(vectors, self._state)
+        self._previous, self._state = targets[-1], state.detach()
+        h, weight, wanted = h[:, 0], network.output_weight, tensor(targets)[:, None]
+        with torch.no_grad():
+            log_p = torch.addmm(network.output_bias, h, weight.T).log_softmax(1)
+            scores = log_p.gather(1, wanted)
+            d_logits = log_p.exp_().scatter_(1, wanted, scores.exp() - 1)  # p − onehot
+            d_h = d_logits @ weight
+            weight.addmm_(d_logits.T, h, alpha=-self.settings.embedding_lr)
+            network.bias.sub_(d_logits.sum(0), alpha=self.settings.embedding_lr)
+        h.backward(d_h)
+        with torch.no_grad():
+            for parameter in network.parameters():
+                if parameter.grad is not None:
+                    parameter.sub_(parameter.grad, alpha=self.settings.layer_lr)
+                    parameter.grad = None
+        return scores[:, 0].cpu().numpy()

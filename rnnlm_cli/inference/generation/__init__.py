@@ -1,0 +1,1 @@
+"""Writing text: prompts, sampling and beam search."""

@@ -1,0 +1,1 @@
+"""Speech recognition: n-best lists, rescoring and error rates."""

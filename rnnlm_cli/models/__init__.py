@@ -1,0 +1,1 @@
+"""The one model interface, its recurrent, n-gram and mixed forms, and loading them."""

@@ -1,0 +1,75 @@
+"""An n-gram table behind the model interface."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rnnlm_cli.arrays import PAD, Floats, Ids
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.scoring import State, TextScorer
+from rnnlm_cli.network.weights import IMPOSSIBLE
+from rnnlm_cli.ngram.table import ABSENT, Table
+from rnnlm_cli.storage.files import read_arrays
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+
+
+class NgramModel(LanguageModel):
+    """The state is the last `[order - 1, batch]` inputs. Every <eos> starts a new sentence."""
+
+    def __init__(self, table: Table, tokenizer: Tokenizer, sequence: str) -> None:
+        self.table, self.tokenizer, self.sequence = table, tokenizer, sequence
+        self.order = table.order
+
+    @classmethod
+    def load(cls, run: Run) -> "NgramModel":
+        arrays, _ = read_arrays(run.require_model())
+        tokenizer = run.tokenizer()
+        if len(arrays.get("1.keys", ())) != len(tokenizer) + 1:
+            raise InputError(f"{run.model_path} is not this run's model. Restore it from a copy.")
+        return cls(Table.from_arrays(arrays), tokenizer, run.settings().sequence)
+
+    def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        contexts, state = self._contexts(inputs, state)
+        log10_probs, _ = self.table.score(contexts, targets)
+        return np.where(targets == PAD, 0, log10_probs * math.log(10)), state
+
+    def start(self, bos: bool = True) -> int:
+        return super().start() if bos else ABSENT
+
+    def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
+        """Since every <eos> starts anew, sequences need no columns of their own."""
+        return lambda text: self._in_one_column(text.ids, True)[0] * math.log(10)
+
+    def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
+        return self._in_one_column(ids, bos)[1]
+
+    def _in_one_column(self, ids: Ids, bos: bool) -> list[Any]:
+        contexts, _ = self._contexts(np.append(self.start(bos), ids[:-1])[:, None], None)
+        return [column[:, 0] for column in self.table.score(contexts, ids[:, None])]
+
+    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
+        contexts, state = self._contexts(inputs, state)
+        histories = ([int(c[-1, column]) for c in contexts] for column in range(inputs.shape[1]))
+        logits = np.stack([self.table.distribution(h)[:-1] for h in histories]) * math.log(10)
+        logits[:, self.tokenizer.never_predicted] = IMPOSSIBLE
+        return logits, state
+
+    def select(self, state: State, columns: Ids) -> State:
+        return state[:, columns]
+
+    def _contexts(self, inputs: Ids, state: State) -> tuple[list[Ids], State]:
+        """For each order below the top, the index of the n-gram that ends at each input."""
+        table, start, kept = self.table, len(self.tokenizer), self.table.order - 1
+        if state is None:
+            state = np.full((kept, inputs.shape[1]), ABSENT)
+        opens = (inputs == self.tokenizer.bos) | (inputs == self.tokenizer.eos)
+        history = np.concatenate([state, np.where(opens, start, inputs)])
+        contexts = [history][:kept]
+        for level in table.levels[1:-1]:
+            contexts.append(
+                level.find(contexts[-1][:-1], history[len(contexts) :], table.vocab_size)
+            )
+        return [context[-len(inputs) :] for context in contexts], history[len(history) - kept :]

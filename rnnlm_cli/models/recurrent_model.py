@@ -1,0 +1,60 @@
+"""A trained recurrent network behind the model interface."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rnnlm_cli.arrays import Arrays, Floats, Ids
+from rnnlm_cli.config import Running, Settings
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.scoring import State
+from rnnlm_cli.network.stepper import Stepper
+from rnnlm_cli.network.weights import Weights, weight_shapes
+from rnnlm_cli.storage.files import read_arrays
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from rnnlm_cli.models.batched import BatchedNetwork
+
+
+class RecurrentModel(LanguageModel):
+    """Single steps run in numpy. torch is imported only when whole texts are scored."""
+
+    def __init__(
+        self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running
+    ) -> None:
+        self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
+        self.sequence, self._running = settings.sequence, running
+        self.roles = Weights(settings, weights, tokenizer.never_predicted)
+        self._stepper = Stepper(settings, self.roles)
+
+    @classmethod
+    def load(cls, run: Run, running: Running) -> "RecurrentModel":
+        weights, _ = read_arrays(run.require_model())
+        settings, tokenizer = run.settings(), run.tokenizer()
+        if {n: w.shape for n, w in weights.items()} != weight_shapes(settings, len(tokenizer)):
+            raise InputError(
+                f"{run.model_path} does not fit the config.toml and tokenizer.json beside it. "
+                "Restore the run's own files, or train again."
+            )
+        return cls(settings, tokenizer, weights, running)
+
+    @property
+    def recurrent(self) -> "RecurrentModel":
+        return self
+
+    @cached_property
+    def batched(self) -> "BatchedNetwork":
+        from rnnlm_cli.models.batched import BatchedNetwork
+
+        return BatchedNetwork.build(self.settings, self.tokenizer, self.weights, self._running)
+
+    def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        return self.batched.score(inputs, targets, state)
+
+    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
+        return self._stepper.predict(inputs, state)
+
+    def select(self, state: State, columns: Ids) -> State:
+        return state[:, :, columns]

@@ -1,0 +1,24 @@
+"""The special tokens, and the names that other tools give them."""
+
+from typing import Any
+
+SPECIALS = ("<unk>", "<bos>", "<eos>")
+WORD_START = "\u2581"  # how SentencePiece writes a space
+_NAMES = {
+    "unk": ("<unk>", "[unk]"),
+    "bos": ("<bos>", "<s>", "<sos>", "<sos/eos>"),
+    "eos": ("<eos>", "</s>", "<sos/eos>"),
+}
+_PADDING = ("<pad>", "[pad]", "<blk>", "<blank>", "<eps>")
+
+
+def with_specials(tokens: list[str], declared: dict[str, int] | None = None) -> dict[str, Any]:
+    """A tokenizer's fields: each special found by its usual names, or else appended."""
+    tokens, ids = list(tokens), dict(declared or {})
+    known = {token.lower(): id_ for id_, token in enumerate(tokens) if token[:1] in "<["}
+    for role, names in _NAMES.items():
+        ids.setdefault(role, next((known[name] for name in names if name in known), len(tokens)))
+        if ids[role] == len(tokens):
+            tokens.append(names[0])
+    padding = {known[name] for name in _PADDING if name in known} | {ids.pop("pad", ids["bos"])}
+    return {"tokens": tokens, "padding": sorted(padding - set(ids.values())), **ids}

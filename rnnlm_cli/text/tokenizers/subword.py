@@ -1,0 +1,110 @@
+"""The `bpe` tokenizer: SentencePiece, set up to lose nothing."""
+
+import base64
+import io
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.normalise import is_unspaced
+from rnnlm_cli.text.tokenizers.specials import SPECIALS, WORD_START, with_specials
+from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Detokenizer, Tokenizer
+
+# SentencePiece would read a literal U+2581 as a space. Normalised text never holds U+FEFF, so
+# that stands in for it.
+STAND_IN = "\ufeff"
+# The trainer skips longer lines.
+_TRAINING_CHUNK = re.compile(r".{1,1000}(?: |$)|.{1000}")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SubwordTokenizer(Tokenizer):
+    model: bytes
+
+    @cached_property
+    def _processor(self) -> Any:
+        return SentencePieceProcessor(model_proto=self.model)
+
+    @cached_property
+    def _line_end(self) -> list[int]:
+        """To an outside model without byte tokens, a line end is just whitespace."""
+        return [self.tokens.index("<0x0A>")] if "<0x0A>" in self.tokens else []
+
+    @cached_property
+    def marks_line_start(self) -> bool:
+        return bool(self._processor.encode("a", out_type=str)[0].startswith(WORD_START))
+
+    def look_up(self, texts: list[str]) -> list[list[int]]:
+        # Line by line, so that a word is the same tokens wherever the line happened to wrap.
+        lines = "\n".join(texts).replace(WORD_START, STAND_IN).split("\n")
+        encoded = iter(self._processor.encode(lines, num_threads=2 if len(lines) > 99 else 1))
+        rows = []
+        for text in texts:
+            row = next(encoded)
+            for _ in range(text.count("\n")):
+                row += self._line_end + next(encoded)
+            rows.append([MISSING if t == self.unk else t for t in row] if self.unk in row else row)
+        return rows
+
+    def split(self, text: str) -> list[str]:
+        ids = self.look_up([text])[0]
+        if MISSING in ids:  # only a model without byte tokens, whose pieces show what it lacks
+            pieces = self._processor.encode(text.replace("\n", " "), out_type=str)
+            return [piece.replace(WORD_START, " ") for piece in pieces]
+        return list(map(Detokenizer(self, at_line_start=False).push, ids))
+
+    def spelling(self, token: int) -> bytes:
+        piece = self.tokens[token]
+        if token < len(self._processor) and self._processor.is_byte(token):
+            return bytes([int(piece[1:-1], 16)])
+        return piece.replace(WORD_START, " ").encode()
+
+    def as_dict(self) -> dict[str, Any]:
+        return super().as_dict() | {"model": base64.b64encode(self.model).decode()}
+
+
+def from_sentencepiece(model: bytes, lowercase: bool) -> SubwordTokenizer:
+    processor = SentencePieceProcessor(model_proto=model)
+    declared = {role: getattr(processor, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
+    tokens = [processor.id_to_piece(token) for token in range(len(processor))]
+    fields = with_specials(tokens, {role: token for role, token in declared.items() if token >= 0})
+    return SubwordTokenizer(kind="bpe", model=model, lowercase=lowercase, **fields)
+
+
+def learn_subwords(lines: list[str], vocab_size: int, lowercase: bool) -> SubwordTokenizer:
+    text = "\n".join(lines).replace(WORD_START, STAND_IN)
+    model = io.BytesIO()
+    try:
+        SentencePieceTrainer.train(
+            sentence_iterator=(chunk.rstrip(" ") for chunk in _TRAINING_CHUNK.findall(text)),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=vocab_size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            character_coverage=0.9995,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            allow_whitespace_only_pieces=True,
+            add_dummy_prefix=not is_unspaced(text[:100_000]),
+            unk_piece=SPECIALS[0],
+            bos_piece=SPECIALS[1],
+            eos_piece=SPECIALS[2],
+            num_threads=1,
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        needed = re.search(r"\d+ vs (\d+)", str(error))
+        if needed:
+            raise InputError(
+                f"--vocab-size {vocab_size} is too small for bpe: the bytes and this text's "
+                f"characters alone take {needed[1]}. Raise it, or use --tokenizer char."
+            ) from error
+        raise InputError(
+            "bpe found nothing to learn in this text. Use --tokenizer char."
+        ) from error
+    return from_sentencepiece(model.getvalue(), lowercase)

@@ -1,0 +1,67 @@
+"""Learning a tokenizer from the training text."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.tokenizers.specials import SPECIALS
+from rnnlm_cli.text.tokenizers.subword import learn_subwords
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer, all_prepared
+from rnnlm_cli.text.tokenizers.words import END, indexed_words
+
+# Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
+MAX_COUNTED_TYPES = 2_500_000
+_BPE_SAMPLE_BYTES = 4_000_000
+
+
+def learn_tokenizer(
+    kind: str, blocks: Iterable[list[str]], size_bytes: int, plan: Plan
+) -> Tokenizer:
+    lowercase = plan.get("lowercase")
+    if lowercase or kind == "word":
+        blocks = (all_prepared(block, kind, lowercase) for block in blocks)
+    if kind == "bpe":
+        every = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
+        sample = list(itertools.islice(itertools.chain.from_iterable(blocks), 0, None, every))
+        suited = min(8000, max(500, round(3 * math.sqrt(size_bytes), -2)))
+        # Bytes and single characters come first; a large alphabet needs room of its own.
+        size = int(max(suited, 2 * len(set("".join(sample))) + 300))
+        size = plan.choose("vocab_size", size, "a longer text gets more subwords")
+        return learn_subwords(sample, size, lowercase)
+
+    counts = _count(blocks, kind)
+    if kind == "word":
+        if counts.pop("<unk>", 0):
+            plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
+        elif any(count > 1 for count in counts.values()):
+            plan.choose("min_count", 2, "words seen once become <unk>, so that it is learnt")
+    min_count = plan.get("min_count")
+    frequent = counts.most_common(plan.get("vocab_size") - len(SPECIALS))
+    kept = [token for token, count in frequent if count >= min_count]
+    if not kept:
+        raise InputError(f"No token appears {min_count} times in the text. Lower --min-count.")
+    return ListTokenizer(
+        kind=kind, tokens=[*SPECIALS, *kept], unk=0, bos=1, eos=2, lowercase=lowercase
+    )
+
+
+def _count(blocks: Iterable[list[str]], kind: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for block in blocks:
+        if kind == "word":
+            words, indices = indexed_words(block)
+            for word, count in zip(words, np.bincount(indices).tolist(), strict=True):
+                counts[word] = counts.get(word, 0) + count
+            del counts[END]
+        else:
+            counts.update("".join(block))
+        rarest = 1
+        while len(counts) > MAX_COUNTED_TYPES:
+            counts = Counter({token: n for token, n in counts.items() if n > rarest})
+            rarest += 1
+    return counts

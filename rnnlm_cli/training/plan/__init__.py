@@ -1,0 +1,1 @@
+"""The automatic plan, its cost model, the time budget and the schedule."""

@@ -1,0 +1,160 @@
+"""The automatic plan: size, epochs and regularisation from the corpus and the budget.
+
+docs/training.md explains each rule.
+"""
+
+import math
+
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import Settings
+from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.training.plan import cost
+
+_DEFAULT_SECONDS = 110  # of training on the reference machine
+_WIDTHS = (*range(32, 192, 16), *range(192, 512, 32), 512, 640, 768, 1024, 1536, 2048)
+_TOKENS_PER_WEIGHT = 6.5  # the best use of a budget, for the weights outside the embedding
+_MOST_WEIGHTS_PER_TOKEN = 8.0
+_MOST_EPOCHS = 20.0
+_SMALL_ALPHABET = 300
+_MUON_LR = 0.015
+_LONGEST_WINDOW = 256
+_SAVED_PER_SECOND = 25e6  # parameters; each check may save the model
+_EXACT_ON_GPU = 50_000
+
+
+def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
+    """What a GPU or a large team needs otherwise than two cores do."""
+    if cuda and len(corpus.tokenizer) <= _EXACT_ON_GPU:
+        plan.settle("softmax", "exact", "a GPU can afford it")
+    tokens = min(workers * (4096 if cuda else 512), corpus.train.tokens / 200)
+    if tokens > 1024:
+        rows = max(8, round(tokens / _plan_steps(plan, corpus, 1024)))
+        plan.settle("batch_size", rows, "large enough to keep the hardware busy")
+
+
+def plan_training(
+    plan: Plan, corpus: Corpus, seconds: float | None, fine_tuning: bool
+) -> Validation:
+    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds."""
+    tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
+    budget = seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
+    for width in _WIDTHS:
+        _plan_network(plan, vocab_size, width)
+        rows, steps = _plan_batches(plan, corpus)
+        token_seconds = cost.training_seconds(plan.settings, vocab_size, rows, steps)
+        weights = cost.parameters(plan.settings, 0)
+        if budget / token_seconds <= _TOKENS_PER_WEIGHT * weights:
+            plan.choose("hidden", width, "the widest network that can be trained well in this time")
+            break
+        if weights >= _MOST_WEIGHTS_PER_TOKEN * tokens:
+            break
+    cost.require_memory(plan.settings, vocab_size, round(rows * steps))
+
+    epochs = _plan_epochs(plan, budget / token_seconds / tokens, tokens, bool(seconds), fine_tuning)
+    if vocab_size < _SMALL_ALPHABET and plan.get("optimizer") == "muon" and not fine_tuning:
+        plan.settle("lr", 0.04, "a learning rate that suits a small alphabet")
+    _plan_optimizer(plan, fine_tuning)
+    _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
+    return _plan_validation(plan.settings, corpus, epochs * tokens * token_seconds, bool(seconds))
+
+
+def _plan_network(plan: Plan, vocab_size: int, width: int) -> None:
+    width = plan.choose("hidden", width, "a wider network would need more text")
+    if vocab_size < _SMALL_ALPHABET and not plan.get("textbook"):
+        plan.choose("embedding", min(width, 64), "a small alphabet needs few features")
+    else:
+        plan.choose("embedding", width, "the same as the hidden width")
+    candidates = plan.given.get("candidates", max(256, 64 * round(width / 24)))
+    if vocab_size > 2 * candidates:
+        plan.choose("softmax", "sampled", "a large vocabulary; reported figures stay exact")
+    else:
+        plan.choose("softmax", "exact", "the vocabulary is small")
+    plan.choose("candidates", candidates, "words sampled at each step, to keep the softmax cheap")
+
+
+def _plan_batches(plan: Plan, corpus: Corpus) -> tuple[float, float]:
+    """Returns a usual batch's rows and steps."""
+    store = corpus.train
+    batch_tokens = min(1024 if plan.get("hidden") <= 256 else 2048, max(64, store.tokens / 50))
+    steps = _plan_steps(plan, corpus, batch_tokens)
+    available = store.tokens / steps if plan.get("sequence") == "stream" else store.sequences
+    rows = max(min(8, store.sequences // 50), round(batch_tokens / steps), 1)
+    rows = plan.choose("batch_size", rows, f"about {round(rows * steps):,} tokens a step")
+    return min(rows, available), steps
+
+
+def _plan_steps(plan: Plan, corpus: Corpus, batch_tokens: float) -> float:
+    """Returns the time steps of a usual batch."""
+    if plan.get("sequence") == "stream":
+        long = len(corpus.tokenizer) < _SMALL_ALPHABET and batch_tokens > 1024
+        return plan.choose("bptt", 64 if long else 32, "the state remembers what came earlier")
+    window = plan.choose("bptt", _LONGEST_WINDOW, "only longer sequences are cut into windows")
+    return min(window, corpus.train.tokens / corpus.train.sequences)
+
+
+def _plan_epochs(
+    plan: Plan, affordable: float, tokens: int, timed: bool, fine_tuning: bool
+) -> float:
+    """Returns how many passes the run is likely to make."""
+    if timed:
+        most = plan.choose(
+            "epochs", 3 * _MOST_EPOCHS, "at most; training stops when --time is used up"
+        )
+        return min(most, affordable)
+    most = _MOST_EPOCHS / 4 if fine_tuning else _MOST_EPOCHS
+    if affordable > most:
+        return plan.choose("epochs", most, "more epochs would only memorise the text")
+    if tokens > 6e6 and affordable < 1:
+        return plan.choose("epochs", 1.0, "a large text is read once; --time sets a limit")
+    return plan.choose(
+        "epochs", max(0.01, round(affordable, 2)), "as many as fit in about two minutes"
+    )
+
+
+def _plan_optimizer(plan: Plan, fine_tuning: bool) -> None:
+    optimizer = plan.get("optimizer")
+    lr = {"muon": _MUON_LR, "adamw": 0.004, "sgd": 10.0}[optimizer]
+    if optimizer == "sgd":
+        plan.choose("clip", 0.25, "the sgd optimizer needs a tight limit")
+        lr = 2.0 if plan.get("cell") == "elman" else lr
+    if fine_tuning:
+        plan.choose("lr", lr / 4, "a low learning rate, to keep what the model has learnt")
+    else:
+        plan.choose("lr", lr, f"a learning rate that suits the {optimizer} optimizer")
+
+
+def _plan_regularisation(
+    plan: Plan, corpus: Corpus, epochs: float, steps_per_epoch: float, fine_tuning: bool
+) -> None:
+    settings = plan.settings
+    weights_per_token = cost.parameters(settings, len(corpus.tokenizer)) / corpus.train.tokens
+    # From 0 to 1: how apt this network is to memorise this text in this many passes.
+    repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
+    risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
+    risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
+    why = f"against memorising the text in about {epochs:.2g} epochs"
+    for name, usual in [("dropout", 0.37), ("input_dropout", 0.1), ("weight_dropout", 0.2)]:
+        rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
+        plan.choose(name, rate, why if rate else "there is little risk of memorising the text")
+    if settings.optimizer == "muon" and not fine_tuning:
+        # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
+        matrix_steps = max(100.0, 15 * math.sqrt(epochs * steps_per_epoch))
+        table_steps = max(120.0, 0.75 * steps_per_epoch)
+        if len(corpus.tokenizer) < _SMALL_ALPHABET:  # no row is rare enough to be overfitted
+            table_steps = max(table_steps, 800.0)
+        for name, steps in [("weight_decay", matrix_steps), ("embedding_decay", table_steps)]:
+            decay = 1 / (max(_MUON_LR, settings.lr) * steps)
+            plan.choose(name, float(f"{decay:.2g}"), f"an update fades in about {steps:,.0f} steps")
+
+
+def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:
+    """Checks take about 2% of a run, and the last validation at most 15%."""
+    affordable = seconds / cost.scoring_seconds(settings, len(corpus.tokenizer))
+    checks = min(40, max(5, round(math.sqrt(seconds) * 0.7)))
+    saves = 0.03 * seconds * _SAVED_PER_SECOND / cost.parameters(settings, len(corpus.tokenizer))
+    checks = min(checks, max(2 if saves < 1 and seconds > 10 else 5, int(saves)))
+    floor = 500 if timed else 5000
+    check_tokens = min(corpus.valid.tokens, 200_000, max(floor, int(0.02 * affordable / checks)))
+    final_tokens = max(20 * floor, check_tokens, int(0.15 * affordable))
+    return Validation(checks, check_tokens, min(corpus.valid.tokens, 2_000_000, final_tokens))

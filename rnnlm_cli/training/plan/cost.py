@@ -1,0 +1,80 @@
+"""What a network costs in time and memory, on a reference machine and on this one."""
+
+import math
+import time
+
+import torch
+
+from rnnlm_cli.config import Settings
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.machine import free_bytes
+from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.runtime import mixed_precision
+from rnnlm_cli.network.stack import MODULES
+from rnnlm_cli.network.weights import weight_shapes
+from rnnlm_cli.training.language_task import FINISH_CANDIDATES, FINISH_FROM
+
+# The reference machine has two AVX2 cores. Plans without --time use these figures alone, so that
+# they are the same everywhere.
+_FLOPS = 80e9
+_PROBE_FLOPS = 90e9
+_STEP_SECONDS = 0.004
+_SECONDS_PER_WEIGHT = 6e-9  # an update of the layers' matrices
+_HALF_SPEED_ROWS = 4  # a batch with so few rows runs at half the speed
+
+
+def parameters(settings: Settings, vocab_size: int) -> int:
+    return sum(map(math.prod, weight_shapes(settings, vocab_size).values()))
+
+
+def training_seconds(settings: Settings, vocab_size: int, rows: float, steps: float) -> float:
+    """Seconds a token, for batches of `rows` sequences by `steps`."""
+    matrices, words = parameters(settings, 0), float(vocab_size)
+    if settings.softmax == "sampled":
+        finishing = 1 + (1 - FINISH_FROM) * (FINISH_CANDIDATES - 1)
+        words = min(words, settings.candidates * finishing)
+    unfused = MODULES[settings.cell][1]
+    if settings.backprop == "per-step":
+        unfused *= 1 + 2 * steps / 3
+    flops = 6 * (matrices * unfused * (1 + _HALF_SPEED_ROWS / rows) + words * settings.embedding)
+    return flops / _FLOPS + (_STEP_SECONDS + matrices * _SECONDS_PER_WEIGHT) / (rows * steps)
+
+
+def scoring_seconds(settings: Settings, vocab_size: int) -> float:
+    """Seconds a token with the exact softmax. A stream is read in a single row."""
+    single_row = 1 + _HALF_SPEED_ROWS * (settings.sequence == "stream")
+    flops = 2 * (parameters(settings, 0) * single_row + vocab_size * (settings.embedding + 40))
+    return flops / _FLOPS
+
+
+def measure_speed(device: torch.device, precision: str) -> float:
+    """This machine's speed over the reference's, from a tenth of a second of LSTM steps."""
+    width, steps, rows = 192, 16, 32
+    layer = torch.nn.LSTM(width, width, device=device)
+    x = torch.ones(steps, rows, width, device=device, requires_grad=True)
+    timings = []
+    for _ in range(7):
+        began = time.perf_counter()
+        with mixed_precision(device, precision):
+            total = layer(x)[0].sum()
+        total.backward()
+        x.grad.sum().item()  # type: ignore[union-attr]  # waits for the device
+        timings.append(time.perf_counter() - began)
+    return 48 * width**2 * steps * rows / sorted(timings)[2] / _PROBE_FLOPS
+
+
+def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> None:
+    """Refuse at once a run that would exhaust the memory."""
+    # Weights, gradients, the optimizer's memory, and the copies made while saving.
+    copies = 5 if settings.softmax == "sampled" and settings.optimizer == "muon" else 10
+    weights = 4 * (copies * parameters(settings, vocab_size) + 5 * parameters(settings, 0))
+    gates = len(CELLS[settings.cell].gates)
+    activations = 16 * batch_tokens * settings.layers * settings.hidden * (gates + 2)
+    if weights + activations > (free := free_bytes()):
+        remedy = "--hidden, --layers or --vocab-size" if weights > activations else (
+            "--batch-size or --bptt"
+        )  # fmt: skip
+        raise InputError(
+            f"This run needs about {(weights + activations) / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB is free. Lower {remedy}."
+        )

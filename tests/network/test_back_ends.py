@@ -1,0 +1,45 @@
+"""Every cell and shape option: numpy's equations, torch's modules and ONNX's operators agree."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from rnnlm_cli.arrays import log_softmax
+from rnnlm_cli.config import Shape
+from rnnlm_cli.export import check, graph
+from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.network import cells, stack
+from rnnlm_cli.network.weights import weight_shapes
+from tests.tools import CELLS, random_model
+
+TEXT = np.random.default_rng(0).integers(2, 8, 100)
+
+
+def test_every_cell_has_a_name_equations_a_module_and_an_operator():
+    (setting,) = (field for field in dataclasses.fields(Shape) if field.name == "cell")
+    names = set(setting.metadata["rule"].wanted.removeprefix("one of ").split(", "))
+    assert names == cells.CELLS.keys() == stack.MODULES.keys() == graph._OPERATORS.keys()
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("embedding", [4, 6])
+@pytest.mark.parametrize("textbook", [False, True])
+def test_all_back_ends_agree(cell, layers, embedding, textbook):
+    model = random_model(cell=cell, layers=layers, embedding=embedding, textbook=textbook)
+    assert {n: w.shape for n, w in model.weights.items()} == weight_shapes(model.settings, 8)
+
+    ids = TEXT[:21].reshape(7, 3)
+    logits, numpy_state = model.predict(ids[:-1], None)
+    scores, torch_state = model.score(ids[:-1], ids[1:], None)
+    np.testing.assert_allclose(log_softmax(logits)[np.arange(3), ids[-1]], scores[-1], atol=1e-5)
+    np.testing.assert_allclose(numpy_state, torch_state, atol=1e-5)
+
+    for form in ("onnx", "sherpa-online", "sherpa-offline"):
+        made = graph.build(model, form)
+        assert check.compare(made.SerializeToString(), form, model, TEXT).largest_difference < 1e-4
+        small = quantise(made, tied=not textbook).SerializeToString()
+        assert check.compare(small, form, model, TEXT).perplexity_ratio == pytest.approx(
+            1, abs=0.02
+        )
