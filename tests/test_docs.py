@@ -94,4 +94,4 @@ def test_how_it_works_runs_the_textbook_network(cli):
     for name, array in whole.items():
         np.testing.assert_allclose(per_step[name], array, atol=1e-4, err_msg=name)
 
-    assert "runs/lstm" in Path("report.html").read_text("utf-8")
+    assert "<th>cell</th><td>elman</td><td>lstm</td>" in Path("report.html").read_text("utf-8")

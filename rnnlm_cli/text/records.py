@@ -90,7 +90,10 @@ def _table_records(
         return
     filled = Counter(column for _, row in head for column, cell in enumerate(row) if cell.strip())
     last = max((column for column in filled if 2 * filled[column] > len(head)), default=0)
-    if _filled(head[0][1]) == 1 and head[0][1][0].strip().lower() in (field.lower(), "text"):
+    if _filled(head[0][1]) == 1 and head[0][1][0].strip().lower() in (
+        field.lower() or "text",
+        "text",
+    ):
         last = 0
     start = [*heading_rows([row for _, row in head], last), 0][0]
     header = [cell.strip() for cell in head[start][1]]
