@@ -5,12 +5,23 @@ The names in `__all__` are the whole public interface. Every submodule is privat
 
 from typing import TYPE_CHECKING, Any
 
-from rnnlm_cli.errors import InputError, RnnlmError
+from rnnlm_cli import forks  # noqa: F401  # it must be in place before the program forks
+from rnnlm_cli.errors import InputError, RnnlmError, RnnlmWarning
 
 if TYPE_CHECKING:
     from rnnlm_cli.api import Evaluation, Model, Sample, Summary, load, train
 
-__all__ = ["Evaluation", "InputError", "Model", "RnnlmError", "Sample", "Summary", "load", "train"]
+__all__ = [
+    "Evaluation",
+    "InputError",
+    "Model",
+    "RnnlmError",
+    "RnnlmWarning",
+    "Sample",
+    "Summary",
+    "load",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

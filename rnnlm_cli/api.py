@@ -10,19 +10,20 @@ import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Mixing, Reading, Running, Sampling, Settings, read_config
+from rnnlm_cli.config import Mixing, Reading, Running, Sampling, Settings
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.inference.evaluate import Evaluation, evaluate
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_mixed
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.loading import load_mixed, warn_if_fitted_on
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.readers import expand
 from rnnlm_cli.text.sequences import read_texts
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 StrPath = str | os.PathLike[str]
 
@@ -40,7 +41,7 @@ class Model:
 
     def __contains__(self, word: str | bytes) -> bool:
         """Whether the model can spell `word` without <unk>."""
-        known = self._tokenizer.unk not in self._encode([word]).ids
+        known = self._tokenizer.unk not in self._tokenizer.encode([_normalised(word)]).ids
         return word in ("<s>", "</s>") or (known and len(word.split()) == 1)
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
@@ -57,9 +58,8 @@ class Model:
         """`score` for many sentences, and much faster than one at a time."""
         if isinstance(sentences, str | bytes):
             raise InputError("score_batch takes a list of sentences. For one, use score.")
-        text = self._encode(sentences)
-        rows = score_rows(self._model.score, text.rows(text.ids), self._model.start(bos))
-        return [float(row[: None if eos else -1].sum()) / math.log(10) for row in rows]
+        found = self._scored(sentences, bos, eos)
+        return [float(scored.log_probs[:stop].sum()) / math.log(10) for scored, _, stop in found]
 
     def full_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True
@@ -68,40 +68,72 @@ class Model:
 
         A recurrent model uses all that came before, so its n-gram grows by one with each token.
         """
-        text = self._encode([sentence])
-        (log_probs,) = score_rows(self._model.score, [text.ids], self._model.start(bos))
-        lengths = self._model.matched_lengths(text.ids, bos)
-        columns = (log_probs / math.log(10)).tolist(), lengths.tolist(), text.oov.tolist()
-        return iter(list(zip(*columns, strict=True))[: None if eos else -1])
+        ((scored, bos, stop),) = self._scored([sentence], bos, eos)
+        ends = np.flatnonzero(scored.ids[:-1] == self._tokenizer.eos) + 1
+        rows = np.split(scored.ids, [] if self._model.sequence == "stream" else ends)
+        lengths = np.concatenate([self._model.matched_lengths(row, bos) for row in rows])
+        columns = (scored.log_probs / math.log(10)).tolist(), lengths.tolist(), scored.oov.tolist()
+        return iter(list(zip(*columns, strict=True))[:stop])
 
     def perplexity(self, sentence: str | bytes) -> float:
         """Of one sentence, per token, with its end counted."""
-        tokens = len(self._encode([sentence]).ids)
-        return perplexity(-self.score(sentence) * math.log(10) / tokens)
+        return self._scored([sentence], True, True)[0][0].totals()["perplexity"]
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: str) -> Evaluation:
         """What `rnnlm eval` reports. Takes `encoding`, `encoding_errors` and `field`."""
-        options = Reading(**Reading.checked(reading))
-        blocks = read_texts(list(map(Path, [file, *more])), options, self._model.sequence)
-        return evaluate(self._model, blocks)
+        files, options = expand(list(map(Path, [file, *more]))), Reading(**Reading.checked(reading))
+        warn_if_fitted_on(files, self._model.fitted_on)
+        result = evaluate(self._model, read_texts(files, options, self._model.sequence))
+        warn_of_unknown_tokens(result)
+        return result
 
     def sample(self, prompt: str = "", *, seed: int | None = None, **options: Any) -> list[Sample]:
         """Takes `count`, `max_tokens`, `temperature`, `top_k`, `top_p` and `allow_unk`."""
         Settings.checked({"seed": seed})
         sampling = Sampling(**Sampling.checked(options))
+        warn_of_idle_flags(Sampling.checked(options) | ({} if seed is None else {"seed": seed}))
         made = generate(self._model, Prompt(self._model, prompt), sampling, seed)
         return [item for item in made if isinstance(item, Sample)]
 
     def next_tokens(self, prompt: str = "", top: int | None = 10) -> list[tuple[str, float]]:
         """The likeliest tokens after `prompt`, with their probabilities. `top=None` gives all."""
-        probs = np.exp(log_softmax(Prompt(self._model, prompt).read()[0][0].astype(np.float64)))
+        read = Prompt(self._model, prompt)
+        logits = read.read()[0][0].astype(np.float64)
+        logits[read.ruled_out] = -np.inf
+        probs = np.exp(log_softmax(logits))
         ranked = np.argsort(-probs, kind="stable")
-        ranked = ranked[~np.isin(ranked, self._tokenizer.never_predicted)][:top]
+        ranked = ranked[~np.isin(ranked, self._tokenizer.never_predicted + read.ruled_out)][:top]
         return [(self._tokenizer.tokens[token], float(probs[token])) for token in ranked]
 
-    def _encode(self, sentences: Iterable[str | bytes]) -> Encoded:
-        texts = (s.decode() if isinstance(s, bytes) else s for s in sentences)
-        return self._tokenizer.encode([normalise(text) for text in texts])
+    def _scored(
+        self, sentences: Iterable[str | bytes], bos: bool, eos: bool
+    ) -> list[tuple[Scored, bool, int | None]]:
+        """Each one's scores, whether it began with <bos>, and where the scores that count stop.
+
+        A sentence that writes out its own <s> or </s> has it, whatever `bos` and `eos` say.
+        """
+        texts = list(map(_normalised, sentences))
+        opens = [bos or self._tokenizer.has_marker(text, "<s>") for text in texts]
+        scored = {
+            way: iter(
+                Scorer(self._model, bos=way).alone(
+                    [t for t, o in zip(texts, opens, strict=True) if o == way]
+                )
+            )
+            for way in set(opens)
+        }
+        return [
+            (
+                next(scored[way]),
+                way,
+                None if eos or self._tokenizer.has_marker(text, "</s>") else -1,
+            )
+            for text, way in zip(texts, opens, strict=True)
+        ]
+
+
+def _normalised(text: str | bytes) -> str:
+    return normalise(text.decode() if isinstance(text, bytes) else text)
 
 
 def load(
@@ -112,14 +144,17 @@ def load(
     device: str = "auto",
     threads: int | None = None,
     encoding: str = "utf-8",
+    fit_on: StrPath | None = None,
 ) -> Model:
     """Open a run folder or an ARPA file, mixed with a second model if `mix` names one.
 
-    With no `mix_weight`, the second model's weight is fitted on validation text.
+    With no `mix_weight`, the second model's weight is fitted on `fit_on`, or else on the
+    run's validation text.
     """
     weight = f"{mix_weight:.12f}" if isinstance(mix_weight, float) else mix_weight
     given = Mixing.checked({"mix": mix and os.fspath(mix), "mix_weight": weight})
-    given |= Running.checked({"device": device, "threads": threads})
+    given |= Mixing.checked({"fit_on": fit_on and os.fspath(fit_on)})
+    given |= Running.checked({"device": None if device == "auto" else device, "threads": threads})
     return Model(load_mixed(Path(path), given | Reading.checked({"encoding": encoding}), Watcher()))
 
 
@@ -140,8 +175,9 @@ def train(
     from rnnlm_cli.training.train import train
 
     files = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-    given = (read_config(Path(config)) if config else {}) | Settings.checked(settings)
+    given = Settings.checked(settings)
     valid, test, out, init_from = (Path(p) if p else None for p in (valid, test, out, init_from))
     request = Request(list(map(Path, files)), given, valid, test, out, init_from, resume)
+    request = request.configured(Path(config) if config else None)
     with Display() as display:
         return train(request, display if verbose else Watcher())

@@ -60,12 +60,14 @@ def _is_text_encoding(name: str) -> bool:
 
 
 ANYTHING = Rule(lambda value: True, "")
+# Larger values would overflow the arithmetic that uses them.
+NOT_HUGE = Rule(lambda value: 0 < value <= 1e30, "above 0 and at most 1e30")
 POSITIVE = Rule(lambda value: 0 < value < math.inf, "above 0")
 NOT_NEGATIVE = Rule(lambda value: 0 <= value < math.inf, "0 or more")
-FINITE = Rule(math.isfinite, "a finite number")
+FINITE = Rule(lambda value: abs(value) <= 1e30, "a number from -1e30 to 1e30")
 PROBABILITY = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
 SEED = between(0, 2**32 - 1)
-DURATION = Rule(lambda value: parse_seconds(value) > 0, "a duration such as 90s, 5m or 2h")
+DURATION = Rule(lambda value: 0 < parse_seconds(value) <= 1e30, "a duration such as 90s, 5m or 2h")
 
 
 def setting(default: Any, help: str, rule: Rule = ANYTHING, *, auto: bool = False) -> Any:
@@ -194,11 +196,11 @@ class Optimizing(Group):
     """Training"""
 
     time: str = setting("", "Fit the whole command into this long: 90s, 5m, 2h.", DURATION)
-    epochs: float = setting(1.0, "Passes over the training data.", POSITIVE, auto=True)
+    epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
     batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
     bptt: int = setting(32, "Most tokens a gradient goes back.", between(1, 65_536), auto=True)
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
-    lr: float = setting(0.02, "Peak learning rate.", POSITIVE, auto=True)
+    lr: float = setting(0.02, "Peak learning rate.", NOT_HUGE, auto=True)
     schedule: str = setting(
         "linear",
         "linear: warm up, hold, decay to zero. halving: hold for 30%, then halve nine times.",
@@ -213,7 +215,8 @@ class Optimizing(Group):
     )
     backprop: str = setting(
         "whole",
-        "whole: one backward pass for a batch. per-step: one for each time step; same, but slower.",
+        "whole: one backward pass for a batch. per-step: one for each time step, which gives the "
+        "same gradient more slowly.",
         one_of("whole", "per-step"),
     )
     candidates: int = setting(384, "Words a sampled softmax draws.", POSITIVE, auto=True)
@@ -226,7 +229,7 @@ class Running(Group):
     threads: int = setting(1, "CPU threads.", between(1, 1024), auto=True)
     device: str = setting(
         "auto",
-        "auto, cpu, cuda, cuda:N or mps.",
+        "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N or mps.",
         matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda or mps"),
     )
 
@@ -284,8 +287,11 @@ class Mixing(Group):
     mix: str = setting("", "A second model, to interpolate with token by token.")
     mix_weight: str = setting(
         "auto",
-        "The second model's weight. auto fits it on validation text.",
+        "The second model's weight. auto fits it to the text of --fit-on.",
         matching(r"auto|0(\.\d*)?|\.\d+|1(\.0*)?", "auto or a number from 0 to 1"),
+    )
+    fit_on: str = setting(
+        "", "The text to fit weights and settings on. The default is the run's validation text."
     )
 
 

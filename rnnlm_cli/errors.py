@@ -1,7 +1,15 @@
-"""Errors whose message is meant for the user: the cause, then the remedy."""
+"""Errors and warnings whose message is meant for the user: the cause, then the remedy."""
 
 import contextlib
-from collections.abc import Iterator
+import inspect
+import os
+import shlex
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+
+OUT_OF_MEMORY = "Out of memory. Close other programs, or use a smaller model or text."
 
 
 class RnnlmError(Exception):
@@ -10,6 +18,29 @@ class RnnlmError(Exception):
 
 class InputError(RnnlmError, ValueError):
     """A file, flag or setting is at fault. The command exits with 2."""
+
+
+class RnnlmWarning(UserWarning):
+    """The work goes on, but its result may not be what the user thinks."""
+
+
+def warn(message: str) -> None:
+    """Commands print it. In Python, it points at the line that called the library."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("rnnlm_cli", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RnnlmWarning, stacklevel=level)
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """A path for a command that a message suggests. cmd.exe knows only double quotes."""
+    text = os.fspath(path)
+    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
+
+
+def some_of(names: Sequence[object]) -> str:
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return ", ".join(map(str, names[:10])) + more
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
 """What long work reports to whoever is watching. `Watcher` is silent; the commands draw."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from rnnlm_cli.stopwatch import Stopwatch
 
 
 class Choice(NamedTuple):
@@ -33,17 +34,14 @@ class Check:
 
 class Watcher:
     def __init__(self, started: float | None = None) -> None:
-        self._started = time.monotonic() if started is None else started
+        self.stopwatch = Stopwatch(started)
 
     def clock(self) -> float:
         """Seconds since the work began. `--time` counts these."""
-        return time.monotonic() - self._started
+        return self.stopwatch.read()
 
     def note(self, message: str) -> None:
         """Something worth knowing."""
-
-    def warn(self, message: str) -> None:
-        """Something that makes a result less trustworthy."""
 
     def preparing(self, stage: str, done_bytes: int, total_bytes: int | None) -> None:
         """Progress of one pass over the text."""

@@ -2,6 +2,8 @@
 
 import math
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ _CGROUP = Path("/sys/fs/cgroup")
 def usable_cores(cgroup: Path = _CGROUP) -> int:
     """Physical cores, less what CPU affinity or a container's quota rules out."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if sys.platform == "darwin":
+        limits += _performance_cores()
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     quota = _numbers(cgroup / "cpu.max") or _numbers(
@@ -21,6 +25,15 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
     if quota and quota[0] > 0:
         limits.append(math.floor(quota[0] / quota[1]))
     return max(1, min(limits))
+
+
+def _performance_cores() -> list[int]:
+    """Of Apple silicon, where a thread on an efficiency core would hold up all the others."""
+    command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    try:
+        return [int(subprocess.run(command, capture_output=True).stdout)]
+    except (OSError, ValueError):
+        return []
 
 
 class Placement(NamedTuple):

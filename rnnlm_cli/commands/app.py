@@ -4,13 +4,13 @@ import io
 import signal
 import sys
 
-from typer import Typer
-
 from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.eval import eval_command
 from rnnlm_cli.commands.export import export
+from rnnlm_cli.commands.flags import App
 from rnnlm_cli.commands.gradients import gradients
 from rnnlm_cli.commands.ngram import ngram
+from rnnlm_cli.commands.output import Unbreakable
 from rnnlm_cli.commands.report import report
 from rnnlm_cli.commands.rescore import rescore
 from rnnlm_cli.commands.runs import runs
@@ -18,8 +18,9 @@ from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
 from rnnlm_cli.commands.train import train
 from rnnlm_cli.process_tuning import tune_process
+from rnnlm_cli.training.interrupts import stop_signals
 
-app = Typer(
+app = App(
     help="Train a recurrent language model on your own text, and put it to work.",
     epilog='Start with: rnnlm train corpus.txt, then rnnlm eval, then rnnlm sample --prompt "..."',
     no_args_is_help=True,
@@ -41,5 +42,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stderr = Unbreakable(sys.stderr)
+    for number in stop_signals():
+        signal.signal(number, signal.default_int_handler)
     app(prog_name="rnnlm")

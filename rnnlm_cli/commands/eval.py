@@ -27,8 +27,8 @@ def eval_command(
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's exact perplexity on a text."""
-    from rnnlm_cli.inference.evaluate import evaluate
-    from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out
+    from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
+    from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.text.sequences import read_texts
 
     if cache and dynamic:
@@ -37,23 +37,21 @@ def eval_command(
     with display:
         path = model_path(model, display)
         files, reading = text_or_held_out(text, given, path, display)
-        loaded = load_mixed(path, given, display)
-        scorer, tuned = None, None
+        loaded = load_mixed(path, given, display, adapts=bool(method))
+        scorer, tuned, fitted_on = None, None, loaded.fitted_on
         if method:
-            from rnnlm_cli.inference.adaptive.tuning import adaptive_scorer
+            from rnnlm_cli.inference.adaptive.tuning import adapt
 
-            display.note(f"Tuning --{method} on the run's validation text.")
-            scorer, tuned = adaptive_scorer(loaded, path, method)
+            scorer, tuned, fitted_on = adapt(loaded, path, method, given, display)
+        warn_if_fitted_on(files, fitted_on)
         blocks = display.counting("Scoring", read_texts(files, reading, loaded.sequence))
         result = evaluate(loaded, blocks, scorer)
-        if result.unk_tokens:
-            display.warn(
-                f"{result.unk_tokens:,} tokens ({result.unk_tokens / result.tokens:.2%}) were read "
-                "as <unk>, so bits per character and word perplexity look too good."
-            )
+        warn_of_unknown_tokens(result)
     if as_json:
         extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": loaded.mix_weight}
-        print_json(dataclasses.asdict(result) | extras)
+        print_json(
+            dataclasses.asdict(result) | extras | {"fitted_on": fitted_on and str(fitted_on)}
+        )
         return
     if tuned:
         settings = ", ".join(f"{name} {value:g}" for name, value in tuned.items())

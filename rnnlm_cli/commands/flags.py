@@ -1,5 +1,6 @@
 """Flags that commands share, and the edge at which errors become a line and an exit status."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -10,12 +11,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, Typer
+from typer.core import TyperCommand, TyperOption
 
-from rnnlm_cli.commands.output import say
+from rnnlm_cli.commands.output import say, silence
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import SIGNAL_SETTINGS, Group, Settings, flag
-from rnnlm_cli.errors import InputError, RnnlmError
+from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
+from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.text.normalise import harmless
 
 Model = Annotated[
     Path | None,
@@ -40,6 +44,29 @@ Command = Callable[..., None]
 PROCESS_STARTED = time.monotonic() - time.process_time()
 
 
+class Strict(TyperCommand):
+    """A flag that takes one value is refused if it is given two, since one would be dropped."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        collecting = copy.copy(self)
+        collecting.params = [copy.copy(parameter) for parameter in self.params]
+        single = [p for p in collecting.params if isinstance(p, TyperOption) and not p.multiple]
+        for option in single:
+            option.multiple = True
+        found = collecting.make_parser(ctx).parse_args(args=list(args))[0]
+        for option in single:
+            if len(values := dict.fromkeys(found.get(str(option.name), ()))) > 1:
+                listed = harmless(" and ".join(map(repr, values)))
+                say(f"Error: {option.opts[0]} takes one value, not {listed}. Give it once.", "red")
+                raise Exit(2)
+        return super().parse_args(ctx, args)
+
+
+class App(Typer):
+    def command(self, *arguments: Any, **options: Any) -> Any:
+        return super().command(*arguments, cls=Strict, **options)
+
+
 def command(
     *groups: type[Group], only: tuple[str, ...] = (), **helps: str
 ) -> Callable[[Command], Command]:
@@ -52,6 +79,7 @@ def command(
 
     def decorate(function: Command) -> Command:
         wanted = inspect.signature(function).parameters
+        defaults = {name: getattr(p.default, "default", p.default) for name, p in wanted.items()}
 
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
@@ -59,8 +87,12 @@ def command(
                 given: dict[str, Any] = {}
                 for group in groups:
                     given |= group.checked({f.name: arguments.pop(f.name) for f in fields[group]})
-                extras = {"given": given, "display": Display(PROCESS_STARTED)}
-                function(**arguments, **{name: extras[name] for name in extras.keys() & wanted})
+                display = Display(PROCESS_STARTED)
+                extras = {"given": given, "display": display}
+                with display.showing_warnings():
+                    typed = {n: v for n, v in arguments.items() if v != defaults[n]} | given
+                    warn_of_idle_flags(typed, command=function.__name__)
+                    function(**arguments, **{name: extras[name] for name in extras.keys() & wanted})
                 sys.stdout.flush()
             except (RnnlmError, OSError, MemoryError, KeyboardInterrupt) as error:
                 if os.environ.get("RNNLM_DEBUG"):
@@ -76,9 +108,9 @@ def command(
     return decorate
 
 
-def signal_training(*more: str, **helps: str) -> Callable[[Command], Command]:
-    batch_size = "Pictures, or windows of a series, in one step."
-    return command(Settings, only=(*SIGNAL_SETTINGS, *more), batch_size=batch_size, **helps)
+def signal_training(**helps: str) -> Callable[[Command], Command]:
+    helps["seed"] = "Fixes every random choice."
+    return command(Settings, only=(*SIGNAL_SETTINGS, "encoding", "encoding_errors"), **helps)
 
 
 def _parameter(
@@ -102,10 +134,10 @@ def _parameter(
 
 def _report(error: BaseException) -> int:
     if isinstance(error, BrokenPipeError):  # as after `| head`: the reader has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         return 0
     if isinstance(error, KeyboardInterrupt):
         say(" ".join(["Interrupted.", *getattr(error, "__notes__", [])]))
         return 130
-    say(f"Error: {'Out of memory.' if isinstance(error, MemoryError) else error}", "red")
+    say(f"Error: {OUT_OF_MEMORY if isinstance(error, MemoryError) else error}", "red")
     return 2 if isinstance(error, InputError) else 1

@@ -12,7 +12,7 @@ from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Reading, Running
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.gradient_flow import GradientFlow
@@ -47,9 +47,7 @@ def gradients(
         files, reading = text_or_held_out(text, given, path, display)
         flow = flows[str(path)] = gradient_flow(loaded, files, reading, length)
         if (reached := len(flow.norm_by_distance)) < length:
-            display.warn(
-                f"The longest sequence has {reached} tokens, fewer than --length {length}."
-            )
+            warn(f"The longest sequence has {reached} tokens, fewer than --length {length}.")
     if as_json:
         for name, flow in flows.items():
             print_json({"model": name} | dataclasses.asdict(flow))

@@ -1,23 +1,22 @@
 """`rnnlm images train`, `eval` and `classify`"""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Reading, Running
-from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.image_files import Labelled
     from rnnlm_cli.signals.images import Classifier
 
-app = Typer(help="Classify small pictures, read row by row.", no_args_is_help=True)
+app = flags.App(help="Classify small pictures, read row by row.", no_args_is_help=True)
 _CSV = "How a CSV file of pictures is encoded."
 Pictures = Annotated[
     Path, Argument(help="An IDX or CSV file, or a folder with a folder for each class.")
@@ -31,14 +30,16 @@ LabelColumn = Annotated[
 
 
 @app.command()
-@flags.signal_training("encoding", encoding=_CSV)
+@flags.signal_training(encoding=_CSV, batch_size="Pictures in one step.")
 def train(
     given: Given,
     display: Display,
     pictures: Pictures,
     labels: Labels = None,
     label_column: LabelColumn = "auto",
-    output: Literal["softmax", "sigmoid"] = Option("softmax", help="softmax, or Elman's sigmoid."),
+    output: Literal["softmax", "sigmoid"] = Option(
+        "softmax", help="softmax: the classes share a probability of 1. sigmoid: each gets its own."
+    ),
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -53,12 +54,14 @@ def train(
         print_json(summary)
         return
     print(f"Accuracy {summary['accuracy']:.2%} on {summary['images']:,} validation pictures.")
-    model = f"--model {shlex.quote(summary['run'])}"
+    model = f"--model {quoted(summary['run'])}"
     say(f"Next:\n  rnnlm images eval {model} TEST\n  rnnlm images classify {model} picture.png")
 
 
 @app.command("eval")
-@flags.command(Reading, Running, only=("encoding", "threads", "device"), encoding=_CSV)
+@flags.command(
+    Reading, Running, only=("encoding", "encoding_errors", "threads", "device"), encoding=_CSV
+)
 def eval_command(
     given: Given,
     display: Display,
@@ -110,7 +113,7 @@ def classify(
 def _read(path: Path, labels: Path | None, label_column: str, given: Given) -> "Labelled":
     with needing_extra("signals"):
         from rnnlm_cli.signals.image_files import read_labelled
-    return read_labelled(path, labels, label_column, Reading.among(given))
+    return read_labelled(path, labels, label_column, given)
 
 
 def _classifier(model: Path | None, given: Given, display: Display) -> "Classifier":

@@ -1,13 +1,37 @@
 """Results go to stdout and commentary to stderr. Users' text is never taken for markup."""
 
 import dataclasses
+import io
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from rnnlm_cli.text.normalise import CONTROL, harmless
+
+
+class Unbreakable:
+    """A stream for commentary. If its reader or its terminal goes away, the work goes on."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            silence(self._stream)
+        return len(text)
+
+
+def silence(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(message: str, style: str = "", file: TextIO | None = None) -> None:

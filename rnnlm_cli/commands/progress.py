@@ -1,12 +1,15 @@
 """Draws the events of long work: bars on a terminal, plain lines anywhere else."""
 
+import contextlib
 import math
 import shutil
 import sys
-import time
+import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 from rnnlm_cli.commands.output import duration, figure, print_rows, say
+from rnnlm_cli.errors import RnnlmWarning
 from rnnlm_cli.events import Check, Choice, Watcher, perplexity
 from rnnlm_cli.text.normalise import harmless
 
@@ -21,7 +24,7 @@ class Display(Watcher):
         self._terminal = sys.stderr.isatty()
         self._bar: Any = None
         self._stage, self._headed = "", False
-        self._last_line = time.monotonic()
+        self._last_line = self.clock()
         self._first: tuple[float, float] | None = None  # time and progress of the first step
         self._tokens, self._loss = 0, math.nan
 
@@ -34,14 +37,27 @@ class Display(Watcher):
     def note(self, message: str) -> None:
         self._say(message, "dim")
 
-    def warn(self, message: str) -> None:
-        self._say(f"Warning: {message}", "yellow")
+    @contextlib.contextmanager
+    def showing_warnings(self) -> Iterator[None]:
+        """Within it, each of the library's warnings becomes a line, once."""
+        shown, usual = set(), warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+            if category is not RnnlmWarning:
+                usual(message, category, *place)
+            elif str(message) not in shown:
+                shown.add(str(message))
+                self._say(f"Warning: {message}", "yellow")
+
+        with warnings.catch_warnings(action="always", category=RnnlmWarning):
+            warnings.showwarning = show  # type: ignore[assignment]
+            yield
 
     def preparing(self, stage: str, done_bytes: int, total_bytes: int | None) -> None:
         if self._terminal:
             self._open_bar(stage, total=total_bytes, unit="B", unit_scale=True, delay=0.5)
             self._bar.update(done_bytes - self._bar.n)
-        elif time.monotonic() - self._last_line > _QUIET_SECONDS:
+        elif self.clock() - self._last_line > _QUIET_SECONDS:
             self._say(f"{stage}: {done_bytes / 1e6:,.0f} MB")
 
     def planned(self, headline: str, choices: list[Choice]) -> None:
@@ -51,7 +67,7 @@ class Display(Watcher):
         print_rows(rows, "<<<", sys.stderr)
 
     def stepped(self, progress: float, loss: float, tokens: int) -> None:
-        now = time.monotonic()
+        now = self.clock()
         if self._first is None:
             self._first, self._loss = (now, progress), loss
             return
@@ -89,7 +105,7 @@ class Display(Watcher):
         if self._bar is not None:
             self._bar.clear()
         say(message, style)
-        self._last_line = time.monotonic()
+        self._last_line = self.clock()
 
     def _open_bar(self, stage: str, **options: Any) -> None:
         if stage != self._stage:

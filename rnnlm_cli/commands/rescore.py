@@ -9,7 +9,7 @@ from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Mixing, Reading, Rescoring, Running
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.text.normalise import harmless
 
 
@@ -28,7 +28,7 @@ def rescore(
     as_json: flags.Json = False,
 ) -> None:
     """Pick the best of a speech recogniser's hypotheses."""
-    from rnnlm_cli.inference.recognition.nbest import read_archive, read_nbest
+    from rnnlm_cli.inference.recognition.nbest import read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import load_mixed, model_path
     from rnnlm_cli.storage.files import require_writable, write_atomically
@@ -36,15 +36,23 @@ def rescore(
     if out:
         require_writable(out, inputs=[nbest, reference, *nbest.rglob("*")])
     reading = Reading.among(given)
-    lists = read_nbest(nbest, reading, Rescoring.among(given))
-    references = lists.references
-    if reference:
-        references = {key: text for key, (_, text) in read_archive(reference, reading).items()}
-        if not references:
-            raise InputError(f"{reference} is empty. References are lines of `id words`.")
+    chooses = not costs or bool(reference)
+    lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=not chooses)
+    references = read_references(reference, reading) if reference else lists.references
+    warn_of_idle_flags(
+        given | {name: True for name, value in [("costs", costs), ("as_json", as_json)] if value},
+        chooses=chooses or references,
+        has_kaldi_costs=lists.has_kaldi_costs,
+        to_file=out,
+    )
     with display:
         loaded = load_mixed(model_path(model, display), given, display)
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
+    if tune:
+        display.note(
+            f"The weights were tuned on {nbest}, so its error rate looks a little too good. For "
+            "a fair one, give them to --lm-weight and --word-bonus with another list."
+        )
 
     if costs:
         lines = [f"{h.key} {c:.4f}" for h, c in zip(lists.hypotheses, result.costs, strict=True)]

@@ -19,7 +19,7 @@ def runs(
     """List the runs, newest first."""
     from rnnlm_cli.storage.run import all_runs
 
-    found = [_describe(run) for run in all_runs(folder, say)]
+    found = [_describe(run) for run in all_runs(folder)]
     if not found:
         say(f"There are no runs in {folder}. Make one with `rnnlm train corpus.txt`.")
     elif as_json:

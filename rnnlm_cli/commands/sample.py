@@ -11,6 +11,7 @@ from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.config import Given, Reading, Running, Sampling
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def sample(
     """Generate text, from a prompt or from nothing."""
     from rnnlm_cli.models.loading import load_model, model_path
 
-    loaded = load_model(model_path(model, display), given)
+    path = model_path(model, display)
+    warn_of_idle_flags(given, decodes=path.is_file())
+    loaded = load_model(path, given)
     # Arguments are UTF-8, like all other text, whatever the locale.
     prompt = os.fsencode(prompt).decode(errors="replace")
     for typed in _typed_lines(prompt) if interactive else [prompt]:
@@ -75,9 +78,6 @@ def _continue(
     from rnnlm_cli.inference.generation.sample import generate
 
     prompt = Prompt(model, typed)
-    if prompt.unknown:
-        unknown = ", ".join(map(repr, prompt.unknown[:20]))
-        say(f"Warning: not in the vocabulary, so read as <unk>: {unknown}", "yellow")
     if beam:
         for found in beam_search(model, prompt, beam, options):
             if as_json:

@@ -2,29 +2,29 @@
 
 import csv
 import io
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.spreadsheet import defused
 from rnnlm_cli.config import Given, Reading, Running
-from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.series import Forecast
 
-app = Typer(help="Forecast the numeric columns of a CSV file.", no_args_is_help=True)
+app = flags.App(help="Forecast the numeric columns of a CSV file.", no_args_is_help=True)
 _MOST_CHARTS = 4
 
 
 @app.command()
-@flags.signal_training("encoding", "encoding_errors", seed="Fixes every random choice.")
+@flags.signal_training(batch_size="Windows of the series in one step.")
 def train(
     given: Given,
     display: Display,
@@ -55,7 +55,7 @@ def train(
     ]
     print_rows([("", "network", "naive", "drift", "seasonal naive"), *rows], "<>>>>")
     print(f"The 90% interval held {summary['interval_coverage']:.0%} of them, up to 12 ahead.")
-    say(f"Next:\n  rnnlm series forecast --model {shlex.quote(summary['run'])} --steps 12")
+    say(f"Next:\n  rnnlm series forecast --model {quoted(summary['run'])} --steps 12")
 
 
 @app.command()
@@ -96,8 +96,7 @@ def forecast(
 def _as_csv(made: "Forecast") -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    # A spreadsheet would run a heading that starts like a formula.
-    names = ["'" * (name[0] in "=+-@") + name for name in made.past.columns]
+    names = list(map(defused, made.past.columns))
     first = "step" if made.past.calendar.unit == "rows" else "date"
     writer.writerow([first, *(name + end for name in names for end in ("", " lower", " upper"))])
     for date, *bands in zip(made.dates, made.values, made.lower, made.upper, strict=True):

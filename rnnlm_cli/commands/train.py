@@ -1,6 +1,5 @@
 """`rnnlm train`"""
 
-import shlex
 from pathlib import Path
 
 from typer import Argument, Option
@@ -9,6 +8,7 @@ from rnnlm_cli import config
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import duration, figure, print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.errors import quoted
 from rnnlm_cli.storage.record import Summary
 
 
@@ -31,8 +31,9 @@ def train(
     from rnnlm_cli.training.request import Request
     from rnnlm_cli.training.train import served_as_helper, train
 
-    given = (config.read_config(config_file) if config_file else {}) | given
-    request = Request(corpus or [], given, valid, test, out, init_from, resume)
+    request = Request(corpus or [], given, valid, test, out, init_from, resume).configured(
+        config_file
+    )
     if served_as_helper(request):
         return
     with display:
@@ -55,5 +56,5 @@ def show_summary(summary: Summary, as_json: bool) -> None:
         rows.insert(2, ("trigram", figure(summary.trigram_perplexity), "a baseline, to compare"))
     say("Done.", "bold green")
     print_rows(rows, "<<<")
-    model = f"--model {shlex.quote(summary.run)}"
+    model = f"--model {quoted(summary.run)}"
     say(f'Next:\n  rnnlm eval {model}\n  rnnlm sample {model} --prompt "..."')

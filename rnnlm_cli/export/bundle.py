@@ -6,20 +6,29 @@ from typing import Any
 
 import onnx
 
-from rnnlm_cli.config import LEARNT_TOKENIZERS, Given
-from rnnlm_cli.errors import InputError, RnnlmError
+from rnnlm_cli.config import Given
+from rnnlm_cli.errors import InputError, RnnlmError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export import check
 from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
-from rnnlm_cli.models.loading import load_recurrent, validation_text
+from rnnlm_cli.models.loading import load_recurrent, text_to_fit
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
 _FP32_TOLERANCE = 1e-3
 _INT8_WARN, _INT8_REFUSE = 1.01, 1.1
+_SHALLOW_FUSION = (
+    "Keep lm_shallow_fusion=True in sherpa-onnx. With False, it takes the first output for a "
+    "loss, and its results are wrong."
+)
+_ONLY_ONNX_RUNTIME = (
+    "This 8-bit graph is for ONNX Runtime, whose own operators it may use. For another runtime, "
+    "export without --int8."
+)
 
 
 def export(
@@ -35,8 +44,8 @@ def export(
     except OSError as error:
         raise cannot_write(out, error) from error
     require_writable(out)
-    if form != "onnx" and model.settings.tokenizer in LEARNT_TOKENIZERS:
-        watcher.warn(
+    if form != "onnx" and model.tokenizer.is_learnt:
+        warn(
             "This model learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "
             "--tokenizer set to the recogniser's SentencePiece model or tokens.txt."
         )
@@ -45,7 +54,7 @@ def export(
     if int8:
         graph = quantise(graph, tied=not model.settings.textbook)
     data = graph.SerializeToString()
-    found = check.compare(data, form, model, validation_text(model, run, check.TOKENS).ids)
+    found = check.compare(data, form, model, text_to_fit(model, run, {}, check.TOKENS)[1].ids)
     if not (
         found.perplexity_ratio < _INT8_REFUSE
         if int8
@@ -56,19 +65,25 @@ def export(
             f"differ by up to {found.largest_difference:.2g}.{' Leave out --int8.' * int8}"
         )
     if found.perplexity_ratio > _INT8_WARN:
-        watcher.warn(f"--int8 raises this model's perplexity by {found.perplexity_ratio - 1:.1%}.")
+        warn(f"--int8 raises this model's perplexity by {found.perplexity_ratio - 1:.1%}.")
 
     tokens = json.dumps(model.tokenizer.as_dict(), ensure_ascii=False)
     files: dict[Path, bytes | str] = {out.with_suffix(".tokenizer.json"): tokens}
     if isinstance(model.tokenizer, SubwordTokenizer):
         files[out.with_suffix(".spm.model")] = model.tokenizer.model
-    files |= {out.with_suffix(".onnx.txt"): _note(graph, form, model, out), out: data}
+    files |= {out.with_suffix(".onnx.txt"): _note(graph, form, model, out, int8), out: data}
+    for limit in _limits(form, int8):
+        watcher.note(limit)
     for path, content in files.items():
         write_atomically(path, content)
     return {"graph": str(out), "bytes": len(data), "files": list(map(str, files))} | vars(found)
 
 
-def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path) -> str:
+def _limits(form: str, int8: bool) -> list[str]:
+    return [_SHALLOW_FUSION] * (form == "sherpa-online") + [_ONLY_ONNX_RUNTIME] * int8
+
+
+def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, int8: bool) -> str:
     lines = [f"{out.name}: a recurrent language model ({model.settings.cell}), as {form}", ""]
     for side, ports in [("input ", graph.graph.input), ("output", graph.graph.output)]:
         for port in ports:
@@ -87,7 +102,7 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path) -
     )
     cutting = {
         "word": "Split text at whitespace",
-        "char": "Split text into characters",
+        "char": "Split text into characters" + _separator(tokenizer),
         "piece": "Split each word, with ▁ before it, into the longest listed pieces",
         "bpe": f"Encode each line with SentencePiece and {out.stem}.spm.model",
     }[tokenizer.kind]
@@ -96,4 +111,9 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path) -
         f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
         f"of {out.stem}.tokenizer.json; an unknown one is {tokenizer.unk}."
     )
-    return "\n".join([*lines, "", usage, "", tokens, ""])
+    return "\n\n".join(["\n".join(lines), usage, tokens, *_limits(form, int8)]) + "\n"
+
+
+def _separator(tokenizer: Tokenizer) -> str:
+    id_ = tokenizer.as_dict().get("separator")
+    return "" if id_ is None else f", with the id {id_} for a space"

@@ -12,7 +12,8 @@ from rnnlm_cli.export.graph import LOOK_UP, OUTPUT_TABLE
 
 
 def quantise(graph: onnx.ModelProto, tied: bool) -> onnx.ModelProto:
-    logging.disable(logging.WARNING)  # it advises pre-processing that this graph does not need
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))  # it gives advice that does not apply here
     try:
         with tempfile.TemporaryDirectory() as folder:
             plain, small = Path(folder) / "plain.onnx", Path(folder) / "small.onnx"
@@ -26,7 +27,7 @@ def quantise(graph: onnx.ModelProto, tied: bool) -> onnx.ModelProto:
             )
             graph = onnx.load(small)
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
     if tied:
         _look_up_in_the_small_table(graph.graph)
     return graph

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import TextScorer
@@ -58,3 +59,11 @@ def evaluate(
         sequences=count,
         unk_tokens=unk_tokens,
     )
+
+
+def warn_of_unknown_tokens(result: Evaluation) -> None:
+    if result.unk_tokens:
+        warn(
+            f"{result.unk_tokens:,} tokens ({result.unk_tokens / result.tokens:.2%}) were read "
+            "as <unk>, so bits per character and word perplexity look too good."
+        )

@@ -1,74 +1,145 @@
-"""A score for every line of a text, in order, and for each of its tokens."""
+"""A score for every line or record of a text, in order."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
+from rnnlm_cli.config import Reading
+from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State, Stream, score_rows
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
-from rnnlm_cli.text.tokenizers.tokenizer import prepared as prepared_text
+from rnnlm_cli.text.readers import Block, read_items
+from rnnlm_cli.text.sequences import sequences_of
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _ENTROPY_LOGITS = 1 << 20
 
 
+_TEXTS_AT_ONCE = 4096
+
+
 @dataclass(frozen=True)
-class ScoredLine:
+class Scored:
     text: str
-    ids: Ids  # with the line's <eos>
+    sequences: list[str]  # several, if the text has line ends that the model reads as <eos>
+    ids: Ids
     oov: np.ndarray
     log_probs: Floats
     entropies: Floats | None  # nats, of the prediction that each token met
 
     def totals(self) -> dict[str, float]:
-        log_prob = float(self.log_probs.sum())
+        log_prob, tokens = float(self.log_probs.sum()), len(self.ids)
         return {
             "log10_prob": log_prob / math.log(10),
-            "tokens": len(self.ids),
+            "tokens": tokens,
             "oov": int(self.oov.sum()),
-            "perplexity": perplexity(-log_prob / len(self.ids)),
+            "perplexity": perplexity(-log_prob / tokens) if tokens else math.nan,
         }
 
 
-class LineScorer:
-    """Each line stands alone, or with `context` follows on from the last, up to a blank one."""
+class Scorer:
+    """Gives a normalised text the ids and the contexts that training and `eval` give it."""
 
-    def __init__(
-        self, model: LanguageModel, *, context: bool = False, entropy: bool = False
-    ) -> None:
-        self._model, self._context, self._entropy = model, context, entropy
+    def __init__(self, model: LanguageModel, *, entropy: bool = False, bos: bool = True) -> None:
+        self._model, self._entropy, self._start = model, entropy, model.start(bos)
         self._score = self._score_with_entropy if entropy else model.score
-        self._start = model.start()
         self._stream = self._new_stream()
 
-    def score(self, lines: Sequence[str]) -> list[ScoredLine]:
-        """`lines` are normalised. With `context`, they follow those of the previous call."""
-        text = self._model.tokenizer.encode(lines)
-        rows = text.rows(text.ids)
-        if self._context:
-            scores = list(self._in_context(lines, rows))
+    def alone(self, texts: Sequence[str]) -> list[Scored]:
+        """Each text as if it were a file of its own."""
+        groups, parts, whole = self._encode(texts)
+        if self._model.sequence == "stream":
+            scores = score_rows(self._score, whole.rows(whole.ids), self._start)
         else:
-            scores = score_rows(self._score, rows, self._start)
-        return [
-            ScoredLine(line, ids, oov, *(s.T if self._entropy else (s, None)))
-            for line, ids, oov, s in zip(lines, rows, text.rows(text.oov), scores, strict=True)
-        ]
+            scores = score_rows(self._score, parts.rows(parts.ids), self._start)
+        return self._scored(texts, groups, whole, scores)
 
-    def _in_context(self, lines: Sequence[str], rows: list[Ids]) -> Iterator[Floats]:
-        for filled, group in itertools.groupby(zip(lines, rows, strict=True), lambda x: bool(x[0])):
-            passage = [row for _, row in group]
+    def of_files(
+        self, files: Sequence[Path], reading: Reading, context: bool
+    ) -> Iterator[tuple[list[Scored], bool]]:
+        """Every line or record, some at a time, and whether they are records.
+
+        With `context`, each follows on from the one before it, up to an empty one.
+        """
+        mode, flags = self._model.sequence, {"context": True} if context else {}
+        forgets = self._model.order and mode != "paragraph"
+        warn_of_idle_flags(flags, forgets_lines=forgets)
+        if context and mode == "line" and not forgets:
+            warn(
+                "This model was trained on single lines, and has not learnt to use --context. "
+                "Train it with --sequence stream or --sequence paragraph."
+            )
+        for file in files:
+            waiting: list[str] = []  # how a paragraph's line ends depends on the next line
+            for texts, are_records in _small_blocks(file, reading):
+                apart = are_records and mode == "paragraph"
+                warn_of_idle_flags(flags, records_are_paragraphs=apart)
+                if apart or not context:
+                    yield self.alone(texts), are_records
+                elif mode == "paragraph":
+                    yield self._in_paragraphs(waiting + texts), are_records
+                    waiting = texts[-1:]
+                else:
+                    yield self._in_context(texts), are_records
+            if waiting:
+                yield self._in_paragraphs([*waiting, ""]), False
+
+    def _in_context(self, texts: list[str]) -> list[Scored]:
+        groups, _, whole = self._encode(texts)
+        scores = []
+        for filled, rows in itertools.groupby(
+            zip(texts, whole.rows(whole.ids), strict=True), lambda pair: bool(pair[0])
+        ):
+            passage = [row for _, row in rows]
             if filled:
-                scores = self._stream.read(np.concatenate(passage))
-                yield from np.split(scores, np.cumsum([len(row) for row in passage[:-1]]))
+                scores.append(self._stream.read(np.concatenate(passage)))
             else:
                 self._stream = self._new_stream()
-                yield from score_rows(self._score, passage, self._start)
+                scores += score_rows(self._score, passage, self._start)
+        return self._scored(texts, groups, whole, scores)
+
+    def _in_paragraphs(self, lines: list[str]) -> list[Scored]:
+        """All but the last line. Only a paragraph's last line has <eos>; a blank one has nothing."""
+        tokenizer = self._model.tokenizer
+        texts = [line + "\n" * bool(after) for line, after in itertools.pairwise(lines)]
+        text = tokenizer.encode(texts)
+        kept, ends = np.ones(len(text.ids), bool), text.lengths.cumsum()
+        filled, lengths = np.array(list(map(bool, lines))), text.lengths.copy()
+        kept[ends[filled[1:]] - 1] = False
+        kept[np.repeat(~filled[:-1], lengths)] = False
+        lengths = (lengths - filled[1:]) * filled[:-1]
+        whole = Encoded(text.ids[kept], lengths, text.oov[kept])
+        scores = []
+        for ids in np.split(whole.ids, lengths.cumsum()[filled[:-1] & ~filled[1:]]):
+            if len(ids):
+                scores.append(self._stream.read(ids))
+                if ids[-1] == tokenizer.eos:
+                    self._stream = self._new_stream()
+        return self._scored(lines[:-1], [[text] for text in texts], whole, scores)
+
+    def _encode(self, texts: Sequence[str]) -> tuple[list[list[str]], Encoded, Encoded]:
+        """Each text's sequences; and their ids, with a row for each sequence and for each text."""
+        groups = [sequences_of(text, self._model.sequence) for text in texts]
+        parts = self._model.tokenizer.encode(list(itertools.chain.from_iterable(groups)))
+        ends = parts.lengths.cumsum()[np.cumsum(list(map(len, groups)), dtype=np.int64) - 1]
+        return groups, parts, Encoded(parts.ids, np.diff(ends, prepend=0), parts.oov)
+
+    def _scored(
+        self, texts: Sequence[str], groups: list[list[str]], whole: Encoded, scores: list[Floats]
+    ) -> list[Scored]:
+        flat = np.concatenate(scores or [np.zeros((0, 2) if self._entropy else 0)])
+        columns = texts, groups, whole.rows(whole.ids), whole.rows(whole.oov), whole.rows(flat)
+        return [
+            Scored(text, group, ids, oov, *(row.T if self._entropy else (row, None)))
+            for text, group, ids, oov, row in zip(*columns, strict=True)
+        ]
 
     def _new_stream(self) -> Stream:
         def score(inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
@@ -96,39 +167,7 @@ class LineScorer:
         return np.stack([log_probs, entropies], axis=-1), [score_state, *states]
 
 
-def token_rows(line: ScoredLine, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """Each token's surprisal and entropy in bits, its text, and which word it belongs to."""
-    prepared = tokenizer.prepared(line.text)
-    pieces = tokenizer.split(prepared)
-    # Spell the pieces in the line's own letters, where lower-casing kept their number.
-    typed = prepared_text(line.text, tokenizer.kind, lowercase=False)
-    letters = iter("".join((typed if len(typed) == len(prepared) else prepared).split()))
-    rows, word, word_is_open = [], 0, False
-    for index, piece in enumerate([*pieces, " <eos>"]):
-        # A space counts towards the word after it, and so does a token that is only a space.
-        if not word or (piece[:1].isspace() and word_is_open):
-            word += 1
-        word_is_open = bool(piece.strip()) or (word_is_open and not piece)
-        text = "".join(next(letters, c) for c in piece if not c.isspace())
-        text *= index < len(pieces)
-        entropy = None if line.entropies is None else float(line.entropies[index]) / math.log(2)
-        row = {"token_id": index + 1, "token": _token_name(int(line.ids[index]), tokenizer)}
-        row |= {"surprisal": -float(line.log_probs[index]) / math.log(2), "entropy": entropy}
-        rows.append(row | {"text": text, "word_id": word, "oov": int(line.oov[index])})
-    return rows
-
-
-def word_rows(line: ScoredLine, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """Tokens summed into whitespace-separated words. <eos> keeps a row, so the rows add up."""
-    rows = []
-    for word, group in itertools.groupby(token_rows(line, tokenizer), lambda row: row["word_id"]):
-        tokens = list(group)
-        row = {"word_id": word, "word": "".join(token["text"] for token in tokens)}
-        row |= {"surprisal": sum(token["surprisal"] for token in tokens), "tokens": len(tokens)}
-        rows.append(row | {"oov": max(token["oov"] for token in tokens)})
-    rows[-1]["word"] = "<eos>"
-    return rows
-
-
-def _token_name(token: int, tokenizer: Tokenizer) -> str:
-    return {tokenizer.eos: "<eos>", tokenizer.unk: "<unk>"}.get(token, tokenizer.tokens[token])
+def _small_blocks(file: Path, reading: Reading) -> Iterator[Block]:
+    for texts, are_records in read_items(file, reading):
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            yield Block(texts[first : first + _TEXTS_AT_ONCE], are_records)

@@ -58,7 +58,7 @@ def examine(run: Run, name: str, given: Given) -> Findings:
     findings = Findings(
         name=name,
         run=run,
-        settings=read_config(run.config_path),
+        settings=read_config(run.verified(run.config_path)),
         metrics=run.metrics(),
         tokenizer=model.tokenizer,
         valid=evaluate(model, [text]),

@@ -25,12 +25,13 @@ _WARM_UP = 10  # steps before the farthest state, so that it is a real one and n
 _LITTLE, _MUCH = 0.01, 10.0
 _FAR = 49  # a shorter stretch is judged by what its rate would leave after so many steps
 _MEANINGS = {
-    "vanishing": "Vanishing: less than 1% is left after 50 steps or more, so the model mostly uses "
-    "recent tokens. That is normal, and no problem if your text needs no more context than the "
-    "table shows. If it does, train longer, with --cell lstm and --sequence stream.",
+    "vanishing": "Vanishing: at this rate, less than 1% is left after 50 steps or more, so the "
+    "model mostly uses recent tokens. That is normal, and no problem if your text needs no more "
+    "context than the table shows. If it does, a gated cell, --sequence stream and longer "
+    "training all help.",
     "stable": "Stable: the gradient reaches far back without blowing up. There is nothing to do.",
     "exploding": "Exploding: the gradient grows more than tenfold, which can make training "
-    "unstable. If the loss jumps, train again with a lower --lr or --clip, or with --cell lstm.",
+    "unstable. If the loss jumps, train again with a lower --lr or --clip.",
 }
 
 

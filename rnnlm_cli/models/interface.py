@@ -1,6 +1,7 @@
 """The one interface behind `eval`, `score`, `sample` and `rescore`. It does not import torch."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,7 @@ class LanguageModel(ABC):
     sequence: str
     order = 0  # tokens in its longest n-gram; 0 where the context has no limit
     mix_weight: float | None = None  # of a mixture's second model
+    fitted_on: Path | None = None  # the text that this weight was fitted on
 
     @abstractmethod
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:

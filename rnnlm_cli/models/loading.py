@@ -1,12 +1,12 @@
 """Whatever `--model` and `--mix` name, behind the model interface."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from rnnlm_cli.config import Given, Mixing, Reading, Running
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
@@ -14,7 +14,7 @@ from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.storage.run import Run, newest_run
-from rnnlm_cli.text.readers import expand
+from rnnlm_cli.text.readers import STDIN, expand
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
@@ -22,7 +22,7 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> Path:
     """`path`, or the newest run of that kind."""
     if path is None:
-        path = newest_run(kind, watcher.warn).path
+        path = newest_run(kind).path
         watcher.note(f"Using {path}, the newest run.")
     return path
 
@@ -43,50 +43,84 @@ def load_recurrent(path: Path, given: Given) -> RecurrentModel:
     return RecurrentModel.load(Run.open(path, "recurrent"), how_to_run(given))
 
 
-def load_mixed(path: Path, given: Given, watcher: Watcher) -> LanguageModel:
-    """The model at `path`, mixed with that of `--mix` if it is given."""
-    mixing, first = Mixing.among(given), load_model(path, given)
-    if not mixing.mix:
-        if "mix_weight" in given:
-            raise InputError("--mix-weight needs --mix, to name the second model.")
-        return first
-    other = Path(mixing.mix)
-    second = load_model(other, given)
+def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False) -> LanguageModel:
+    """The model at `path`, mixed with that of `--mix` if it is given.
+
+    `adapts` says that the caller has a use of its own for `--fit-on`.
+    """
+    mixing, model = Mixing.among(given), load_model(path, given)
+    if mixing.mix:
+        model = _mixed(model, path, Path(mixing.mix), given, watcher)
+    elif "mix_weight" in given:
+        raise InputError("--mix-weight needs --mix, to name the second model.")
+    warn_of_idle_flags(given, uses_torch=not model.order, fits=adapts or model.fitted_on)
+    return model
+
+
+def _mixed(
+    first: LanguageModel, path: Path, other: Path, given: Given, watcher: Watcher
+) -> Mixture:
+    second, runs = load_model(other, given), [Run.open(p) for p in (path, other) if p.is_dir()]
     try:
         mixture = Mixture(first, second)
     except InputError as error:
-        run = shlex.quote(str(path)) if path.is_dir() else "RUN"
+        remedy = f"Make a matching one with `rnnlm ngram CORPUS --tokenizer {quoted(path)}`."
         raise InputError(
-            f"Cannot mix {path} with {other}. {error} Make a matching model with "
-            f"`rnnlm ngram CORPUS --tokenizer {run}`."
+            f"Cannot mix {path} with {other}. {error} "
+            + (remedy if path.is_dir() else "Make both from the same tokens and sequences.")
         ) from error
-    if path.is_dir() and other.is_dir() and _split_differently(Run.open(path), Run.open(other)):
-        watcher.warn(
+    if len(runs) == 2 and _split_differently(*runs):
+        warn(
             f"{path} and {other} split one corpus differently, so each was trained on the other's "
             "held-out text, and figures on that text will look far too good. Make the second "
-            f"again with `rnnlm ngram CORPUS --tokenizer {shlex.quote(str(path))}`."
+            f"again with `rnnlm ngram CORPUS --tokenizer {quoted(path)}`."
         )
-    if mixing.mix_weight != "auto":
-        mixture.mix_weight = float(mixing.mix_weight)
-    elif not (path.is_dir() or other.is_dir()):
-        raise InputError("ARPA files have no validation text to fit on. Give --mix-weight.")
-    else:
-        mixture.fit_weight(
-            validation_text(mixture, path if path.is_dir() else other, TUNING_TOKENS)
-        )
-        watcher.note(f"{other} gets weight {mixture.mix_weight:.3f}, fitted on validation text.")
+    if (weight := Mixing.among(given).mix_weight) != "auto":
+        mixture.mix_weight = float(weight)
+        return mixture
+    if not runs and not given.get("fit_on"):
+        raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
+    source, text = text_to_fit(mixture, runs[0].path if runs else path, given, TUNING_TOKENS)
+    mixture.fit_weight(text)
+    mixture.fitted_on = source
+    watcher.note(
+        f"{other} gets weight {mixture.mix_weight:.3f}, fitted on {source}."
+        + " --fit-on chooses another text." * ("fit_on" not in given)
+    )
     return mixture
 
 
-def _split_differently(*runs: Run) -> bool:
-    first, second = (run.record.fingerprints for run in runs)
-    if first.get("train") != second.get("train") or ("valid" in first and "valid" in second):
+def _split_differently(first: Run, second: Run) -> bool:
+    if first.record.fingerprints.get("train") != second.record.fingerprints.get("train"):
         return False
-    return len({tuple(run.held_out("valid").read_bytes().split()) for run in runs}) > 1
+
+    def drawn(run: Run, part: str) -> list[bytes]:
+        path = run.path / f"{part}.txt"
+        return (
+            []
+            if part in run.record.fingerprints or not path.exists()
+            else path.read_bytes().split()
+        )
+
+    return any(drawn(first, part) != drawn(second, part) for part in ("valid", "test"))
 
 
-def validation_text(model: LanguageModel, run: Path, tokens: int) -> Encoded:
-    return opening(model, [Run.open(run).held_out("valid")], Reading(), tokens)
+def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> tuple[Path, Encoded]:
+    """The text that `--fit-on` names, or else the run's validation text, and its opening."""
+    if not given.get("fit_on"):
+        path = Run.open(run).held_out("valid")
+        return path, opening(model, [path], Reading(), tokens)
+    if (path := Path(given["fit_on"])) == STDIN:
+        raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
+    return path, opening(model, [path], Reading.among(given), tokens)
+
+
+def warn_if_fitted_on(scored: Sequence[Path], fitted_on: Path | None) -> None:
+    if fitted_on and {f.resolve() for f in scored} & {f.resolve() for f in expand([fitted_on])}:
+        warn(
+            f"{fitted_on} is both fitted on and scored, so the result may look a little too good. "
+            "To avoid that, give another text to --fit-on."
+        )
 
 
 def text_or_held_out(
@@ -99,6 +133,9 @@ def text_or_held_out(
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
     path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
     watcher.note(f"Using {path}, the run's held-out text.")
+    reads_own = "fit_on" in given
+    decodes = reads_own or Path(given.get("mix", model)).is_file()
+    warn_of_idle_flags(given, reads_text=reads_own, decodes=decodes)
     return [path], Reading()
 
 

@@ -9,6 +9,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import State, TextScorer
+from rnnlm_cli.ngram.table import ABSENT
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 TUNING_TOKENS = 100_000
@@ -22,6 +23,7 @@ class Mixture(LanguageModel):
     def __init__(self, first: LanguageModel, second: LanguageModel, weight: float = 0.5) -> None:
         self.first, self.second, self.mix_weight = first, second, weight
         self.tokenizer, self.sequence = first.tokenizer, first.sequence
+        self.order = first.order and second.order and max(first.order, second.order)
         self._second_ids = _matching_ids(first.tokenizer, second.tokenizer)
         # An n-gram model starts anew at every <eos>, so lines and a stream are alike to it.
         modes = {first.sequence, second.sequence}
@@ -33,6 +35,20 @@ class Mixture(LanguageModel):
     @property
     def recurrent(self) -> RecurrentModel | None:
         return self.first.recurrent
+
+    def start(self, bos: bool = True) -> int:
+        return super().start() if bos else ABSENT
+
+    def _inputs(self, inputs: Ids) -> tuple[Ids, Ids]:
+        """Each model's own. Each has its own way to start without <bos>."""
+        return (
+            np.where(inputs == ABSENT, self.first.start(False), inputs),
+            np.where(inputs == ABSENT, self.second.start(False), self._second_ids[inputs]),
+        )
+
+    def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
+        second = self.second.matched_lengths(self._second_ids[ids], bos)
+        return np.maximum(self.first.matched_lengths(ids, bos), second)
 
     def fit_weight(self, text: Encoded) -> None:
         """The likeliest weight for `text`, by expectation-maximisation."""
@@ -54,16 +70,16 @@ class Mixture(LanguageModel):
         return Encoded(self._second_ids[text.ids], text.lengths, text.oov)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        states = state or (None, None)
-        first, first_state = self.first.score(inputs, targets, states[0])
+        states, (own, other) = state or (None, None), self._inputs(inputs)
+        first, first_state = self.first.score(own, targets, states[0])
         wanted = np.where(targets == PAD, PAD, self._second_ids[targets])
-        second, second_state = self.second.score(self._second_ids[inputs], wanted, states[1])
+        second, second_state = self.second.score(other, wanted, states[1])
         return np.where(targets == PAD, 0, self.mix(first, second)), (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
-        states = state or (None, None)
-        first, first_state = self.first.predict(inputs, states[0])
-        second, second_state = self.second.predict(self._second_ids[inputs], states[1])
+        states, (own, other) = state or (None, None), self._inputs(inputs)
+        first, first_state = self.first.predict(own, states[0])
+        second, second_state = self.second.predict(other, states[1])
         logits = self.mix(log_softmax(first), log_softmax(second)[:, self._second_ids])
         return logits, (first_state, second_state)
 

@@ -72,4 +72,5 @@ class LanguageNetwork(nn.Module):
         """The stack's output, in the space of the output vectors."""
         if self.gain is not None:
             h = h * self.gain
-        return h if self.projection is None else self.projection(h)
+        # Mixed precision ends with the product, so that the loss is summed in fp32.
+        return h if self.projection is None else self.projection(h).to(h.dtype)

@@ -1,20 +1,23 @@
 """Where torch computes, and the process settings that its speed on a CPU depends on."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError
+from rnnlm_cli.forks import usable_threads
 
 
 def choose_device(name: str) -> torch.device:
     cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
     if name == "auto":
-        name = "cuda" if cuda else "mps" if mps else "cpu"
+        name = "cuda" if cuda else "cpu"  # MPS is unmeasured, and reported to be slow for this
     device = torch.device(name)
     present = {"cpu": True, "mps": mps, "cuda": (device.index or 0) < torch.cuda.device_count()}
     if not present[device.type]:
@@ -36,11 +39,23 @@ def mixed_precision(device: torch.device, precision: str) -> contextlib.Abstract
     return contextlib.nullcontext()
 
 
-def full_precision(device: torch.device) -> contextlib.AbstractContextManager:
-    """For scores: left alone, cuDNN rounds fp32 products to TF32."""
+@contextlib.contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """For scores. cuDNN rounds products to TF32 if left alone, and a host program may ask for less."""
+    backends: Any = torch.backends
     if device.type == "cuda":
-        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-    return contextlib.nullcontext()
+        operations = [backends.cuda.matmul, backends.cudnn.rnn]
+    else:
+        operations = [backends.mkldnn.matmul, backends.mkldnn.rnn, backends.mkldnn.conv]
+    before = [(o, o.fp32_precision) for o in operations if o.fp32_precision not in ("ieee", "none")]
+    try:
+        for operation, _ in before:
+            operation.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for operation, precision in before:
+            operation.fp32_precision = precision
 
 
 @contextlib.contextmanager
@@ -49,17 +64,27 @@ def computing(threads: int) -> Iterator[None]:
     before, flushed = torch.get_num_threads(), sys.float_info.min / 2 == 0
     # The flag is per thread, and new threads inherit it: so it comes before any parallel work.
     torch.set_flush_denormal(True)
-    torch.set_num_threads(threads)
+    torch.set_num_threads(usable_threads(threads))
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise RnnlmError(
-            "The device ran out of memory. Lower --batch-size, --bptt or --hidden, "
-            "or use --device cpu."
+            "Out of memory. Close other programs, or train with a lower --batch-size, --bptt or "
+            "--hidden." + " A GPU may have less than --device cpu." * ("CPU" not in str(error))
         ) from error
     finally:
         torch.set_flush_denormal(flushed)
-        torch.set_num_threads(before)
+        torch.set_num_threads(usable_threads(before))
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an error of its own for it."""
+    signs = (
+        "out of memory|not enough memory|allocate memory|bad_alloc|could not create a primitive$"
+    )
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search(signs, str(error), re.I))
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:

@@ -1,6 +1,5 @@
 """ARPA files: written strictly, read leniently."""
 
-import gzip
 import math
 import re
 from array import array
@@ -16,11 +15,13 @@ from rnnlm_cli.ngram.estimate import LOG10_ZERO
 from rnnlm_cli.ngram.table import Level, Table
 from rnnlm_cli.storage.files import replacing
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.readers import decoded_blocks
+from rnnlm_cli.text.readers import OPENERS, decoded_blocks
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
 
 MAX_NGRAMS = 50_000_000
 _SPECIALS = ("<unk>", "<s>", "</s>")
+_ESCAPED = {word: "\\" + word for word in (*_SPECIALS, "<UNK>")}  # where they are ordinary text
+_ROUNDING = 1e-3  # other tools leave a log probability of 0 slightly above it
 _NO_UNKNOWN_WORD = -100.0  # as KenLM scores it
 _COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,18})", re.IGNORECASE)
 _SECTION = re.compile(r"\\(\d{1,2})-grams:", re.IGNORECASE)
@@ -30,7 +31,7 @@ def write_arpa(path: Path, table: Table, tokenizer: Tokenizer) -> None:
     names = np.array([*map(_word, tokenizer.tokens), "<s>"], object)
     names[[tokenizer.unk, tokenizer.eos]] = "<unk>", "</s>"
     listed = np.delete(np.arange(len(names)), tokenizer.never_predicted)
-    opener = gzip.open if path.suffix == ".gz" else open
+    opener = OPENERS.get(path.suffix.lower(), open)
     with replacing(path) as partial, opener(partial, "wt", encoding="utf-8", newline="\n") as file:
         sizes = [len(listed), *(len(level.keys) for level in table.levels[1:])]
         file.write("\\data\\\n")
@@ -49,8 +50,8 @@ def write_arpa(path: Path, table: Table, tokenizer: Tokenizer) -> None:
 
 def _word(token: str) -> str:
     """A token as one ARPA word that cannot be taken for a special."""
-    if token.lower() in _SPECIALS:
-        return "\\" + token
+    if token in _ESCAPED:
+        return _ESCAPED[token]
     return re.sub(r"[\s\0]", lambda m: f"<U+{ord(m[0]):04X}>", token)
 
 
@@ -69,7 +70,8 @@ def read_arpa(path: Path, reading: Reading) -> tuple[Table, Tokenizer]:
     if reader.line.lower() != "\\end\\":
         raise reader.error("expected \\end\\")
 
-    tokens = [normalise(word) or word for word in reader.words]
+    plain = {escaped: word for word, escaped in _ESCAPED.items()}
+    tokens = [plain.get(word) or normalise(word) or word for word in reader.words]
     tokenizer = ListTokenizer(kind="word", tokens=tokens, unk=0, bos=1, eos=2)
     size = len(tokens) + 1  # see `estimate`: the start of a sentence is the table's last token
     grams = [np.where(ids == tokenizer.bos, size - 1, ids) for ids, _ in sections]
@@ -157,7 +159,7 @@ class _Reader:
             backoff = max(float(fields[-1]), LOG10_ZERO * 10) if len(fields) == n + 2 else 0.0
             if (
                 len(fields) not in (n + 1, n + 2)
-                or log10_prob > 0
+                or log10_prob > _ROUNDING
                 or not math.isfinite(log10_prob + backoff)
             ):
                 raise ValueError
@@ -170,4 +172,4 @@ class _Reader:
             ids.extend([self._ids[word] for word in fields[1 : n + 1]])
         except KeyError as error:
             raise self.error(f"the word {error} is not among the unigrams") from None
-        values.extend((log10_prob, backoff))
+        values.extend((min(log10_prob, 0.0), backoff))

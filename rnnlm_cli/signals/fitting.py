@@ -61,7 +61,7 @@ def fit(
         torch.manual_seed(settings.seed)
         task = make_task()
         parameters = sum(parameter.numel() for parameter in task.network.parameters())
-        run.update(state="training", parameters=parameters)
+        run.begin(parameters=parameters)
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
         watcher.planned(headline, plan.choices)
         Trainer(task, settings, run, watcher, _CHECKS, Team()).fit()

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rnnlm_cli.config import Reading
+from rnnlm_cli.config import Given, Reading
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.signals.pictures import Pixels, open_picture, resized
 from rnnlm_cli.text.readers import byte_blocks, decoded_blocks, expand
 from rnnlm_cli.text.records import find_separator
@@ -30,14 +31,17 @@ class Labelled(NamedTuple):
     labels: NDArray[np.str_]
 
 
-def read_labelled(path: Path, labels: Path | None, label_column: str, reading: Reading) -> Labelled:
+def read_labelled(path: Path, labels: Path | None, label_column: str, given: Given) -> Labelled:
     files = expand([path])
-    if path.is_dir():
-        return _from_folder(path, files)
-    if path.suffix.lower() in SUFFIXES:
+    if path.is_file() and path.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is one picture. Give a folder with a folder for each class.")
-    if not next(byte_blocks(path)).startswith(b"\0\0"):
-        return _from_csv(path, label_column, reading)
+    kind = "folder" if path.is_dir() else "idx" if next(byte_blocks(path))[:2] == b"\0\0" else "csv"
+    named = {"labels": labels, "label_column": label_column != "auto"}
+    warn_of_idle_flags(given | {name: True for name in named if named[name]}, pictures_in=kind)
+    if kind == "folder":
+        return _from_folder(path, files)
+    if kind == "csv":
+        return _from_csv(path, label_column, Reading.among(given))
     pixels = _idx(path, 3, "images")
     labels = labels or path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
     if labels == path or not labels.is_file():

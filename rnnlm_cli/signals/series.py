@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.config import Given, Settings
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.signals import forecaster
@@ -109,7 +109,7 @@ def train_series(
         }
         for name, row in by_column.iterrows():
             if better := [rival for key, rival in _RIVALS.items() if row[key] < row["mae"]]:
-                watcher.warn(f"On {name}, the network loses to: {', '.join(better)}.")
+                warn(f"On {name}, the network loses to: {', '.join(better)}.")
         run.finish(results=summary)
     return summary
 
@@ -147,7 +147,7 @@ class Forecast:
 
 def forecast(run: Run, steps: int, given: Given) -> Forecast:
     network, threads = restore(run, given)
-    arrays, about = read_arrays(run.path / _HISTORY_FILE)
+    arrays, about = read_arrays(run.verified(run.path / _HISTORY_FILE))
     past = Series(about["columns"], arrays["values"], Calendar(**about["dates"]))
     framing = Framing(**about["framing"])
     try:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.config import Reading
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.signals.dates import Calendar, place, read_dates
 from rnnlm_cli.signals.table import Table, numeric_columns, read_numbers, read_table
@@ -40,7 +40,7 @@ def read_series(
     columns = _chosen(table, wanted) or [c for c in numeric if c not in clocks] or numeric[-1:]
     if unused := [c for c in cells if c not in columns + clocks and not wanted]:
         watcher.note(f"Left out, as not numbers: {', '.join(unused)}.")
-    numbers = read_numbers(table, columns, decimal, watcher)
+    numbers = read_numbers(table, columns, decimal)
     if (counts := numbers.count()).min() < FEWEST_ROWS:
         raise InputError(
             f"{table.name} is too short: '{counts.idxmin()}' has {counts.min()} value(s), and "
@@ -49,18 +49,18 @@ def read_series(
     known = numbers.notna().any(axis=1)
     numbers = numbers.loc[known.idxmax() : known[::-1].idxmax()]  # dates may be filled in ahead
     if (empty := numbers.isna()).any(axis=None):
-        watcher.warn(
+        warn(
             f"{empty.sum(axis=None)} empty cell(s), the first in row {empty.any(axis=1).idxmax()}, "
             "are filled in from their neighbours and left out of the one-step errors."
         )
     if len(numbers) < len(known):
-        watcher.warn(f"{len(known) - len(numbers)} row(s) of empty cells at the ends are dropped.")
+        warn(f"{len(known) - len(numbers)} row(s) of empty cells at the ends are dropped.")
     if dates is not None:
-        return _on_calendar(numbers, dates[numbers.index], watcher)
+        return _on_calendar(numbers, dates[numbers.index])
     if clocks:
         order = cells[clocks[0]].str.extract(r"(\d{4,}|^\d+$)")[0].astype(float)
         numbers = numbers[::-1] if order.iloc[0] > order.iloc[-1] else numbers
-        (watcher.note if clocks[0] in numeric else watcher.warn)(
+        (watcher.note if clocks[0] in numeric else warn)(
             f"'{clocks[0]}' cannot be read as dates, so row {numbers.index[0]} is taken as the "
             "oldest, and the rows as even steps. Dates are best written YYYY-MM-DD."
         )
@@ -115,17 +115,15 @@ def _chosen(table: Table, wanted: list[str]) -> list[str]:
     return list(dict.fromkeys(names.get(name) or names[name.casefold()] for name in wanted))
 
 
-def _on_calendar(numbers: pd.DataFrame, dates: pd.Series, watcher: Watcher) -> Series:
+def _on_calendar(numbers: pd.DataFrame, dates: pd.Series) -> Series:
     places, calendar = place(dates)
     steps = int(places.max()) + 1
     if steps > 2 * len(places) or len(set(places)) < len(places):
-        watcher.warn(
-            "The dates are unevenly spaced. The rows are taken as even steps all the same."
-        )
+        warn("The dates are unevenly spaced. The rows are taken as even steps all the same.")
         places, steps = places.argsort().argsort(), len(places)
     elif steps > len(places):
         first = calendar.label(int(np.setdiff1d(np.arange(steps), places)[0]) - steps + 1)
-        watcher.warn(
+        warn(
             f"{steps - len(places)} skipped date(s), the first being {first}, are filled in from "
             "their neighbours and left out of the one-step errors."
         )

@@ -10,8 +10,7 @@ from typing import Any
 import pandas as pd
 
 from rnnlm_cli.config import Reading
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.events import Watcher
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 from rnnlm_cli.text.records import NO_VALUE, find_separator, heading_rows
@@ -123,11 +122,11 @@ def is_number(column: pd.Series) -> pd.Series:
     return _bare(column).str.fullmatch("|".join(f"(?:{p})" for p in _PATTERNS.values()))
 
 
-def read_numbers(table: Table, columns: list[str], decimal: str, watcher: Watcher) -> pd.DataFrame:
+def read_numbers(table: Table, columns: list[str], decimal: str) -> pd.DataFrame:
     """Floats, with NaN for an empty cell. `decimal` is '.', ',' or 'auto'."""
     text = table.cells[columns].apply(_bare)
     if decimal == "auto":
-        decimal = _decimal_mark(table, text.stack(), watcher)
+        decimal = _decimal_mark(table, text.stack())
     for column in columns:
         typed = table.cells[column]
         bad = typed[(typed != "") & ~text[column].str.fullmatch(_PATTERNS[decimal])]
@@ -145,7 +144,7 @@ def read_numbers(table: Table, columns: list[str], decimal: str, watcher: Watche
     return numbers
 
 
-def _decimal_mark(table: Table, cells: pd.Series, watcher: Watcher) -> str:
+def _decimal_mark(table: Table, cells: pd.Series) -> str:
     fits = {mark: cells.str.fullmatch(pattern).sum() for mark, pattern in _PATTERNS.items()}
     marked = cells[cells.str.contains("[.,]")]
     if fits["."] != fits[","] or marked.empty:
@@ -154,7 +153,7 @@ def _decimal_mark(table: Table, cells: pd.Series, watcher: Watcher) -> str:
     example, row = marked.iloc[0], marked.index[0][0]
     mark, usual = "." if "." in example else ",", "," if table.separator == ";" else "."
     if mark == "," == table.separator:
-        watcher.warn(f"Reading {example} as a whole number. --decimal , changes that.")
+        warn(f"Reading {example} as a whole number. --decimal , changes that.")
         return "."
     sizes = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").abs()
     whole = sizes.drop(marked.index).dropna()
@@ -164,7 +163,5 @@ def _decimal_mark(table: Table, cells: pd.Series, watcher: Watcher) -> str:
             "decimal mark: --decimal . or --decimal ,",
         )  # fmt: skip
     if mark != usual:
-        watcher.warn(
-            f"Reading {example} with '{mark}' as its decimal mark. --decimal changes that."
-        )
+        warn(f"Reading {example} with '{mark}' as its decimal mark. --decimal changes that.")
     return mark

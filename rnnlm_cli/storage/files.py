@@ -1,8 +1,11 @@
 """Writes that happen whole or not at all, and arrays on disk that run no code when read."""
 
 import contextlib
+import errno
 import json
 import os
+import time
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,10 @@ from safetensors import SafetensorError, safe_open
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TEXT = (".toml", ".json", ".jsonl", ".txt")
+_RETRY_SECONDS = (0.05, 0.2, 1.0)
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -23,7 +30,9 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _rename(partial, path)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
@@ -31,11 +40,48 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses while a viewer or a virus scanner has the target open, often briefly."""
+    for seconds in _RETRY_SECONDS:
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
+
+
 def cannot_write(path: Path, error: OSError) -> InputError:
+    remedy = "Choose a place that you can write to, and close any program that has it open."
     return InputError(
         f"Cannot write {path}: {error.strerror or error}. Anything saved before is intact. "
-        "Free some space, or choose a place that you can write to."
+        + ("Free some space." if error.errno in NO_ROOM else remedy)
     )
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is missing or damaged: it is not what the run saved. Restore it from a copy, or "
+        "train again."
+        + " To change settings, give a copy of it to --config."
+        * (path.suffix == ".toml")
+    )
+
+
+def checksum(path: Path) -> int:
+    """CRC-32, which is quick. A text file may get other line ends when it is copied."""
+    total = 0
+    with path.open("rb") as file:
+        while data := file.read(1 << 20):
+            total = zlib.crc32(data.replace(b"\r", b"") if path.suffix in _TEXT else data, total)
+    return total
+
+
+def _checksum_of(arrays: Arrays, facts: dict[str, Any]) -> int:
+    total = zlib.crc32(json.dumps(facts).encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
@@ -44,8 +90,9 @@ def write_atomically(path: Path, data: bytes | str) -> None:
 
 
 def write_arrays(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
-    """`facts` travel in the same file, so the two can never disagree."""
+    """`facts` and a checksum travel in the same file, so that they can never disagree."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    facts = facts | {"checksum": _checksum_of(contiguous, facts)}
     write_atomically(path, safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)}))
 
 
@@ -54,6 +101,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safe_open(path, "numpy") as file:
             yield file, json.loads(file.metadata()["rnnlm"])
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: permission denied.") from error
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is cut off, damaged or not from rnnlm. Restore it from a copy, or train again."
@@ -62,7 +111,10 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
 
 def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     with _opened(path) as (file, facts):
-        return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if "checksum" in facts and facts.pop("checksum") != _checksum_of(arrays, facts):
+            raise ValueError  # format 1 has none
+        return arrays, facts
 
 
 def read_facts(path: Path) -> dict[str, Any]:

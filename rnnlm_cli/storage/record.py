@@ -1,13 +1,23 @@
 """A run's run.json, as a typed record."""
 
 import dataclasses
+import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from rnnlm_cli.config import Given
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+# What each kind of run must have recorded once it has begun to train.
+_NEEDED = {
+    "recurrent": ("fingerprints", "validation"),
+    "series": ("features_and_outputs",),
+    "images": ("features_and_outputs", "classes", "style", "output"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +56,8 @@ class Record:
     paths: dict[str, list[str]]  # the corpus; and valid, test and init_from, if they were named
     given: Given = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # of each part's text
+    split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
+    checksums: dict[str, int] = field(default_factory=dict)  # of the files that no longer change
     preparation_seconds: float = 0.0
     parameters: int = 0
     validation: Validation | None = None
@@ -60,14 +72,31 @@ class Record:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
+        """Raises KeyError, TypeError or ValueError if a part is missing or was changed."""
+        checked = saved["format_version"] > 1 or "checksum" in saved
+        if checked and saved.pop("checksum") != _checksum(saved):
+            raise ValueError
+        state, kind = saved["state"], saved["kind"]
+        needed = {"summary"} if state == "finished" else set()
+        if state != "preparing":
+            needed.update(_NEEDED.get(kind, ()))
+        if not (needed <= saved.keys() and saved["paths"]["corpus"]):
+            raise ValueError
         if "validation" in saved:
             saved["validation"] = Validation(**saved["validation"])
         if "summary" in saved and saved["kind"] in ("series", "images"):
             saved["results"] = saved.pop("summary")
         elif "summary" in saved:
             saved["summary"] = Summary(**saved["summary"])
-        return cls(state=saved.pop("state"), **saved)
+        known = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{key: value for key, value in saved.items() if key in known})
 
     def as_dict(self) -> dict[str, Any]:
         facts = dataclasses.asdict(self).items()
-        return {"summary" if key == "results" else key: value for key, value in facts if value}
+        saved = {"summary" if key == "results" else key: value for key, value in facts if value}
+        saved.setdefault("given", {})
+        return saved | {"checksum": _checksum(saved)}
+
+
+def _checksum(saved: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(saved, sort_keys=True).encode())

@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rnnlm_cli.config import Settings, read_config
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.storage.files import cannot_write, write_atomically
+from rnnlm_cli.config import SIGNAL_SETTINGS, Reading, Settings, Tokenizing, read_config
+from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
+from rnnlm_cli.events import Check
+from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
 from rnnlm_cli.storage.record import FORMAT_VERSION, Record
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -29,6 +31,9 @@ KINDS = {
 }
 _RECORD = "run.json"
 _LOCK = ".lock"
+_CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|counts)")
+# What every config.toml of that kind holds. One that lacks any of them was cut off.
+_SAVED_SETTINGS = {"recurrent": Settings.names(), "ngram": Reading.names() + Tokenizing.names()}
 
 
 class Run:
@@ -49,9 +54,15 @@ class Run:
             saved = json.loads((path / _RECORD).read_text(encoding="utf-8"))
             version = saved["format_version"]
             record = None if version > FORMAT_VERSION else Record.from_dict(saved)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            problem = f"its {_RECORD} is missing or damaged"
+        except (FileNotFoundError, NotADirectoryError) as error:
+            problem = f"it has no {_RECORD}"
+            if (path / "config.json").exists():
+                problem = "it looks like a Hugging Face model, which rnnlm cannot run"
             raise InputError(f"{path} is not a run folder: {problem}.") from error
+        except OSError as error:
+            raise InputError(f"Cannot read {path / _RECORD}: {error.strerror}.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(path / _RECORD) from error
         if not record or record.kind not in KINDS:
             raise InputError(
                 f"{path} is from a newer rnnlm: it has format version {version}, and this one "
@@ -72,36 +83,40 @@ class Run:
         path = _claim(out, source, kind)
         facts.setdefault("paths", {"corpus": [str(source.resolve())]})
         run = cls(path, Record(kind=kind, created=time.time(), **facts))
-        with run.locked():
-            try:
+        ours = False
+        try:
+            with run.locked():
                 _require_unused(path)  # again: another trainer may have been quicker
+                ours = True
                 run.update()
-            except InputError:
-                if not existed and not (path / _RECORD).exists():
-                    shutil.rmtree(path, ignore_errors=True)
-                raise
-            try:
                 run.work.mkdir()
                 yield run
-            except (InputError, OSError):
-                if run.record.state == "preparing":
-                    shutil.rmtree(path, ignore_errors=True)
-                    if existed:
-                        path.mkdir(exist_ok=True)
-                raise
+        except (RnnlmError, OSError):
+            # Only now: Windows cannot delete a lock file that is held.
+            if ours and run.record.state == "preparing":
+                shutil.rmtree(path, ignore_errors=True)
+                if existed:
+                    path.mkdir(exist_ok=True)
+            raise
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder against other trainers. The system frees the lock if this one dies."""
+        lock = FileLock(self.path / _LOCK, timeout=0)
         try:
-            with FileLock(self.path / _LOCK, timeout=0):
-                yield
+            lock.acquire()
         except Timeout as error:
             raise _in_use(self.path) from error
-        except BrokenPipeError:
-            raise
         except OSError as error:
             raise cannot_write(self.path, error) from error
+        try:
+            yield
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                raise cannot_write(Path(error.filename or self.path), error) from error
+            raise
+        finally:
+            lock.release()
 
     @property
     def is_busy(self) -> bool:
@@ -112,25 +127,55 @@ class Run:
         write_atomically(self.path / _RECORD, json.dumps(record.as_dict(), indent=1))
         self.record = record
 
+    def begin(self, **facts: Any) -> None:
+        """Training starts. Every file that is there by now stays as it is."""
+        files = [*self.path.iterdir(), *self.work.iterdir()]
+        self.update(state="training", checksums=self._checksums(files), **facts)
+
     def finish(self, **facts: Any) -> None:
-        self.update(state="finished", **facts)
+        known = {name: crc for name, crc in self.record.checksums.items() if "/" not in name}
+        checksums = self._checksums(list(self.path.iterdir())) | known
+        self.update(state="finished", checksums=checksums, **facts)
         shutil.rmtree(self.work, ignore_errors=True)
+
+    def _checksums(self, paths: list[Path]) -> dict[str, int]:
+        files = (path for path in paths if path.is_file() and _CHECKED.fullmatch(path.suffix))
+        return {self._name(file): checksum(file) for file in files if file.name != _RECORD}
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def verified(self, path: Path) -> Path:
+        """A file of this run, unless it differs from what was saved. Format 1 cannot tell."""
+        saved = self.record.checksums.get(self._name(path))
+        try:
+            if saved is not None and not (path.exists() and checksum(path) == saved):
+                raise damaged(path)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        return path
+
+    def verify_all(self) -> None:
+        for name in self.record.checksums:
+            self.verified(self.path / name)
 
     def require_model(self) -> Path:
         if not self.model_path.exists():
-            remedy = (
-                f"Continue it with `rnnlm train --resume --out {self.path}`, unless it diverged"
-            )
+            command = f"rnnlm train --resume --out {quoted(self.path)}"
+            remedy = f"Continue it with `{command}`, unless it diverged"
             if self.record.state == "finished" or self.record.kind != "recurrent":
                 remedy = "Restore it from a copy, or train again"
             raise InputError(f"{self.path} has no {self.model_path.name}. {remedy}.")
-        return self.model_path
+        return self.verified(self.model_path)
 
     def settings(self) -> Settings:
-        return Settings(**read_config(self.config_path))
+        saved = read_config(self.verified(self.config_path))
+        if not saved.keys() >= set(_SAVED_SETTINGS.get(self.record.kind, SIGNAL_SETTINGS)):
+            raise damaged(self.config_path)
+        return Settings(**saved)
 
     def tokenizer(self) -> Tokenizer:
-        return load_saved(self.path / RUN_FILE)
+        return load_saved(self.verified(self.path / RUN_FILE))
 
     def save_tokenizer(self, tokenizer: Tokenizer) -> None:
         write_atomically(self.path / RUN_FILE, json.dumps(tokenizer.as_dict(), ensure_ascii=False))
@@ -138,23 +183,31 @@ class Run:
     def held_out(self, *parts: str) -> Path:
         """The first of those held-out texts that the run has."""
         for part in parts:
-            if (self.path / f"{part}.txt").exists():
-                return self.path / f"{part}.txt"
+            if (path := self.verified(self.path / f"{part}.txt")).exists():
+                return path
         raise InputError(f"{self.path} has no {parts[-1]}.txt. Name a text to use.")
 
     def metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_path.exists():
             return []
         try:
-            return [json.loads(row) for row in self.metrics_path.read_bytes().splitlines() if row]
-        except ValueError as error:
+            lines = self.verified(self.metrics_path).read_bytes().splitlines()
+            rows = [vars(Check(**json.loads(line))) for line in lines if line]
+            if not all(isinstance(value, int | float) for row in rows for value in row.values()):
+                raise ValueError
+        except (ValueError, TypeError) as error:
             raise InputError(f"{self.metrics_path} is damaged. Delete it to go on.") from error
+        return rows
 
     def save_metrics(self, rows: list[dict[str, Any]]) -> None:
-        write_atomically(self.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
+        """They are all written each time, so a viewer that locks the file does not stop a run."""
+        try:
+            write_atomically(self.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
+        except InputError as error:
+            warn(str(error))
 
 
-def all_runs(folder: Path = RUNS, warn: Callable[[str], None] = lambda _: None) -> list[Run]:
+def all_runs(folder: Path = RUNS) -> list[Run]:
     """The runs that can be opened, newest first."""
     runs = []
     for path in folder.glob("*/"):
@@ -166,8 +219,8 @@ def all_runs(folder: Path = RUNS, warn: Callable[[str], None] = lambda _: None) 
     return sorted(runs, key=lambda run: run.record.created, reverse=True)
 
 
-def newest_run(kind: str, warn: Callable[[str], None]) -> Run:
-    for run in all_runs(RUNS, warn):
+def newest_run(kind: str) -> Run:
+    for run in all_runs():
         if run.record.kind == kind and run.model_path.exists():
             return run
     raise InputError(

@@ -18,6 +18,11 @@ def normalised_lines(text: str) -> list[str]:
     return [line.rstrip() for line in unicodedata.normalize("NFC", text).split("\n")]
 
 
+def normalised_prompt(text: str) -> str:
+    """A prompt is only the start of a text, so the whitespace at its end is kept."""
+    return "\n".join(normalised_lines(text + "."))[:-1]
+
+
 def normalise(text: str) -> str:
     return "\n".join(normalised_lines(text)).rstrip()
 

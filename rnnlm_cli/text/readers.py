@@ -6,28 +6,23 @@ import contextlib
 import gzip
 import io
 import lzma
-import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from rnnlm_cli.config import Reading
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.text import records
-from rnnlm_cli.text.normalise import normalised_lines
+from rnnlm_cli.text.foreign import foreign_kind
+from rnnlm_cli.text.normalise import normalise, normalised_lines
 
 STDIN = Path("-")
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_BYTES = 1 << 20
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_NOT_TEXT = {
-    rb"%PDF-": "a PDF. Extract its text first, for example with pdftotext",
-    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "an image, not text",
-    rb"PK\x03\x04": "a zip archive or an office document. Unpack it, or save it as plain text",
-    rb"\x1f\x8b\x08|BZh\d1AY&SY|\xfd7zXZ": "compressed. End its name in .gz, .bz2 or .xz",
-}
+_SYSTEM_FILES = (".DS_Store", ".git", ".gitignore", ".gitkeep")  # nobody takes them for text
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ENCODING_ADVICE = (
     "Name its encoding: --encoding gb18030 (Chinese), shift_jis (Japanese), cp1252 or latin-1 "
     "(Western), utf-16. Or go on past bad bytes with --encoding-errors replace."
@@ -39,41 +34,83 @@ def display_name(path: Path) -> str:
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:
-    """Each file, and each folder's files in name order, less hidden ones and runs."""
+    """Each file, and each folder's files in name order."""
     files = []
     for path in paths:
-        if path == STDIN:
-            files.append(path)
-        elif path.is_dir():
-            found = sorted(path.rglob("*"))
-            runs = {file.parent for file in found if file.name == "run.json"}
-            inside = [
-                file
-                for file in found
-                if file.is_file()
-                and not any(p[0] == "." for p in file.relative_to(path).parts)
-                and not runs.intersection(file.parents)
-            ]
-            if not inside:
-                raise InputError(f"The folder {path} has no files. Give one that holds text.")
-            files += inside
-        elif path.exists():
-            files.append(path)
-        else:
+        if path != STDIN and not path.exists():
             raise InputError(f"There is no file {path}. Check the name and the current folder.")
+        files += _inside(path) if path != STDIN and path.is_dir() else [path]
+    if files.count(STDIN) > 1:
+        raise InputError("Standard input can be read only once. Give `-` only once.")
     return files
 
 
-def read_blocks(
+def _inside(top: Path) -> list[Path]:
+    files, left_out, folders = [], [], [top]
+    while folders:
+        try:
+            entries = list((folder := folders.pop()).iterdir())
+        except OSError as error:
+            raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
+        for entry in entries:
+            if entry.name[0] == "." or (folder / "run.json").exists():
+                left_out.append(entry if entry.name[0] == "." else folder)
+            elif entry.is_dir() and not entry.is_symlink():
+                folders.append(entry)
+            else:
+                (files if entry.is_file() else left_out).append(entry)
+    if not files:
+        raise InputError(f"The folder {top} has no files. Give one that holds text.")
+    if left_out := sorted({path for path in left_out if path.name not in _SYSTEM_FILES}):
+        warn(
+            "Hidden files, run folders and links to anything but a file are left out: "
+            f"{some_of(left_out)}. To read a file among them, name it."
+        )
+    return sorted(files)
+
+
+class Block(NamedTuple):
+    """Normalised texts: some lines of a plain file, or the field of some records."""
+
+    texts: list[str]
+    are_records: bool
+
+
+def read_items(
     path: Path, reading: Reading, note: Callable[[str], None] = lambda _: None
-) -> Iterator[list[str]]:
-    """The normalised lines of one file, some at a time. A table gives the lines of one field."""
-    suffix = Path(path.stem if path.suffix.lower() in _OPENERS else path.name).suffix.lower()
-    blocks = decoded_blocks(path, reading)
-    if suffix in records.SUFFIXES or (reading.field and path == STDIN):
-        blocks = records.field_blocks(blocks, display_name(path), suffix, reading.field, note)
+) -> Iterator[Block]:
+    """A text for every line or record of one file, empty ones too."""
+    suffix = Path(path.stem if path.suffix.lower() in OPENERS else path.name).suffix.lower()
+    name, blocks = display_name(path), decoded_blocks(path, reading)
+    if reading.field or suffix in records.SUFFIXES:
+        head, blocks = records.peek(blocks)
+        if layout := records.find_layout(head, suffix, reading.field):
+            for texts in records.field_texts(blocks, name, layout, reading.field, note):
+                yield Block(list(map(normalise, texts)), are_records=True)
+            return
+        if head:
+            warn(f"--field has no effect on {name}: it is plain text, not JSON Lines or a table.")
     for block in blocks:
-        yield normalised_lines(block)[:-1]
+        yield Block(normalised_lines(block)[:-1], are_records=False)
+
+
+def read_blocks(
+    path: Path, reading: Reading, note: Callable[[str], None] = lambda _: None, apart: bool = False
+) -> Iterator[list[str]]:
+    """The normalised lines of one file, some at a time.
+
+    A blank line follows each record if `apart` is set, or once records prove to span lines.
+    """
+    for number, (texts, are_records) in enumerate(read_items(path, reading, note)):
+        if not are_records:
+            yield texts
+            continue
+        apart, lines = apart or (not number and any("\n" in text for text in texts)), []
+        for text in texts:
+            if not apart and (apart := "\n" in text):
+                lines.append("")
+            lines += text.split("\n") + [""] * apart
+        yield lines
 
 
 def decoded_blocks(path: Path, reading: Reading) -> Iterator[str]:
@@ -126,9 +163,8 @@ def byte_blocks(path: Path) -> Iterator[bytes]:
     try:
         with _open(path) as file:
             data = file.read1(_BLOCK_BYTES)  # type: ignore[attr-defined]
-            for signature, what in _NOT_TEXT.items():
-                if re.match(signature, data, re.DOTALL):
-                    raise InputError(f"{display_name(path)} is {what}.")
+            if kind := foreign_kind(data):
+                raise InputError(f"{display_name(path)} is {kind}.")
             while data:
                 yield data
                 data = file.read1(_BLOCK_BYTES)  # type: ignore[attr-defined]
@@ -141,4 +177,4 @@ def byte_blocks(path: Path) -> Iterator[bytes]:
 def _open(path: Path) -> contextlib.AbstractContextManager[IO[bytes]]:
     if path == STDIN:
         return contextlib.nullcontext(sys.stdin.buffer)
-    return _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    return OPENERS.get(path.suffix.lower(), open)(path, "rb")

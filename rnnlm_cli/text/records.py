@@ -8,47 +8,76 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
 _HEAD_RECORDS = 200
 _MAX_FIELD_CHARACTERS = 10_000_000
+_REPEATED = object()  # the value of a column whose name is ambiguous
 _Record = tuple[int, dict[str, Any]]  # with its line number
 
 
-def field_blocks(
-    blocks: Iterator[str], name: str, suffix: str, field: str, note: Callable[[str], None]
-) -> Iterator[str]:
-    """The field's text, a record at a time. Blank lines set off records of several lines."""
-    lines: Iterator[str]
-    lines = (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
-    head = list(itertools.islice(lines, _HEAD_RECORDS))
-    lines = itertools.chain(head, lines)
-    if "json" in suffix or (not suffix and "".join(head).lstrip().startswith("{")):
-        records = _json_records(lines, name)
+def peek(blocks: Iterator[str]) -> tuple[list[str], Iterator[str]]:
+    """The first lines that are not blank, and all the blocks again."""
+    blocks, ahead = itertools.tee(blocks)
+    return list(itertools.islice(filter(str.strip, _lines(ahead)), _HEAD_RECORDS)), blocks
+
+
+def _lines(blocks: Iterator[str]) -> Iterator[str]:
+    return (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
+
+
+def find_layout(head: list[str], suffix: str, field: str) -> str | None:
+    """'json', a table's separator, or None for plain text. The content outranks the name."""
+    if not head:
+        return None
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', "".join(head[:3])):
+        return "json"
+    separator = "\t" if suffix == ".tsv" else find_separator(head)
+    if suffix in (".csv", ".tsv"):
+        return separator
+    rows = [next(csv.reader([line[:100_000]], delimiter=separator)) for line in head]
+    header = rows[_header_row(rows, field)]
+    if field and field.lower() in (cell.strip().lower() for cell in header):
+        return separator
+    # A table that lacks the field must get an error, and not be learnt as prose.
+    regular = len(rows) > 2 and len(header) > 1 and all(len(row) == len(header) for row in rows)
+    if regular and all(re.fullmatch(r"[\w.-]*", cell) for cell in header):
+        return separator
+    return "json" if suffix in SUFFIXES else None
+
+
+def field_texts(
+    blocks: Iterator[str], name: str, layout: str, field: str, note: Callable[[str], None]
+) -> Iterator[list[str]]:
+    """The field's text in each record, some records at a time."""
+    if layout == "json":
+        records = _json_records(_lines(blocks), name)
     else:
-        separator = "\t" if suffix == ".tsv" else find_separator(head)
-        records = _table_records(lines, name, separator, field)
+        records = _table_records(_lines(blocks), name, layout, field)
     first = list(itertools.islice(records, _HEAD_RECORDS))
     if not first:
         return
     key = _choose_field([record for _, record in first], name, field)
     if not field:
         note(f"Reading '{key}', the obvious text field of {name}. --field names another.")
-    texts, several = [], any("\n" in str(record.get(key)).rstrip() for _, record in first)
-    for line_number, record in itertools.chain(first, records):
+
+    def text_of(line_number: int, record: dict[str, Any]) -> str:
         text = record.get(key, False)
+        if text is _REPEATED:
+            raise InputError(f"{name} has several columns named '{key}'. Rename all but one.")
         if not isinstance(text, str | None):
             raise InputError(f"{name}, line {line_number}: '{key}' is missing or is not text.")
-        text = (text or "").rstrip().encode(errors="replace").decode()  # JSON allows half an emoji
-        if not several and (several := "\n" in text):
-            texts.append("\n")
-        texts.append(text + ("\n\n" if several else "\n"))
-        if len(texts) == _HEAD_RECORDS or len(text) > 10_000:
-            yield "".join(texts)
+        return (text or "").encode(errors="replace").decode()  # JSON allows half an emoji
+
+    texts = list(itertools.starmap(text_of, first))
+    for text in itertools.starmap(text_of, records):
+        if len(texts) == _HEAD_RECORDS or len(texts[-1]) > 10_000:
+            yield texts
             texts = []
-    yield "".join(texts)
+        texts.append(text)
+    yield texts
 
 
 def _json_records(lines: Iterator[str], name: str) -> Iterator[_Record]:
@@ -88,15 +117,9 @@ def _table_records(
     head = list(itertools.islice(rows, _HEAD_RECORDS))
     if not head:
         return
-    filled = Counter(column for _, row in head for column, cell in enumerate(row) if cell.strip())
-    last = max((column for column in filled if 2 * filled[column] > len(head)), default=0)
-    if _filled(head[0][1]) == 1 and head[0][1][0].strip().lower() in (
-        field.lower() or "text",
-        "text",
-    ):
-        last = 0
-    start = [*heading_rows([row for _, row in head], last), 0][0]
+    start = _header_row([row for _, row in head], field)
     header = [cell.strip() for cell in head[start][1]]
+    repeated = {heading: _REPEATED for heading, count in Counter(header).items() if count > 1}
     for line_number, row in itertools.chain(head[start + 1 :], rows):
         if len(header) == 1:
             row = [separator.join(row)]
@@ -105,7 +128,17 @@ def _table_records(
                 f"{name}, line {line_number}: {len(row)} cells under {len(header)} headings. "
                 f"Put quotes around text that holds {separator!r}."
             )
-        yield line_number, dict(zip(header, row + [""] * len(header), strict=False))
+        yield line_number, dict(zip(header, row + [""] * len(header), strict=False)) | repeated
+
+
+def _header_row(rows: list[list[str]], field: str) -> int:
+    filled = Counter(column for row in rows for column, cell in enumerate(row) if cell.strip())
+    last = max((column for column in filled if 2 * filled[column] > len(rows)), default=0)
+    if _filled(rows[0]) == 1 and rows[0][0].strip().lower() in (field.lower() or "text", "text"):
+        last = 0
+    elif last == 0 < len(rows[0]) - 1 and _filled(rows[0]) > 1:
+        return 0  # most texts are empty
+    return [*heading_rows(rows, last), 0][0]
 
 
 def heading_rows(rows: list[list[str]], column: int) -> list[int]:
@@ -114,7 +147,9 @@ def heading_rows(rows: list[list[str]], column: int) -> list[int]:
     A title does not reach that far. A row of units, such as (USD), counts only if it is alone.
     """
     names = {n: name for n, row in enumerate(rows) if (name := "".join(row[column:][:1]).strip())}
-    return [n for n in names if not re.fullmatch(NO_VALUE + r"|[(\[].*", names[n])] or list(names)
+    return [n for n in names if not re.fullmatch(NO_VALUE + r"|[(\[].*|\W+", names[n])] or list(
+        names
+    )
 
 
 def _filled(row: list[str]) -> int:
@@ -122,29 +157,49 @@ def _filled(row: list[str]) -> int:
 
 
 def _rows(lines: Iterator[str], name: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Rows that are not empty. A tab-separated row is one line, and may leave its quotes raw."""
-    csv.field_size_limit(_MAX_FIELD_CHARACTERS)
-    if separator == "\t":
-        for line_number, line in enumerate(lines, 1):
-            try:
-                row = next(csv.reader([line], delimiter="\t", strict=True))
-            except csv.Error:
-                row = line.split("\t")
-            if _filled(row):
-                yield line_number, row
-        return
-    reader = csv.reader((line.rstrip() + "\n" for line in lines), delimiter=separator, strict=True,
-                        skipinitialspace=True)  # fmt: skip
-    start = 1
-    try:
-        for row in reader:
-            if _filled(row):
-                yield start, row
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, line {start}: broken CSV ({error}). Check its quotes."
-        ) from error
+    """Rows that are not empty. A tab-separated row may leave its quotes raw.
+
+    A lone "" is a row: it is how a table of one column writes an empty text.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD_CHARACTERS))
+    tabbed, start, warned = separator == "\t", 1, False
+    taken: list[str] = []  # the lines of the row being read
+    again: list[str] = []  # lines that a raw quote swallowed, last first
+
+    def feed() -> Iterator[str]:
+        while (line := again.pop() if again else next(lines, None)) is not None:
+            taken.append(line)
+            yield (line if tabbed else line.rstrip()) + "\n"
+
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": not tabbed}
+    reader = csv.reader(feed(), strict=True, **dialect)
+    while True:
+        try:
+            if (row := next(reader, None)) is None:
+                return
+            if tabbed and taken[1:] and all(line.count("\t") >= len(row) - 1 for line in taken):
+                raise csv.Error  # these lines are rows, and only happen to open and close a quote
+        except csv.Error as error:
+            if tabbed:
+                row, reader = taken[0].split("\t"), csv.reader(feed(), strict=True, **dialect)
+                again += reversed(taken[1:])
+                del taken[1:]
+            elif len(taken) == 1 and not taken[0].count('"') % 2:
+                row = next(csv.reader([taken[0].rstrip()], **dialect))
+                if not warned:
+                    warn(
+                        f"{name}, line {start}: a cell goes on after its closing quote, so its "
+                        "quotes are dropped. To keep them, quote the whole cell and double them."
+                    )
+                warned = True
+            else:
+                raise InputError(
+                    f"{name}, line {start}: broken CSV ({error}). Check its quotes."
+                ) from error
+        if _filled(row) or taken[0].strip() == '""':
+            yield start, row
+        start += len(taken)
+        taken.clear()
 
 
 def _choose_field(records: list[dict[str, Any]], name: str, field: str) -> str:

@@ -1,5 +1,6 @@
 """Lines to sequences, and the automatic choice of tokenizer and sequence."""
 
+import itertools
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,12 +9,13 @@ from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name, expand, read_blocks
+from rnnlm_cli.text.tokenizers.specials import UNKNOWN_WORDS
 
 
 def read_lines(files: Sequence[Path], reading: Reading, mode: str) -> Iterator[list[str]]:
     """Blocks of lines from several files. A paragraph never runs on into the next file."""
     for file in files:
-        yield from read_blocks(file, reading)
+        yield from read_blocks(file, reading, apart=mode == "paragraph")
         if mode == "paragraph":
             yield [""]
 
@@ -48,6 +50,13 @@ def _paragraphs(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
         yield ["\n".join(lines)]
 
 
+def sequences_of(text: str, mode: str) -> list[str]:
+    """The sequences in one normalised text, as a file of it gives them. An empty text is one."""
+    if "\n" not in text:
+        return [text]
+    return list(itertools.chain.from_iterable(sequences([text.split("\n")], mode))) or [""]
+
+
 def as_text(texts: list[str], mode: str) -> str:
     """The inverse of `sequences`."""
     ending = "\n\n" if mode == "paragraph" else "\n"
@@ -59,7 +68,7 @@ def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
     text = "\n".join(sample)
     lines = [line for line in sample if line]
     words = text.split()
-    if words.count("<unk>") > len(words) / 2000:
+    if sum(map(words.count, UNKNOWN_WORDS)) > len(words) / 2000:
         return "word", "the text has its own <unk>"
     if is_unspaced(text):
         return "char", "the text has no spaces between words"

@@ -8,7 +8,7 @@ import numpy as np
 from rnnlm_cli.arrays import PAD, Ids
 from rnnlm_cli.config import Settings
 from rnnlm_cli.text.buckets import length_buckets
-from rnnlm_cli.text.store import TokenStore
+from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.task import Batch
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of

@@ -21,7 +21,7 @@ from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.runtime import choose_device, to_arrays
 from rnnlm_cli.network.softmax import exact_loss, sampled_loss
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.batches import TextBatches
 from rnnlm_cli.training.task import Batch, Task

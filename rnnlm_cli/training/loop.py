@@ -1,11 +1,10 @@
 """The training loop. It knows batches and a loss, not text."""
 
 import math
-import shlex
 from collections.abc import Iterator
 
 from rnnlm_cli.config import Settings, parse_seconds
-from rnnlm_cli.errors import RnnlmError
+from rnnlm_cli.errors import RnnlmError, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import load_weights
 from rnnlm_cli.storage.files import read_arrays
@@ -87,7 +86,7 @@ class Trainer:
             save_checkpoint(path, self._task.network, learner.optimizer, state, self.at)
 
     def _interrupted(self) -> KeyboardInterrupt:
-        interrupt, out = KeyboardInterrupt(), shlex.quote(str(self._run.path))
+        interrupt, out = KeyboardInterrupt(), quoted(self._run.path)
         if self._run.record.kind == "recurrent":
             interrupt.add_note(f"Continue with: rnnlm train --resume --out {out}")
         return interrupt
@@ -96,7 +95,7 @@ class Trainer:
         kept = math.isfinite(self.validator.best_loss)
         return RnnlmError(
             "Training diverged: the loss or its gradient is no longer a finite number. Train again "
-            f"with a lower --lr (it was {self._settings.lr:g}) or --clip."
+            f"with a lower --lr (it was {self._settings.lr:g})."
             + f" The last good model stays in {self._run.path}."
             * kept
         )

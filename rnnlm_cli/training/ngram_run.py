@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import Reading, Tokenizing
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Choice, Watcher, perplexity
 from rnnlm_cli.machine import free_bytes
 from rnnlm_cli.models.ngram_model import NgramModel
@@ -12,9 +12,10 @@ from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.storage.files import require_writable, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
-from rnnlm_cli.storage.run import Run, is_run
-from rnnlm_cli.text.corpus import Corpus, prepare
-from rnnlm_cli.training.request import Request, finish
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.training.request import Request, finish, prepare_run
 
 MAX_TOKENS = 50_000_000
 _MOST_VALID_TOKENS = 2_000_000
@@ -25,16 +26,14 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
     with Run.create(request.out, request.corpus[0], "ngram", order=order) as run:
         if arpa:
             require_writable(arpa, [*sources.train, *sources.valid, *sources.test])
-        if is_run(lender := Path(plan.get("tokenizer"))):
-            for name in ("seed", "sequence"):  # so that both hold out the same text
-                plan.settle(name, getattr(Run.open(lender).settings(), name), f"as in {lender}")
-        corpus, hashes = prepare(sources, plan, run.work, run.path, watcher)
+            if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):
+                raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
+        if parent := request.parent():
+            plan.settle("sequence", parent.settings().sequence, f"as in {parent.path}")
+        corpus = prepare_run(run, request, sources, plan, watcher)
         tokens, tokenizer = corpus.train.tokens, corpus.tokenizer
-        if arpa and tokenizer.kind != "word":
-            watcher.warn(
-                f"{arpa} will hold {tokenizer.kind} tokens, and suit only text that is already cut "
-                "into those. For a model of words, add --tokenizer word."
-            )
+        if arpa:
+            _warn_of_arpa_limits(arpa, tokenizer, plan.get("sequence"), order)
         _require_room(tokens, order)
         watcher.planned(
             f"{run.path}: Kneser-Ney {order}-gram on {tokens:,} tokens, "
@@ -50,13 +49,29 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
         model = NgramModel(found.table, tokenizer, plan.get("sequence"))
         final = _validate(model, corpus, _MOST_VALID_TOKENS)
         write_atomically(run.config_path, plan.as_toml(Reading.names() + Tokenizing.names()))
-        run.save_tokenizer(tokenizer)
         write_arrays(run.model_path, found.table.as_arrays(), {"discounts": found.discounts})
         if arpa:
             write_arpa(arpa, found.table, tokenizer)
-        run.update(fingerprints=hashes, parameters=sum(len(x.keys) for x in found.table.levels))
+        run.update(parameters=sum(len(x.keys) for x in found.table.levels))
         seconds = watcher.clock()
         return finish(run, corpus, model.sequence, *final, tokens_trained=tokens, seconds=seconds)
+
+
+def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, sequence: str, order: int) -> None:
+    if tokenizer.kind != "word":
+        warn(
+            f"{arpa} will hold {tokenizer.kind} tokens, and suit only text that is already cut "
+            "into those. For a model of words, use --tokenizer word."
+        )
+    if tokenizer.lowercase:
+        warn(f"An ARPA file cannot record --lowercase, so {arpa} will suit only lower-case text.")
+    if sequence == "paragraph":
+        warn(
+            f"Tools read {arpa} with one sentence on each line, but this model is of paragraphs. "
+            "For a model of lines, use --sequence line."
+        )
+    if order == 1:
+        warn(f"KenLM refuses a model of order 1, so it will not read {arpa}. Use --order 2.")
 
 
 def trigram_perplexity(corpus: Corpus, sequence: str, valid_tokens: int) -> float:

@@ -4,13 +4,17 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from rnnlm_cli.config import Given
-from rnnlm_cli.events import perplexity
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import LEARNT_TOKENIZERS, Given, read_config
+from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.storage.record import Summary
-from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.storage.run import Run, is_run
+from rnnlm_cli.text.corpus.prepare import Corpus, Parent, prepare
+from rnnlm_cli.text.corpus.sources import PARTS, Sources
+from rnnlm_cli.text.corpus.split import Split
 from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.split import Sources
+from rnnlm_cli.text.tokenizers.outside import RUN_FILE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,27 @@ class Request:
     out: Path | None = None
     init_from: Path | None = None
     resume: bool = False
+    # Of `given`, those that come from a config file, which may list settings that are not used.
+    from_config: frozenset[str] = frozenset()
+
+    @property
+    def flags(self) -> Given:
+        return {name: value for name, value in self.given.items() if name not in self.from_config}
+
+    def configured(self, path: Path | None) -> "Request":
+        """With the settings of that file, where no flag outranks them."""
+        config = read_config(path) if path else {}
+        from_config = frozenset(config.keys() - self.given.keys())
+        return dataclasses.replace(self, given=config | self.given, from_config=from_config)
+
+    def parent(self) -> Run | None:
+        """The run that lends its weights or its tokenizer. `word` is a keyword; `./word` a run."""
+        if self.init_from:
+            return Run.open(self.init_from, "recurrent")
+        if (name := self.given.get("tokenizer", "auto")) in ("auto", *LEARNT_TOKENIZERS):
+            return None
+        path = Path(name).parent if Path(name).name == RUN_FILE else Path(name)
+        return Run.open(path, "recurrent", "ngram") if is_run(path) else None
 
     def sources(self) -> Sources:
         return Sources.find(self.corpus, self.valid, self.test)
@@ -34,6 +59,44 @@ class Request:
             name: [str(path if path == STDIN else path.resolve()) for path in paths]
             for name, paths in lists.items()
         }
+
+
+def prepare_run(
+    run: Run, request: Request, sources: Sources, plan: Plan, watcher: Watcher
+) -> Corpus:
+    """Split and encode the corpus into the run folder."""
+    lender = request.parent()
+    parent = lender and _as_parent(lender, lends_weights=bool(request.init_from))
+    made = prepare(sources, parent, plan, run.work, run.path, watcher)
+    kind = plan.get("tokenizer")
+    warn_of_idle_flags(
+        request.flags,
+        tokens_from=kind if kind in LEARNT_TOKENIZERS else "outside",
+        uses_seed=made.drew_its_split or run.record.kind == "recurrent",
+    )
+    run.save_tokenizer(made.corpus.tokenizer)
+    split = dataclasses.asdict(made.split)
+    run.update(fingerprints=made.fingerprints, split=split, preparation_seconds=watcher.clock())
+    return made.corpus
+
+
+def _as_parent(run: Run, lends_weights: bool) -> Parent:
+    named, settings = run.record.fingerprints, run.settings()
+    drawn = [] if "valid" in named else [part for part in PARTS if part not in named]
+    format_1: dict[str, Any] = {
+        "seed": settings.seed,
+        "sequence": settings.sequence,
+        "parts": drawn,
+    }
+    files = {part: run.path / f"{part}.txt" for part in ("valid", "test")}
+    return Parent(
+        path=run.path,
+        tokenizer=run.tokenizer(),
+        lends_weights=lends_weights,
+        fingerprints=named,
+        split=Split(**run.record.split or format_1),
+        held_out={part: run.verified(file) for part, file in files.items() if file.exists()},
+    )
 
 
 def finish(

@@ -6,14 +6,16 @@ import torch
 from torch.random import fork_rng
 
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Settings, parse_seconds
+from rnnlm_cli.config import Given, Settings, parse_seconds
+from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.machine import torchrun_placement
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.distributed.launch import leading
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.language_task import LanguageTask
@@ -27,7 +29,7 @@ _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
 
-def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
+def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Watcher) -> Summary:
     device, seconds = choose_device(plan.get("device")), None
     placement = torchrun_placement()
     workers = placement.size if placement else plan.get("workers")
@@ -36,13 +38,16 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summ
             speed = cost.measure_speed(device, plan.get("precision")) * workers**0.8
         left = parse_seconds(plan.get("time")) - watcher.clock()
         if left < 2:
-            watcher.warn("Starting up took nearly all of --time. Allow more for a useful model.")
+            warn("Starting up took nearly all of --time. Allow more for a useful model.")
         seconds = max(0.5, 0.9 * left) * speed
     plan_hardware(plan, corpus, device.type == "cuda", workers)
     validation = plan_training(plan, corpus, seconds, fine_tuning=run.initial_path.exists())
+    warn_of_idle_flags(
+        flags, exact_softmax=plan.get("softmax") == "exact", under_torchrun=placement
+    )
     write_atomically(run.config_path, plan.as_toml(Settings.names()))
     parameters = cost.parameters(plan.settings, len(corpus.tokenizer))
-    run.update(state="training", parameters=parameters, validation=validation)
+    run.begin(parameters=parameters, validation=validation)
     return fit(run, corpus, plan, watcher)
 
 

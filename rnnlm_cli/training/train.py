@@ -9,18 +9,19 @@ import shutil
 from pathlib import Path
 
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag, read_config
-from rnnlm_cli.errors import InputError, needing_extra
+from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag
+from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.machine import cores_each, torchrun_placement
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, all_runs, is_run
-from rnnlm_cli.text.corpus import Corpus, fingerprint, prepare
+from rnnlm_cli.text.corpus.copy import fingerprint
+from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.split import PARTS, Sources
-from rnnlm_cli.training.request import Request
+from rnnlm_cli.training.request import Request, prepare_run
 
 
 def served_as_helper(request: Request) -> bool:
@@ -37,13 +38,14 @@ def train(request: Request, watcher: Watcher) -> Summary:
     if request.given.get("tensorboard"):
         with needing_extra("tensorboard"):
             importlib.import_module("tensorboard")
-    if request.resume and (run := _run_to_resume(request, watcher)):
-        with run.locked():
-            return _resume(Run.open(run.path), request, watcher)
-    sources = request.sources()
-    facts = {"paths": request.paths(), "given": request.given}
-    with Run.create(request.out, request.corpus[0], "recurrent", **facts) as run:
-        return _start(run, sources, request, watcher)
+    with watcher.stopwatch.skipping_pauses():
+        if request.resume and (run := _run_to_resume(request, watcher)):
+            with run.locked():
+                return _resume(Run.open(run.path), request, watcher)
+        sources = request.sources()
+        facts = {"paths": request.paths(), "given": request.given}
+        with Run.create(request.out, request.corpus[0], "recurrent", **facts) as run:
+            return _start(run, sources, request, watcher)
 
 
 def _start(run: Run, sources: Sources, request: Request, watcher: Watcher) -> Summary:
@@ -51,13 +53,10 @@ def _start(run: Run, sources: Sources, request: Request, watcher: Watcher) -> Su
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
     if request.init_from:
         _inherit(plan, Run.open(request.init_from, "recurrent"), run)
-    corpus, fingerprints = prepare(sources, plan, run.work, run.path, watcher)
-    run.save_tokenizer(corpus.tokenizer)
-    run.update(fingerprints=fingerprints, preparation_seconds=watcher.clock())
-
+    corpus = prepare_run(run, request, sources, plan, watcher)
     from rnnlm_cli.training.session import plan_and_fit
 
-    return plan_and_fit(run, corpus, plan, watcher)
+    return plan_and_fit(run, corpus, plan, request.flags, watcher)
 
 
 def _inherit(plan: Plan, parent: Run, run: Run) -> None:
@@ -107,6 +106,7 @@ def _resume(run: Run, request: Request, watcher: Watcher) -> Summary:
         request = Request(
             corpus=paths.pop("corpus"),
             given=run.record.given | request.given,
+            from_config=frozenset(run.record.given),
             **{name: path for name, (path,) in paths.items()},  # type: ignore[arg-type]
         )
         sources = request.sources()
@@ -114,7 +114,8 @@ def _resume(run: Run, request: Request, watcher: Watcher) -> Summary:
         run.work.mkdir()
         return _start(run, sources, request, watcher)
 
-    saved = read_config(run.config_path)
+    run.verify_all()
+    saved = dataclasses.asdict(run.settings())
     _require_same_settings(run, request, run.record.given, saved)
     _require_same_text(run, request, Settings(**saved))
     if run.record.summary:
@@ -156,9 +157,10 @@ def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
     sources = Sources.find(request.corpus or [STDIN], request.valid, request.test)
     for part in PARTS[not request.corpus :]:
         files = getattr(sources, part)
-        if files and fingerprint(files, settings) != run.record.fingerprints.get(part):
+        found = (fingerprint(files, settings, apart) for apart in (False, True))
+        if files and run.record.fingerprints.get(part) not in found:
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
                 f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "
-                f"`rnnlm train --resume --out {run.path}` goes on with the original text."
+                f"`rnnlm train --resume --out {quoted(run.path)}` goes on with the original text."
             )

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.config import Settings
-from rnnlm_cli.text import store
-from rnnlm_cli.text.split import deal, held_out_spans
-from rnnlm_cli.text.store import TokenStore
+from rnnlm_cli.text.corpus import store
+from rnnlm_cli.text.corpus.split import deal, held_out_spans
+from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.batches import TextBatches
 from tests.tools import ENGLISH, QUICK, same_weights, write

@@ -5,8 +5,8 @@ import torch
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.config import Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.text.corpus import Corpus
-from rnnlm_cli.text.store import TokenStore
+from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.language_task import LanguageTask
 from rnnlm_cli.training.task import Batch
 from tests.tools import CELLS, ENGLISH, QUICK, random_model, weights

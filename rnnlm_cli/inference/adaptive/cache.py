@@ -14,12 +14,13 @@ from torch import Tensor
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.scoring import State, text_scorer
+from rnnlm_cli.models.scoring import State, Stream, score_rows
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 CACHE_TOKENS = 2000
-_BLOCK = 512
+_BLOCK = 256
+_PIECE = 8192  # tokens whose features are held at once
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Cache:
 
     def __init__(self, model: RecurrentModel, settings: CacheSettings) -> None:
         self.settings, self._model = settings, model
-        self._scorer = text_scorer(self._score_beside_features, model.start(), model.sequence)
+        self._stream = Stream(self._score_beside_features, model.start())
         self._keys = torch.zeros(0, model.batched.network.output_weight.shape[1])
         self._ids = torch.zeros(0, dtype=torch.int64)
 
@@ -78,15 +79,36 @@ class Cache:
 
         The first sum is over entries that hold the target, the second over all of them.
         """
-        scored = torch.from_numpy(self._scorer(text))
-        sums = []
-        for cosine, age, holds_target in self._windows(scored[:, 1:], torch.from_numpy(text.ids)):
-            log_age = age.clamp(min=1).log()
-            distance = (cosine - 1).masked_fill_((age < 1) | (age > CACHE_TOKENS), -torch.inf)
-            weights = (torch.add(distance * s, log_age, alpha=-f).exp_() for s, f in kernels)
-            pairs = [torch.stack([(w * holds_target).sum(1), w.sum(1)]) for w in weights]
-            sums.append(torch.stack(pairs))
-        return scored[:, 0], torch.cat(sums, dim=2)
+        ids, done = torch.from_numpy(text.ids), 0
+        log_probs, sums = torch.empty(len(ids)), torch.empty(len(kernels), 2, len(ids))
+        for piece in map(torch.from_numpy, self._pieces(text)):
+            here = slice(done, done + len(piece))
+            log_probs[here] = piece[:, 0]
+            for cosine, age, holds_target in self._windows(piece[:, 1:], ids[here]):
+                distance = cosine.sub_(1).masked_fill_((age < 1) | (age > CACHE_TOKENS), -torch.inf)
+                log_age, block = age.clamp_(min=1).log_(), slice(done, done := done + len(age))
+                for (sharpness, forgetting), out in zip(kernels, sums[:, :, block], strict=True):
+                    weights = (distance * sharpness).sub_(log_age, alpha=forgetting).exp_()
+                    out[1] = weights.sum(1)
+                    out[0] = weights.mul_(holds_target).sum(1)
+        return log_probs, sums
+
+    def _pieces(self, text: Encoded) -> Iterator[Floats]:
+        """Each token's log probability beside its features, in order, a bounded number at a time."""
+        model, score = self._model, self._score_beside_features
+        rows = [text.ids] if model.sequence == "stream" else text.rows(text.ids)
+        places = np.cumsum([len(row) for row in rows]) // _PIECE
+        for (_, is_long), group in itertools.groupby(
+            zip(places, rows, strict=True), lambda pair: (pair[0], len(pair[1]) > _PIECE)
+        ):
+            some = [row for _, row in group]
+            if model.sequence == "stream" or is_long:
+                stream = (
+                    self._stream if model.sequence == "stream" else Stream(score, model.start())
+                )
+                yield from map(stream.read, np.split(some[0], range(_PIECE, len(some[0]), _PIECE)))
+            else:
+                yield np.concatenate(score_rows(score, some, model.start()))
 
     def _windows(self, features: Tensor, ids: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For a block of tokens at a time, `[tokens, entries]` comparisons with the cache."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.network.runtime import computing, full_precision
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _STRETCH = 32
@@ -59,7 +59,8 @@ class Dynamic:
 
     def __call__(self, text: Encoded) -> Floats:
         scores: list[Floats] = []
-        with computing(self._batched.threads), torch.enable_grad():
+        device = self._batched.network.bias.device
+        with computing(self._batched.threads), torch.enable_grad(), full_precision(device):
             for row in text.rows(text.ids):
                 if self._model.sequence != "stream":
                     self._previous, self._state = self._start, None

@@ -2,22 +2,32 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from rnnlm_cli.config import Given
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.adaptive.cache import Cache
 from rnnlm_cli.inference.adaptive.dynamic import Dynamic
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import validation_text
+from rnnlm_cli.models.loading import text_to_fit
 from rnnlm_cli.models.scoring import TextScorer
 
 
-def adaptive_scorer(
-    model: LanguageModel, run: Path, method: str
-) -> tuple[TextScorer, dict[str, Any]]:
-    """The scorer, tuned on the run's validation text, and the settings that it found."""
+class Adapted(NamedTuple):
+    scorer: TextScorer
+    settings: dict[str, Any]
+    fitted_on: Path
+
+
+def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: Watcher) -> Adapted:
     if not model.recurrent:
         raise InputError(f"--{method} needs a recurrent model as --model, and {run} is not one.")
     kind = Cache if method == "cache" else Dynamic
-    scorer = kind.tuned(model.recurrent, validation_text(model, run, kind.TUNING_TOKENS))
-    return scorer, dataclasses.asdict(scorer.settings)
+    source, text = text_to_fit(model, run, given, kind.TUNING_TOKENS)
+    watcher.note(
+        f"Tuning --{method} on {source}."
+        + " --fit-on chooses another text." * ("fit_on" not in given)
+    )
+    scorer = kind.tuned(model.recurrent, text)
+    return Adapted(scorer, dataclasses.asdict(scorer.settings), source)

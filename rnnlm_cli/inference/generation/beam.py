@@ -18,12 +18,14 @@ def beam_search(
     paths: list[list[int]] = [[]]
     scores = np.zeros(1)
     logits, state = prompt.read()
-    for _ in range(options.max_tokens):
+    for step in range(options.max_tokens):
         extended = scores[:, None] + log_softmax(logits)
-        extended[:, banned_tokens(model, options)] = -np.inf
+        extended[:, banned_tokens(model, options) + ([] if step else prompt.ruled_out)] = -np.inf
         if final is not None:
             found += [
-                (s, [*path, final]) for s, path in zip(extended[:, final], paths, strict=True)
+                (s, [*path, final])
+                for s, path in zip(extended[:, final], paths, strict=True)
+                if s > -np.inf
             ]
             found = sorted(found, reverse=True)[:width]
             extended[:, final] = -np.inf

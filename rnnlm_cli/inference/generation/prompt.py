@@ -1,13 +1,15 @@
 """A prompt as the ids that a model reads, and its continuation as text."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.errors import some_of, warn
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
-from rnnlm_cli.text.normalise import normalise, normalised_lines
+from rnnlm_cli.text.normalise import normalised_prompt
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
 
 
@@ -22,20 +24,35 @@ class Sample:
 
 
 class Prompt:
+    """Only the last sequence of a prompt bears on what follows it, except in a stream."""
+
     def __init__(self, model: LanguageModel, typed: str) -> None:
-        self._model, self.typed = model, typed
-        tokenizer, text = model.tokenizer, normalise(typed)
-        if model.sequence != "line":  # a line end that was typed last counts, spaces do not
-            text = "\n".join(normalised_lines(typed))
-        self.at_line_start = not text or text.endswith("\n")
-        # Only the last sequence of a prompt bears on what follows it, except in a stream.
+        self._model, self.typed, tokenizer = model, typed, model.tokenizer
+        text = normalised_prompt(typed)
+        self.at_line_start = not text.rpartition("\n")[2]
+        self.ruled_out: list[int] = []  # as the first token after it
+        if tokenizer.kind == "char" and text.endswith(" ") and tokenizer.encode([" "]).oov.any():
+            text = text.rstrip(" ")  # this model knows no spaces
+        elif tokenizer.kind in ("bpe", "piece") and text.endswith(" "):
+            # A subword begins with its space, so the one typed last belongs to the next token.
+            self.ruled_out = tokenizer.without_leading_space
+            text = text[:-1]
+        # Whether the model is likely to supply a space that the prompt already shows.
+        self.owes_space = typed[-1:].isspace() and not self.at_line_start
+        self.owes_space &= tokenizer.kind != "char" or not text[-1:].isspace()
         texts = text.split("\n\n" if model.sequence == "paragraph" else "\n")
-        texts = texts if model.sequence == "stream" else [texts[-1].lstrip("\n")]
+        if model.sequence != "stream":
+            if any(texts[:-1]):
+                warn(
+                    f"This model reads each {model.sequence} on its own, so it sees only the last "
+                    f"{model.sequence} of the prompt."
+                )
+            texts = [texts[-1].lstrip("\n")]
         encoded = tokenizer.encode(texts)
         self.inputs: Ids = np.concatenate([[model.start()], encoded.ids[:-1]])
-        pieces = [p for text in texts for p in [*tokenizer.split(tokenizer.prepared(text)), ""]]
-        unknown = (p.strip() or p for p, oov in zip(pieces, encoded.oov, strict=False) if oov)
-        self.unknown = list(dict.fromkeys(unknown))
+        lacking = map(tokenizer.pieces_lacking, texts, encoded.rows(encoded.oov))
+        if unknown := list(map(repr, dict.fromkeys(itertools.chain.from_iterable(lacking)))):
+            warn(f"Not in the vocabulary, so read as <unk>: {some_of(unknown)}")
 
     def read(self) -> tuple[Floats, State]:
         """The `[1, vocab]` logits and the state after the prompt."""
@@ -50,8 +67,7 @@ class Continuation:
         self.parts = [prompt.typed]
         self._final = None if model.sequence == "stream" else model.tokenizer.eos
         self._detokenizer = Detokenizer(model.tokenizer, at_line_start=prompt.at_line_start)
-        # The model did not see the prompt's trailing whitespace, and will likely supply its own.
-        self._echoed = prompt.typed[-1:].isspace() and not prompt.at_line_start
+        self._echoed = prompt.owes_space
 
     @property
     def ended(self) -> bool:

@@ -42,7 +42,8 @@ def _steps(
     random: np.random.Generator,
 ) -> Iterator[None]:
     """The sampling loop. It extends `texts` and `log_probs`, and yields after each token."""
-    banned = banned_tokens(model, options)
+    always = banned_tokens(model, options)
+    banned = sorted({*always, *prompt.ruled_out})
     alive = np.arange(len(texts))
     logits, state = prompt.read()
     logits, state = logits.repeat(len(texts), axis=0), model.select(state, np.zeros_like(alive))
@@ -50,6 +51,7 @@ def _steps(
         # Always BATCH numbers: a sample does not depend on how many others are asked for.
         tokens, token_log_probs = choose(logits, random.random(BATCH)[alive], options, banned)
         log_probs[alive] += token_log_probs
+        banned = always
         for index, token in zip(alive.tolist(), tokens.tolist(), strict=True):
             texts[index].push(token)
         yield

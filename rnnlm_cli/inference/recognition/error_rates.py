@@ -4,9 +4,8 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.recognition.nbest import Hypothesis, some_of
+from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.inference.recognition.nbest import Hypothesis
 from rnnlm_cli.text.normalise import is_unspaced
 
 
@@ -22,9 +21,7 @@ def units(text: str, unspaced: bool) -> list[str]:
 class Judge:
     """Error rates, over the utterances that have both hypotheses and a reference."""
 
-    def __init__(
-        self, hypotheses: list[Hypothesis], references: dict[str, str], watcher: Watcher
-    ) -> None:
+    def __init__(self, hypotheses: list[Hypothesis], references: dict[str, str]) -> None:
         heard = {h.utterance for h in hypotheses}
         if not heard & references.keys():
             raise InputError(
@@ -36,9 +33,7 @@ class Judge:
             (set(references) - heard, "hypothesis"),
         ]:
             if ids:
-                watcher.warn(
-                    f"These have no {lack}, so the error rates omit them: {some_of(sorted(ids))}."
-                )
+                warn(f"These have no {lack}, so the error rates omit them: {some_of(sorted(ids))}.")
         unspaced = counts_characters(list(references.values()))
         self.unit = "character" if unspaced else "word"
         truth = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.config import Given, Rescoring
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.error_rates import Judge, counts_characters, units
 from rnnlm_cli.inference.recognition.nbest import Hypothesis
@@ -38,7 +38,7 @@ def rescore(
 ) -> Rescored:
     if tune and not references:
         raise InputError("--tune needs --reference, to know which hypotheses are right.")
-    judge = Judge(hypotheses, references, watcher) if references else None
+    judge = Judge(hypotheses, references) if references else None
     lists = _Lists(model, hypotheses, watcher)
 
     def weights(**tuned: float) -> Rescoring:
@@ -89,7 +89,7 @@ class _Lists:
         if unspaced and _fit(model, (text.replace(" ", "") for text in some)) > as_given:
             texts = [t.replace(" ", "") for t in texts]  # the recogniser segments; the model not
         elif max(_fit(model, map(case, some)) for case in (str.lower, str.upper)) > 0.75 * as_given:
-            watcher.warn(
+            warn(
                 "The model knows these words far better in another letter case. Train it on text "
                 "in the hypotheses' case, or with --lowercase."
             )
@@ -105,7 +105,7 @@ class _Lists:
             scores |= zip(block, zip(_log_probs(model, rows), unknown, strict=True), strict=True)
         self.log_probs, self.unknown = np.array([scores[text] for text in texts]).T
         if (share := self.unknown.sum() / max(1, self._words.sum())) > 0.3:
-            watcher.warn(f"{share:.0%} of the words are unknown to the model.")
+            warn(f"{share:.0%} of the words are unknown to the model.")
 
     def winners(self, weights: Rescoring) -> Ids:
         return self.best_of(

@@ -1,15 +1,17 @@
 """The special tokens, and the names that other tools give them."""
 
+import re
 from typing import Any
 
 SPECIALS = ("<unk>", "<bos>", "<eos>")
+UNKNOWN_WORDS = ("<unk>", "<UNK>")  # how a text writes its own, as KenLM reads it
 WORD_START = "\u2581"  # how SentencePiece writes a space
 _NAMES = {
     "unk": ("<unk>", "[unk]"),
     "bos": ("<bos>", "<s>", "<sos>", "<sos/eos>"),
     "eos": ("<eos>", "</s>", "<sos/eos>"),
 }
-_PADDING = ("<pad>", "[pad]", "<blk>", "<blank>", "<eps>")
+_PADDING = ("<pad>", "[pad]", "<blk>", "<blank>", "[blank]", "<eps>", "<epsilon>")
 
 
 def with_specials(tokens: list[str], declared: dict[str, int] | None = None) -> dict[str, Any]:
@@ -21,4 +23,6 @@ def with_specials(tokens: list[str], declared: dict[str, int] | None = None) -> 
         if ids[role] == len(tokens):
             tokens.append(names[0])
     padding = {known[name] for name in _PADDING if name in known} | {ids.pop("pad", ids["bos"])}
+    if "#0" in tokens:  # Kaldi's disambiguation symbols
+        padding |= {id_ for id_, token in enumerate(tokens) if re.fullmatch(r"#\d+", token)}
     return {"tokens": tokens, "padding": sorted(padding - set(ids.values())), **ids}

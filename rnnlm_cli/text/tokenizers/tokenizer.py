@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.text.tokenizers.specials import WORD_START
+from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS, WORD_START
 from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
-_SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$")
+_SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,28 @@ class Tokenizer(ABC):
     def never_predicted(self) -> list[int]:
         return sorted({self.bos, *self.padding} - {self.eos, self.unk})
 
+    @cached_property
+    def without_leading_space(self) -> list[int]:
+        return [id_ for id_ in range(len(self)) if not self.spelling(id_).startswith(b" ")]
+
     def start(self, sequence: str) -> int:
         """The first input. A stream starts as if a line had just ended."""
         return self.eos if sequence == "stream" else self.bos
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether rnnlm made it, in whichever run, going by the names of its special tokens."""
+        return tuple(self.tokens[:3]) == SPECIALS
+
+    def pieces_lacking(self, text: str, oov: NDArray[np.bool_]) -> list[str]:
+        """The words or characters behind the tokens of `text` that `oov` marks."""
+        pieces = self.split(self.prepared(text))
+        return [piece.strip() or piece for piece in itertools.compress(pieces, oov.tolist())]
+
+    def has_marker(self, text: str, marker: str) -> bool:
+        """Whether a text of words writes out its start, <s>, or its end, </s>."""
+        words = (text.lower() if self.lowercase else text).split() or [""]
+        return self.kind == "word" and words[0 if marker == "<s>" else -1] == marker
 
     def prepared(self, text: str) -> str:
         return prepared(text, self.kind, self.lowercase)
@@ -113,13 +132,20 @@ def all_prepared(texts: Sequence[str], kind: str, lowercase: bool) -> list[str]:
 class ListTokenizer(Tokenizer):
     """`word`, `char`, or `piece`: the longest match in someone's list of subwords."""
 
+    separator: int | None = None  # the token that a list of characters has for whitespace
+
+    def as_dict(self) -> dict[str, Any]:
+        return super().as_dict() | ({} if self.separator is None else {"separator": self.separator})
+
     @cached_property
     def _index(self) -> dict[str, int]:
         """Specials stay out, so that a literal '<eos>' is text. A literal '<unk>' is <unk>."""
         specials = {self.bos, self.eos, *self.padding}
         index = {token: id_ for id_, token in enumerate(self.tokens) if id_ not in specials}
         if self.kind == "word":
-            index.setdefault("<unk>", self.unk)
+            index = dict.fromkeys(UNKNOWN_WORDS, self.unk) | index
+        elif self.separator is not None:
+            index = dict.fromkeys(" \t\n", self.separator) | index
         elif self.kind == "char" and "<space>" in index:
             index[" "] = index["<space>"]
         return index
@@ -157,7 +183,7 @@ class ListTokenizer(Tokenizer):
             text = " " + text
         elif self.kind == "piece":
             text = text.replace(WORD_START, " ")
-        elif text == "<space>":
+        elif text == "<space>" or token == self.separator:
             text = " "
         return text.encode()
 

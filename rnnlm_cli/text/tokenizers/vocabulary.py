@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.text.tokenizers.specials import SPECIALS
+from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer, all_prepared
 from rnnlm_cli.text.tokenizers.words import END, indexed_words
@@ -36,7 +36,7 @@ def learn_tokenizer(
 
     counts = _count(blocks, kind)
     if kind == "word":
-        if counts.pop("<unk>", 0):
+        if sum(counts.pop(word, 0) for word in UNKNOWN_WORDS):
             plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
         elif any(count > 1 for count in counts.values()):
             plan.choose("min_count", 2, "words seen once become <unk>, so that it is learnt")

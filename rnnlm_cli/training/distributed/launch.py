@@ -1,12 +1,10 @@
 """Forming a team: by starting helpers on this machine, or by joining what torchrun started."""
 
+from __future__ import annotations  # some builds of torch have no distributed.Store
+
 import contextlib
 import json
 import os
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -16,11 +14,12 @@ import torch
 from torch import distributed
 
 from rnnlm_cli.config import Settings
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.machine import Placement, torchrun_placement
 from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.distributed.team import Team, noticing_losses
+from rnnlm_cli.training.distributed.helpers import local_helpers
+from rnnlm_cli.training.distributed.team import NO_START, Team, WorkerLostError, noticing_losses
 
 # Helpers wait this long while the leader prepares or validates. gloo notices a death at once.
 _PATIENCE = timedelta(hours=2)
@@ -35,8 +34,8 @@ def leading(run: Run, settings: Settings) -> Iterator[Team]:
         yield Team()
         return
     _worker_device(settings.device, (placement.local_size if placement else settings.workers) - 1)
-    with contextlib.ExitStack() as stack:
-        store = None if placement else stack.enter_context(_helpers(settings))
+    with _advising(run), contextlib.ExitStack() as stack:
+        store = None if placement else stack.enter_context(local_helpers(settings))
         placement = placement or Placement(0, settings.workers, 0, settings.workers)
         team = stack.enter_context(joined(placement, settings.device, store))
         files = [run.path / name for name in ("run.json", "tokenizer.json")]
@@ -48,6 +47,18 @@ def leading(run: Run, settings: Settings) -> Iterator[Team]:
             _broadcast(team, data, int(team.largest(len(data))[0]))
             _copy_files(team, placement, run.path, sizes)
         yield team
+
+
+@contextlib.contextmanager
+def _advising(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except WorkerLostError as error:
+        command = f"`rnnlm train --resume --out {quoted(run.path)} --workers 1`"
+        advice = f"There is no checkpoint yet. {command} starts again without workers."
+        if run.checkpoint_path.exists():
+            advice = f"The last checkpoint is intact. Go on with {command}, or with more workers."
+        raise WorkerLostError(f"{error} {advice}") from error
 
 
 def briefed(team: Team, placement: Placement, scratch: Path) -> tuple[Run, Settings]:
@@ -64,7 +75,7 @@ def joined(placement: Placement, device: str, store: distributed.Store | None) -
     chosen = _worker_device(device, placement.local_rank)
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)
-    with noticing_losses():
+    with noticing_losses(NO_START):
         distributed.init_process_group(
             "nccl" if chosen.type == "cuda" else "gloo",
             store=store,
@@ -79,6 +90,8 @@ def joined(placement: Placement, device: str, store: distributed.Store | None) -
 
 
 def _worker_device(name: str, local_rank: int) -> torch.device:
+    if not distributed.is_available():
+        raise InputError("This build of torch cannot train in several processes. Use --workers 1.")
     device = choose_device(name)
     if device.type == "mps":
         raise InputError("Workers cannot share an Apple GPU. Add --device cpu, or drop --workers.")
@@ -87,28 +100,6 @@ def _worker_device(name: str, local_rank: int) -> torch.device:
     if device.type == "cuda" and local_rank >= torch.cuda.device_count():
         raise InputError("Each worker needs a GPU of its own. Use fewer, or add --device cpu.")
     return torch.device("cuda", local_rank) if device.type == "cuda" else device
-
-
-@contextlib.contextmanager
-def _helpers(settings: Settings) -> Iterator[distributed.Store]:
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        path = str(Path(folder) / "store")
-        store = distributed.FileStore(path, -1)
-        helpers = []
-        for rank in range(1, settings.workers):
-            command = [sys.executable, "-P", "-m", "rnnlm_cli.training.distributed.worker"]
-            command += [path, str(rank), str(settings.workers), settings.device]
-            # In a session of its own, it leaves Ctrl-C to the leader.
-            helper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-            helpers.append(helper)
-            stack.callback(helper.communicate)  # closes its input, which ends it, and waits
-        with noticing_losses():
-            while store.add("ready", 0) < len(helpers):
-                if any(helper.poll() is not None for helper in helpers):
-                    raise RuntimeError("a helper did not start")
-                time.sleep(0.02)
-        yield store
 
 
 def _copy_files(team: Team, placement: Placement, folder: Path, sizes: dict[str, int]) -> None:

@@ -10,7 +10,10 @@ from torch import Tensor, distributed, nn
 
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.errors import RnnlmError
+from rnnlm_cli.network.runtime import is_out_of_memory
 from rnnlm_cli.training.task import Batch
+
+NO_START = "The workers could not start"
 
 
 class WorkerLostError(RnnlmError):
@@ -97,13 +100,11 @@ class Team:
 
 
 @contextlib.contextmanager
-def noticing_losses() -> Iterator[None]:
+def noticing_losses(what: str = "A worker has stopped or cannot be reached") -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
-        raise WorkerLostError(
-            "A worker has stopped or cannot be reached. The last checkpoint is intact: "
-            "add --resume to go on, with any number of workers."
-        ) from error
+        if is_out_of_memory(error):
+            raise
+        cause = str(error).partition("\n")[0][:300].rstrip(".")
+        raise WorkerLostError(f"{what}: {cause}.") from error

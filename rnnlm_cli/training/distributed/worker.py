@@ -1,5 +1,7 @@
 """A worker other than the leader. It computes gradients, and keeps and shows nothing."""
 
+from __future__ import annotations  # some builds of torch have no distributed.Store
+
 import os
 import sys
 import tempfile
@@ -12,7 +14,7 @@ from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.machine import Placement, cores_each
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.distributed.launch import briefed, joined
 from rnnlm_cli.training.distributed.team import WorkerLostError
 from rnnlm_cli.training.session import assemble

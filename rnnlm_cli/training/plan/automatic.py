@@ -8,7 +8,7 @@ import math
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.text.corpus import Corpus
+from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.plan import cost
 
 _DEFAULT_SECONDS = 110  # of training on the reference machine
@@ -133,7 +133,7 @@ def _plan_regularisation(
     repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
     risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
     risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
-    why = f"against memorising the text in about {epochs:.2g} epochs"
+    why = f"about {epochs:.2g} epochs could memorise the text without it"
     for name, usual in [("dropout", 0.37), ("input_dropout", 0.1), ("weight_dropout", 0.2)]:
         rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
         plan.choose(name, rate, why if rate else "there is little risk of memorising the text")

@@ -71,9 +71,7 @@ def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> No
     gates = len(CELLS[settings.cell].gates)
     activations = 16 * batch_tokens * settings.layers * settings.hidden * (gates + 2)
     if weights + activations > (free := free_bytes()):
-        remedy = "--hidden, --layers or --vocab-size" if weights > activations else (
-            "--batch-size or --bptt"
-        )  # fmt: skip
+        remedy = "--hidden or --layers" if weights > activations else "--batch-size"
         raise InputError(
             f"This run needs about {(weights + activations) / 1e9:,.1f} GB of memory, and "
             f"{free / 1e9:,.1f} GB is free. Lower {remedy}."

@@ -1,0 +1,87 @@
+"""Every case in which a flag can have no effect. The command warns, and goes on."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rnnlm_cli.config import flag
+from rnnlm_cli.errors import warn
+
+_ENCODING, _MACHINE = "encoding encoding_errors", "threads device"
+# The flags, when they are idle, and why. A condition's parameters name other flags, or facts.
+_CASES: list[tuple[str, Callable[..., Any], str]] = [
+    ("field", lambda command: command in ("sample", "rescore"), "this command reads no records"),
+    (
+        _MACHINE,
+        lambda command: command == "sample",
+        "sampling runs on the CPU in numpy, which chooses its own threads",
+    ),
+    ("device", lambda command: command == "gradients", "gradients are measured on the CPU"),
+    (_MACHINE, lambda uses_torch: not uses_torch, "an n-gram model runs on one CPU thread"),
+    (_ENCODING, lambda decodes: not decodes, "no text file of yours is read"),
+    ("field", lambda reads_text: not reads_text, "a run's held-out text has no records"),
+    ("fit_on", lambda fits: not fits, "no --mix weight, --cache or --dynamic is fitted"),
+    (
+        "count temperature top_k top_p seed",
+        lambda beam: beam,
+        "--beam lists the likeliest continuations, and draws nothing at random",
+    ),
+    (
+        "top_k top_p seed",
+        lambda temperature: temperature == 0,
+        "--temperature 0 always takes the likeliest token",
+    ),
+    ("temperature top_p seed", lambda top_k: top_k == 1, "--top-k 1 leaves only one token"),
+    (
+        "context",
+        lambda forgets_lines: forgets_lines,
+        "this n-gram model starts anew on every line",
+    ),
+    (
+        "context",
+        lambda records_are_paragraphs: records_are_paragraphs,
+        "to this model, each record is a paragraph of its own",
+    ),
+    (
+        "acoustic_scale old_lm_weight",
+        lambda has_kaldi_costs: not has_kaldi_costs,
+        "this list has no separate acoustic and language model costs",
+    ),
+    (
+        "lm_weight word_bonus unk_penalty acoustic_scale old_lm_weight",
+        lambda chooses: not chooses,
+        "--costs writes the model's own costs, without weights",
+    ),
+    ("tune", lambda lm_weight, word_bonus: True, "--lm-weight and --word-bonus fix both weights"),
+    ("costs", lambda as_json, to_file: not to_file, "--json takes their place; add --out"),
+    ("min_count", lambda tokens_from: tokens_from == "bpe", "bpe keeps every word, in pieces"),
+    (
+        "min_count vocab_size",
+        lambda tokens_from: tokens_from == "outside",
+        "the tokenizer that you named already has its vocabulary",
+    ),
+    (
+        "seed",
+        lambda uses_seed: not uses_seed,
+        "it only chooses the held-out text, which is already chosen",
+    ),
+    ("candidates", lambda exact_softmax: exact_softmax, "this run uses the exact softmax"),
+    ("workers", lambda under_torchrun: under_torchrun, "torchrun sets the number of workers"),
+    ("labels", lambda pictures_in: pictures_in != "idx", "only IDX pictures have a label file"),
+    (
+        f"label_column {_ENCODING}",
+        lambda pictures_in: pictures_in != "csv",
+        "these pictures are not in a CSV file",
+    ),
+]
+
+
+def warn_of_idle_flags(flags: Mapping[str, Any], **facts: Any) -> None:
+    """`flags` are those that the user gave. A case is judged once all that it needs is known."""
+    known = {**flags, **facts}
+    for names, applies, reason in _CASES:
+        needs = inspect.signature(applies).parameters
+        if needs.keys() <= known.keys() and applies(*(known[name] for name in needs)):
+            for name in names.split():
+                if name in flags:
+                    warn(f"{flag(name)} has no effect: {reason}.")

@@ -1,0 +1,91 @@
+"""What would make a run's figures look better than they are: leaks and unknown tokens."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import LEARNT_TOKENIZERS, MAX_VOCAB_SIZE
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+
+# Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.
+_LEAK_CHARACTERS = 30
+_LEAK_SHARE = 0.1
+_LEAK_SAMPLE = 50_000
+_EXAMINED_CHARACTERS = 200_000  # in each block, to find what its unknown tokens were
+_MOST_KINDS = 100_000
+
+
+class Leaks:
+    """Finds held-out sequences that also stand in the training text."""
+
+    def __init__(self, held_out: dict[str, Iterable[list[str]]]) -> None:
+        self._parts: dict[str, list[int]] = {part: [] for part in held_out}
+        for part, blocks in held_out.items():
+            for block in blocks:
+                self._parts[part] += [hash(t) for t in block if len(t) >= _LEAK_CHARACTERS]
+                if len(self._parts[part]) > _LEAK_SAMPLE:
+                    break
+        self._unseen = set().union(*self._parts.values())
+
+    def watch(self, training: Iterable[list[str]]) -> Iterator[list[str]]:
+        for block in training:
+            self._unseen.difference_update(map(hash, block))
+            yield block
+
+    def shares(self) -> dict[str, float]:
+        """For each part that leaks, how much of it."""
+        shares = {
+            part: sum(h not in self._unseen for h in hashes) / max(1, len(hashes))
+            for part, hashes in self._parts.items()
+        }
+        return {part: share for part, share in shares.items() if share > _LEAK_SHARE}
+
+
+class Unknowns:
+    """Encodes a text, and counts what becomes <unk>."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._kinds: Counter[str] = Counter()
+        self.count = self._tokens = 0
+
+    def encode(self, block: list[str]) -> Encoded:
+        text = self._tokenizer.encode(block)
+        self._tokens += len(text.ids)
+        self.count += int(text.oov.sum())
+        ends, room = text.lengths.cumsum(), _EXAMINED_CHARACTERS
+        for row in dict.fromkeys(ends.searchsorted(text.oov.nonzero()[0], "right").tolist()):
+            oov = text.oov[ends[row] - text.lengths[row] : ends[row]]
+            self._kinds.update(self._tokenizer.pieces_lacking(block[row], oov))
+            if (room := room - len(block[row])) < 0:
+                break
+        if len(self._kinds) > _MOST_KINDS:
+            self._kinds = Counter(dict(self._kinds.most_common(_MOST_KINDS // 2)))
+        return text
+
+    @property
+    def share(self) -> float:
+        return self.count / self._tokens
+
+    def describe(self, part: str) -> str:
+        commonest = ", ".join(repr(piece[:30]) for piece, _ in self._kinds.most_common(10))
+        return (
+            f"{self.count:,} {part} tokens ({self.share:.2%}) are not in the vocabulary, and are "
+            f"read as <unk>. The commonest are {commonest}."
+        )
+
+    def remedy(self, plan: Plan, fine_tuning: bool) -> str:
+        tokenizer = self._tokenizer
+        if fine_tuning:
+            return "Fine-tuning keeps the vocabulary. To keep them, train without --init-from."
+        if plan.get("tokenizer") not in LEARNT_TOKENIZERS:
+            lowered = [piece.lower() for piece, _ in self._kinds.most_common(10)]
+            if not tokenizer.lowercase and not tokenizer.encode(lowered).oov.any():
+                return "To read them as the lower-case tokens, add --lowercase."
+            return "To keep them, add them to that tokenizer, or use --tokenizer bpe."
+        capped = len(tokenizer) == plan.get("vocab_size")
+        if capped and len(tokenizer) == MAX_VOCAB_SIZE:
+            return "To keep them, use --tokenizer bpe."
+        fixes = ["use --min-count 1"] * (plan.get("min_count") > 1)
+        fixes += ["leave out --vocab-size"] * capped
+        return f"To keep them, {' and '.join(fixes) or 'use --tokenizer bpe'}."

@@ -1,0 +1,181 @@
+"""From the user's files to a split, a tokenizer and token ids, in a few streaming passes."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import LEARNT_TOKENIZERS, Reading
+from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
+from rnnlm_cli.text.corpus.copy import Copy, read_back
+from rnnlm_cli.text.corpus.sources import PARTS, Sources
+from rnnlm_cli.text.corpus.split import Split, fair_split, write_parts
+from rnnlm_cli.text.corpus.store import TokenStore
+from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer, sequences
+from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
+
+_FEW_HELD_OUT_TOKENS = 500
+_MANY_UNKNOWN = 0.05
+
+
+@dataclass(frozen=True)
+class Corpus:
+    tokenizer: Tokenizer
+    train: TokenStore
+    valid: TokenStore
+
+    @classmethod
+    def open(cls, work: Path, tokenizer: Tokenizer) -> "Corpus":
+        """What `prepare` left in `work`."""
+        return cls(tokenizer, *(TokenStore(work / p, len(tokenizer)) for p in ("train", "valid")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parent:
+    """The run that lends its tokenizer, and perhaps its weights."""
+
+    path: Path
+    tokenizer: Tokenizer
+    lends_weights: bool
+    fingerprints: dict[str, str]
+    split: Split
+    held_out: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    corpus: Corpus
+    fingerprints: dict[str, str]  # of each part's files
+    split: Split
+    drew_its_split: bool
+
+
+def prepare(
+    sources: Sources, parent: Parent | None, plan: Plan, work: Path, folder: Path, watcher: Watcher
+) -> Prepared:
+    """Put token ids into `work`, and valid.txt and test.txt into `folder`."""
+    tokenizer = _given_tokenizer(plan, parent)
+    if sources.note:
+        watcher.note(sources.note)
+
+    def copy(part: str, files: list[Path], reading: Reading) -> Copy:
+        return Copy(
+            files, reading, plan.get("sequence") == "paragraph", work / f"{part}.all", watcher
+        )
+
+    copies = {
+        part: copy(part, getattr(sources, part), plan.settings)
+        for part in reversed(PARTS)  # the short files first: their faults show at once
+        if getattr(sources, part)
+    }
+    tokenizer = _look_at(copies["train"].sample(), tokenizer, plan)
+    mode, corpus = plan.get("sequence"), copies["train"]
+    texts = {part: (work if part == "train" else folder) / f"{part}.txt" for part in PARTS}
+    same_text = parent and parent.fingerprints.get("train") == corpus.fingerprint
+    inherits = same_text and not sources.valid
+    if parent and inherits:
+        watcher.note(f"{parent.path} was trained on the same text, so its split is used again.")
+        split, spans = parent.split, [s for s in parent.split.spans(corpus) if s[2] not in copies]
+        for part in (parent.fingerprints.keys() & parent.held_out.keys()) - copies.keys():
+            copies[part] = copy(part, [parent.held_out[part]], Reading())
+    else:
+        drawn = [] if sources.valid else [part for part in PARTS if part not in copies]
+        split, spans = fair_split(corpus, Split(seed=plan.get("seed"), sequence=mode, parts=drawn))
+    write_parts(copies, spans, texts, mode, watcher)
+    fingerprints = {part: made.fingerprint for part, made in copies.items()}
+
+    def blocks(path: Path, stage: str) -> Iterator[list[str]]:
+        return sequences(read_back(path, stage, watcher), mode)
+
+    if tokenizer is None:
+        counted, size_bytes = blocks(texts["train"], "Counting"), texts["train"].stat().st_size
+        tokenizer = learn_tokenizer(plan.get("tokenizer"), counted, size_bytes, plan)
+    compared = {part: texts[part] for part in ("valid", "test") if texts[part].exists()}
+    if parent and "valid" in parent.held_out:
+        if inherits:
+            _check_inherited(parent, texts["valid"])
+        elif "valid" not in parent.fingerprints and not sources.valid:
+            compared["parent"] = parent.held_out["valid"]
+    leaks = Leaks({part: blocks(path, "Comparing") for part, path in compared.items()})
+    unknown = {"train": Unknowns(tokenizer), "valid": Unknowns(tokenizer)}
+    train, valid = (
+        TokenStore.write(work / part, map(unknown[part].encode, text), len(tokenizer))
+        for part, text in [
+            ("train", leaks.watch(blocks(texts["train"], "Encoding"))),
+            ("valid", blocks(texts["valid"], "Encoding held-out text")),
+        ]
+    )
+    texts["train"].unlink()
+
+    _report_leaks(leaks.shares(), fingerprints, parent)
+    if valid.tokens < _FEW_HELD_OUT_TOKENS or valid.sequences == 1 == train.sequences:
+        warn("There is too little held-out text: held-out figures mean little.")
+    if unknown["train"].count:
+        remedy = unknown["train"].remedy(plan, bool(parent and parent.lends_weights))
+        warn(f"{unknown['train'].describe('training')} {remedy}")
+    elif unknown["valid"].count:
+        say = warn if unknown["valid"].share > _MANY_UNKNOWN else watcher.note
+        say(unknown["valid"].describe("validation"))
+    return Prepared(
+        Corpus(tokenizer, train, valid), fingerprints, split, bool(split.parts and not inherits)
+    )
+
+
+def _given_tokenizer(plan: Plan, parent: Parent | None) -> Tokenizer | None:
+    name, lowercase = plan.get("tokenizer"), plan.get("lowercase")
+    if parent:
+        tokenizer = dataclasses.replace(
+            parent.tokenizer, lowercase=parent.tokenizer.lowercase or lowercase
+        )
+    elif name in ("auto", *LEARNT_TOKENIZERS):
+        return None
+    else:
+        tokenizer = load_outside(Path(name), lowercase)
+    if plan.given.get("vocab_size", len(tokenizer)) < len(tokenizer):
+        raise InputError(f"--tokenizer {name} fixes the vocabulary. Leave out --vocab-size.")
+    return tokenizer
+
+
+def _look_at(sample: list[str], tokenizer: Tokenizer | None, plan: Plan) -> Tokenizer | None:
+    """Make the choices that depend on what kind of text this is."""
+    plan.choose("tokenizer", *choose_tokenizer(sample))
+    plan.choose("sequence", *choose_sequence(sample))
+    if all(line.startswith('{"') and line.endswith("}") for line in [*filter(None, sample)][:20]):
+        warn("This looks like JSON Lines. To read only the text, name its key with --field.")
+    text = "".join(sample)
+    if isinstance(tokenizer, ListTokenizer) and "|" in text and " " not in text:
+        return dataclasses.replace(tokenizer, separator=None)  # here the bar is a character
+    return tokenizer
+
+
+def _check_inherited(parent: Parent, valid: Path) -> None:
+    if parent.held_out["valid"].read_bytes().split() != valid.read_bytes().split():
+        warn(
+            f"The split of {parent.path} could not be repeated, so it may have been trained on "
+            "this run's held-out text. Give new text to --valid and --test."
+        )
+
+
+def _report_leaks(
+    shares: dict[str, float], fingerprints: dict[str, str], parent: Parent | None
+) -> None:
+    for part, name in [("valid", "validation"), ("test", "test")]:
+        if part in shares:
+            warn(
+                f"{shares[part]:.0%} of the {name} text also appears in the training text, so "
+                "its perplexity will look too good. Remove the repeats."
+            )
+        elif fingerprints.get(part) == fingerprints["train"]:
+            warn(f"The {name} text is the training text, so its perplexity will look too good.")
+        elif parent and fingerprints.get(part, "") == parent.fingerprints.get("train"):
+            warn(f"{parent.path} was trained on the {name} text, so it is not held out.")
+    if parent and "parent" in shares and "valid" not in shares:
+        warn(
+            f"This corpus overlaps that of {parent.path} without being the same, so that run has "
+            "probably seen some of this run's held-out text. Give new text to --valid and --test."
+        )

@@ -1,0 +1,149 @@
+"""Which spans of the corpus are held out, and writing each part's text."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from rnnlm_cli.errors import warn
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.text.corpus.copy import Copy
+from rnnlm_cli.text.sequences import as_text
+
+_HELD_OUT_SHARE = 0.05
+_MOST_HELD_OUT_BYTES = 500_000
+_STREAM_BLOCKS = 8  # in each held-out part
+_TOLERANCE, _TOLERANCE_BYTES = 0.2, 100  # how far a part's size may be from its share
+_PIECE_BYTES, _MOST_PIECES = 2000, 50
+Span = tuple[int, int, str]  # start, stop and part
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """All that decides which text is held out. Another run can repeat it on the same corpus."""
+
+    seed: int
+    sequence: str
+    parts: Sequence[str]
+    in_pieces: bool = False  # of equal size, where single sequences would not give a fair share
+
+    def spans(self, copy: Copy) -> list[Span]:
+        """Sorted spans of bytes."""
+        if not self.parts:
+            return []
+        return self._pieces(copy) if self.in_pieces else self._single_sequences(copy)
+
+    def _single_sequences(self, copy: Copy) -> list[Span]:
+        count = sum(map(len, copy.sequence_starts(self.sequence)))
+        if count == 1 and copy.size_bytes > 10_000:  # only a format 1 run keeps this split
+            text = copy.path.read_bytes().decode().rstrip()
+            cut = len(text) * 19 // 20
+            cut = max(cut, text.find(" ", cut, cut + 100) + 1)
+            return [(len(text[:cut].encode()), copy.size_bytes, "valid")]
+        drawn = draw(count, _share(copy), self.parts, self.sequence == "stream", self.seed)
+        indices = np.array([span[:2] for span in drawn], np.int64).ravel()
+        offsets, first = np.full(len(indices), copy.size_bytes), 0
+        for starts in copy.sequence_starts(self.sequence):
+            here = slice(*np.searchsorted(indices, [first, first + len(starts)]))
+            offsets[here] = starts[indices[here] - first]
+            first += len(starts)
+        pairs = offsets.reshape(-1, 2).tolist()
+        return [(start, stop, span[2]) for (start, stop), span in zip(pairs, drawn, strict=True)]
+
+    def _pieces(self, copy: Copy) -> list[Span]:
+        share, spans = _share(copy), [(0, 0, "")]
+        most = _STREAM_BLOCKS if self.sequence == "stream" else _MOST_PIECES
+        count = round(min(most, max(1, share * copy.size_bytes // _PIECE_BYTES)) / share)
+        size = copy.size_bytes // count
+        with copy.path.open("rb") as file:
+            for index, _, part in draw(count, share, self.parts, False, self.seed):
+                start = max(spans[-1][1], _cut_near(file, index * size, size // 4, self.sequence))
+                stop = min(start + size, copy.size_bytes - 1)
+                spans.append((start, _cut_near(file, stop, size // 4, self.sequence), part))
+        return [span for span in spans if span[0] < span[1]]
+
+
+def fair_split(copy: Copy, split: Split) -> tuple[Split, list[Span]]:
+    """A split that gives each part its share of the text, whatever the sequences' lengths."""
+    spans, wanted = split.spans(copy), _share(copy) * copy.size_bytes
+    sizes = (sum(stop - start for start, stop, p in spans if p == part) for part in split.parts)
+    allowed = max(_TOLERANCE * wanted, _TOLERANCE_BYTES)
+    if wanted > _TOLERANCE_BYTES / 2 and any(
+        not s > wanted / 2 or abs(s - wanted) > allowed for s in sizes
+    ):
+        split = replace(split, in_pieces=True)
+        spans = split.spans(copy)
+    return split, spans
+
+
+def _share(copy: Copy) -> float:
+    return min(_HELD_OUT_SHARE, _MOST_HELD_OUT_BYTES / copy.size_bytes)
+
+
+def draw(count: int, share: float, parts: Sequence[str], in_blocks: bool, seed: int) -> list[Span]:
+    """Sorted runs among `count` items: one from each even stretch of them.
+
+    A part that the items are too few for gets none.
+    """
+    parts = parts[: max(0, count - 1)]
+    if not parts:
+        return []
+    wanted = max(1, round(count * share))
+    spans = min(wanted, _STREAM_BLOCKS) if in_blocks else wanted
+    length = wanted // spans
+    random = np.random.default_rng(seed)
+    edges = np.linspace(0, count, spans * len(parts) + 1).astype(np.int64)
+    starts = random.integers(edges[:-1], edges[1:] - length, endpoint=True)
+    names = random.permuted(np.tile(parts, (spans, 1)), axis=1).ravel()
+    return [(s, s + length, name) for s, name in zip(starts.tolist(), names.tolist(), strict=True)]
+
+
+def _cut_near(file: IO[bytes], place: int, reach: int, mode: str) -> int:
+    """The nearest start of a sequence within reach; else of a line, a word or a character."""
+    if not place:
+        return 0
+    first = file.seek(max(0, place - reach))
+    data = file.read(place + reach + 4 - first)
+    for before in [rb"\n\n"] * (mode == "paragraph") + [rb"\n", rb"\S ", rb"\S", rb""]:
+        found = re.finditer(rb"(?<=" + before + rb")(?=[^\n\x80-\xbf])", data)
+        if cuts := [first + match.start() for match in found]:
+            return min(cuts, key=lambda cut: abs(cut - place))
+    return first + data.rfind(b"\n") + 1
+
+
+def write_parts(
+    copies: dict[str, Copy], spans: list[Span], texts: dict[str, Path], mode: str, watcher: Watcher
+) -> None:
+    """Write each part's text. A part with no sequences gets no file."""
+    with contextlib.ExitStack() as stack:
+        files = {part: stack.enter_context(path.open("wb")) for part, path in texts.items()}
+        for source, copy in copies.items():
+            held_out, position = spans if source == "train" else [], 0
+            with copy.path.open("rb") as file:
+                for start, stop, part in [*held_out, (copy.size_bytes, copy.size_bytes, source)]:
+                    for span, name in [((position, start), source), ((start, stop), part)]:
+                        for block in copy.sequences(file, *span, mode):
+                            files[name].write(as_text(block, mode).encode())
+                            watcher.preparing("Splitting", file.tell(), copy.size_bytes)
+                    position = stop
+            copy.path.unlink()
+    for path in texts.values():
+        if not path.stat().st_size:
+            path.unlink()
+    _mend_tiny_split(texts)
+
+
+def _mend_tiny_split(texts: dict[str, Path]) -> None:
+    """See that there is text both to train and to validate on, however few the sequences."""
+    train, valid = texts["train"], texts["valid"]
+    with train.open("rb") as file:
+        blank = not any(line.strip() for line in file)  # a tiny stream may keep only blank lines
+    if blank:
+        (valid if valid.read_bytes().strip() else texts["test"]).replace(train)
+    if not valid.exists():
+        warn("The text is too short to split, so it is validated on itself.")
+        valid.write_bytes(train.read_bytes())
