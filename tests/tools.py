@@ -1,5 +1,8 @@
 """What tests share, other than fixtures."""
 
+import contextlib
+import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -15,15 +18,28 @@ from rnnlm_cli.network.runtime import to_arrays
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
+from rnnlm_cli.training.step import Learner
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 FIXTURES = ROOT / "tests" / "fixtures"
+CASES = ROOT / "tests" / "cases"  # small model-written inputs
 ENGLISH, CHINESE = ROOT / "data" / "harbour.en.txt", ROOT / "data" / "teahouse.zh.txt"
 CELLS = list(cells.CELLS)
 TINY = {"hidden": 16, "epochs": 1}
 QUICK = ["--hidden", "8", "--epochs", "1"]
 RNNLM = [sys.executable, "-m", "rnnlm_cli"]
+
+
+def with_flag(command, flag, value):
+    """The command with another value for a flag that it has."""
+    place = command.index(flag) + 1
+    return [*command[:place], value, *command[place + 1 :]]
+
+
+def advice(message, start="`rnnlm "):
+    """The arguments of the command that a message suggests."""
+    return shlex.split(message.split(start)[1].split("`")[0].split("\n")[0])
 
 
 def write(name, content):
@@ -75,3 +91,22 @@ def wait_for(condition, process):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+def interrupt_at(monkeypatch, number):
+    original = Learner.step
+
+    def stepped(self, batch, at):
+        if at.step + 1 == number:
+            signal.raise_signal(signal.SIGINT)
+        return original(self, batch, at)
+
+    monkeypatch.setattr(Learner, "step", stepped)
+
+
+@contextlib.contextmanager
+def precision(operation, value):
+    """One of torch's process-wide settings, as a host program might set it."""
+    before, operation.fp32_precision = operation.fp32_precision, value
+    yield
+    operation.fp32_precision = before

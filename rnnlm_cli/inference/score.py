@@ -106,7 +106,7 @@ class Scorer:
         return self._scored(texts, groups, whole, scores)
 
     def _in_paragraphs(self, lines: list[str]) -> list[Scored]:
-        """All but the last line. Only a paragraph's last line has <eos>; a blank one has nothing."""
+        """All but the last line. A paragraph's last line has its <eos>; a blank one has no ids."""
         tokenizer = self._model.tokenizer
         texts = [line + "\n" * bool(after) for line, after in itertools.pairwise(lines)]
         text = tokenizer.encode(texts)

@@ -41,7 +41,7 @@ def mixed_precision(device: torch.device, precision: str) -> contextlib.Abstract
 
 @contextlib.contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """For scores. cuDNN rounds products to TF32 if left alone, and a host program may ask for less."""
+    """For scores. cuDNN rounds to TF32 if left alone, and a host program may ask for less."""
     backends: Any = torch.backends
     if device.type == "cuda":
         operations = [backends.cuda.matmul, backends.cudnn.rnn]

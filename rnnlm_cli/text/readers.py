@@ -46,7 +46,8 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 
 
 def _inside(top: Path) -> list[Path]:
-    files, left_out, folders = [], [], [top]
+    files: list[Path] = []
+    left_out, folders = [], [top]
     while folders:
         try:
             entries = list((folder := folders.pop()).iterdir())

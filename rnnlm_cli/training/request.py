@@ -66,7 +66,7 @@ def prepare_run(
 ) -> Corpus:
     """Split and encode the corpus into the run folder."""
     lender = request.parent()
-    parent = lender and _as_parent(lender, lends_weights=bool(request.init_from))
+    parent = _as_parent(lender, lends_weights=bool(request.init_from)) if lender else None
     made = prepare(sources, parent, plan, run.work, run.path, watcher)
     kind = plan.get("tokenizer")
     warn_of_idle_flags(

@@ -158,7 +158,7 @@ def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
     for part in PARTS[not request.corpus :]:
         files = getattr(sources, part)
         found = (fingerprint(files, settings, apart) for apart in (False, True))
-        if files and run.record.fingerprints.get(part) not in found:
+        if files and run.record.fingerprints.get(part, "") not in found:
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
                 f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "

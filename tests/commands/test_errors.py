@@ -1,9 +1,10 @@
+import errno
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.tools import ENGLISH, finish, start, write
+from tests.tools import CHINESE, ENGLISH, QUICK, advice, finish, interrupt_at, start, write
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,59 @@ def test_light_commands_do_without_heavy_imports(own_run, arguments, barred):
     script = f"import sys; sys.modules['{barred}'] = None; import rnnlm_cli.__main__"
     out, _ = finish(start(*arguments, launcher=[sys.executable, "-c", script]))
     assert out
+
+
+@pytest.mark.parametrize("flag", [["--epochs", "1e308"], ["--lr", "1e300"], ["--time", "9" * 400]])
+def test_a_huge_number_is_a_message(cli, flag):
+    assert flag[0] in cli("train", ENGLISH, *flag, status=2).err
+
+
+@pytest.mark.parametrize("flag", ["--lr", "--clip", "--weight-decay", "--embedding-decay"])
+def test_a_large_number_that_is_allowed_ends_without_a_traceback(flag):
+    process = start("train", ENGLISH, *QUICK, flag, "1e30")
+    assert "Traceback" not in process.communicate()[1]
+
+
+def test_an_error_while_reading_is_not_blamed_on_a_full_disk(cli, monkeypatch):
+    def refuse(path, *arguments, opened=Path.open, **options):
+        if path.name in ("x.model", "train.txt"):
+            raise OSError(errno.EIO, "Input/output error", str(path))
+        return opened(path, *arguments, **options)
+
+    tokenizer = write("x.model", "")
+    monkeypatch.setattr(Path, "open", refuse)
+    for flags, status, name in [(["--tokenizer", tokenizer], 2, "x.model"), ([], 1, "train.txt")]:
+        err = cli("ngram", ENGLISH, *flags, status=status).err
+        assert name in err and "Input/output error" in err and "space" not in err
+
+
+def test_workers_that_cannot_start_give_the_cause_and_advice_that_works(cli, monkeypatch):
+    write("broken/numpy.py", "raise ImportError('no numpy here')")
+    monkeypatch.setenv("PYTHONPATH", str(Path("broken").resolve()))
+    err = cli("train", ENGLISH, *QUICK, "--workers", 2, "--device", "cpu", status=1).err
+    assert "no numpy here" in err and "intact" not in err
+    assert cli(*advice(err), "--json").json["epochs"] == 1
+
+
+def test_the_advice_after_an_interruption_or_a_changed_text_works(cli, monkeypatch):
+    corpus = write("my text.txt", ENGLISH.read_bytes())
+    interrupt_at(monkeypatch, 2)
+    stopped = cli("train", corpus, *QUICK, status=130).err
+    write(corpus, "another text\n")
+    refused = cli("train", corpus, "--resume", status=2).err
+    assert advice(stopped, "with: rnnlm ") == advice(refused)
+    done = cli(*advice(refused)).err
+    assert cli(*advice(done, "  rnnlm ")).out
+
+
+def test_the_advice_for_models_that_do_not_match_works(cli, word_run, bpe_run):
+    err = cli("eval", "-m", word_run, "--mix", bpe_run, status=2).err
+    cli(*[ENGLISH if word == "CORPUS" else word for word in advice(err)], "--out", "n")
+    assert cli("eval", "-m", word_run, "--mix", "n", "--json").json["mix_weight"] > 0
+
+
+def test_the_advice_on_encodings_works(cli):
+    corpus = write("c.txt", CHINESE.read_text("utf-8").encode("gb18030"))
+    err = cli("ngram", corpus, status=2).err
+    for remedy in ("--encoding gb18030", "--encoding-errors replace"):
+        assert remedy in err and cli("ngram", corpus, *remedy.split()).out

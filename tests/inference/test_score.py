@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rnnlm_cli
-from tests.tools import ENGLISH, finish, start, write
+from tests.tools import CASES, ENGLISH, advice, finish, start, write
 
 TEXT = "The sea is calm.\n\nx\nMara keeps the lighthouse\nThe sea is calm.\n"
 
@@ -89,12 +89,20 @@ def test_a_mixture_interpolates_token_by_token_and_its_fitted_weight_is_best(cli
     )
 
 
-def test_an_ngram_takes_the_split_of_the_run_it_is_to_mix_with_or_a_warning(cli, stream_run):
-    for out, flags in [("same", []), ("other", ["--seed", 1])]:
-        cli("ngram", ENGLISH, "--tokenizer", stream_run, "--out", out, *flags)
-        assert ("far too good" in cli("eval", "-m", stream_run, "--mix", out).err) == bool(flags)
-
-
-def test_models_with_other_tokens_are_refused_with_the_way_to_a_match(cli, word_run, bpe_run):
-    err = cli("eval", "-m", word_run, "--mix", bpe_run, status=2).err
-    assert f"--tokenizer {word_run}" in err
+def test_an_ngram_takes_the_split_of_the_run_it_is_to_mix_with_or_a_warning(cli):
+    for out, seed in [("a", 0), ("b", 1)]:
+        cli(
+            "ngram",
+            CASES / "plain.txt",
+            "--tokenizer",
+            CASES / "words.txt",
+            "--out",
+            out,
+            "--seed",
+            seed,
+        )
+    err = cli("eval", "-m", "a", "--mix", "b").err
+    assert "far too good" in err
+    command = [CASES / "plain.txt" if word == "CORPUS" else word for word in advice(err)]
+    assert "--seed has no effect" in cli(*command, "--out", "same", "--seed", 1).err
+    assert "far too good" not in cli("eval", "-m", "a", "--mix", "same").err

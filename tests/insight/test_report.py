@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools import ENGLISH, QUICK, write
+from tests.tools import ENGLISH, write
 
 HOSTILE = "<script>document.title='ran'</script> <img/src=x/onerror=alert(1)> [/x] \x1b[2J <eos>"
 
@@ -26,7 +26,7 @@ def test_runs_of_any_kind_share_one_self_contained_page(cli, own_run, bpe_run, c
 def hostile_run(cli):
     corpus = write("c.txt", f"{HOSTILE}\n" * 60)
     return cli(
-        "train", corpus, "--tokenizer", "word", *QUICK, "--epochs", 5, "--out", "runs/[b]<i>"
+        "train", corpus, "--tokenizer", "word", "--hidden", 8, "--epochs", 5, "--out", "runs/[b]<i>"
     )
 
 

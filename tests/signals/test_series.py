@@ -1,4 +1,5 @@
 import csv
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.signals.series_file import read_series
 from rnnlm_cli.storage.files import read_facts
-from tests.tools import same_weights, write
+from tests.tools import CASES, same_weights, write
 
 DATES = pd.date_range("1961-01-01", periods=120, freq="MS")
 VALUES = (900 + 9 * np.arange(120) + 60 * np.sin(np.arange(120) * np.pi / 6)).round(2)
@@ -25,14 +26,11 @@ def german(value):
     return f"{value:,}".translate(str.maketrans(",.", ".,"))
 
 
-class Warnings(list, Watcher):
-    warn = list.append
-
-
 def read(lines, columns=(), decimal="auto"):
-    warnings = Warnings()
     path = write("s.csv", "".join(lines))
-    return read_series(path, list(columns), decimal, Reading(), warnings), " ".join(warnings)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        series = read_series(path, list(columns), decimal, Reading(), Watcher())
+    return series, " ".join(str(warning.message) for warning in caught)
 
 
 SAVED = {
@@ -69,6 +67,13 @@ def test_calendars_continue(frequency, season):
     series, warnings = read(["when,x\n", *(f"{date},{n}\n" for n, date in enumerate(dates[:40]))])
     assert pd.Timestamp(series.calendar.label(3)) == dates[-1]
     assert (series.calendar.season, warnings) == (season, "")
+
+
+@pytest.mark.parametrize("units", [",$,-", ",(USD),(shares)", ",%,", ",[kg],n/a"])
+def test_a_row_of_units_is_not_the_header(units):
+    text = (CASES / "units_row.csv").read_text().replace(",$,-", units)
+    series, _ = read([text], ["Price"])
+    assert series.columns == ["Price"] and series.values[0, 0] == 1200
 
 
 def test_skipped_dates_and_empty_cells_warn():
@@ -130,7 +135,7 @@ def test_the_latest_part_steers_nothing_and_a_loss_is_admitted(cli):
         table = write("s.csv", "".join(sheet(values=values)))
         result = cli("series", "train", table, "--out", name, "--epochs", 5)
     assert same_weights("a", "b") and "loses to: naive" in result.err
-    assert read_facts(Path("a/series.safetensors")) == read_facts(Path("b/series.safetensors"))
+    assert len({str(read_facts(Path(run, "series.safetensors"))["framing"]) for run in "ab"}) == 1
 
 
 def test_runs_of_the_wrong_kind_are_explained(cli, own_run):

@@ -9,7 +9,7 @@ from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.language_task import LanguageTask
 from rnnlm_cli.training.task import Batch
-from tests.tools import CELLS, ENGLISH, QUICK, random_model, weights
+from tests.tools import CELLS, ENGLISH, random_model, weights
 
 INPUTS = np.array([[1, 1], [3, 7], [4, 5], [3, 2], [6, 2]])
 TARGETS = np.array([[3, 7], [4, 5], [3, 2], [6, PAD], [2, PAD]])
@@ -80,7 +80,7 @@ def test_the_sampled_task_with_every_candidate_equals_the_exact_one(tmp_path):
 
 
 def test_training_per_step_ends_at_the_same_weights(cli):
-    flags = [*QUICK, "--epochs", 0.2, "--optimizer", "sgd", "--lr", 1, "--precision", "fp32"]
+    flags = ["--hidden", 8, "--epochs", 0.2, "--optimizer", "sgd", "--lr", 1, "--precision", "fp32"]
     for method in ("whole", "per-step"):
         cli("train", ENGLISH, *flags, "--backprop", method, "--out", method)
     for name, weight in weights("whole").items():

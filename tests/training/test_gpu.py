@@ -1,9 +1,13 @@
 """These skip without a GPU."""
 
+import re
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 
-from tests.tools import CELLS, ENGLISH, QUICK
+from tests.tools import CELLS, ENGLISH, FIXTURES, QUICK
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 DEVICES = [
@@ -25,8 +29,8 @@ def test_a_run_made_on_a_gpu_learns_and_scores_the_same_on_a_cpu(cli, device, ce
 
 
 @pytest.mark.skipif(PRESENT["cuda"], reason="needs a machine without CUDA")
-def test_without_a_gpu_asking_for_one_is_refused_but_its_runs_open(cli, own_run):
+def test_without_a_gpu_asking_for_one_is_refused_but_its_runs_open(cli):
     assert "--device cpu" in cli("train", ENGLISH, *QUICK, "--device", "cuda", status=2).err
-    config = own_run / "config.toml"
-    config.write_text(config.read_text().replace('device = "auto"', 'device = "cuda"'))
+    config = Path(shutil.copytree(FIXTURES / "v1/recurrent", "runs/old"), "config.toml")
+    config.write_text(re.sub('device = ".*"', 'device = "cuda"', config.read_text()))
     assert "cuda" in config.read_text() and cli("eval", "--json").json["tokens"]

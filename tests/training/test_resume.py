@@ -8,9 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.storage.files import read_facts
-from rnnlm_cli.training.step import Learner
-from tests.tools import ENGLISH, finish, same_weights, start, wait_for, write
+from tests.tools import (
+    ENGLISH,
+    finish,
+    interrupt_at,
+    same_weights,
+    start,
+    wait_for,
+    with_flag,
+    write,
+)
 
 TRAIN = ["train", ENGLISH, "--hidden", 16, "--epochs", 8, "--threads", 1, "--device", "cpu"]
 TRAIN += ["--dropout", 0.2, "--weight-dropout", 0.2, "--softmax", "sampled", "--candidates", 50]
@@ -33,17 +42,6 @@ main()
 
 def step():
     return read_facts(CHECKPOINT)["step"] if CHECKPOINT.exists() else 0
-
-
-def interrupt_at(monkeypatch, number):
-    original = Learner.step
-
-    def stepped(self, batch, at):
-        if at.step + 1 == number:
-            signal.raise_signal(signal.SIGINT)
-        return original(self, batch, at)
-
-    monkeypatch.setattr(Learner, "step", stepped)
 
 
 def test_interrupted_three_ways_and_resumed_it_ends_with_the_same_weights(cli):
@@ -91,10 +89,9 @@ def test_resume_refuses_other_settings_or_text_and_finds_the_run_by_its_corpus(c
 
 def test_a_timed_run_resumes_with_the_time_left(cli, monkeypatch):
     clock = iter(range(10**9))
-    monkeypatch.setattr("time.monotonic", lambda: next(clock) * 0.02)
-    monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", 0)
+    monkeypatch.setattr(Watcher, "clock", lambda _: next(clock) * 0.02)
     interrupt_at(monkeypatch, 100)
-    cli(*TRAIN, "--epochs", 1000, "--time", "20s", "--out", "r", status=130)
+    cli(*with_flag(TRAIN, "--epochs", 1000), "--time", "20s", "--out", "r", status=130)
     used, clock = read_facts(CHECKPOINT)["seconds"], iter(range(10**9))
     assert 18 < cli("train", "--resume", "--out", "r", "--json").json["seconds"] <= 20
     assert next(clock) * 0.02 == pytest.approx(20 - used, abs=2) and used > 5

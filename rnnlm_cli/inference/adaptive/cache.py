@@ -94,7 +94,7 @@ class Cache:
         return log_probs, sums
 
     def _pieces(self, text: Encoded) -> Iterator[Floats]:
-        """Each token's log probability beside its features, in order, a bounded number at a time."""
+        """Each token's log probability beside its features, in order, some at a time."""
         model, score = self._model, self._score_beside_features
         rows = [text.ids] if model.sequence == "stream" else text.rows(text.ids)
         places = np.cumsum([len(row) for row in rows]) // _PIECE

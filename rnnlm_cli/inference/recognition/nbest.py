@@ -139,11 +139,8 @@ def _from_table(lines: list[tuple[str, str]]) -> list[Hypothesis]:
         hypotheses.append(Hypothesis(utterance, key, _score(place, cells[1]), text))
     # With spaces between the columns, only the whole list can show that there is another score.
     firsts = [h.text.partition(" ")[0] for h in hypotheses]
-    if (
-        firsts
-        and all(_number(f) is not None for f in firsts)
-        and re.search("[.-]", "".join(firsts))
-    ):
+    all_numbers = not tabbed and all(_number(first) is not None for first in firsts)
+    if all_numbers and re.search("[.-]", "".join(firsts)):
         _require_one_cell(lines[-1][0], [f"{firsts[-1]}\twords"], 3, _LAYOUT)
     return hypotheses
 

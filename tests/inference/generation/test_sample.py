@@ -10,7 +10,7 @@ from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import choose, generate
 from rnnlm_cli.models.scoring import score_rows
-from tests.tools import CELLS, finish, random_model, start
+from tests.tools import CELLS, finish, random_model, start, with_flag
 
 
 def samples(model, prompt="", **options):
@@ -88,7 +88,7 @@ def test_a_seed_repeats_and_streamed_text_equals_the_json(cli, bpe_run):
     assert (
         cli(*command).out
         == "".join(text + "\n" for text in texts)
-        != cli(*command, "--seed", 4).out
+        != cli(*with_flag(command, "--seed", 4)).out
     )
     assert "\ufffd" not in cli(*command[:5], "--temperature", 100).out
 

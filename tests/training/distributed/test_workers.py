@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.tools import ENGLISH, finish, start, wait_for, weights, write
+from tests.tools import ENGLISH, finish, start, wait_for, weights, with_flag, write
 
 TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 3, "--dropout", 0, "--device", "cpu"]
 TRAIN += ["--precision", "fp32", "--optimizer", "sgd", "--lr", 1, "--tokenizer", "word"]
@@ -48,7 +48,7 @@ def test_a_killed_worker_ends_the_job_and_another_team_resumes_it(cli):
 
 
 def test_a_timed_team_stops_together_on_a_signal_and_at_the_end():
-    command = [*TRAIN, "--epochs", 10_000, "--out", "r", "--workers", 2, "--resume"]
+    command = [*with_flag(TRAIN, "--epochs", 10_000), "--out", "r", "--workers", 2, "--resume"]
     leader = start(*command, "--time", "30s", "--checkpoint-every", "0.05s")
     wait_for(Path("r/resume/checkpoint.safetensors").exists, leader)
     (helper,) = psutil.Process(leader.pid).children()

@@ -1,0 +1,93 @@
+"""No flag is ignored."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from rnnlm_cli.commands.app import app
+from tests.tools import CASES, ENGLISH, QUICK, write
+
+PLAIN, ARPA = CASES / "plain.txt", CASES / "ok.arpa"
+
+
+def commands(group=None, path=()):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*path, name))
+        else:
+            yield (*path, name), command
+
+
+@pytest.mark.parametrize(
+    "path, command", commands(), ids=lambda x: " ".join(x) if type(x) is tuple else ""
+)
+def test_every_flag_that_takes_one_value_refuses_two(cli, path, command):
+    options = [p for p in command.params if p.param_type_name == "option" and not p.is_flag]
+    repeatable = {(*path, p.opts[0]) for p in options if p.multiple}
+    assert repeatable <= {("gradients", "--model"), ("series", "train", "--column")}
+    for option in (p for p in options if not p.multiple):
+        err = cli(*path, f"{option.opts[0]}=1", option.opts[-1], 2, status=2).err
+        assert f"{option.opts[0]} takes one value" in err
+
+
+def test_a_flag_that_is_repeated_with_the_same_value_drops_nothing(cli):
+    assert cli("eval", PLAIN, "-m", ARPA, "--model", ARPA, "--json", "--json").json["tokens"]
+
+
+@pytest.mark.parametrize(
+    "command, idle",
+    [
+        (["eval", PLAIN], ["--field", "text"]),
+        (["eval"], ["--field", "text"]),
+        (["eval"], ["--encoding", "latin-1"]),
+        (["eval"], ["--fit-on", PLAIN]),
+        (["eval", PLAIN, "-m", ARPA], ["--threads", 1]),
+        (["score", PLAIN, "-m", ARPA], ["--context"]),
+        (["sample", "--beam", 2, "--max-tokens", 3], ["--count", 3]),
+        (["sample", "--beam", 2, "--max-tokens", 3], ["--temperature", 0.5]),
+        (["sample", "--temperature", 0], ["--top-p", 0.5]),
+        (["sample", "--seed", 1], ["--device", "cpu"]),
+        (["rescore", "list.tsv"], ["--acoustic-scale", 2]),
+        (["rescore", "list.tsv", "--costs"], ["--lm-weight", 2]),
+        (["rescore", "list.tsv", "--json"], ["--costs"]),
+    ],
+)
+def test_an_idle_flag_gets_a_warning_and_changes_nothing(cli, own_run, command, idle):
+    write("list.tsv", "u\t-1\tthe sea\nu\t-2\tthe boat\n")
+    without, given = cli(*command), cli(*command, *idle)
+    assert "has no effect" not in without.err
+    assert given.err.count(f"Warning: {idle[0]} has no effect") == 1
+    assert given.out == without.out or "--lm-weight" in idle
+
+
+@pytest.mark.parametrize(
+    "command, idle",
+    [
+        (["ngram", "--tokenizer", "bpe"], ["--min-count", 5]),
+        (["ngram", "--valid", ENGLISH], ["--seed", 5]),
+        (["train", *QUICK, "--softmax", "exact"], ["--candidates", 5]),
+    ],
+)
+def test_an_idle_flag_of_training_gets_a_warning(cli, command, idle):
+    assert f"{idle[0]} has no effect" in cli(*command, PLAIN, *idle).err
+
+
+def test_a_runs_own_config_has_no_idle_flags(cli, word_run):
+    assert "no effect" not in cli("train", ENGLISH, "--config", word_run / "config.toml").err
+
+
+@pytest.mark.parametrize("name", ["wiki_00", "data.txt", "data.csv"])
+def test_with_field_records_are_read_whatever_the_file_is_named(cli, name):
+    write(f"d/{name}", (CASES / "wiki/AA/wiki_00").read_bytes())
+    cli("ngram", "d", "--field", "text", "--out", "r")
+    assert "{" not in Path("r/valid.txt").read_text("utf-8")
+    table = write("table", "id;text\n1;red kite\n")
+    assert cli("score", table, "-m", ARPA, "--field", "text", "--json").json["text"] == "red kite"
+
+
+def test_a_tokenizers_name_is_only_a_keyword(cli, stream_run):
+    shutil.copytree(stream_run, "word")
+    for name, sequence in [("word", "line"), ("./word", "stream")]:
+        assert cli("ngram", PLAIN, "--tokenizer", name, "--json").json["sequence"] == sequence
