@@ -23,6 +23,8 @@ _LOOK_EVERY_SECONDS = 0.25
 def tune_process() -> None:
     """Call it before numpy or torch is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))
+    # Batches come in about 50 shapes. This keeps the code for those, and lets odd ones go.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
     if platform.libc_ver()[0] == "glibc":
         # Keep freed tensors' memory for the next step, rather than fault it in again.
         trim_threshold, mmap_threshold = -1, -3

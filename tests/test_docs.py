@@ -54,11 +54,11 @@ def log10_prob_by_the_equations(run, sentence):
         arrays[f"stack.layers.0.{name}_l0"]
         for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
     )
-    E, V, c = arrays["embedding"], arrays["untied"], arrays["bias"]
+    E, V, d = arrays["embedding"], arrays["untied"], arrays["bias"]
     h, total = np.zeros(len(U)), 0.0
     for token, target in itertools.pairwise(ids):
         h = np.tanh(U @ h + W @ E[token] + b_input + b_state)
-        exp_z = np.exp(V @ h + c)
+        exp_z = np.exp(V @ h + d)
         exp_z[ids[0]] = 0  # <bos> is never predicted
         total += np.log10(exp_z[target] / exp_z.sum())
     return total

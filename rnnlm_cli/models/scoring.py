@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.text.buckets import length_buckets
+from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 BATCH_TOKENS = 4096
@@ -28,7 +28,7 @@ def score_rows(
     lengths = np.array([len(row) for row in rows], np.int64)
     results: dict[int, Floats] = {}
     for group in length_buckets(lengths, BATCH_TOKENS, _WINDOW):
-        inputs = np.full((lengths[group[0]], len(group)), start)
+        inputs = np.full((rounded_up(int(lengths[group[0]])), len(group)), start)
         targets = np.full_like(inputs, PAD)
         for column, index in enumerate(group):
             inputs[1 : lengths[index], column] = rows[index][:-1]

@@ -7,13 +7,23 @@ import numpy as np
 from rnnlm_cli.arrays import Ids
 
 
+def rounded_up(length: int) -> int:
+    """To one of eight lengths in each doubling.
+
+    oneDNN compiles code for each shape of batch that it meets, which takes time, and keeps it.
+    """
+    step = 1 << max(0, length.bit_length() - 4)
+    return -(-length // step) * step
+
+
 def length_buckets(lengths: Ids, tokens: int, window: int, fewest_rows: int = 1) -> Iterator[Ids]:
     """Indices into `lengths`, longest first, in groups of about `tokens` tokens a window."""
     order = np.argsort(-lengths, kind="stable")
     start = 0
     while start < len(order):
         longest = int(lengths[order[start]])
-        group = order[start : start + max(fewest_rows, round(tokens / min(longest, window)), 1)]
+        rows = round(tokens / min(rounded_up(longest), window))
+        group = order[start : start + max(fewest_rows, rows, 1)]
         if longest > window:  # one giant must not drag short sequences through all its windows
             group = group[2 * lengths[group] >= longest]
         yield group

@@ -7,7 +7,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import PAD, Ids
 from rnnlm_cli.config import Settings
-from rnnlm_cli.text.buckets import length_buckets
+from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.task import Batch
 
@@ -32,12 +32,13 @@ class TextBatches:
         """The same batches for the same seed and epoch, less the first `skip`."""
         random = np.random.default_rng([self._settings.seed, epoch])
         for starts, lengths in self._stretches(random) if self._stream else self._buckets(random):
-            longest = int(lengths.max())
-            windows = math.ceil(longest / self._settings.bptt)
-            size = self._settings.bptt if self._stream else math.ceil(longest / windows)
+            longest, size = int(lengths.max()), self._settings.bptt
+            if not self._stream:  # windows of even size, padded to a usual shape
+                size = min(size, rounded_up(math.ceil(longest / math.ceil(longest / size))))
+            windows = math.ceil(longest / size)
             for window in range(skip, windows):
-                times = np.arange(window * size, min((window + 1) * size, longest))
-                yield self._batch(starts, lengths, times)
+                steps = min(size, rounded_up(longest - window * size))
+                yield self._batch(starts, lengths, window * size + np.arange(steps))
             skip = max(0, skip - windows)
 
     def _batch(self, starts: Ids, lengths: Ids, times: Ids) -> Batch:
