@@ -145,6 +145,7 @@ def load(
     threads: int | None = None,
     encoding: str = "utf-8",
     fit_on: StrPath | None = None,
+    part: str | None = None,
 ) -> Model:
     """Open a run folder or an ARPA file, mixed with a second model if `mix` names one.
 
@@ -153,7 +154,7 @@ def load(
     """
     weight = f"{mix_weight:.12f}" if isinstance(mix_weight, float) else mix_weight
     given = Mixing.checked({"mix": mix and os.fspath(mix), "mix_weight": weight})
-    given |= Mixing.checked({"fit_on": fit_on and os.fspath(fit_on)})
+    given |= Mixing.checked({"fit_on": fit_on and os.fspath(fit_on), "part": part})
     given |= Running.checked({"device": None if device == "auto" else device, "threads": threads})
     return Model(load_mixed(Path(path), given | Reading.checked({"encoding": encoding}), Watcher()))
 

@@ -10,7 +10,7 @@ from rnnlm_cli.events import Choice
 
 T = TypeVar("T")
 GIVEN = "as given"
-_SHOWN = ("tokenizer", "sequence", "hidden", "dropout", "epochs", "lr")
+_SHOWN = ("tokenizer", "sequence", "hidden", "lookup_rows", "dropout", "epochs", "lr")
 
 
 class Plan:

@@ -51,6 +51,14 @@ def parse_seconds(duration: str) -> float:
     return 3600 * hours + 60 * minutes + seconds
 
 
+def parse_bytes(size: str) -> float:
+    """'5MB', '800 kB' or '1.5GiB', as bytes. NaN for anything else: a bare 5 could mean 5 MB."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmg])(i?)b?|b)", size.strip().lower())
+    if not match:
+        return math.nan
+    return float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")
+
+
 def _is_text_encoding(name: str) -> bool:
     try:
         "".encode(name)
@@ -68,6 +76,8 @@ FINITE = Rule(lambda value: abs(value) <= 1e30, "a number from -1e30 to 1e30")
 PROBABILITY = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
 SEED = between(0, 2**32 - 1)
 DURATION = Rule(lambda value: 0 < parse_seconds(value) <= 1e30, "a duration such as 90s, 5m or 2h")
+
+SIZE = Rule(lambda value: 0 < parse_bytes(value) <= 1e30, "a size such as 800kB, 5MB or 1GB")
 
 
 def setting(default: Any, help: str, rule: Rule = ANYTHING, *, auto: bool = False) -> Any:
@@ -93,7 +103,9 @@ class Group:
             name = key.replace("-", "_").lower()
             if name not in fields:
                 close = difflib.get_close_matches(name, fields, n=1)
-                hint = f"Did you mean '{close[0]}'?" if close else "--help lists the settings."
+                hint = (
+                    f"Did you mean '{close[0]}'?" if close else f"These exist: {', '.join(fields)}."
+                )
                 raise InputError(f"There is no setting '{key}'. {hint}")
             if value is not None:
                 given[name] = _checked_value(fields[name], value)
@@ -177,6 +189,15 @@ class Shape(Group):
     textbook: bool = setting(
         False, "The classic network: untied output; no normalisation, gain or residual path."
     )
+    lookup_rows: int = setting(
+        0, "Learnt rows for the commonest n-grams; 0 for none.", between(0, 50_000_000), auto=True
+    )
+    lookup_order: int = setting(
+        3, "Tokens in the longest of those n-grams.", between(1, 12), auto=True
+    )
+    direct_path: str = setting(
+        "off", "on or off: a matrix from the input to the output.", one_of("on", "off"), auto=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +208,7 @@ class Regularising(Group):
     input_dropout: float = setting(0.0, "Dropout on the input features.", PROBABILITY, auto=True)
     embedding_dropout: float = setting(0.0, "Dropout on whole tokens.", PROBABILITY, auto=True)
     weight_dropout: float = setting(0.0, "Dropout on recurrent weights.", PROBABILITY, auto=True)
+    lookup_dropout: float = setting(0.0, "Dropout on whole lookup rows.", PROBABILITY, auto=True)
     weight_decay: float = setting(0.0, "Decay of the layers' matrices.", NOT_NEGATIVE, auto=True)
     embedding_decay: float = setting(0.0, "Decay of the embeddings.", NOT_NEGATIVE, auto=True)
 
@@ -196,11 +218,15 @@ class Optimizing(Group):
     """Training"""
 
     time: str = setting("", "Fit the whole command into this long: 90s, 5m, 2h.", DURATION)
+    max_size: str = setting("", "Fit the saved weights into this much: 800kB, 5MB, 1GB.", SIZE)
+    with_ngram: bool = setting(False, "Also estimate an n-gram model, and mix the two.")
     epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
     batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
     bptt: int = setting(32, "Most tokens a gradient goes back.", between(1, 65_536), auto=True)
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
     lr: float = setting(0.02, "Peak learning rate.", NOT_HUGE, auto=True)
+    embedding_pace: float = setting(1.0, "The embedding's rate, over --lr.", NOT_HUGE, auto=True)
+    lookup_pace: float = setting(1.0, "The lookup rows' rate, over --lr.", NOT_HUGE, auto=True)
     schedule: str = setting(
         "linear",
         "linear: warm up, hold, decay to zero. halving: hold for 30%, then halve nine times.",
@@ -220,6 +246,12 @@ class Optimizing(Group):
         one_of("whole", "per-step"),
     )
     candidates: int = setting(384, "Words a sampled softmax draws.", POSITIVE, auto=True)
+    embedding_start: str = setting(
+        "random",
+        "random, or counts: tokens with similar neighbours start with similar vectors.",
+        one_of("random", "counts"),
+        auto=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,6 +289,11 @@ class Settings(Operating, Running, Optimizing, Regularising, Shape, Tokenizing, 
 TRAINING_GROUPS = (Optimizing, Tokenizing, Shape, Regularising, Reading, Operating, Running)
 # These say how a run is carried out, not what it computes: they may change on --resume.
 OPERATIONAL = (*Running.names(), *Operating.names())
+# A run saved before these existed has their defaults.
+SINCE_FORMAT_2 = (
+    "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
+    "with_ngram", "embedding_pace", "lookup_pace",
+)  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (
     "cell", "hidden", "layers", "dropout", "weight_decay", "epochs", "batch_size", "lr", "seed",
@@ -281,7 +318,18 @@ class Sampling(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mixing(Group):
+class Part(Group):
+    """Mixing"""
+
+    part: str = setting(
+        "",
+        "Of a run trained --with-ngram, use only this part: recurrent or ngram.",
+        one_of("recurrent", "ngram"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing(Part):
     """Mixing"""
 
     mix: str = setting("", "A second model, to interpolate with token by token.")

@@ -52,6 +52,7 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
         lambda chooses: not chooses,
         "--costs writes the model's own costs, without weights",
     ),
+    ("unk_penalty", lambda spells_all: spells_all, "this model has no unknown words"),
     ("tune", lambda lm_weight, word_bonus: True, "--lm-weight and --word-bonus fix both weights"),
     ("costs", lambda as_json, to_file: not to_file, "--json takes their place; add --out"),
     ("min_count", lambda tokens_from: tokens_from == "bpe", "bpe keeps every word, in pieces"),
@@ -66,6 +67,13 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
         "it only chooses the held-out text, which is already chosen",
     ),
     ("candidates", lambda exact_softmax: exact_softmax, "this run uses the exact softmax"),
+    (
+        "lookup_order lookup_dropout lookup_pace",
+        lambda has_tables: not has_tables,
+        "this network has no lookup tables; --lookup-rows adds them",
+    ),
+    ("embedding_start", lambda fine_tuning: fine_tuning, "--init-from gives the starting weights"),
+    ("part", lambda has_two_parts: not has_two_parts, "this model has only one part"),
     ("workers", lambda under_torchrun: under_torchrun, "torchrun sets the number of workers"),
     ("labels", lambda pictures_in: pictures_in != "idx", "only IDX pictures have a label file"),
     (

@@ -8,13 +8,15 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from rnnlm_cli.config import Running, Settings
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network import cells
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.runtime import to_arrays
+from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values
+from rnnlm_cli.network.runtime import saved_weights
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
@@ -66,7 +68,15 @@ def random_model(words="abcde", **settings):
     network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
-    return RecurrentModel(settings, tokenizer, to_arrays(network.state_dict()), Running())
+    if settings.lookup_rows:  # a random choice of the n-grams that there can be
+        digits = np.random.default_rng(0).integers(
+            1, len(tokenizer) + 1, (999, settings.lookup_order)
+        )
+        keys = keys_of(digits, place_values(len(tokenizer), settings.lookup_order))
+        chosen = np.random.default_rng(0).permutation(np.unique(keys))[: settings.lookup_rows - 1]
+        listed = np.append(chosen, [0] + [UNUSED] * (settings.lookup_rows - 1 - len(chosen)))
+        network.lookup_keys.copy_(torch.from_numpy(np.sort(listed)))
+    return RecurrentModel(settings, tokenizer, saved_weights(network), Running())
 
 
 def start(*arguments, launcher=RNNLM, **options):

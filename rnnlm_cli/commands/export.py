@@ -8,12 +8,12 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Running
+from rnnlm_cli.config import Given, Part, Running
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.text.normalise import harmless
 
 
-@flags.command(Running, device="Where torch runs while the graph is checked against it.")
+@flags.command(Part, Running, device="Where torch runs while the graph is checked against it.")
 def export(
     given: Given,
     display: Display,

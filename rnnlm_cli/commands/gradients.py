@@ -11,7 +11,7 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Reading, Running
+from rnnlm_cli.config import Given, Part, Reading, Running
 from rnnlm_cli.errors import InputError, warn
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _MEASURED = (
 )
 
 
-@flags.command(Reading, Running)
+@flags.command(Part, Reading, Running)
 def gradients(
     given: Given,
     display: Display,
@@ -41,7 +41,7 @@ def gradients(
     paths = model or [model_path(None, display)]
     if len(paths) > 1 and Path("-") in (text or []):
         raise InputError("Standard input can be read only once. Give several models a file.")
-    for path, loaded in [(path, load_recurrent(path, given)) for path in paths]:
+    for path, loaded in [(path, load_recurrent(path, given, display)) for path in paths]:
         from rnnlm_cli.insight.gradient_flow import gradient_flow
 
         files, reading = text_or_held_out(text, given, path, display)

@@ -7,11 +7,11 @@ from typer import Argument, Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Running
+from rnnlm_cli.config import Given, Part, Running
 from rnnlm_cli.errors import InputError, needing_extra
 
 
-@flags.command(Running)
+@flags.command(Part, Running)
 def report(
     given: Given,
     display: Display,

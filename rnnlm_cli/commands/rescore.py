@@ -28,13 +28,18 @@ def rescore(
     as_json: flags.Json = False,
 ) -> None:
     """Pick the best of a speech recogniser's hypotheses."""
-    from rnnlm_cli.inference.recognition.nbest import read_nbest, read_references
+    from rnnlm_cli.inference.recognition.nbest import FILE_NAMES, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import load_mixed, model_path
     from rnnlm_cli.storage.files import require_writable, write_atomically
 
+    path = model_path(model, display)
     if out:
-        require_writable(out, inputs=[nbest, reference, *nbest.rglob("*")])
+        models = [path, Path(given["mix"])] if "mix" in given else [path]
+        read = [file for file in nbest.rglob("*") if file.name in FILE_NAMES]
+        require_writable(
+            out, [nbest, reference, *read, *models, *(f for m in models for f in m.glob("*"))]
+        )
     reading = Reading.among(given)
     chooses = not costs or bool(reference)
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=not chooses)
@@ -46,9 +51,10 @@ def rescore(
         to_file=out,
     )
     with display:
-        loaded = load_mixed(model_path(model, display), given, display)
+        loaded = load_mixed(path, given, display)
+        warn_of_idle_flags(given, spells_all="<0x00>" in loaded.tokenizer.tokens)
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
-    if tune:
+    if tune and not given.keys() >= {"lm_weight", "word_bonus"}:
         display.note(
             f"The weights were tuned on {nbest}, so its error rate looks a little too good. For "
             "a fair one, give them to --lm-weight and --word-bonus with another list."

@@ -10,7 +10,7 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Reading, Running, Sampling
+from rnnlm_cli.config import Given, Part, Reading, Running, Sampling
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.text.normalise import harmless
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @flags.command(
-    Sampling, Reading, Running,
+    Sampling, Part, Reading, Running,
     encoding="How an ARPA model is encoded. Prompts are always UTF-8.",
     field="No effect here: sample reads no table.",
     threads="No effect here: sample runs in numpy, which chooses its own threads.",

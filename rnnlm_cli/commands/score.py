@@ -40,6 +40,8 @@ def score(
     from rnnlm_cli.inference.score import Scorer
     from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.storage.files import require_writable
+    from rnnlm_cli.text.readers import bare_suffix
+    from rnnlm_cli.text.records import SUFFIXES
 
     if per_token and per_word:
         raise InputError("--per-token and --per-word are two different tables. Choose one.")
@@ -52,6 +54,7 @@ def score(
     warn_if_fitted_on(files, loaded.fitted_on)
     detail = "per_token" if per_token else "per_word" if per_word else ""
     columns, numbers = _COLUMNS[detail].split(), itertools.count(1)
+    any_records = any(bare_suffix(file) in SUFFIXES for file in files)
     header = columns if detail else ["record", *columns]
     with table_writer(out, header) if out else contextlib.nullcontext() as write:
         for block, are_records in Scorer(loaded, entropy=per_token).of_files(
@@ -66,7 +69,7 @@ def score(
                 if as_json:
                     print_json(totals | ({detail: parts} if detail else {}))
                 elif number == 1 and not write:
-                    columns += ["record"] * (are_records and not detail)
+                    columns += ["record"] * (not detail and (are_records or any_records))
                     print(*columns, sep="\t")
                 for row in rows:
                     if write:

@@ -54,6 +54,15 @@ def show_summary(summary: Summary, as_json: bool) -> None:
     ]
     if summary.trigram_perplexity:
         rows.insert(2, ("trigram", figure(summary.trigram_perplexity), "a baseline, to compare"))
+    if summary.mix_weight is not None:
+        rows[2:2] = [
+            ("recurrent part", figure(summary.recurrent_perplexity), "alone"),
+            (
+                "n-gram part",
+                figure(summary.ngram_perplexity),
+                f"alone; its weight is {summary.mix_weight:.2f}, fitted on this text",
+            ),
+        ]
     say("Done.", "bold green")
     print_rows(rows, "<<<")
     model = f"--model {quoted(summary.run)}"

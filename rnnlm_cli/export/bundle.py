@@ -36,7 +36,7 @@ def export(
 ) -> dict[str, Any]:
     if out.suffix != ".onnx":
         raise InputError(f"--out names the graph, and must end in .onnx. {out} does not.")
-    model = load_recurrent(run, {"device": "cpu"} | given)
+    model = load_recurrent(run, {"device": "cpu"} | given, watcher)
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
         raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
     try:

@@ -1,16 +1,20 @@
 """The network, written node by node. Nothing is traced, so no axis can get frozen."""
 
+import math
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.cells import CELLS
-from rnnlm_cli.network.weights import NORM_EPSILON
+from rnnlm_cli.network.lookup import UNUSED, place_values
+from rnnlm_cli.network.weights import NORM_EPSILON, history_length
 
 OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
+ROW_TABLE, FOUND_ROWS = "row_table", "found_rows"
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that ship inside apps
 # Each cell's operator, the order in which it wants the gates, and its attributes.
 _OPERATORS: dict[str, tuple[str, list[str], dict[str, Any]]] = {
@@ -28,7 +32,7 @@ class _Builder:
 
     def constant(self, value: Any, name: str = "") -> str:
         array = np.asarray(value)
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
         self.constants.append(numpy_helper.from_array(array, name or f"k{len(self.constants)}"))
         return self.constants[-1].name
 
@@ -55,7 +59,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
         "model_type": "rnnlm",
         "version": 1,
         "num_layers": settings.layers,
-        "hidden_size": settings.hidden,
+        "hidden_size": settings.hidden + history_length(settings),  # the width of the state
         "vocab_size": len(tokenizer),
         "sos_id": start,
         "eos_id": tokenizer.eos,
@@ -67,9 +71,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
 def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
     settings, sherpa = model.settings, form == "sherpa-online"
     parts = [f"{part}0" for part in CELLS[settings.cell].state]
-    h, states = _recurrence(op, model, "x", parts)
-    for part, layers in zip(parts, states, strict=True):
-        op("Concat", *layers, axis=0, out=f"next_{part}")
+    h = _features(op, model, "x", parts)
     if sherpa:
         name, shape = "log_softmax", ["batch", len(model.tokenizer)]
         _softmax(op, model, op("Gather", h, -1, axis=0), name)
@@ -79,7 +81,7 @@ def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port
     else:
         name, shape = "log_probs", ["batch", "time", len(model.tokenizer)]
         _softmax(op, model, op("Transpose", h, perm=[1, 0, 2]), name)
-    state: list[int | str] = [settings.layers, "batch", settings.hidden]
+    state: list[int | str] = [settings.layers, "batch", settings.hidden + history_length(settings)]
     inputs: list[Port] = [("x", TensorProto.INT64, ["batch", "time"])]
     outputs: list[Port] = [(name, TensorProto.FLOAT, shape)]  # type: ignore[list-item]
     inputs += [(part, TensorProto.FLOAT, state) for part in parts]
@@ -96,7 +98,7 @@ def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port]
     targets = op(
         "Where", op("Less", times, lengths), op("Concat", "x", start, axis=1), tokenizer.eos
     )
-    h, _ = _recurrence(op, model, inputs, [])
+    h = _features(op, model, inputs, [])
     log_probs = _softmax(op, model, op("Transpose", h, perm=[1, 0, 2]))
     picked = op("GatherElements", log_probs, op("Unsqueeze", targets, [2]), axis=2)
     losses = op("Where", op("Greater", times, lengths), 0.0, op("Neg", op("Squeeze", picked, [2])))
@@ -107,10 +109,8 @@ def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port]
     )
 
 
-def _recurrence(
-    op: _Builder, model: RecurrentModel, ids: str, parts: list[str]
-) -> tuple[str, list[list[str]]]:
-    """`[batch, time]` ids to `[time, batch, hidden]`, and each part of the state, by layer."""
+def _features(op: _Builder, model: RecurrentModel, ids: str, parts: list[str]) -> str:
+    """`[batch, time]` ids to `[time, batch, width]`. Each part of the state gets its `next_`."""
     settings, weights = model.settings, model.roles
     # `[width, vocab]`, as a product wants it. A tied model looks its inputs up there too.
     table = op.constant(weights.output.T, OUTPUT_TABLE)
@@ -120,6 +120,70 @@ def _recurrence(
         square = op("ReduceMean", op("Mul", x, x), axes=[2])
         x = op("Div", x, op("Sqrt", op("Add", square, NORM_EPSILON)))
 
+    shortcuts, history = [], None
+    if weights.lookup is not None:
+        rows, history = _looked_up(op, model, ids, parts[:1])
+        x = op("Add", x, op("Gather", rows, 0, axis=2))
+        shortcuts.append(op("Gather", rows, 1, axis=2))
+    if weights.direct is not None:
+        shortcuts.append(op("MatMul", x, weights.direct))
+    h, states = _recurrence(op, model, x, parts)
+    for part, layers in zip(parts, states, strict=True):
+        if history:
+            layers = [op("Concat", layer, history, axis=2) for layer in layers]
+        op("Concat", *layers, axis=0, out=f"next_{part}")
+    if weights.gain is not None:
+        h = op("Mul", h, weights.gain)
+    if weights.projection is not None:
+        h = op("MatMul", h, weights.projection.T)
+    return op("Sum", h, *shortcuts) if shortcuts else h
+
+
+def _looked_up(
+    op: _Builder, model: RecurrentModel, ids: str, state: list[str]
+) -> tuple[str, str | None]:
+    """`[time, batch, 2, width]` sums of rows, and the `[1, batch, order - 1]` next history."""
+    settings, weights, order = model.settings, model.roles, model.settings.lookup_order
+    assert weights.lookup is not None
+    digits, back = op("Add", ids, 1), np.arange(order - 1, -1, -1)
+    if state and order > 1:
+        places = settings.hidden + back[1:]
+        before = op("Gather", op("Gather", state[0], 0), places, axis=1)
+        digits = op("Concat", op("Cast", before, to=TensorProto.INT64), digits, axis=1)
+    elif order > 1:
+        digits = op("Pad", digits, [0, order - 1, 0, 0])
+    times = op("Unsqueeze", op("Range", 0, op("Gather", op("Shape", ids), 1), 1), [1])
+    digits = op("Gather", digits, op("Add", times, back), axis=1)  # [batch, time, order]
+    keys = op("CumSum", op("Mul", digits, place_values(len(model.tokenizer), order)), 2)
+    rows = _rows_of(op, op("Where", op("Greater", digits, 0), keys, 0), weights.lookup_keys)
+    table = op.constant(weights.lookup.reshape(-1, 2, settings.embedding), ROW_TABLE)
+    found = op("Gather", table, op("Transpose", rows, perm=[2, 1, 0]), out=FOUND_ROWS)
+    summed = op("ReduceSum", op("Cast", found, to=TensorProto.FLOAT), [0], keepdims=0)
+    if not state or order == 1:
+        return summed, None
+    history = op("Slice", op("Gather", digits, -1, axis=1), [0], [order - 1], [1])
+    return summed, op("Unsqueeze", op("Cast", history, to=TensorProto.FLOAT), [0])
+
+
+def _rows_of(op: _Builder, keys: str, listed: Ids) -> str:
+    """ONNX has no binary search. So find the block that a key would be in, and then look in it."""
+    size = math.isqrt(len(listed)) + 1
+    blocks = np.append(listed, np.full(-len(listed) % size, UNUSED)).reshape(-1, size)
+    keys = op("Unsqueeze", keys, [3])
+    passed = op("Cast", op("GreaterOrEqual", keys, blocks[:, 0]), to=TensorProto.INT64)
+    block = op("Sub", op("ReduceSum", passed, [3], keepdims=0), 1)
+    hits = op("Cast", op("Equal", op("Gather", blocks, block), keys), to=TensorProto.INT32)
+    rows = op("Add", op("Mul", block, size), op("ArgMax", hits, axis=3, keepdims=0))
+    return op(
+        "Mul", rows, op("Cast", op("ReduceMax", hits, axes=[3], keepdims=0), to=TensorProto.INT64)
+    )
+
+
+def _recurrence(
+    op: _Builder, model: RecurrentModel, x: str, parts: list[str]
+) -> tuple[str, list[list[str]]]:
+    """The layers' `[time, batch, hidden]` output, and each part of their state, by layer."""
+    settings, weights = model.settings, model.roles
     operator, gates, options = _OPERATORS[settings.cell]
     order = [CELLS[settings.cell].gates.index(gate) for gate in gates]
     states: list[list[str]] = [[] for _ in parts]
@@ -128,7 +192,9 @@ def _recurrence(
             np.concatenate([np.split(array, len(order))[gate] for gate in order])[None]
             for array in layer
         )
-        before = [op("Gather", part, [depth]) for part in parts]
+        before = [
+            op("Slice", part, [depth, 0], [depth + 1, settings.hidden], [0, 2]) for part in parts
+        ]
         biases = np.concatenate([b, b_recurrent], axis=1)
         y = op(operator, x, w, u, biases, "", *before, hidden_size=settings.hidden, **options)
         for part, layers in zip(parts, states, strict=True):
@@ -140,10 +206,5 @@ def _recurrence(
 
 
 def _softmax(op: _Builder, model: RecurrentModel, h: str, out: str = "") -> str:
-    weights = model.roles
-    if weights.gain is not None:
-        h = op("Mul", h, weights.gain)
-    if weights.projection is not None:
-        h = op("MatMul", h, weights.projection.T)
-    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), weights.bias)
+    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), model.roles.bias)
     return op("LogSoftmax", logits, axis=-1, out=out)

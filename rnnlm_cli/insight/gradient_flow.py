@@ -84,15 +84,19 @@ def state_gradient_norms(network: LanguageNetwork, inputs: Ids, targets: Ids) ->
 
     The state is all that one step hands to the next: every layer's h, and an LSTM's c.
     """
-    states = [network.stack.zero_state(inputs.shape[1]).requires_grad_()]
+    states, hidden = [network.zero_state(inputs.shape[1]).requires_grad_()], network.stack.hidden
     for ids in torch.from_numpy(inputs):
-        states.append(network(ids[None], states[-1])[1])
+        features, state = network(ids[None], states[-1])
+        states.append(state)
     # The output is read from the last state, so that distance 0 is measured like the others.
     h = states[-1][0].sum(0) if network.stack.residual else states[-1][0, -1]
-    features = network.read_out(h)
+    recurrent = network.read_out(h[:, :hidden])
+    features = recurrent + (features[0] - recurrent).detach()  # the rest does not pass the state
     loss = exact_loss(features, network.output_weight, network.output_bias, torch.tensor(targets))
     gradients = torch.autograd.grad(loss, states[:0:-1])
-    return torch.stack([torch.linalg.vector_norm(g, dim=(0, 1, 3)) for g in gradients])
+    return torch.stack(
+        [torch.linalg.vector_norm(g[..., :hidden], dim=(0, 1, 3)) for g in gradients]
+    )
 
 
 def summarise(norms: list[float], windows: int) -> GradientFlow:

@@ -14,6 +14,7 @@ from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.storage.run import Run, newest_run
+from rnnlm_cli.text.corpus.seen import share_seen
 from rnnlm_cli.text.readers import STDIN, expand
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
@@ -28,10 +29,34 @@ def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> 
 
 
 def load_model(path: Path, given: Given) -> LanguageModel:
+    """A run trained `--with-ngram` is the mixture of its two parts, unless `--part` names one."""
+    parts, part = _parts(path), given.get("part")
+    _require_part(path, parts, given)
     if path.is_file():
         return NgramModel(*read_arpa(path, Reading.among(given)), "line")
-    run = Run.open(path, "recurrent", "ngram")
-    return NgramModel.load(run) if run.record.kind == "ngram" else load_recurrent(path, given)
+    run = Run.open(path)
+    if parts == ["ngram"]:
+        return NgramModel.load(run, run.require_model())
+    if part == "ngram":
+        return NgramModel.load(run, run.verified(run.ngram_path))
+    network = RecurrentModel.load(run, how_to_run(given))
+    if part or len(parts) == 1:
+        return network
+    ngram = NgramModel.load(run, run.verified(run.ngram_path))
+    return Mixture(network, ngram, run.record.ngram_weight)
+
+
+def _parts(path: Path) -> list[str]:
+    if path.is_file():
+        return ["ngram"]
+    record = Run.open(path, "recurrent", "ngram").record
+    return [record.kind, *["ngram"] * bool(record.kind == "recurrent" and record.order)]
+
+
+def _require_part(path: Path, parts: list[str], given: Given) -> None:
+    if given.get("part", parts[0]) not in parts:
+        raise InputError(f"{path} has no {given['part']} part. Leave out --part.")
+    warn_of_idle_flags(given, has_two_parts=len(parts) == 2)
 
 
 def how_to_run(given: Given) -> Running:
@@ -39,8 +64,15 @@ def how_to_run(given: Given) -> Running:
     return Running.among({"threads": usable_cores()} | given)
 
 
-def load_recurrent(path: Path, given: Given) -> RecurrentModel:
-    return RecurrentModel.load(Run.open(path, "recurrent"), how_to_run(given))
+def load_recurrent(path: Path, given: Given, watcher: Watcher) -> RecurrentModel:
+    """For work that only a network can do."""
+    run = Run.open(path, "recurrent")
+    _require_part(path, _parts(path), given)
+    if given.get("part") == "ngram":
+        raise InputError("This command works only on the recurrent part. Leave out --part ngram.")
+    if run.record.order:
+        watcher.note(f"Using only the recurrent part of {path}, without its n-gram model.")
+    return RecurrentModel.load(run, how_to_run(given))
 
 
 def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False) -> LanguageModel:
@@ -51,6 +83,9 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
     mixing, model = Mixing.among(given), load_model(path, given)
     if mixing.mix:
         model = _mixed(model, path, Path(mixing.mix), given, watcher)
+    elif isinstance(model, Mixture):
+        if given.keys() & {"mix_weight", "fit_on"}:
+            _weigh(model, path, "The n-gram part", given, watcher)
     elif "mix_weight" in given:
         raise InputError("--mix-weight needs --mix, to name the second model.")
     warn_of_idle_flags(given, uses_torch=not model.order, fits=adapts or model.fitted_on)
@@ -60,7 +95,8 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
 def _mixed(
     first: LanguageModel, path: Path, other: Path, given: Given, watcher: Watcher
 ) -> Mixture:
-    second, runs = load_model(other, given), [Run.open(p) for p in (path, other) if p.is_dir()]
+    second = load_model(other, {name: value for name, value in given.items() if name != "part"})
+    runs = [Run.open(named) for named in (path, other) if named.is_dir()]
     try:
         mixture = Mixture(first, second)
     except InputError as error:
@@ -69,28 +105,35 @@ def _mixed(
             f"Cannot mix {path} with {other}. {error} "
             + (remedy if path.is_dir() else "Make both from the same tokens and sequences.")
         ) from error
-    if len(runs) == 2 and _split_differently(*runs):
+    if len(runs) == 2 and _has_seen_held_out_text(*runs):
         warn(
-            f"{path} and {other} split one corpus differently, so each was trained on the other's "
-            "held-out text, and figures on that text will look far too good. Make the second "
+            f"{other} was trained on the held-out text of {path}, so "
+            "figures on that text will look far too good. Make the second "
             f"again with `rnnlm ngram CORPUS --tokenizer {quoted(path)}`."
         )
-    if (weight := Mixing.among(given).mix_weight) != "auto":
-        mixture.mix_weight = float(weight)
-        return mixture
-    if not runs and not given.get("fit_on"):
-        raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
-    source, text = text_to_fit(mixture, runs[0].path if runs else path, given, TUNING_TOKENS)
-    mixture.fit_weight(text)
-    mixture.fitted_on = source
-    watcher.note(
-        f"{other} gets weight {mixture.mix_weight:.3f}, fitted on {source}."
-        + " --fit-on chooses another text." * ("fit_on" not in given)
-    )
+    _weigh(mixture, runs[0].path if runs else path, str(other), given, watcher)
     return mixture
 
 
-def _split_differently(first: Run, second: Run) -> bool:
+def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watcher) -> None:
+    if (weight := Mixing.among(given).mix_weight) != "auto":
+        mixture.mix_weight = float(weight)
+        return
+    if run.is_file() and not given.get("fit_on"):
+        raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
+    mixture.fitted_on, text = text_to_fit(mixture, run, given, TUNING_TOKENS)
+    mixture.fit_weight(text)
+    watcher.note(
+        f"{second} gets weight {mixture.mix_weight:.3f}, fitted on {mixture.fitted_on}."
+        + " --fit-on chooses another text." * ("fit_on" not in given)
+    )
+
+
+def _has_seen_held_out_text(first: Run, second: Run) -> bool:
+    if len(own := first.seen()) and len(other := second.seen()):
+        held_out = (first.path / f"{part}.txt" for part in ("valid", "test"))
+        return bool(share_seen(filter(Path.exists, held_out), own, other))
+    # Format 1 can tell only that one corpus was split in two ways.
     if first.record.fingerprints.get("train") != second.record.fingerprints.get("train"):
         return False
 

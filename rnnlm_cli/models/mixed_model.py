@@ -51,16 +51,11 @@ class Mixture(LanguageModel):
         return np.maximum(self.first.matched_lengths(ids, bos), second)
 
     def fit_weight(self, text: Encoded) -> None:
-        """The likeliest weight for `text`, by expectation-maximisation."""
         first, second = self.first.text_scorer()(text), self.second.text_scorer()(self._other(text))
-        ratio, weight = np.exp((first - second).clip(max=300)), self.mix_weight
-        for _ in range(200):
-            weight = self.mix_weight = float(np.mean(weight / (weight + (1 - weight) * ratio)))
+        self.mix_weight = likeliest_weight(first, second)
 
     def mix(self, first: Floats, second: Floats) -> Floats:
-        if (weight := self.mix_weight) in (0, 1):
-            return second if weight else first
-        return np.logaddexp(first + math.log(1 - weight), second + math.log(weight))
+        return mixed(first, second, self.mix_weight)
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         first, second = self.first.text_scorer(adapted), self.second.text_scorer()
@@ -87,9 +82,23 @@ class Mixture(LanguageModel):
         return self.first.select(state[0], columns), self.second.select(state[1], columns)
 
 
+def likeliest_weight(first: Floats, second: Floats) -> float:
+    """Of the second model, from both models' log probabilities, by expectation-maximisation."""
+    ratio, weight = np.exp((first - second).clip(max=300)), 0.5
+    for _ in range(200):
+        weight = float(np.mean(weight / (weight + (1 - weight) * ratio)))
+    return weight
+
+
+def mixed(first: Floats, second: Floats, weight: float) -> Floats:
+    if weight in (0, 1):
+        return second if weight else first
+    return np.logaddexp(first + math.log(1 - weight), second + math.log(weight))
+
+
 def _matching_ids(first: Tokenizer, second: Tokenizer) -> Ids:
     """The second tokenizer's id for each of the first one's. An ARPA file has its own order."""
-    if first.as_dict() == second.as_dict():
+    if first is second or first.as_dict() == second.as_dict():
         return np.arange(len(first))
     names = [_names(first), _names(second)]
     if first.kind == second.kind != "bpe" and set(names[0]) == set(names[1]):

@@ -1,6 +1,7 @@
 """An n-gram table behind the model interface."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,11 @@ class NgramModel(LanguageModel):
         self.order = table.order
 
     @classmethod
-    def load(cls, run: Run) -> "NgramModel":
-        arrays, _ = read_arrays(run.require_model())
-        tokenizer = run.tokenizer()
+    def load(cls, run: Run, path: Path) -> "NgramModel":
+        """`path` is the run's file that holds the table."""
+        arrays, tokenizer = read_arrays(path)[0], run.tokenizer()
         if len(arrays.get("1.keys", ())) != len(tokenizer) + 1:
-            raise InputError(f"{run.model_path} is not this run's model. Restore it from a copy.")
+            raise InputError(f"{path} is not this run's model. Restore it from a copy.")
         return cls(Table.from_arrays(arrays), tokenizer, run.settings().sequence)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError
 from rnnlm_cli.forks import usable_threads
+from rnnlm_cli.network.weights import LOOKUP
 
 
 def choose_device(name: str) -> torch.device:
@@ -92,8 +93,14 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 
 
-def load_weights(network: nn.Module, weights: Arrays) -> None:
+def saved_weights(network: nn.Module) -> Arrays:
+    """Lookup rows are most of a model, and lose nothing that matters in 16 bits."""
+    tensors = network.state_dict()
+    return to_arrays({name: t.half() if name == LOOKUP else t for name, t in tensors.items()})
+
+
+def load_weights(network: nn.Module, weights: Arrays, whole: bool = True) -> None:
     try:
-        network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
+        network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()}, whole)
     except RuntimeError as error:
         raise InputError("The saved weights do not fit the run's config.toml.") from error

@@ -51,9 +51,15 @@ class _SummedLogLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, own: Tensor | None, columns: Tensor
+        ctx: Any,
+        h: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        own: Tensor | None,
+        columns: Tensor,
+        log_q: Tensor | None,
     ) -> Tensor:
-        """`own`, if given, is each position's target logit, which goes into column `columns`."""
+        """`own` and `log_q` are each target's logit and correction, from `sampled_loss`."""
         loss, d_own = h.new_zeros(()), None if own is None else torch.empty_like(own)
         d_h, d_weight, d_bias = map(torch.zeros_like, (h, weight, bias))
         if torch.is_autocast_enabled(h.device.type):  # cast once, not for each product
@@ -64,10 +70,19 @@ class _SummedLogLoss(torch.autograd.Function):
             logits = torch.addmm(bias, rows, weight.T)
             if own is not None:
                 logits.scatter_(1, target, own[block, None].to(logits.dtype))
-            log_p = logits.log_softmax(1, dtype=logits.dtype)
-            target_log_p = log_p.gather(1, target)
+            if logits.dtype == torch.float32:  # one pass sooner, and as exact
+                d_logits = logits.softmax(1)  # p
+                target_log_p = d_logits.gather(1, target).log_()
+                if target_log_p.isinf().any():  # p was too small for fp32
+                    target_log_p = logits.log_softmax(1).gather(1, target)
+            else:
+                log_p = logits.log_softmax(1, dtype=logits.dtype)
+                target_log_p = log_p.gather(1, target)
+                d_logits = log_p.exp_()
             loss -= target_log_p.sum(dtype=loss.dtype)
-            d_logits = log_p.exp_()  # p
+            if log_q is not None:  # what the loss would be without the target's correction
+                p = target_log_p[:, 0].to(loss.dtype).exp()
+                loss += ((p * log_q[block].expm1()).log1p() - log_q[block]).sum()
             d_target = target_log_p.expm1_()  # p − 1 at the target
             d_logits[len(target) :] = 0
             if d_own is None:
@@ -83,12 +98,16 @@ class _SummedLogLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> Any:
-        return *(None if gradient is None else gradient * scale for gradient in ctx.gradients), None
+        return (
+            *(None if gradient is None else gradient * scale for gradient in ctx.gradients),
+            None,
+            None,
+        )
 
 
 def exact_loss(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """Nats, summed over `[tokens, width]` features."""
-    return _SummedLogLoss.apply(h, weight, bias, None, targets)
+    return _SummedLogLoss.apply(h, weight, bias, None, targets, None)
 
 
 def sampled_loss(
@@ -97,14 +116,19 @@ def sampled_loss(
     candidate_weight: Tensor,
     candidate_bias: Tensor,
     log_inclusion: Tensor,
+    target_log_inclusion: Tensor,
     target_columns: Tensor,
 ) -> Tensor:
     """The same loss, with the sum over the vocabulary estimated from some candidates.
 
     A candidate drawn with probability q stands for 1/q words like it, so log q comes off its
-    logit. A position's own target is there for certain and is not corrected: it takes its place
-    among the candidates (`target_columns`), or a spare last column (−1) if it was not drawn.
+    logit. A position's own target takes its place among the candidates (`target_columns`), or a
+    spare last column (−1) if it was not drawn.
+
+    The gradient takes log q off the target's logit too: only then does it lead to the same weights
+    as the exact loss. The value does not, so that it can be compared with the exact loss.
     """
     weight = _padded(candidate_weight, 0.0, spare=1)
     bias = _padded(candidate_bias - log_inclusion, IMPOSSIBLE, spare=1)
-    return _SummedLogLoss.apply(h, weight, bias, target_logits, target_columns % len(weight))
+    own, columns = target_logits - target_log_inclusion, target_columns % len(weight)
+    return _SummedLogLoss.apply(h, weight, bias, own, columns, target_log_inclusion)

@@ -1,5 +1,9 @@
 """The names and shapes of a language network's weights, known without importing torch."""
 
+import math
+
+import numpy as np
+
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.config import Shape
 from rnnlm_cli.network.cells import CELLS
@@ -7,6 +11,8 @@ from rnnlm_cli.network.cells import CELLS
 NORM_EPSILON = 1e-6
 IMPOSSIBLE = -1e30  # a logit whose probability is 0, without the NaNs that -inf brings
 TABLES = ("embedding", "untied")  # these have a row for each token
+LOOKUP, LOOKUP_KEYS = "lookup", "lookup_keys"
+_BYTES = {LOOKUP: 2, LOOKUP_KEYS: 8}  # of a saved number; all the others take 4
 
 
 def _layer_names(depth: int) -> list[str]:
@@ -22,8 +28,23 @@ def weight_shapes(shape: Shape, vocab_size: int) -> dict[str, tuple[int, ...]]:
         shapes |= zip(_layer_names(depth), sizes, strict=True)
     if shape.textbook:
         return shapes | {"untied": (vocab_size, hidden)}
+    if shape.direct_path == "on":
+        shapes["direct"] = (width, width)
+    if shape.lookup_rows:  # half of a row goes to the input, and half to the output
+        shapes |= {LOOKUP: (shape.lookup_rows, 2 * width), LOOKUP_KEYS: (shape.lookup_rows,)}
     shapes["gain"] = (hidden,)
     return shapes if width == hidden else shapes | {"projection.weight": (width, hidden)}
+
+
+def saved_bytes(shape: Shape, vocab_size: int) -> int:
+    """The size of the model's file, with a little to spare for its header."""
+    shapes = weight_shapes(shape, vocab_size).items()
+    return 200 + sum(130 + _BYTES.get(name, 4) * math.prod(size) for name, size in shapes)
+
+
+def history_length(shape: Shape) -> int:
+    """The tokens before the input that the tables need. Their digits end each row of the state."""
+    return shape.lookup_order - 1 if shape.lookup_rows else 0
 
 
 class Weights:
@@ -33,5 +54,7 @@ class Weights:
         self.embedding = arrays["embedding"]
         self.layers = [[arrays[n] for n in _layer_names(depth)] for depth in range(shape.layers)]
         self.gain, self.projection = arrays.get("gain"), arrays.get("projection.weight")
+        self.direct, self.lookup = arrays.get("direct"), arrays.get(LOOKUP)
+        self.lookup_keys = arrays.get(LOOKUP_KEYS, np.zeros(1, np.int64))
         self.output, self.bias = arrays.get("untied", self.embedding), arrays["bias"].copy()
         self.bias[never_predicted] = IMPOSSIBLE

@@ -1,12 +1,18 @@
 """A back-off n-gram model as sorted arrays."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids
 
 ABSENT = -1
+
+
+def table_bytes(entries: list[int]) -> int:
+    """The size of a table's file, given the entries at each level. The top has no back-offs."""
+    return 200 + 300 * len(entries) + 16 * sum(entries) - 4 * entries[-1]
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,16 @@ class Table:
     @property
     def order(self) -> int:
         return len(self.levels)
+
+    def only(self, kept: list[Any]) -> "Table":
+        """With the entries that each level's mask marks. Their contexts must be among them."""
+        levels = self.levels[:1]
+        for level, mask, below in zip(self.levels[1:], kept[1:], kept, strict=False):
+            contexts, tokens = np.divmod(level.keys[mask], self.vocab_size)
+            keys = (below.cumsum() - 1)[contexts] * self.vocab_size + tokens
+            backoffs = level.log10_backoffs[mask[: len(level.log10_backoffs)]]
+            levels.append(Level(keys, level.log10_probs[mask], backoffs))
+        return Table(levels)
 
     def as_arrays(self) -> Arrays:
         levels = enumerate(self.levels, 1)

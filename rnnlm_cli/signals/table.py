@@ -13,7 +13,7 @@ from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
-from rnnlm_cli.text.records import NO_VALUE, find_separator, heading_rows
+from rnnlm_cli.text.records import NO_VALUE, find_separator
 
 MAX_CHARACTERS = 50_000_000
 MAX_COLUMNS = 200
@@ -74,7 +74,7 @@ def _headed(table: Table) -> Table:
     first, last = _data_rows(cells, columns)
     above = cells.loc[: first - 1]
     headings = list(
-        above.index[heading_rows(above.to_numpy().tolist(), next(filter(None, columns), 0))]
+        above.index[_heading_rows(above.to_numpy().tolist(), next(filter(None, columns), 0))]
     )
     names = cells.loc[headings[-1]] if headings else pd.Series("", cells.columns)
     if headings and cells.shape[1] == 1:
@@ -89,6 +89,17 @@ def _headed(table: Table) -> Table:
     labels = [names[c] or f"column {c + 1}" for c in body]
     labels = [f"{n} ({i + 1})" if labels.count(n) > 1 else n for i, n in enumerate(labels)]
     return Table(table.name, body.set_axis(labels, axis=1), table.separator)
+
+
+def _heading_rows(rows: list[list[str]], column: int) -> list[int]:
+    """The rows that could be the header of a table with data in that column.
+
+    A title does not reach that far. A row of units, such as (USD), counts only if it is alone.
+    """
+    names = {n: name for n, row in enumerate(rows) if (name := "".join(row[column:][:1]).strip())}
+    return [n for n in names if not re.fullmatch(NO_VALUE + r"|[(\[].*|\W+", names[n])] or list(
+        names
+    )
 
 
 def _data_rows(cells: pd.DataFrame, columns: list[Any]) -> tuple[int, int]:

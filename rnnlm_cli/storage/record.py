@@ -36,6 +36,11 @@ class Summary:
     tokenizer: str
     sequence: str
     trigram_perplexity: float | None = None  # on the same validation tokens, where that was cheap
+    saved_bytes: int | None = None  # of the weights, and of any n-gram part
+    # With an n-gram part, `valid_perplexity` is the mixture's.
+    mix_weight: float | None = None
+    recurrent_perplexity: float | None = None
+    ngram_perplexity: float | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,8 @@ class Record:
     preparation_seconds: float = 0.0
     parameters: int = 0
     validation: Validation | None = None
-    order: int = 0  # of an n-gram
+    order: int = 0  # of an n-gram model, or of the n-gram part of a recurrent run
+    ngram_weight: float = 0.0  # of that part
     summary: Summary | None = None
     # Series and images. Their `results` are saved under the key "summary".
     features_and_outputs: Sequence[int] = ()

@@ -11,13 +11,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from rnnlm_cli.config import SIGNAL_SETTINGS, Reading, Settings, Tokenizing, read_config
+from rnnlm_cli.config import (
+    SIGNAL_SETTINGS,
+    SINCE_FORMAT_2,
+    Reading,
+    Settings,
+    Tokenizing,
+    read_config,
+)
 from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
 from rnnlm_cli.events import Check
 from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
 from rnnlm_cli.storage.record import FORMAT_VERSION, Record
+from rnnlm_cli.text.corpus.seen import NONE, Hashes
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -31,9 +40,12 @@ KINDS = {
 }
 _RECORD = "run.json"
 _LOCK = ".lock"
-_CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|counts)")
+_CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
-_SAVED_SETTINGS = {"recurrent": Settings.names(), "ngram": Reading.names() + Tokenizing.names()}
+_SAVED_SETTINGS = {
+    "recurrent": [name for name in Settings.names() if name not in SINCE_FORMAT_2],
+    "ngram": Reading.names() + Tokenizing.names(),
+}
 
 
 class Run:
@@ -41,10 +53,12 @@ class Run:
         self.path, self.record = path, record
         self.config_path = path / "config.toml"
         self.model_path = path / "model.safetensors"
+        self.ngram_path = path / "ngram.safetensors"  # of a run trained --with-ngram
+        self.seen_path = path / "trained.hashes"
         self.metrics_path = path / "metrics.jsonl"
         self.work = path / "resume"  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"
-        self.initial_path = self.work / "initial.safetensors"  # what fine-tuning starts from
+        self.initial_path = self.work / "initial.safetensors"  # weights that do not start at random
 
     @classmethod
     def open(cls, path: Path, *kinds: str) -> "Run":
@@ -156,7 +170,7 @@ class Run:
         return path
 
     def verify_all(self) -> None:
-        for name in self.record.checksums:
+        for name in self.record.checksums.keys() - {self.seen_path.name}:
             self.verified(self.path / name)
 
     def require_model(self) -> Path:
@@ -180,11 +194,19 @@ class Run:
     def save_tokenizer(self, tokenizer: Tokenizer) -> None:
         write_atomically(self.path / RUN_FILE, json.dumps(tokenizer.as_dict(), ensure_ascii=False))
 
+    def seen(self) -> Hashes:
+        """None are known in format 1, or once the file is deleted."""
+        return (
+            np.fromfile(self.verified(self.seen_path), "<u4") if self.seen_path.exists() else NONE
+        )
+
     def held_out(self, *parts: str) -> Path:
         """The first of those held-out texts that the run has."""
         for part in parts:
-            if (path := self.verified(self.path / f"{part}.txt")).exists():
-                return path
+            if (path := self.path / f"{part}.txt").exists():
+                return self.verified(path)
+            if path.name in self.record.checksums:
+                raise InputError(f"{path} has been deleted. Name a text to use.")
         raise InputError(f"{self.path} has no {parts[-1]}.txt. Name a text to use.")
 
     def metrics(self) -> list[dict[str, Any]]:

@@ -13,8 +13,8 @@ _KINDS = {
     rb"\x93NUMPY": "a numpy array, not text",
     rb"mmap lm http://": f"a KenLM binary model. {_ARPA}",
     rb"SRILM_BINARY_NGRAM": "an SRILM binary model. `ngram -lm FILE -write-lm OUT` makes it ARPA",
-    rb"\s*[iq]ARPA\s*\n|Q?blmt[I ]": "in one of IRSTLM's own formats, which are not ARPA. "
-    "`compile-lm --text=yes FILE OUT` converts it",
+    rb"\s*[iq]ARPA\s.{0,200}\\data\\|Q?blmt[I ]": "in one of IRSTLM's own formats, "
+    "which are not ARPA. `compile-lm --text=yes FILE OUT` converts it",
     rb"Trie Language Model[\0-\x08]|.{4}Darpa Trigram LM": "a Sphinx binary model. "
     "sphinx_lm_convert makes it ARPA",
     rb"\xd6\xfd\xb2\x7e": f"an OpenFst graph. {_ARPA}",

@@ -70,6 +70,11 @@ def _inside(top: Path) -> list[Path]:
     return sorted(files)
 
 
+def bare_suffix(path: Path) -> str:
+    """In lower case, and without that of any compression."""
+    return Path(path.stem if path.suffix.lower() in OPENERS else path.name).suffix.lower()
+
+
 class Block(NamedTuple):
     """Normalised texts: some lines of a plain file, or the field of some records."""
 
@@ -81,7 +86,7 @@ def read_items(
     path: Path, reading: Reading, note: Callable[[str], None] = lambda _: None
 ) -> Iterator[Block]:
     """A text for every line or record of one file, empty ones too."""
-    suffix = Path(path.stem if path.suffix.lower() in OPENERS else path.name).suffix.lower()
+    suffix = bare_suffix(path)
     name, blocks = display_name(path), decoded_blocks(path, reading)
     if reading.field or suffix in records.SUFFIXES:
         head, blocks = records.peek(blocks)

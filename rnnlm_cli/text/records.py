@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from rnnlm_cli.errors import InputError, warn
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
-_HEAD_RECORDS = 200
+_HEAD_RECORDS, _TITLE_ROWS = 200, 6
 _MAX_FIELD_CHARACTERS = 10_000_000
 _REPEATED = object()  # the value of a column whose name is ambiguous
 _Record = tuple[int, dict[str, Any]]  # with its line number
@@ -43,7 +44,7 @@ def find_layout(head: list[str], suffix: str, field: str) -> str | None:
         return separator
     # A table that lacks the field must get an error, and not be learnt as prose.
     regular = len(rows) > 2 and len(header) > 1 and all(len(row) == len(header) for row in rows)
-    if regular and all(re.fullmatch(r"[\w.-]*", cell) for cell in header):
+    if regular and all(re.fullmatch(r"([\w.-]+( [\w.-]+){0,2})?", cell) for cell in header):
         return separator
     return "json" if suffix in SUFFIXES else None
 
@@ -90,8 +91,9 @@ def _json_records(lines: Iterator[str], name: str) -> Iterator[_Record]:
             record = None
         if not isinstance(record, dict):
             raise InputError(
-                f"{name}, line {line_number}: not a JSON object. JSON Lines has one on each line; "
-                "`jq -c '.[]'` makes that from a JSON list."
+                f"{name}, line {line_number}: not a JSON object. JSON Lines has one on each line. "
+                "`jq -c '.[]'` makes that from a list of objects, and `jq -c '{text: .[]}'` from "
+                "a list of texts."
             )
         yield line_number, record
 
@@ -117,12 +119,12 @@ def _table_records(
     head = list(itertools.islice(rows, _HEAD_RECORDS))
     if not head:
         return
-    start = _header_row([row for _, row in head], field)
+    start = _header_row([row for _, row, _ in head], field)
     header = [cell.strip() for cell in head[start][1]]
     repeated = {heading: _REPEATED for heading, count in Counter(header).items() if count > 1}
-    for line_number, row in itertools.chain(head[start + 1 :], rows):
+    for line_number, row, line in itertools.chain(head[start + 1 :], rows):
         if len(header) == 1:
-            row = [separator.join(row)]
+            row = [line if len(row) > 1 and '"' not in line else separator.join(row)]
         elif any(row[len(header) :]):
             raise InputError(
                 f"{name}, line {line_number}: {len(row)} cells under {len(header)} headings. "
@@ -132,34 +134,30 @@ def _table_records(
 
 
 def _header_row(rows: list[list[str]], field: str) -> int:
+    wanted, usual = field.lower() or "text", statistics.mode(map(len, rows))
+    for number, row in enumerate(rows[:_TITLE_ROWS]):
+        if wanted in (cell.strip().lower() for cell in row) and (
+            _filled(row) > 1 or len(row) == usual
+        ):
+            return number
     filled = Counter(column for row in rows for column, cell in enumerate(row) if cell.strip())
     last = max((column for column in filled if 2 * filled[column] > len(rows)), default=0)
     if _filled(rows[0]) == 1 and rows[0][0].strip().lower() in (field.lower() or "text", "text"):
         last = 0
     elif last == 0 < len(rows[0]) - 1 and _filled(rows[0]) > 1:
         return 0  # most texts are empty
-    return [*heading_rows(rows, last), 0][0]
-
-
-def heading_rows(rows: list[list[str]], column: int) -> list[int]:
-    """The rows that could be the header of a table with data in that column.
-
-    A title does not reach that far. A row of units, such as (USD), counts only if it is alone.
-    """
-    names = {n: name for n, row in enumerate(rows) if (name := "".join(row[column:][:1]).strip())}
-    return [n for n in names if not re.fullmatch(NO_VALUE + r"|[(\[].*|\W+", names[n])] or list(
-        names
-    )
+    return next((n for n, row in enumerate(rows) if "".join(row[last:][:1]).strip()), 0)
 
 
 def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _rows(lines: Iterator[str], name: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Rows that are not empty. A tab-separated row may leave its quotes raw.
+def _rows(lines: Iterator[str], name: str, separator: str) -> Iterator[tuple[int, list[str], str]]:
+    """The line number, cells and first line of each row that is not empty.
 
-    A lone "" is a row: it is how a table of one column writes an empty text.
+    A lone "" is a row: it is how a table of one column writes an empty text. A tab-separated row
+    may leave its quotes raw.
     """
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD_CHARACTERS))
     tabbed, start, warned = separator == "\t", 1, False
@@ -197,7 +195,7 @@ def _rows(lines: Iterator[str], name: str, separator: str) -> Iterator[tuple[int
                     f"{name}, line {start}: broken CSV ({error}). Check its quotes."
                 ) from error
         if _filled(row) or taken[0].strip() == '""':
-            yield start, row
+            yield start, row, taken[0]
         start += len(taken)
         taken.clear()
 

@@ -1,7 +1,6 @@
 """Language modelling as a task for the loop."""
 
 import functools
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +17,7 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
 from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.rows import summed_rows
 from rnnlm_cli.network.runtime import choose_device, to_arrays
 from rnnlm_cli.network.softmax import exact_loss, sampled_loss
 from rnnlm_cli.storage.record import Validation
@@ -61,15 +61,17 @@ class LanguageTask(Task):
     ) -> tuple[list[Tensor], Tensor | None]:
         network, tensor = self.network, self._batched.tensor
         sampled = self._settings.softmax == "sampled"
-        vectors = functional.embedding(tensor(batch.inputs), network.embedding, sparse=sampled)
-        h, state = network.features(vectors, state)
+        inputs = tensor(batch.inputs)
+        if sampled:
+            vectors = summed_rows(network.embedding, inputs[..., None])
+        else:
+            vectors = functional.embedding(inputs, network.embedding)
+        h, state = network.features(inputs, vectors, state)
         loss = self._exact_loss
         if sampled:
             inclusion = self._inclusion[progress >= FINISH_FROM]
             drawn = draw_candidates(inclusion, random)
-            loss = functools.partial(
-                self._sampled_loss, candidates=drawn, inclusion=inclusion[drawn]
-            )
+            loss = functools.partial(self._sampled_loss, candidates=drawn, inclusion=inclusion)
         if self._settings.backprop == "per-step":
             # Each step's loss apart: its backward pass runs through every step before it.
             steps = zip(h.unbind(), batch.targets, strict=True)
@@ -90,9 +92,9 @@ class LanguageTask(Task):
 
     def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
         tensor, sizes = self._batched.tensor, [len(targets), len(candidates)]
-        ids = tensor(np.concatenate([targets, candidates]))
-        rows = functional.embedding(ids, self.network.output_weight, sparse=True).split(sizes)
-        biases = self.network.bias.index_select(0, ids).split(sizes)
+        ids = np.concatenate([targets, candidates])
+        rows = summed_rows(self.network.output_weight, tensor(ids)[:, None]).split(sizes)
+        biases = self.network.bias.index_select(0, tensor(ids)).split(sizes)
         columns = np.full(len(self.network.bias), -1, np.int32)
         columns[candidates] = np.arange(len(candidates))
         return sampled_loss(
@@ -100,21 +102,16 @@ class LanguageTask(Task):
             target_logits=(h * rows[0]).sum(1) + biases[0],
             candidate_weight=rows[1],
             candidate_bias=biases[1],
-            log_inclusion=tensor(np.log(inclusion)),
+            log_inclusion=tensor(np.log(inclusion[candidates])),
+            target_log_inclusion=tensor(np.log(inclusion[targets])),
             target_columns=tensor(columns[targets].astype(np.int64)),
         )
 
-    def validate(self, text: Encoded | None = None) -> float:
-        scorer = text_scorer(self._batched.score, self._start, self._settings.sequence)
-        return -float(scorer(text or self._check_text).mean())
+    def log_probs(self, text: Encoded) -> Floats:
+        return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)
 
-    def final_validation(self, check_loss: float) -> tuple[float, int]:
-        """The mean loss, and over how many tokens. `check_loss` is that of the same weights."""
-        valid, sequence = self._corpus.valid, self._settings.sequence
-        if len(self._check_text.ids) == valid.tokens and math.isfinite(check_loss):
-            return check_loss, valid.tokens
-        text = valid.excerpt(self.validation.final_tokens, sequence == "stream")
-        return self.validate(text), len(text.ids)
+    def validate(self) -> float:
+        return -float(self.log_probs(self._check_text).mean())
 
     def preview(self) -> str:
         weights = to_arrays(self.network.state_dict())

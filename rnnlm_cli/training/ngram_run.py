@@ -87,9 +87,17 @@ def _validate(model: NgramModel, corpus: Corpus, tokens: int) -> tuple[float, in
     return -float(log_probs.mean()), len(log_probs)
 
 
+def _bytes_a_token(order: int) -> int:
+    return 60 + 45 * order
+
+
+def most_tokens(order: int) -> int:
+    return min(MAX_TOKENS, free_bytes() // _bytes_a_token(order))
+
+
 def _require_room(tokens: int, order: int) -> None:
-    needed = tokens * (60 + 45 * order)
-    if tokens > MAX_TOKENS or needed > free_bytes():
+    needed = tokens * _bytes_a_token(order)
+    if tokens > most_tokens(order):
         raise InputError(
             f"{tokens:,} tokens are too many: the limit is {MAX_TOKENS:,}, and order {order} "
             f"needs about {needed / 1e9:.1f} GB of free memory. Estimate the model with KenLM's "

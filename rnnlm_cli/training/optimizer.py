@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from rnnlm_cli.config import Settings
-from rnnlm_cli.network.weights import TABLES
+from rnnlm_cli.network.rows import coalesced
+from rnnlm_cli.network.weights import LOOKUP, TABLES
 
 Memory = dict[str, Tensor]  # what a rule remembers about one parameter
 Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr
@@ -19,6 +20,8 @@ Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient,
 _MOMENTUM, _SQUARES = 0.9, 0.99
 _EPSILON = 1e-9
 _WHITEN_EVERY = 4
+_DIRECT_PACE, _OUTPUT_HALF_PACE = 0.3, 0.55
+_USUAL_GRADIENTS = 5.0
 
 
 def sgd(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
@@ -44,9 +47,28 @@ def row_rms(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: flo
     else:
         rows, values = torch.arange(len(weight), device=weight.device), gradient
     square = memory["square"].mul_(_SQUARES)
-    square.index_add_(0, rows, values.square().mean(1), alpha=1 - _SQUARES)
+    square.index_add_(
+        0,
+        rows,
+        torch.linalg.vector_norm(values, dim=1).square_(),
+        alpha=(1 - _SQUARES) / values.shape[1],
+    )
     scale = (square[rows] / (1 - _SQUARES**step)).sqrt_().add_(_EPSILON)
     weight.index_add_(0, rows, values.mul_((-lr / scale)[:, None]))
+
+
+def row_adagrad(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
+    """For lookup rows, most of which are seen only a few times. Each half has one scale."""
+    if not memory:
+        memory["square"] = weight.new_zeros(len(weight), 2)
+    rows, halves = gradient.indices()[0], gradient.values().view(-1, 2, weight.shape[1] // 2)
+    new = torch.linalg.vector_norm(halves, dim=2).square_().div_(halves.shape[2])
+    square = memory["square"].index_select(0, rows).add_(new)
+    memory["square"].index_copy_(0, rows, square)
+    # Some usual gradients are added, so that a first sighting does not move a row far.
+    scale = square.add_(new.median(0).values, alpha=_USUAL_GRADIENTS).add_(1e-30).rsqrt_()
+    scale *= scale.new_tensor([-lr, -lr * _OUTPUT_HALF_PACE])
+    weight.index_add_(0, rows, halves.mul_(scale[..., None]).flatten(1))
 
 
 def muon(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
@@ -97,12 +119,14 @@ class Optimizer:
         """Turn the gradients of a summed loss into those of its mean; their norm together."""
         for parameter in self.parameters.values():
             if parameter.grad is not None and parameter.grad.is_sparse:
-                parameter.grad = parameter.grad.coalesce()
+                parameter.grad = coalesced(parameter.grad)
         means = [values.div_(tokens) for values in self._gradient_values()]
         return float(nn.utils.get_total_norm(means))
 
     def _gradient_values(self) -> list[Tensor]:
-        gradients = (p.grad for p in self.parameters.values() if p.grad is not None)
+        """Lookup rows are left out, since their rule takes no notice of the gradient's scale."""
+        named = self.parameters.items()
+        gradients = (p.grad for name, p in named if p.grad is not None and name != LOOKUP)
         return [gradient.values() if gradient.is_sparse else gradient for gradient in gradients]
 
     @torch.no_grad()
@@ -123,10 +147,18 @@ class Optimizer:
                 if step % every == 0:
                     weight.mul_(float(owed))
                     owed.fill_(1)
-            rule(weight, weight.grad, self._memory[name], step, lr)
+            rule(weight, weight.grad, self._memory[name], step, lr * self._pace(name))
+
+    def _pace(self, name: str) -> float:
+        """A parameter's learning rate, over that of the run."""
+        settings = self._settings
+        paces = {LOOKUP: settings.lookup_pace, "embedding": settings.embedding_pace}
+        return _DIRECT_PACE if name == "direct" else paces.get(name, 1.0)
 
     def _treatment(self, name: str, weight: Tensor) -> tuple[Rule, float]:
         """A parameter's rule and weight decay."""
+        if name == LOOKUP:
+            return row_adagrad, 0.0
         settings, is_table = self._settings, name in TABLES
         is_matrix = weight.ndim == 2 and not is_table
         decay = settings.embedding_decay if is_table else settings.weight_decay * is_matrix

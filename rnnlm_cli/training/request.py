@@ -8,6 +8,7 @@ from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import LEARNT_TOKENIZERS, Given, read_config
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, is_run
 from rnnlm_cli.text.corpus.prepare import Corpus, Parent, prepare
@@ -75,6 +76,7 @@ def prepare_run(
         uses_seed=made.drew_its_split or run.record.kind == "recurrent",
     )
     run.save_tokenizer(made.corpus.tokenizer)
+    write_atomically(run.seen_path, made.seen.tobytes())
     split = dataclasses.asdict(made.split)
     run.update(fingerprints=made.fingerprints, split=split, preparation_seconds=watcher.clock())
     return made.corpus
@@ -94,6 +96,7 @@ def _as_parent(run: Run, lends_weights: bool) -> Parent:
         tokenizer=run.tokenizer(),
         lends_weights=lends_weights,
         fingerprints=named,
+        seen=run.seen(),
         split=Split(**run.record.split or format_1),
         held_out={part: run.verified(file) for part, file in files.items() if file.exists()},
     )
@@ -112,6 +115,7 @@ def finish(
         vocab_size=len(corpus.tokenizer),
         tokenizer=corpus.tokenizer.kind,
         sequence=sequence,
+        saved_bytes=sum(file.stat().st_size for file in run.path.glob("*.safetensors")),
         **figures,
     )
     run.finish(summary=summary)

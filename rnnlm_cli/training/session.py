@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch.random import fork_rng
 
@@ -11,18 +12,23 @@ from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.machine import torchrun_placement
+from rnnlm_cli.network.lookup import UNUSED
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
-from rnnlm_cli.storage.files import read_arrays, write_atomically
+from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes
+from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.training.counting import frequent_ngrams, vectors_from_neighbours
 from rnnlm_cli.training.distributed.launch import leading
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.language_task import LanguageTask
 from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.ngram_part import add_ngram, fit_mixture
 from rnnlm_cli.training.ngram_run import trigram_perplexity
 from rnnlm_cli.training.plan import cost
-from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
+from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training, plan_validation
+from rnnlm_cli.training.plan.size import in_megabytes, int8_bytes
 from rnnlm_cli.training.request import finish
 
 _TRIGRAM_TOKENS = 3e6
@@ -33,6 +39,8 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
     device, seconds = choose_device(plan.get("device")), None
     placement = torchrun_placement()
     workers = placement.size if placement else plan.get("workers")
+    fine_tuning, vocab_size = run.initial_path.exists(), len(corpus.tokenizer)
+    taken_bytes = add_ngram(run, corpus, plan.settings, watcher) if plan.get("with_ngram") else 0
     if plan.get("time"):
         with computing(plan.get("threads")), fork_rng([]):
             speed = cost.measure_speed(device, plan.get("precision")) * workers**0.8
@@ -41,14 +49,39 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
             warn("Starting up took nearly all of --time. Allow more for a useful model.")
         seconds = max(0.5, 0.9 * left) * speed
     plan_hardware(plan, corpus, device.type == "cuda", workers)
-    validation = plan_training(plan, corpus, seconds, fine_tuning=run.initial_path.exists())
+    planned = plan_training(plan, corpus, seconds, fine_tuning, taken_bytes)
+    if not fine_tuning:
+        _start_from_counts(run, corpus, plan, planned.least_count)
+    settings = plan.settings
     warn_of_idle_flags(
-        flags, exact_softmax=plan.get("softmax") == "exact", under_torchrun=placement
+        flags,
+        exact_softmax=settings.softmax == "exact",
+        under_torchrun=placement,
+        has_tables=settings.lookup_rows,
+        fine_tuning=fine_tuning,
     )
     write_atomically(run.config_path, plan.as_toml(Settings.names()))
-    parameters = cost.parameters(plan.settings, len(corpus.tokenizer))
-    run.begin(parameters=parameters, validation=validation)
+    validation = plan_validation(settings, corpus, planned.seconds, timed=bool(seconds))
+    run.begin(parameters=cost.parameters(settings, vocab_size), validation=validation)
     return fit(run, corpus, plan, watcher)
+
+
+def _start_from_counts(run: Run, corpus: Corpus, plan: Plan, least_count: float) -> None:
+    """Save the weights that come from counting, so that every worker and sitting has the same."""
+    settings, counted = plan.settings, {}
+    if settings.lookup_rows:
+        start = None if settings.sequence == "stream" else corpus.tokenizer.bos
+        keys = frequent_ngrams(
+            corpus.train, start, settings.lookup_order, least_count, settings.lookup_rows
+        )
+        rows = plan.choose("lookup_rows", len(keys), "one for each of the commonest n-grams")
+        counted[LOOKUP_KEYS] = np.pad(keys, (0, rows - len(keys)), constant_values=UNUSED)
+    if settings.embedding_start == "counts":
+        with computing(settings.threads), fork_rng([]):
+            torch.manual_seed(settings.seed)
+            counted["embedding"] = vectors_from_neighbours(corpus.train, settings.embedding).numpy()
+    if counted:
+        write_arrays(run.initial_path, counted, {})
 
 
 def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
@@ -62,6 +95,11 @@ def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
             plan.choices,
         )
         watcher.note(f"All settings and their reasons are in {run.config_path}.")
+        if settings.max_size:
+            watcher.note(
+                f"The network takes {in_megabytes(saved_bytes(settings, len(tokenizer)))}, and "
+                f"about {in_megabytes(int8_bytes(settings, len(tokenizer)))} after export --int8."
+            )
         if validation.check_tokens < corpus.valid.tokens:
             watcher.note(
                 f"To save time, the rows below use about {validation.check_tokens:,} of the "
@@ -72,12 +110,14 @@ def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
         if team.size > 1 and trainer.at.step > first_step:
             megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
             watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
-        final = task.final_validation(trainer.validator.best_loss)
-    figures: dict[str, Any] = {
-        "tokens_trained": trainer.at.tokens,
-        "seconds": trainer.budget.clock(),
-    }
-    return finish(run, corpus, settings.sequence, *final, trigram_perplexity=trigram, **figures)
+        text = corpus.valid.excerpt(validation.final_tokens, settings.sequence == "stream")
+        log_probs = task.log_probs(text)
+    figures: dict[str, Any] = {"tokens_trained": trainer.at.tokens, "trigram_perplexity": trigram}
+    if settings.with_ngram:
+        log_probs, parts = fit_mixture(run, text, log_probs)
+        figures |= parts
+    final = -float(log_probs.mean()), len(log_probs)
+    return finish(run, corpus, settings.sequence, *final, seconds=trainer.budget.clock(), **figures)
 
 
 def assemble(
@@ -88,7 +128,7 @@ def assemble(
     torch.manual_seed(settings.seed)
     task = LanguageTask(corpus, settings, run.record.validation)
     if run.initial_path.exists():
-        load_weights(task.network, read_arrays(run.initial_path)[0])
+        load_weights(task.network, read_arrays(run.initial_path)[0], whole=False)
     return task, Trainer(task, settings, run, watcher, task.validation.checks, team)
 
 
@@ -97,6 +137,6 @@ def _cheap_trigram(corpus: Corpus, settings: Settings, valid_tokens: int) -> flo
     most_tokens = _TRIGRAM_TOKENS
     if settings.time:
         most_tokens = min(most_tokens, parse_seconds(settings.time) * _TRIGRAM_TOKENS_PER_SECOND)
-    if corpus.train.tokens > most_tokens:
+    if corpus.train.tokens > most_tokens or settings.with_ngram:
         return None
     return trigram_perplexity(corpus, settings.sequence, valid_tokens)

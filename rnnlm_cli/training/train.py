@@ -13,7 +13,7 @@ from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag
 from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.machine import cores_each, torchrun_placement
-from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, all_runs, is_run
@@ -52,16 +52,16 @@ def _start(run: Run, sources: Sources, request: Request, watcher: Watcher) -> Su
     plan = Plan(request.given)
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
     if request.init_from:
-        _inherit(plan, Run.open(request.init_from, "recurrent"), run)
+        _inherit(plan, Run.open(request.init_from, "recurrent"), run, watcher)
     corpus = prepare_run(run, request, sources, plan, watcher)
     from rnnlm_cli.training.session import plan_and_fit
 
     return plan_and_fit(run, corpus, plan, request.flags, watcher)
 
 
-def _inherit(plan: Plan, parent: Run, run: Run) -> None:
+def _inherit(plan: Plan, parent: Run, run: Run, watcher: Watcher) -> None:
     """Fine-tuning keeps the parent's tokens and shape, and starts from its weights."""
-    model = RecurrentModel.load(parent, Running())
+    model = load_recurrent(parent.path, {}, watcher)
     kept = [*Shape.names(), "lowercase", "vocab_size", "min_count"]
     if plan.given.get("tokenizer") == str(parent.path):  # as a fine-tuned run's config has it
         del plan.given["tokenizer"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from rnnlm_cli.config import Settings
 from rnnlm_cli.events import Check, Watcher
-from rnnlm_cli.network.runtime import to_arrays
+from rnnlm_cli.network.runtime import saved_weights
 from rnnlm_cli.storage.files import read_facts, write_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.checkpoint import Position, Tally
@@ -54,7 +54,7 @@ class Validator:
     def keep(self, valid_loss: float) -> None:
         """Save the network as the run's model."""
         facts = {"valid_loss": valid_loss, "step": self._at.step}
-        write_arrays(self._run.model_path, to_arrays(self._task.network.state_dict()), facts)
+        write_arrays(self._run.model_path, saved_weights(self._task.network), facts)
         self.best_loss = valid_loss
 
     def _log(self, check: Check) -> None:

@@ -67,3 +67,25 @@ def test_numbers_that_were_spoken_are_words_but_a_column_of_a_reference_is_not(c
     assert cli("rescore", listed, *MODEL).out == "u1 3 red\nu2 1.5 kite\n"
     reference = write("r.txt", "u1\t2.51\tred\n")
     assert "column 2" in cli("rescore", listed, *MODEL, "--reference", reference, status=2).err
+
+
+@pytest.mark.parametrize(
+    "content, texts",
+    [
+        ("text,★\nred kite,5\nkite,1\n", ["red kite", "kite"]),
+        ("id,text,(opt)\n1,red,\n2,kite,\n", ["red", "kite"]),
+        ("id,text\n1,red\n,\n2,\n\n3,kite\n,\n", ["red", "", "kite"]),
+        ('My title\ntext\nred, kite\n""\nkite\n\n', ["red, kite", "", "kite"]),
+    ],
+)
+def test_tables_as_people_save_them_keep_their_rows(cli, content, texts):
+    rows = cli("score", write("t.csv", content), *MODEL, "--json").rows
+    assert [row["text"] for row in rows] == texts
+
+
+def test_a_result_never_replaces_the_model(cli):
+    model = write("m.arpa", (CASES / "ok.arpa").read_bytes())
+    assert (
+        "also an input"
+        in cli("rescore", "-", "-m", model, "--out", model, status=2, stdin="u\t1\tred").err
+    )

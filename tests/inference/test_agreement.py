@@ -37,7 +37,9 @@ def test_all_commands_and_methods_agree(cli, tokenizer, mode):
         tokenizer = write("pieces.txt", "\n".join(PIECES))
     flags = ["--valid", file, "--sequence", mode, "--json", "--tokenizer"]
     trained = {
-        "net": cli("train", corpus, *QUICK, "--out", "net", *flags, tokenizer).json,
+        "net": cli(
+            "train", corpus, *QUICK, "--lookup-rows", 99, "--out", "net", *flags, tokenizer
+        ).json,
         "gram": cli("ngram", corpus, "--out", "gram", *flags, "net").json,
     }
     for run, mix in [("net", None), ("gram", None), ("net", "gram")]:

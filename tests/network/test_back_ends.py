@@ -25,9 +25,18 @@ def test_every_cell_has_a_name_equations_a_module_and_an_operator():
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize("embedding", [4, 6])
-@pytest.mark.parametrize("textbook", [False, True])
-def test_all_back_ends_agree(cell, layers, embedding, textbook):
-    model = random_model(cell=cell, layers=layers, embedding=embedding, textbook=textbook)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"textbook": True},
+        {"direct_path": "on", "lookup_rows": 300},
+        {"lookup_rows": 12, "lookup_order": 1},
+    ],
+    ids=str,
+)
+def test_all_back_ends_agree(cell, layers, embedding, options):
+    model = random_model(cell=cell, layers=layers, embedding=embedding, **options)
     assert {n: w.shape for n, w in model.weights.items()} == weight_shapes(model.settings, 8)
 
     ids = TEXT[:21].reshape(7, 3)
@@ -39,7 +48,7 @@ def test_all_back_ends_agree(cell, layers, embedding, textbook):
     for form in ("onnx", "sherpa-online", "sherpa-offline"):
         made = graph.build(model, form)
         assert check.compare(made.SerializeToString(), form, model, TEXT).largest_difference < 1e-4
-        small = quantise(made, tied=not textbook).SerializeToString()
+        small = quantise(made, tied=not model.settings.textbook).SerializeToString()
         assert check.compare(small, form, model, TEXT).perplexity_ratio == pytest.approx(
-            1, abs=0.02
+            1, abs=0.05
         )

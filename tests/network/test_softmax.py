@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -26,8 +28,9 @@ def sampled(layer, candidates, inclusion):
     h, weight, bias, targets = layer
     columns = torch.full((30,), -1).index_copy(0, candidates, torch.arange(len(candidates)))
     own = (h * weight[targets]).sum(1) + bias[targets]
+    log_q = inclusion[candidates].log(), inclusion[targets].log()
     return softmax.sampled_loss(
-        h, own, weight[candidates], bias[candidates], inclusion.log(), columns[targets]
+        h, own, weight[candidates], bias[candidates], *log_q, columns[targets]
     )
 
 
@@ -53,8 +56,23 @@ def test_the_sampled_denominator_is_unbiased(layer):
     one = (layer[0][:1].detach() / 3, layer[1].detach(), layer[2].detach() / 3, layer[3][:1])
     inclusion, random = inclusion_probabilities(np.arange(30), 12, []), np.random.default_rng(0)
     draws = (draw_candidates(inclusion, random) for _ in range(1500))
-    losses = [sampled(one, torch.tensor(d), torch.tensor(inclusion[d]).double()) for d in draws]
+    losses = [sampled(one, torch.tensor(d), torch.tensor(inclusion).double()) for d in draws]
     assert abs(torch.stack(losses).exp().mean() / plain_loss(*one).exp() - 1) < 0.03
+
+
+def test_at_the_true_distribution_the_sampled_gradient_is_zero_on_average():
+    """Summed over every target and every set of candidates."""
+    p = torch.tensor([0.5, 0.3, 0.15, 0.05]).double()
+    inclusion, bias = torch.tensor([0.9, 0.1, 0.4, 0.2]).double(), torch.zeros(30).double()
+    bias[:4] = p.log()
+    layer = torch.zeros(1, 1).double(), torch.zeros(30, 1).double(), bias.requires_grad_()
+    for target, *drawn in itertools.product(range(4), *[(False, True)] * 4):
+        drawn = torch.tensor(drawn)
+        chance = p[target] * torch.where(drawn, inclusion, 1 - inclusion).prod()
+        (
+            chance * sampled((*layer, torch.tensor([target])), drawn.nonzero()[:, 0], inclusion)
+        ).backward()
+    assert bias.grad.abs().max() < 1e-12
 
 
 def test_candidates_number_as_asked_and_exclude_what_is_never_predicted():

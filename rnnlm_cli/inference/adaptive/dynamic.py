@@ -71,7 +71,7 @@ class Dynamic:
         network, tensor = self._batched.network, self._batched.tensor
         inputs = tensor(np.concatenate([[self._previous], targets[:-1]]))
         vectors = nn.functional.embedding(inputs[:, None], network.embedding.detach())
-        h, state = network.features(vectors, self._state)
+        h, state = network.features(inputs[:, None], vectors, self._state)
         self._previous, self._state = targets[-1], state.detach()
         h, weight, wanted = h[:, 0], network.output_weight, tensor(targets)[:, None]
         with torch.no_grad():

@@ -14,6 +14,7 @@ from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 
 _KALDI_WORDS = ("words_text", "words", "text")
 _KALDI_COSTS = [("acwt", "ac_cost"), ("lmwt.withlm", "lm_cost")]
+FILE_NAMES = {*_KALDI_WORDS, *_KALDI_COSTS[0], *_KALDI_COSTS[1], "score"}  # read in a folder
 _LAYOUT = "utterance, one score, text"
 _SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
 
@@ -52,9 +53,13 @@ def _from_file(path: Path, lines: list[tuple[str, str]], words_only: bool) -> NB
     if lines and lines[0][1].lstrip().startswith("{"):
         return _from_json(path, lines)
     keys = [line.split()[0] for _, line in lines]
-    unscored = any(_number("".join(line.split()[1:2])) is None for _, line in lines)
     ranked = len(set(keys)) == len(keys) and all(re.fullmatch(r".+-\d+", key) for key in keys)
-    if not lines or not (path.name == "words_text" or (ranked and unscored)):
+    # A table's scores are set off by tabs, or at least are not all whole and positive.
+    seconds = ["".join(line.split()[1:2]) for _, line in lines]
+    scored = any(line.count("\t") > 1 for _, line in lines) or (
+        all(_number(cell) is not None for cell in seconds) and not "".join(seconds).isdecimal()
+    )
+    if not lines or not (path.name == "words_text" or (ranked and not scored)):
         return NBest(_from_table(lines), {})
     if not words_only:
         raise InputError(
@@ -70,7 +75,8 @@ def read_references(path: Path, reading: Reading) -> dict[str, str]:
     if not lines:
         raise InputError(f"{path} is empty. References are lines of `id words`.")
     for place, line in lines:
-        _require_one_cell(place, line.split(None, 1)[1:], 2, "id, words")
+        if re.match(r"\S+\t", line):  # a tab after the id: the file has columns
+            _require_one_cell(place, line.split(None, 1)[1:], 2, "id, words")
     return {key: text for key, (_, text) in _archive(lines).items()}
 
 
@@ -130,8 +136,12 @@ def _from_table(lines: list[tuple[str, str]]) -> list[Hypothesis]:
         if len(cells) < 2 or _number(cells[1]) is None:
             is_heading = len(cells) < 2 or _SCORE_HEADING.search(cells[1])
             if is_heading and not hypotheses and row < min(5, len(lines) - 1):
+                _require_one_cell(place, cells[2:], 3, _LAYOUT)
                 continue
-            raise InputError(f"{place}: expected utterance, tab, score (a number), tab, text.")
+            raise InputError(
+                f"{place}: expected utterance, tab, score (a finite number), tab, text, and found "
+                f"{line[:60]!r}."
+            )
         _require_one_cell(place, cells[2:], 3, _LAYOUT)
         utterance, text = cells[0].strip(), " ".join("".join(cells[2:]).split())
         ranks[utterance] = ranks.get(utterance, 0) + 1
@@ -140,7 +150,7 @@ def _from_table(lines: list[tuple[str, str]]) -> list[Hypothesis]:
     # With spaces between the columns, only the whole list can show that there is another score.
     firsts = [h.text.partition(" ")[0] for h in hypotheses]
     all_numbers = not tabbed and all(_number(first) is not None for first in firsts)
-    if all_numbers and re.search("[.-]", "".join(firsts)):
+    if all_numbers and (len(firsts) > 1 or re.search("[.-]", "".join(firsts))):
         _require_one_cell(lines[-1][0], [f"{firsts[-1]}\twords"], 3, _LAYOUT)
     return hypotheses
 

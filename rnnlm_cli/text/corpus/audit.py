@@ -70,8 +70,8 @@ class Unknowns:
     def describe(self, part: str) -> str:
         commonest = ", ".join(repr(piece[:30]) for piece, _ in self._kinds.most_common(10))
         return (
-            f"{self.count:,} {part} tokens ({self.share:.2%}) are not in the vocabulary, and are "
-            f"read as <unk>. The commonest are {commonest}."
+            f"Not in the vocabulary, so read as <unk>: {self.count:,} of the {part} tokens "
+            f"({self.share:.2%}). The commonest are {commonest}."
         )
 
     def remedy(self, plan: Plan, fine_tuning: bool) -> str:

@@ -11,6 +11,7 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
 from rnnlm_cli.text.corpus.copy import Copy, read_back
+from rnnlm_cli.text.corpus.seen import Hashes, hashed, share_seen
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Split, fair_split, write_parts
 from rnnlm_cli.text.corpus.store import TokenStore
@@ -45,6 +46,7 @@ class Parent:
     fingerprints: dict[str, str]
     split: Split
     held_out: dict[str, Path]
+    seen: Hashes  # of all that it and its own parents were trained on
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Prepared:
     fingerprints: dict[str, str]  # of each part's files
     split: Split
     drew_its_split: bool
+    seen: Hashes
 
 
 def prepare(
@@ -79,6 +82,8 @@ def prepare(
     same_text = parent and parent.fingerprints.get("train") == corpus.fingerprint
     inherits = same_text and not sources.valid
     if parent and inherits:
+        if "valid" in parent.fingerprints and "valid" not in parent.held_out:
+            raise InputError(f"{parent.path} has lost its valid.txt. Give that text to --valid.")
         watcher.note(f"{parent.path} was trained on the same text, so its split is used again.")
         split, spans = parent.split, [s for s in parent.split.spans(corpus) if s[2] not in copies]
         for part in (parent.fingerprints.keys() & parent.held_out.keys()) - copies.keys():
@@ -96,11 +101,19 @@ def prepare(
         counted, size_bytes = blocks(texts["train"], "Counting"), texts["train"].stat().st_size
         tokenizer = learn_tokenizer(plan.get("tokenizer"), counted, size_bytes, plan)
     compared = {part: texts[part] for part in ("valid", "test") if texts[part].exists()}
-    if parent and "valid" in parent.held_out:
-        if inherits:
-            _check_inherited(parent, texts["valid"])
-        elif "valid" not in parent.fingerprints and not sources.valid:
-            compared["parent"] = parent.held_out["valid"]
+    if parent and inherits and "valid" in parent.held_out:
+        _check_inherited(parent, texts["valid"])
+    seen = hashed(texts["train"])
+    if parent and len(parent.seen):
+        if share := share_seen(compared.values(), seen, parent.seen):
+            warn(
+                f"{parent.path} has seen {share:.0%} of this run's held-out text in training, so "
+                "figures on it that involve that run will look too good. "
+                "Give new text to --valid and --test."
+            )
+        seen = hashed(texts["train"], parent.seen) if parent.lends_weights else seen
+    elif parent and not inherits and not sources.valid:
+        watcher.note(f"{parent.path} has no record of the lines that it was trained on.")
     leaks = Leaks({part: blocks(path, "Comparing") for part, path in compared.items()})
     unknown = {"train": Unknowns(tokenizer), "valid": Unknowns(tokenizer)}
     train, valid = (
@@ -118,11 +131,15 @@ def prepare(
     if unknown["train"].count:
         remedy = unknown["train"].remedy(plan, bool(parent and parent.lends_weights))
         warn(f"{unknown['train'].describe('training')} {remedy}")
-    elif unknown["valid"].count:
+    if unknown["valid"].count:
         say = warn if unknown["valid"].share > _MANY_UNKNOWN else watcher.note
         say(unknown["valid"].describe("validation"))
     return Prepared(
-        Corpus(tokenizer, train, valid), fingerprints, split, bool(split.parts and not inherits)
+        Corpus(tokenizer, train, valid),
+        fingerprints,
+        split,
+        bool(split.parts and not inherits),
+        seen,
     )
 
 
@@ -174,8 +191,3 @@ def _report_leaks(
             warn(f"The {name} text is the training text, so its perplexity will look too good.")
         elif parent and fingerprints.get(part, "") == parent.fingerprints.get("train"):
             warn(f"{parent.path} was trained on the {name} text, so it is not held out.")
-    if parent and "parent" in shares and "valid" not in shares:
-        warn(
-            f"This corpus overlaps that of {parent.path} without being the same, so that run has "
-            "probably seen some of this run's held-out text. Give new text to --valid and --test."
-        )

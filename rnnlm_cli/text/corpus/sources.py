@@ -14,6 +14,7 @@ _PART_OF_WORD = {
     "test": "test", "testing": "test",
 }  # fmt: skip
 _FORMATS = {"txt", "text", "tokens", "json", "jsonl", "ndjson", "csv", "tsv", "gz", "bz", "xz"}
+_FORMATS |= {"data", "set"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Sources:
         parts = {"train": files, "valid": [], "test": []}
         if len(corpus) == 1 and corpus[0].is_dir():
             parts, note = _by_name(files, corpus[0])
+        elif not valid and (held := [f for p in corpus if p.is_dir() for f in _held_out_in(p)]):
+            warn(
+                f"With several paths, a folder is not taken as a split, so these are trained on: "
+                f"{some_of(held)}. To hold them out, give them to --valid and --test."
+            )
         parts |= {part: expand([p]) for part, p in [("valid", valid), ("test", test)] if p}
         # A held-out file may lie in the folder that is trained on.
         held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
@@ -44,9 +50,15 @@ class Sources:
         if left_out := [file for file in files if file.resolve() not in used]:
             warn(
                 f"These files are not part of the split, so they are left out: "
-                f"{some_of(left_out)}. To train on them, name them after the training files."
+                f"{some_of(left_out)}. To train on them, list the training files one by one, and "
+                "give the others to --valid and --test."
             )
         return cls(parts["train"], parts["valid"], parts["test"], note)
+
+
+def _held_out_in(folder: Path) -> list[Path]:
+    parts = _by_name(expand([folder]), folder)[0]
+    return parts["valid"] + parts["test"]
 
 
 def _by_name(files: list[Path], folder: Path) -> tuple[dict[str, list[Path]], str]:
@@ -58,6 +70,9 @@ def _by_name(files: list[Path], folder: Path) -> tuple[dict[str, list[Path]], st
         for part in PARTS
     }
     if parts["valid"] or parts["test"]:
+        for file, (part, rest) in declared.items():  # such as test-other, beside train and dev
+            if part and rest not in training and re.match("|".join(_PART_OF_WORD), file.name, re.I):
+                parts[part].append(file)
         listed = (
             f"{part}: {some_of([f.name for f in some])}" for part, some in parts.items() if some
         )
@@ -74,7 +89,8 @@ def _by_name(files: list[Path], folder: Path) -> tuple[dict[str, list[Path]], st
 def _declared(path: Path) -> tuple[str | None, tuple[str, ...]]:
     """The part that the first such folder or the file is named for, and the rest of that name."""
     for name in path.parts:
-        words = re.findall(r"[^\W\d_]+", name.lower())
+        name = re.sub(r"\d+-of-\d+(-[\da-f]+)?", "", name)  # Hugging Face's shards
+        words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
         if len(parts := {_PART_OF_WORD[word] for word in words if word in _PART_OF_WORD}) == 1:
             rest = (word for word in words if word not in _PART_OF_WORD and word not in _FORMATS)
             return parts.pop(), tuple(rest)

@@ -74,6 +74,8 @@ class TokenStore:
 
     def excerpt(self, tokens: int, in_runs: bool) -> Encoded:
         """At most that many tokens from all over the store: single sequences, or runs of them."""
+        if tokens >= self.tokens:
+            return Encoded(self.ids[:], np.diff(self.offsets[:]), np.zeros(self.tokens, bool))
         count = min(self.sequences, math.ceil(self.sequences * tokens / self.tokens))
         within = np.arange(count) % (math.ceil(count / _RUNS) if in_runs else 1)
         starts, lengths = self.spans((np.arange(count) - within) * self.sequences // count + within)

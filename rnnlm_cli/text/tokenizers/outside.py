@@ -138,8 +138,10 @@ def _from_list(path: Path, by_id: dict[int, str], lowercase: bool) -> Tokenizer:
 
 
 def _list_kind(tokens: list[str]) -> str:
-    """Going by the tokens that are neither specials nor Kaldi's #0, #1..."""
-    ordinary = [token for token in tokens if not re.fullmatch(r"<.+>|\[.+\]|#\d+", token)]
+    """Going by the tokens that are neither specials nor Kaldi's SIL, #0, #1..."""
+    ordinary = [
+        token for token in tokens if not re.fullmatch(r"<.+>|\[.+\]|#\d+|!?SIL|[SN][PS]N", token)
+    ]
     if any(token.startswith(WORD_START) for token in ordinary):
         return "piece"
     return "char" if all(len(token) == 1 for token in ordinary) else "word"

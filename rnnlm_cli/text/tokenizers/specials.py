@@ -23,6 +23,6 @@ def with_specials(tokens: list[str], declared: dict[str, int] | None = None) -> 
         if ids[role] == len(tokens):
             tokens.append(names[0])
     padding = {known[name] for name in _PADDING if name in known} | {ids.pop("pad", ids["bos"])}
-    if "#0" in tokens:  # Kaldi's disambiguation symbols
+    if "#0" in tokens or {"<eps>", "#1"} <= set(tokens):  # Kaldi's disambiguation symbols
         padding |= {id_ for id_, token in enumerate(tokens) if re.fullmatch(r"#\d+", token)}
     return {"tokens": tokens, "padding": sorted(padding - set(ids.values())), **ids}

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import parse_bytes
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
@@ -29,6 +30,8 @@ def learn_tokenizer(
         every = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
         sample = list(itertools.islice(itertools.chain.from_iterable(blocks), 0, None, every))
         suited = min(8000, max(500, round(3 * math.sqrt(size_bytes), -2)))
+        if plan.get("max_size"):  # leave room for vectors of a useful width
+            suited = min(suited, max(400, round(parse_bytes(plan.get("max_size")) / 800, -2)))
         # Bytes and single characters come first; a large alphabet needs room of its own.
         size = int(max(suited, 2 * len(set("".join(sample))) + 300))
         size = plan.choose("vocab_size", size, "a longer text gets more subwords")

@@ -3,24 +3,36 @@
 docs/training.md explains each rule.
 """
 
+import dataclasses
+import itertools
 import math
+from typing import NamedTuple
 
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import Settings
+from rnnlm_cli.network.weights import saved_bytes
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.prepare import Corpus
-from rnnlm_cli.training.plan import cost
+from rnnlm_cli.training.plan import cost, size, tables
+from rnnlm_cli.training.plan.tables import SMALL_ALPHABET, USUAL_LR
 
 _DEFAULT_SECONDS = 110  # of training on the reference machine
-_WIDTHS = (*range(32, 192, 16), *range(192, 512, 32), 512, 640, 768, 1024, 1536, 2048)
+_WIDTHS = (8, 16, 24, *range(32, 192, 16), *range(192, 512, 32), 512, 640, 768, 1024, 1536, 2048)
 _TOKENS_PER_WEIGHT = 6.5  # the best use of a budget, for the weights outside the embedding
+_TOKENS_PER_WEIGHT_WITH_TABLES = 14.0  # which hold much of what the matrices would have to
+_NARROWEST = 32  # unless --max-size needs less
+_EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the size, at most; tables get what is left
 _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
-_SMALL_ALPHABET = 300
-_MUON_LR = 0.015
+_MUON_LR = USUAL_LR["muon"]
 _LONGEST_WINDOW = 256
-_SAVED_PER_SECOND = 25e6  # parameters; each check may save the model
+_SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
 _EXACT_ON_GPU = 50_000
+
+
+class Planned(NamedTuple):
+    seconds: float  # that the steps are likely to take on the reference machine
+    least_count: float  # an n-gram must appear so often to get a lookup row
 
 
 def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
@@ -34,38 +46,67 @@ def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
 
 
 def plan_training(
-    plan: Plan, corpus: Corpus, seconds: float | None, fine_tuning: bool
-) -> Validation:
-    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds."""
+    plan: Plan, corpus: Corpus, seconds: float | None, fine_tuning: bool, taken_bytes: int = 0
+) -> Planned:
+    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds.
+
+    `taken_bytes` of the allowed size are already in use.
+    """
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
     budget = seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
-    for width in _WIDTHS:
-        _plan_network(plan, vocab_size, width)
-        rows, steps = _plan_batches(plan, corpus)
-        token_seconds = cost.training_seconds(plan.settings, vocab_size, rows, steps)
-        weights = cost.parameters(plan.settings, 0)
-        if budget / token_seconds <= _TOKENS_PER_WEIGHT * weights:
-            plan.choose("hidden", width, "the widest network that can be trained well in this time")
-            break
-        if weights >= _MOST_WEIGHTS_PER_TOKEN * tokens:
-            break
-    cost.require_memory(plan.settings, vocab_size, round(rows * steps))
-
+    room = size.allowed_bytes(plan.settings) - taken_bytes
+    tables.consider(plan, tokens, vocab_size)
+    _plan_width(plan, corpus, budget, room)
+    rows, steps = _plan_batches(plan, corpus)
+    token_seconds = cost.training_seconds(plan.settings, vocab_size, rows, steps)
     epochs = _plan_epochs(plan, budget / token_seconds / tokens, tokens, bool(seconds), fine_tuning)
-    if vocab_size < _SMALL_ALPHABET and plan.get("optimizer") == "muon" and not fine_tuning:
-        plan.settle("lr", 0.04, "a learning rate that suits a small alphabet")
+    if vocab_size < SMALL_ALPHABET and plan.get("optimizer") == "muon" and not fine_tuning:
+        lr = 0.025 if plan.get("lookup_rows") else 0.04
+        plan.settle("lr", lr, "a learning rate that suits a small alphabet")
     _plan_optimizer(plan, fine_tuning)
+    least_count = tables.settle(plan, tokens, vocab_size, epochs, room, fine_tuning)
+    size.require_size(plan, vocab_size, taken_bytes, fine_tuning)
+    cost.require_memory(plan.settings, vocab_size, round(rows * steps))
     _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
-    return _plan_validation(plan.settings, corpus, epochs * tokens * token_seconds, bool(seconds))
+    return Planned(epochs * tokens * token_seconds, least_count)
 
 
-def _plan_network(plan: Plan, vocab_size: int, width: int) -> None:
+def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
+    tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
+    enough = _TOKENS_PER_WEIGHT_WITH_TABLES if plan.get("lookup_rows") else _TOKENS_PER_WEIGHT
+    for narrower, width in itertools.pairwise((_WIDTHS[0], *_WIDTHS)):
+        _plan_network(plan, vocab_size, width, room)
+        if saved_bytes(plan.settings, vocab_size) > _NETWORK_SHARE * room:
+            _plan_network(plan, vocab_size, narrower, room)
+            plan.choose("hidden", narrower, "the widest network that fits in the allowed size")
+            return
+        if width < _NARROWEST:
+            continue
+        token_seconds = cost.training_seconds(
+            plan.settings, vocab_size, *_plan_batches(plan, corpus)
+        )
+        weights = cost.matrix_weights(plan.settings)
+        if budget / token_seconds <= enough * weights:
+            plan.choose("hidden", width, "the widest network that can be trained well in this time")
+            return
+        if weights >= _MOST_WEIGHTS_PER_TOKEN * tokens:
+            return
+
+
+def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
     width = plan.choose("hidden", width, "a wider network would need more text")
-    if vocab_size < _SMALL_ALPHABET and not plan.get("textbook"):
+    fitting = int(_EMBEDDING_SHARE * room / (4 * vocab_size * (1 + plan.get("textbook"))))
+    if fitting < width:
+        fitting = max(4, fitting - fitting % (8 if fitting > 32 else 1))
+        plan.choose("embedding", fitting, "the widest vectors that fit in the allowed size")
+    elif vocab_size < SMALL_ALPHABET and not plan.get("textbook"):
         plan.choose("embedding", min(width, 64), "a small alphabet needs few features")
     else:
         plan.choose("embedding", width, "the same as the hidden width")
-    candidates = plan.given.get("candidates", max(256, 64 * round(width / 24)))
+    candidates = max(256, 64 * round(width / 24))
+    if plan.get("lookup_rows"):  # their sharp predictions need more rivals
+        candidates = max(candidates, min(640, 64 * round(width / 16)))
+    candidates = plan.given.get("candidates", candidates)
     if vocab_size > 2 * candidates:
         plan.choose("softmax", "sampled", "a large vocabulary; reported figures stay exact")
     else:
@@ -87,7 +128,7 @@ def _plan_batches(plan: Plan, corpus: Corpus) -> tuple[float, float]:
 def _plan_steps(plan: Plan, corpus: Corpus, batch_tokens: float) -> float:
     """Returns the time steps of a usual batch."""
     if plan.get("sequence") == "stream":
-        long = len(corpus.tokenizer) < _SMALL_ALPHABET and batch_tokens > 1024
+        long = len(corpus.tokenizer) < SMALL_ALPHABET and batch_tokens > 1024
         return plan.choose("bptt", 64 if long else 32, "the state remembers what came earlier")
     window = plan.choose("bptt", _LONGEST_WINDOW, "only longer sequences are cut into windows")
     return min(window, corpus.train.tokens / corpus.train.sequences)
@@ -114,7 +155,7 @@ def _plan_epochs(
 
 def _plan_optimizer(plan: Plan, fine_tuning: bool) -> None:
     optimizer = plan.get("optimizer")
-    lr = {"muon": _MUON_LR, "adamw": 0.004, "sgd": 10.0}[optimizer]
+    lr = USUAL_LR[optimizer]
     if optimizer == "sgd":
         plan.choose("clip", 0.25, "the sgd optimizer needs a tight limit")
         lr = 2.0 if plan.get("cell") == "elman" else lr
@@ -128,31 +169,35 @@ def _plan_regularisation(
     plan: Plan, corpus: Corpus, epochs: float, steps_per_epoch: float, fine_tuning: bool
 ) -> None:
     settings = plan.settings
-    weights_per_token = cost.parameters(settings, len(corpus.tokenizer)) / corpus.train.tokens
+    dense = dataclasses.replace(settings, lookup_rows=0)
+    weights_per_token = cost.parameters(dense, len(corpus.tokenizer)) / corpus.train.tokens
     # From 0 to 1: how apt this network is to memorise this text in this many passes.
     repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
     risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
     risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
     why = f"about {epochs:.2g} epochs could memorise the text without it"
-    for name, usual in [("dropout", 0.37), ("input_dropout", 0.1), ("weight_dropout", 0.2)]:
+    usual_rates = {"dropout": 0.37, "input_dropout": 0.1, "weight_dropout": 0.2}
+    if len(corpus.tokenizer) > 2000 and not settings.textbook:  # most tokens are then rare words
+        usual_rates["embedding_dropout"] = 0.1
+    for name, usual in usual_rates.items():
         rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
         plan.choose(name, rate, why if rate else "there is little risk of memorising the text")
     if settings.optimizer == "muon" and not fine_tuning:
         # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
         matrix_steps = max(100.0, 15 * math.sqrt(epochs * steps_per_epoch))
         table_steps = max(120.0, 0.75 * steps_per_epoch)
-        if len(corpus.tokenizer) < _SMALL_ALPHABET:  # no row is rare enough to be overfitted
+        if len(corpus.tokenizer) < SMALL_ALPHABET:  # no row is rare enough to be overfitted
             table_steps = max(table_steps, 800.0)
         for name, steps in [("weight_decay", matrix_steps), ("embedding_decay", table_steps)]:
             decay = 1 / (max(_MUON_LR, settings.lr) * steps)
             plan.choose(name, float(f"{decay:.2g}"), f"an update fades in about {steps:,.0f} steps")
 
 
-def _plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:
+def plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:
     """Checks take about 2% of a run, and the last validation at most 15%."""
     affordable = seconds / cost.scoring_seconds(settings, len(corpus.tokenizer))
     checks = min(40, max(5, round(math.sqrt(seconds) * 0.7)))
-    saves = 0.03 * seconds * _SAVED_PER_SECOND / cost.parameters(settings, len(corpus.tokenizer))
+    saves = 0.03 * seconds * _SAVED_PER_SECOND / saved_bytes(settings, len(corpus.tokenizer))
     checks = min(checks, max(2 if saves < 1 and seconds > 10 else 5, int(saves)))
     floor = 500 if timed else 5000
     check_tokens = min(corpus.valid.tokens, 200_000, max(floor, int(0.02 * affordable / checks)))

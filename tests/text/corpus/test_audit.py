@@ -37,7 +37,7 @@ def test_the_share_the_tokens_and_a_remedy_are_given(cli, text, flags, lost, rem
     corpus = write("c.txt", text.format("w"))
     command = ["ngram", corpus, "--valid", corpus, "--tokenizer"]
     err = cli(*command, *flags).err
-    assert re.search(rf"{LOST} \([\d.]+%\).*'{lost}'.*{remedy}", err)
+    assert re.search(rf"\d of the {LOST} \([\d.]+%\).*'{lost}'.*{remedy}", err)
     assert LOST not in cli(*command, *mended).err
 
 

@@ -95,11 +95,46 @@ def test_a_parent_in_format_1_lends_its_split_too(cli):
     assert held_out("child") == held_out("parent")
 
 
-def test_a_text_that_overlaps_the_parents_gets_a_warning(cli):
-    text = NUMBERED.replace("text", "text, which is long enough to tell")
-    cli("ngram", write("a.txt", text), "--sequence", "line", "--out", "parent")
-    more = write("b.txt", "a new first line\n" + text)
-    assert "has probably seen" in cli("ngram", more, "--tokenizer", "parent").err
+@pytest.mark.parametrize("text", ["a new first line\n" + NUMBERED, NUMBERED[-2000:]])
+def test_a_text_that_overlaps_an_ancestors_gets_a_warning(cli, text):
+    quick = ["--epochs", 0.05, "--init-from"]
+    cli(
+        "train",
+        write("a.txt", NUMBERED),
+        "--valid",
+        ENGLISH,
+        "--hidden",
+        4,
+        *quick[:2],
+        "--out",
+        "a",
+    )
+    assert "has seen" not in cli("train", CASES / "plain.txt", *quick, "a", "--out", "b").err
+    assert "b has seen" in cli("train", write("c.txt", text), *quick, "b").err
+
+
+def test_so_does_a_mixture_whose_second_model_read_the_same_files_in_another_order(cli):
+    halves = write("1.txt", NUMBERED[:20_000]), write("2.txt", NUMBERED[20_000:])
+    cli("ngram", *halves, "--out", "a")
+    cli("ngram", *reversed(halves), "--tokenizer", "a", "--out", "b")
+    assert "far too good" in cli("eval", "-m", "a", "--mix", "b").err
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train-00000-of-00001-abc12f", "validation-00000-of-00001-9fe3d"],
+        ["train_data", "valid"],
+        ["train-clean-100", "dev-clean", "test-other"],
+        ["TinyStoriesTrain", "TinyStoriesValid"],
+    ],
+)
+def test_other_clear_splits(cli, names):
+    for name in names:
+        write(f"d/{name}.txt", "one two\n" * 10)
+    result = cli("ngram", "d", "--tokenizer", "word", "--json")
+    assert result.json["tokens_trained"] == result.json["valid_tokens"] == 30
+    assert "left out" not in result.err and "are trained on" in cli("ngram", "d", ENGLISH).err
 
 
 def test_a_folder_of_parts_is_that_split_and_only_training_text_makes_the_vocabulary(cli):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Settings
+from rnnlm_cli.config import Settings, parse_bytes
+from rnnlm_cli.network.weights import saved_bytes
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
 
@@ -74,6 +75,12 @@ def test_given_settings_are_kept_and_every_choice_has_a_reason(
     chosen = {name for name in resolved if resolved[name] != defaults[name]} | plan.reasons.keys()
     assert all(len(plan.reasons[name].split()) > 2 for name in chosen - {*settings, "sequence"})
     assert {choice.name for choice in plan.choices} <= {
-        *settings, "sequence", "hidden", "dropout", "epochs", "lr",
+        *settings, "sequence", "hidden", "lookup_rows", "dropout", "epochs", "lr",
     }  # fmt: skip
     assert Settings(**tomllib.loads(plan.as_toml(Settings.names()))) == plan.settings
+
+
+@given(CORPORA, MODES, st.none() | SECONDS, st.sampled_from(["", "2MB", "5MB", "40MB"]))
+def test_the_plan_keeps_to_the_size(corpus, mode, seconds, limit):
+    settings = planned(corpus, seconds, {"sequence": mode, "max_size": limit}).settings
+    assert saved_bytes(settings, len(corpus.tokenizer)) <= parse_bytes(limit or "100MB")

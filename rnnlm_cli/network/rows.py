@@ -1,0 +1,41 @@
+"""Rows of a large table, whose gradient costs only as much as the rows that were used."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class _SummedRows(torch.autograd.Function):
+    """torch's own sparse gradient lists a row once for each use, and is slow to add them up."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
+        ctx.rows, ctx.shape = rows, table.shape
+        return functional.embedding_bag(rows, table.detach(), mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        ordered, places = ctx.rows.ravel().sort(stable=True)
+        used, counts = ordered.unique_consecutive(return_counts=True)
+        sums = functional.embedding_bag(
+            places // ctx.rows.shape[1],
+            gradient.contiguous(),
+            counts.cumsum(0) - counts,
+            mode="sum",
+        )
+        return torch.sparse_coo_tensor(
+            used[None], sums, ctx.shape, is_coalesced=True, check_invariants=False
+        ), None
+
+
+def summed_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows].sum(-2)`, with a sparse gradient."""
+    return _SummedRows.apply(table, rows.reshape(-1, rows.shape[-1])).view(*rows.shape[:-1], -1)
+
+
+def coalesced(gradient: Tensor) -> Tensor:
+    """autograd forgets that a sparse gradient was in order. Checking is quicker than sorting."""
+    rows = gradient._indices()[0]
+    return gradient._coalesced_(True) if (rows[1:] > rows[:-1]).all() else gradient.coalesce()

@@ -1,0 +1,43 @@
+"""Hashes of the lines that a run was trained on, to tell later whether a text is new to it."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint32]  # sorted; only the smallest, where there would be too many
+NONE: Hashes = np.zeros(0, "<u4")
+_MOST = 200_000
+_TELLING_SHARE = 0.1
+
+
+def hashed(path: Path, earlier: Hashes = NONE) -> Hashes:
+    """Those of a normalised file's lines, together with `earlier` ones."""
+    for hashes, _ in _blocks(path):
+        if len(earlier) == _MOST:
+            hashes = hashes[hashes < earlier[-1]]
+        both = np.sort(np.concatenate([earlier, hashes]))
+        earlier = both[np.append(True, both[1:] != both[:-1])[: len(both)]][:_MOST]
+    return earlier
+
+
+def share_seen(held_out: Iterable[Path], own: Hashes, other: Hashes) -> float:
+    """How much of a run's held-out text another run was trained on; 0 if that is little.
+
+    Lines that are in its `own` training text too are left out: "Yes." is in any text.
+    """
+    limit = min(some[-1] if len(some) == _MOST else 2**32 - 1 for some in (own, other))
+    seen = total = 0
+    for hashes, lengths in (block for path in held_out for block in _blocks(path)):
+        lengths = lengths * ((hashes <= limit) & ~np.isin(hashes, own))
+        seen, total = seen + lengths[np.isin(hashes, other)].sum(), total + lengths.sum()
+    return seen / total if seen > _TELLING_SHARE * total else 0.0
+
+
+def _blocks(path: Path) -> Iterator[tuple[Hashes, NDArray[np.int64]]]:
+    with path.open("rb") as file:
+        while block := file.readlines(4 << 20):
+            lines = list(filter(None, map(bytes.strip, block)))
+            yield np.fromiter(map(zlib.crc32, lines), "<u4"), np.fromiter(map(len, lines), np.int64)

@@ -1,0 +1,108 @@
+"""What is counted in the training text before the first step, in bounded memory."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rnnlm_cli.arrays import Ids
+from rnnlm_cli.text.corpus.store import TokenStore
+
+_NGRAM_TOKENS = 8_000_000
+_NEIGHBOUR_TOKENS = 2_000_000
+_DISTANCES = {1: 1.0, 2: 0.5}  # and the weight of each
+_POWER_ITERATIONS = 2
+_VECTOR_RMS = 0.12
+
+
+def frequent_ngrams(
+    store: TokenStore, start: int | None, order: int, least_count: float, most: int
+) -> Ids:
+    """The sorted keys of at most `most` rows: 0, and the commonest n-grams of input tokens.
+
+    Each sequence is read after `start`, or with None they are one stream. A text that is too
+    long to count is sampled, and `least_count` is then scaled to the sample.
+    """
+    text, base = store.excerpt(_NGRAM_TOKENS, in_runs=True), len(store.counts) + 1
+    least_count = max(min(2, least_count), least_count * len(text.ids) / store.tokens)
+    digits, ends = (text.ids + 1).astype(np.int32), text.lengths.cumsum()
+    del text
+    if start is not None:
+        digits[ends - 1] = 0  # <eos> is no input, and nothing before it is remembered
+        digits = np.insert(digits, np.append(0, ends[:-1]), start + 1)
+    keys, found, counts = np.zeros(len(digits) + 1, np.int64), [], []
+    for n in range(min(order, len(digits))):
+        # As `lookup.keys_of`, but one order at a time, and in place.
+        keys, older = keys[1:], digits[: len(digits) - n]
+        whole = (older > 0) & ((keys > 0) | (n == 0))
+        keys += older * np.int64(base**n)
+        keys *= whole
+        ordered = np.sort(keys)
+        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+        often = np.flatnonzero(np.diff(edges) >= least_count)
+        often = often[ordered[edges[often]] > 0]
+        found.append(ordered[edges[often]])
+        counts.append(edges[often + 1] - edges[often])
+    ranked = np.argsort(-np.concatenate(counts), kind="stable")[: most - 1]  # shorter ones first
+    return np.append(0, np.sort(np.concatenate(found)[ranked]))
+
+
+def vectors_from_neighbours(store: TokenStore, width: int) -> Tensor:
+    """`[vocab, width]` vectors of one length that are alike for tokens with like neighbours.
+
+    They are the leading singular vectors of the positive pointwise mutual information between
+    each token and those up to two places before and after it.
+    """
+    ids, size = store.excerpt(_NEIGHBOUR_TOKENS, in_runs=True).ids, len(store.counts)
+    counts = np.bincount(ids, minlength=size) + 1e-9
+    smoothed = counts**0.75 / (counts**0.75).sum()
+    rows: list[Ids] = []
+    columns, values = [], []
+    for distance, weight in _DISTANCES.items():
+        pairs, together = np.unique(ids[:-distance] * size + ids[distance:], return_counts=True)
+        left, right = np.divmod(pairs, size)
+        for token, neighbour in [(left, right), (right, left)]:
+            information = np.log(together / (counts[token] * smoothed[neighbour]))
+            positive = information > 0
+            columns.append(neighbour[positive] + size * len(rows))
+            rows.append(token[positive])
+            values.append(weight * information[positive])
+    row, column, value = map(np.concatenate, (rows, columns, values))
+    value /= np.sqrt(np.bincount(row, value**2, size))[row]
+    matrix, transposed = _Sparse(row, column, value, size), _Sparse(column, row, value, 4 * size)
+    basis = torch.randn(size, width + 9)
+    for _ in range(_POWER_ITERATIONS):
+        basis = _orthonormal(matrix @ (transposed @ basis))
+    reduced = transposed @ basis
+    strengths, directions = torch.linalg.eigh(reduced.T @ reduced)
+    # The strongest direction only tells how frequent a token is.
+    vectors = (basis @ (directions * strengths.clamp(min=0) ** 0.25))[:, -width - 1 : -1]
+    vectors -= vectors.mean(0)
+    vectors /= vectors.norm(dim=1, keepdim=True) + 1e-9
+    return vectors * (_VECTOR_RMS * width**0.5)
+
+
+class _Sparse:
+    def __init__(self, rows: Ids, columns: Ids, values: np.ndarray, height: int) -> None:
+        order = np.sort(rows << 32 | np.arange(len(rows))) & 0xFFFFFFFF  # sooner than argsort
+        counts = np.bincount(rows, minlength=height)
+        self._starts = torch.from_numpy(counts.cumsum() - counts)
+        self._columns = torch.from_numpy(columns[order])
+        self._values = torch.from_numpy(values[order]).float()
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return functional.embedding_bag(
+            self._columns,
+            dense.contiguous(),
+            self._starts,
+            mode="sum",
+            per_sample_weights=self._values,
+        )
+
+
+def _orthonormal(vectors: Tensor) -> Tensor:
+    strengths, directions = torch.linalg.eigh((vectors.T @ vectors).double())
+    return (
+        vectors
+        @ (directions * strengths.clamp(min=1e-6 * float(strengths[-1]) + 1e-30).rsqrt()).float()
+    )

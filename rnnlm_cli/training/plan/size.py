@@ -1,0 +1,47 @@
+"""The size of the saved weights: the limit, and what fits in it."""
+
+import dataclasses
+import math
+
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import Settings, Shape, flag, parse_bytes
+from rnnlm_cli.errors import InputError, some_of
+from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes, weight_shapes
+
+_USUAL_LIMIT = 100e6  # for what the plan chooses
+
+
+def allowed_bytes(settings: Settings) -> float:
+    return parse_bytes(settings.max_size) if settings.max_size else _USUAL_LIMIT
+
+
+def in_megabytes(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB" if size > 1e6 else f"{size / 1e3:,.0f} kB"
+
+
+def rows_that_fit(settings: Settings, vocab_size: int, room: float) -> int:
+    one, two = (
+        saved_bytes(dataclasses.replace(settings, lookup_rows=n), vocab_size) for n in (1, 2)
+    )
+    return max(0, 1 + int((room - one) // (two - one)))
+
+
+def int8_bytes(settings: Settings, vocab_size: int) -> int:
+    """Roughly what `export --int8` makes of the network."""
+    total = 3000 + 5 * vocab_size
+    for name, shape in weight_shapes(settings, vocab_size).items():
+        stays = len(shape) == 1 or ("stack" in name and settings.cell != "lstm")
+        total += math.prod(shape) * (16 if name == LOOKUP_KEYS else 4 if stays else 1)
+    return total
+
+
+def require_size(plan: Plan, vocab_size: int, taken_bytes: int, fine_tuning: bool) -> None:
+    size, limit = saved_bytes(plan.settings, vocab_size) + taken_bytes, plan.get("max_size")
+    if limit and size > parse_bytes(limit):
+        fixed = [flag(name) for name in Shape.names() if name in plan.given]
+        remedy = f"leave out {some_of(['--init-from'] if fine_tuning else fixed)}"
+        raise InputError(
+            f"With these settings and {vocab_size:,} tokens, the model takes {in_megabytes(size)}, "
+            f"which is over --max-size {limit}. Raise it, or "
+            f"{remedy if fixed else 'use fewer tokens, with --vocab-size or --tokenizer char'}."
+        )
