@@ -4,11 +4,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import inference, learning, scale, speed
+from benchmarks import corpora, inference, learning, scale, speed
 from benchmarks.bench import Bench
 
 SECTIONS = {
+    "baseline": speed.baseline,
     "speed": speed.time_to_perplexity,
+    "long": speed.long_run,
+    "novels": corpora.novels,
+    "short": corpora.short_runs,
+    "small": corpora.small_texts,
     "inference": inference.rates,
     "scale": scale.growth,
     "techniques": learning.techniques,
@@ -19,16 +24,21 @@ SECTIONS = {
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
-parser.add_argument("--quick", action="store_true", help="extrapolate the baseline; write nothing")
+parser.add_argument("--quick", action="store_true", help="only the shortest runs; write nothing")
 parser.add_argument("--ptb", type=Path, default=Path("data/downloads/ptb"))
-parser.add_argument("--shakespeare", type=Path, help="char-rnn's tinyshakespeare/input.txt")
+parser.add_argument("--corpora", type=Path, help="a folder of texts; see docs/performance.md")
+parser.add_argument("--release", type=Path, help="a checkout of the release to compare with")
+parser.add_argument("--repeats", type=int, default=3, help="of each short run")
 parser.add_argument("--keep", type=Path, help="a new folder in which to keep the runs")
 options = parser.parse_args()
 if unknown := set(options.sections) - SECTIONS.keys():
     parser.error(f"no such section: {', '.join(unknown)}")
 
 with tempfile.TemporaryDirectory() as scratch:
-    bench = Bench(options.ptb, options.shakespeare, options.keep or Path(scratch), options.quick)
+    paths = options.ptb, options.corpora, options.release, options.keep or Path(scratch)
+    ptb, texts, release, folder = (path and path.resolve() for path in paths)
+    bench = Bench(ptb, texts, release, options.repeats, folder, options.quick)
     bench.folder.mkdir(exist_ok=True)
-    for name in options.sections or (["speed"] if options.quick else SECTIONS):
+    possible = [n for n in SECTIONS if (texts and release) or n not in ("novels", "short", "small")]
+    for name in options.sections or (["speed"] if options.quick else possible):
         bench.publish(name, SECTIONS[name](bench))

@@ -14,6 +14,7 @@ from rnnlm_cli.machine import usable_cores
 
 ROOT = Path(__file__).parents[1]
 DOCS, CONFIGS = ROOT / "docs", ROOT / "configs"
+FP32 = ("--precision", "fp32")
 Table = list[tuple[str, ...]]  # the header first
 # A small process in between: a child's peak memory starts from its parent's size.
 _TIMER = """
@@ -34,10 +35,13 @@ class Timed:
         return self.rows[-1][key]
 
 
-def run_module(*arguments: object) -> Timed:
+def run_module(*arguments: object, folder: Path | None = None) -> Timed:
+    """Python looks for the module in `folder` first."""
     command = [sys.executable, "-m", *map(str, arguments)]
     print("$", *command[2:], file=sys.stderr, flush=True)
-    done = subprocess.run([sys.executable, "-S", "-c", _TIMER, *command], stdout=subprocess.PIPE)
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _TIMER, *command], stdout=subprocess.PIPE, cwd=folder
+    )
     if done.returncode:
         raise SystemExit("That command failed.")
     print(done.stdout.decode(), file=sys.stderr, flush=True)
@@ -45,20 +49,27 @@ def run_module(*arguments: object) -> Timed:
     return Timed(rows, seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-def rnnlm(*arguments: object) -> Timed:
+def rnnlm(*arguments: object, release: Path | None = None) -> Timed:
     device = () if arguments[0] == "ngram" else ("--device", "cpu")
-    return run_module("rnnlm_cli", *arguments, *device, "--json")
+    return run_module("rnnlm_cli", *arguments, *device, "--json", folder=release)
 
 
 @dataclass(frozen=True)
 class Bench:
     ptb: Path
-    shakespeare: Path | None
+    corpora: Path | None
+    release: Path | None  # a checkout of an earlier rnnlm
+    repeats: int  # of the short runs
     folder: Path
     quick: bool
 
-    def train(self, name: str, *arguments: object) -> Timed:
-        return rnnlm("train", *arguments, "--out", self.folder / name)
+    def train(self, name: str, *arguments: object, release: Path | None = None) -> Timed:
+        return rnnlm("train", *arguments, "--out", self.folder / name, release=release)
+
+    def tenth(self) -> Path:
+        lines = (self.ptb / "train.txt").read_text().splitlines(keepends=True)
+        (path := self.folder / "tenth.txt").write_text("".join(lines[:4200]))
+        return path
 
     def publish(self, name: str, table: Table) -> None:
         rows = [table[0], ("---",) * len(table[0]), *table[1:]]

@@ -29,8 +29,7 @@ def techniques(bench: Bench) -> Table:
 
 def regularisers(bench: Bench) -> Table:
     """At equal epochs, so the runs may share the cores."""
-    text = bench.folder / "tenth.txt"
-    text.write_text("".join((bench.ptb / "train.txt").read_text().splitlines(True)[:4200]))
+    text = bench.tenth()
     names = ("dropout", "input-dropout", "weight-dropout", "embedding-decay", "weight-decay")
     cases = {"Everything": ()} | {f"`--{name} 0`": (f"--{name}", 0) for name in names}
     cases["Adding `--embedding-dropout 0.1`"] = ("--embedding-dropout", 0.1)

@@ -1,60 +1,79 @@
 """Wall-clock time of the whole command to a perplexity, beside the baseline."""
 
+import functools
+import itertools
 import math
+import statistics
+from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.bench import DOCS, Bench, Table, Timed, rnnlm, run_module
+from benchmarks.bench import DOCS, FP32, Bench, Table, Timed, rnnlm, run_module
 
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
-_QUICK_BATCHES = 300
+_TIMED_BATCHES = 300
+_STREAM = ("--sequence", "stream")
+
+
+def baseline(bench: Bench) -> Table:
+    run = run_module("benchmarks.baseline", bench.ptb)
+    curve = ", ".join(f"{row['valid']:.1f}" for row in run.rows)
+    return [
+        ("Seconds", "Valid, after each epoch", "The example itself"),
+        (f"{run['seconds']:.0f}", curve, ", ".join(map(str, PUBLISHED_CURVE))),
+    ]
+
+
+@functools.cache
+def _epoch_seconds(bench: Bench) -> float:
+    return run_module("benchmarks.baseline", bench.ptb, _TIMED_BATCHES)["seconds"] / 6
+
+
+def _score(run: Timed, *arguments: object) -> float:
+    return rnnlm("eval", "--model", run["run"], *arguments)["perplexity"]
 
 
 def time_to_perplexity(bench: Bench) -> Table:
-    baseline = run_module("benchmarks.baseline", bench.ptb, *[_QUICK_BATCHES] * bench.quick)
-    unit = baseline["seconds"] / 6
-    result = f"time extrapolated from {_QUICK_BATCHES} batches"
-    if not bench.quick:
-        result = "valid " + ", ".join(f"{row['valid']:.1f}" for row in baseline.rows)
-    table: Table = [
-        ("Work", "Budget, in baseline epochs", "Seconds", "Result", "Target"),
-        ("Baseline", "6", f"{6 * unit:.0f}", result, ", ".join(map(str, PUBLISHED_CURVE))),
-    ]
+    unit, names = _epoch_seconds(bench), itertools.count()
+    table: Table = [("Work", "Budget, in baseline epochs", "Seconds", "Valid", "Target")]
 
-    def train(name: str, epochs: float, *arguments: object) -> Timed:
-        return bench.train(name, *arguments, "--time", f"{epochs * unit:.1f}s")
+    def add(
+        work: str, epochs: float, target: str, *flags: object, repeats: int = 1
+    ) -> tuple[float, float]:
+        flags += ("--time", f"{epochs * unit:.1f}s")
+        runs = [bench.train(f"speed-{next(names)}", *flags) for _ in range(repeats)]
+        found = sorted(_score(run, Path(run["run"], "valid.txt")) for run in runs)
+        shown = (f"{math.log(p):.3f}" if "nats" in target else f"{p:.1f}" for p in found)
+        seconds = max(run.seconds for run in runs)
+        table.append((work, f"{epochs:g}", f"{seconds:.1f}", ", ".join(shown), target))
+        return seconds, statistics.median(found)
 
-    def add(work: str, epochs: float, run: Timed, result: str, target: str) -> None:
-        table.append((work, f"{epochs:g}", f"{run.seconds:.1f}", result, target))
-
-    def score(run: Timed, *arguments: object) -> float:
-        return rnnlm("eval", "--model", run["run"], *arguments)["perplexity"]
-
-    curve = []
-    for epochs in (6 / 25, *[1 / 10, 3 / 4, 8] * (not bench.quick)):
-        run = train(f"stream-{epochs:g}", epochs, bench.ptb, "--sequence", "stream")
-        curve.append((run.seconds, valid := score(run, bench.ptb / "valid.txt")))
-        result = f"valid {valid:.1f}, test {score(run):.1f}"
-        if epochs == 8:
-            result += f"; test {score(run, '--cache'):.1f} with `--cache`"
-        target = {6 / 25: "valid ≤ 118.7", 8: "test ≤ 80; ≤ 71"}.get(epochs, "")
-        add("PTB `stream`", epochs, run, result, target)
-    table[2:] = sorted(table[2:], key=lambda row: float(row[1]))
-    run = train("line", 1 / 5, bench.ptb, "--sequence", "line")
-    add("PTB `line`", 1 / 5, run, f"test {score(run):.1f}", "test ≤ 125")
+    ptb, times = (bench.ptb, *_STREAM), bench.repeats
+    curve = [add("PTB `stream`", 6 / 50, "≤ 118.7", *ptb, *FP32, repeats=times)]
     if bench.quick:
         return table
-
-    _plot([(row["seconds"], row["valid"]) for row in baseline.rows], sorted(curve))
-    if bench.shakespeare:
-        text, parts = bench.shakespeare.read_text(), [bench.folder / n for n in ("a.txt", "b.txt")]
-        parts[0].write_text(text[: int(0.9 * len(text))])  # nanoGPT's split
-        parts[1].write_text(text[int(0.9 * len(text)) :])
-        flags = ("--valid", parts[1], "--tokenizer", "char", "--sequence", "stream")
-        run = train("shakespeare", 2, parts[0], *flags)
-        result = f"{math.log(score(run, parts[1])):.3f} nats a character"
-        add("Tiny Shakespeare, `char`", 2, run, result, "≤ 1.47")
+    curve += [add("PTB `stream`", epochs, "", *ptb, *FP32) for epochs in (6 / 25, 3 / 4)]
+    add("PTB `stream`, with bf16 if there is any", 6 / 50, "", *ptb)
+    _plot([(unit * n, valid) for n, valid in enumerate(PUBLISHED_CURVE, 1)], curve)
+    if bench.corpora:
+        text = (bench.corpora / "books/tinyshakespeare.txt").read_text()
+        training, valid = bench.folder / "a.txt", bench.folder / "b.txt"
+        training.write_text(text[: int(0.9 * len(text))])  # nanoGPT's split
+        valid.write_text(text[int(0.9 * len(text)) :])
+        flags = (training, "--valid", valid, "--tokenizer", "char", *_STREAM, *FP32)
+        add("Tiny Shakespeare, `char`", 1 / 4, "≤ 1.47 nats", *flags, repeats=times)
     return table
+
+
+def long_run(bench: Bench) -> Table:
+    seconds = 8 * _epoch_seconds(bench)
+    run = bench.train("long", bench.ptb, *_STREAM, *FP32, "--time", f"{seconds:.0f}s")
+    results = _score(run, bench.ptb / "valid.txt"), _score(run), _score(run, "--cache")
+    return [
+        ("PTB `stream`, 8 baseline epochs", "Seconds", "Valid", "Test", "Test with `--cache`"),
+        ("Result", f"{run.seconds:.0f}", *(f"{result:.1f}" for result in results)),
+        ("Target", "", "", "≤ 72", "≤ 64"),
+    ]
 
 
 def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]]) -> None:

@@ -20,6 +20,8 @@ _DEFAULT_SECONDS = 110  # of training on the reference machine
 _WIDTHS = (8, 16, 24, *range(32, 192, 16), *range(192, 512, 32), 512, 640, 768, 1024, 1536, 2048)
 _TOKENS_PER_WEIGHT = 6.5  # the best use of a budget, for the weights outside the embedding
 _TOKENS_PER_WEIGHT_WITH_TABLES = 14.0  # which hold much of what the matrices would have to
+# While there is text that it has not read, a narrow network with tables does best to read on.
+_FRESH_TOKENS_PER_WEIGHT, _NARROWEST_ON_FRESH = 50.0, 96
 _NARROWEST = 32  # unless --max-size needs less
 _EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the size, at most; tables get what is left
 _MOST_WEIGHTS_PER_TOKEN = 8.0
@@ -86,7 +88,9 @@ def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
             plan.settings, vocab_size, *_plan_batches(plan, corpus)
         )
         weights = cost.matrix_weights(plan.settings)
-        if budget / token_seconds <= enough * weights:
+        affordable = budget / token_seconds
+        fresh = plan.get("lookup_rows") and affordable <= tokens and width >= _NARROWEST_ON_FRESH
+        if affordable <= (_FRESH_TOKENS_PER_WEIGHT if fresh else enough) * weights:
             plan.choose("hidden", width, "the widest network that can be trained well in this time")
             return
         if weights >= _MOST_WEIGHTS_PER_TOKEN * tokens:
@@ -194,12 +198,13 @@ def _plan_regularisation(
 
 
 def plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:
-    """Checks take about 2% of a run, and the last validation at most 15%."""
+    """Checks take about 2% of a run, and the last validation 15%, or 6% if it is partial."""
     affordable = seconds / cost.scoring_seconds(settings, len(corpus.tokenizer))
     checks = min(40, max(5, round(math.sqrt(seconds) * 0.7)))
     saves = 0.03 * seconds * _SAVED_PER_SECOND / saved_bytes(settings, len(corpus.tokenizer))
     checks = min(checks, max(2 if saves < 1 and seconds > 10 else 5, int(saves)))
     floor = 500 if timed else 5000
     check_tokens = min(corpus.valid.tokens, 200_000, max(floor, int(0.02 * affordable / checks)))
-    final_tokens = max(20 * floor, check_tokens, int(0.15 * affordable))
+    share = 0.15 if corpus.valid.tokens <= 0.15 * affordable or not timed else 0.06
+    final_tokens = max(20 * floor, check_tokens, int(share * affordable))
     return Validation(checks, check_tokens, min(corpus.valid.tokens, 2_000_000, final_tokens))
