@@ -3,27 +3,32 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
+from benchmarks.bench import CONFIGS, FP32, Bench, Table, rnnlm
 from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.storage.run import Run
 
 
 def techniques(bench: Bench) -> Table:
     """At equal time."""
-    table: Table = [("PTB `stream`, 30 s, width 160", "Tokens trained", "Valid")]
+    table: Table = [("PTB `stream`, 20 s, width 96", "Tokens trained", "Size", "Valid")]
+    usual = ("--sequence", "stream", "--time", "20s", "--hidden", 96, *FP32)
     for index, (name, flags) in enumerate(
         {
             "Everything": (),
-            "AdamW for Muon": ("--optimizer", "adamw", "--lr", 0.01, "--embedding-decay", 0.1),
+            "No lookup tables": ("--lookup-rows", 0, "--direct-path", "on"),
+            "No direct path": ("--direct-path", "off"),
+            "A random start for counts": ("--embedding-start", "random"),
             "Exact softmax for sampled": ("--softmax", "exact"),
-            "Untied, with no normalisation or gain": ("--textbook",),
             "Halving for linear decay": ("--schedule", "halving"),
-            "No 16-bit products": ("--precision", "fp32"),
+            "AdamW for Muon, and no tables": ("--optimizer", "adamw", "--lr", 0.01),
+            "`--textbook`": ("--textbook",),
+            "`--max-size 5MB`": ("--max-size", "5MB"),
         }.items()
     ):
-        run = bench.train(f"t{index}", bench.ptb, "--config", CONFIGS / "ptb-30s.toml", *flags)
+        run = bench.train(f"t{index}", bench.ptb, *usual, *flags)
         valid = rnnlm("eval", bench.ptb / "valid.txt", "--model", run["run"])["perplexity"]
-        table.append((name, f"{run['tokens_trained']:,}", f"{valid:.1f}"))
+        size = f"{run['saved_bytes'] / 1e6:.1f} MB"
+        table.append((name, f"{run['tokens_trained']:,}", size, f"{valid:.1f}"))
     return table
 
 

@@ -57,7 +57,7 @@ def plan_training(
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
     budget = seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
     room = size.allowed_bytes(plan.settings) - taken_bytes
-    tables.consider(plan, tokens, vocab_size)
+    tables.consider(plan, tokens, corpus.train.sequences, vocab_size)
     _plan_width(plan, corpus, budget, room)
     rows, steps = _plan_batches(plan, corpus)
     token_seconds = cost.training_seconds(plan.settings, vocab_size, rows, steps)

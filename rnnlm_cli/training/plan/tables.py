@@ -13,7 +13,7 @@ _TOKENS_FOR_A_ROW = 6  # trained, at least: every row takes time to set up and t
 _MANY_EPOCHS = 6  # past these, a head start no longer matters
 
 
-def consider(plan: Plan, tokens: int, vocab_size: int) -> None:
+def consider(plan: Plan, tokens: int, sequences: int, vocab_size: int) -> None:
     """Whether there are to be tables. The number of rows is 1 for now."""
     if plan.get("textbook"):
         if plan.get("lookup_rows") or plan.get("direct_path") == "on":
@@ -26,7 +26,8 @@ def consider(plan: Plan, tokens: int, vocab_size: int) -> None:
         plan.choose("lookup_rows", 1, "the text is long enough")
     if plan.get("lookup_rows"):
         longest = longest_order(vocab_size)
-        order = min(longest, 6 if vocab_size < SMALL_ALPHABET else 3)
+        # A long n-gram would hold most of a short sequence, such as a name, and memorise it.
+        order = min(longest, 6 if vocab_size < SMALL_ALPHABET and tokens > 12 * sequences else 3)
         if plan.choose("lookup_order", order, "longer n-grams seldom repeat") > longest:
             raise InputError(
                 f"With {vocab_size:,} tokens, --lookup-order can be {longest} at most."
@@ -55,7 +56,7 @@ def settle(
         plan.choose("embedding_pace", 0.3 if letters else 0.5, "all other weights build on it")
     if not plan.get("lookup_rows"):
         return 0
-    pace = 4.5 if letters else max(8.0, 18 / max(1, epochs) ** 0.33)
+    pace = 4.5 if letters else max(5.0, 18 / max(1, epochs))
     pace *= USUAL_LR["muon"] / USUAL_LR[plan.get("optimizer")]
     plan.choose("lookup_pace", float(f"{pace:.2g}"), "a row is seen seldom, so it must learn fast")
     if (dropped := round(min(0.5, 0.05 * (epochs - 4)), 2)) > 0:
