@@ -43,7 +43,10 @@ def load_model(path: Path, given: Given) -> LanguageModel:
     if part or len(parts) == 1:
         return network
     ngram = NgramModel.load(run, run.verified(run.ngram_path))
-    return Mixture(network, ngram, run.record.ngram_weight)
+    mixture = Mixture(network, ngram, run.record.ngram_weight)
+    if run.record.summary and (valid := path / "valid.txt").exists():
+        mixture.fitted_on = valid
+    return mixture
 
 
 def _parts(path: Path) -> list[str]:
@@ -87,7 +90,8 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
         if given.keys() & {"mix_weight", "fit_on"}:
             _weigh(model, path, "The n-gram part", given, watcher)
     elif "mix_weight" in given:
-        raise InputError("--mix-weight needs --mix, to name the second model.")
+        remedy = "Leave out --part." if "part" in given else "Name the second with --mix."
+        raise InputError(f"--mix-weight needs two models. {remedy}")
     warn_of_idle_flags(given, uses_torch=not model.order, fits=adapts or model.fitted_on)
     return model
 
@@ -117,7 +121,7 @@ def _mixed(
 
 def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watcher) -> None:
     if (weight := Mixing.among(given).mix_weight) != "auto":
-        mixture.mix_weight = float(weight)
+        mixture.mix_weight, mixture.fitted_on = float(weight), None
         return
     if run.is_file() and not given.get("fit_on"):
         raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.config import Settings, parse_seconds
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed
 from rnnlm_cli.models.ngram_model import NgramModel
@@ -39,6 +40,11 @@ def add_ngram(run: Run, corpus: Corpus, settings: Settings, watcher: Watcher) ->
     write_arrays(run.ngram_path, found.table.as_arrays(), {"discounts": found.discounts})
     run.update(order=order, ngram_weight=_UNFITTED_WEIGHT)
     size = run.ngram_path.stat().st_size
+    if size > room:
+        raise InputError(
+            f"Even the smallest n-gram part takes {in_megabytes(size)}, and it may have only half "
+            "of --max-size. Raise that, or leave out --with-ngram."
+        )
     notes = [f"The n-gram part is a Kneser-Ney {order}-gram of {in_megabytes(size)}."]
     if order < wanted:
         notes.append(f"A {wanted}-gram would need too much time or memory.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import LEARNT_TOKENIZERS, Given, read_config
+from rnnlm_cli.config import LEARNT_TOKENIZERS, SINCE_FORMAT_2, Given, Settings, read_config
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.storage.files import write_atomically
@@ -37,6 +37,9 @@ class Request:
     def configured(self, path: Path | None) -> "Request":
         """With the settings of that file, where no flag outranks them."""
         config = read_config(path) if path else {}
+        if config.keys() == set(Settings.names()) - set(SINCE_FORMAT_2):  # a format 1 run's own
+            usual = vars(Settings())
+            config |= {name: usual[name] for name in SINCE_FORMAT_2}
         from_config = frozenset(config.keys() - self.given.keys())
         return dataclasses.replace(self, given=config | self.given, from_config=from_config)
 

@@ -55,7 +55,7 @@ def test_fine_tuning_starts_from_it_and_learns(cli, case):
     def perplexity(run, *flags):
         if flags:
             cli("train", text, "--init-from", "run", "--out", run, *flags)
-        return cli("eval", text, "-m", run, "--json").json["perplexity"]
+        return cli("eval", text, "-m", run, "--part", "recurrent", "--json").json["perplexity"]
 
     before = perplexity("run")
     assert perplexity("still", "--lr", 1e-9, "--epochs", 0.1) == pytest.approx(before, rel=1e-3)

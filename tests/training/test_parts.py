@@ -6,7 +6,18 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
-from tests.tools import CASES, CHINESE, ENGLISH, QUICK, interrupt_at, same_weights, weights, write
+from tests.tools import (
+    CASES,
+    CHINESE,
+    ENGLISH,
+    FIXTURES,
+    QUICK,
+    interrupt_at,
+    same_weights,
+    weights,
+    with_flag,
+    write,
+)
 
 TABLES = ["--lookup-rows", 500, "--embedding-start", "counts", "--lookup-dropout", 0.1]
 
@@ -59,6 +70,12 @@ def test_everything_works_with_tables(cli, monkeypatch, mode):
     cli("report", "r")
 
 
+def test_the_config_of_a_format_1_run_builds_the_network_that_it_had(cli, corpus):
+    config = FIXTURES / "v1/char-gru-paragraph-projected/config.toml"
+    cli("train", corpus, "--config", config, "--epochs", 0.05, "--out", "r")
+    assert weights("r").keys() == weights(config.parent).keys()
+
+
 def test_held_out_text_changes_no_table(cli):
     for out, valid in [("a", CHINESE), ("b", CASES / "plain.txt")]:
         cli("train", ENGLISH, "--valid", valid, *QUICK, *TABLES, "--with-ngram", "--out", out)
@@ -83,6 +100,16 @@ def test_a_size_that_cannot_be_met_is_refused_with_advice_that_works(cli):
     command = ["train", ENGLISH, "--max-size", "40kB", "--epochs", 0.1]
     assert "leave out --hidden" in cli(*command, "--hidden", 200, status=2).err
     assert cli(*command, "--json").json["saved_bytes"] <= 40_000
+    assert (
+        cli(*with_flag(command, "--max-size", "150kB"), "--hidden", 64, "--json").json[
+            "saved_bytes"
+        ]
+        < 150e3
+    )
+    assert (
+        "leave out --with-ngram"
+        in cli(*with_flag(command, "--max-size", "9kB"), "--with-ngram", status=2).err
+    )
     assert "5MB" in cli("train", ENGLISH, "--max-size", 5, status=2).err
 
 
@@ -110,6 +137,8 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
     ):
         assert "only the recurrent part" in cli(*command, "r").err
     assert "no recurrent part" in cli("eval", "-m", "n", "--part", "recurrent", status=2).err
+    assert "both fitted on and scored" in cli("eval", "r/valid.txt", "-m", "r").err
+    assert "just 0%" in cli("eval", "-m", "r", "--cache", "--mix-weight", 1).err
     cli("report", "r")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnlm_cli.config import Given
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.adaptive.cache import Cache
 from rnnlm_cli.inference.adaptive.dynamic import Dynamic
@@ -22,7 +22,13 @@ class Adapted(NamedTuple):
 
 def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: Watcher) -> Adapted:
     if not model.recurrent:
-        raise InputError(f"--{method} needs a recurrent model as --model, and {run} is not one.")
+        problem = "--part ngram leaves it out" if "part" in given else f"{run} is not one"
+        raise InputError(f"--{method} needs a recurrent model as --model, and {problem}.")
+    if (model.mix_weight or 0) > 0.9:
+        warn(
+            f"--{method} changes only the recurrent model, which has just "
+            f"{1 - (model.mix_weight or 0):.0%} of the mixture. --mix-weight changes that."
+        )
     kind = Cache if method == "cache" else Dynamic
     source, text = text_to_fit(model, run, given, kind.TUNING_TOKENS)
     watcher.note(

@@ -29,6 +29,7 @@ _MOST_EPOCHS = 20.0
 _MUON_LR = USUAL_LR["muon"]
 _LONGEST_WINDOW = 256
 _SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
+_FITTING_VECTORS = "the widest vectors that fit in the allowed size"
 _EXACT_ON_GPU = 50_000
 
 
@@ -79,6 +80,8 @@ def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
     for narrower, width in itertools.pairwise((_WIDTHS[0], *_WIDTHS)):
         _plan_network(plan, vocab_size, width, room)
         if saved_bytes(plan.settings, vocab_size) > _NETWORK_SHARE * room:
+            if "hidden" in plan.given and plan.get("max_size"):
+                return _narrow_the_embedding(plan, vocab_size, room)
             _plan_network(plan, vocab_size, narrower, room)
             plan.choose("hidden", narrower, "the widest network that fits in the allowed size")
             return
@@ -97,12 +100,19 @@ def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
             return
 
 
+def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
+    for width in range(plan.get("embedding"), _NARROWEST // 4, -4):
+        plan.choose("embedding", width, _FITTING_VECTORS)
+        if saved_bytes(plan.settings, vocab_size) <= _NETWORK_SHARE * room:
+            return
+
+
 def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
     width = plan.choose("hidden", width, "a wider network would need more text")
     fitting = int(_EMBEDDING_SHARE * room / (4 * vocab_size * (1 + plan.get("textbook"))))
     if fitting < width:
         fitting = max(4, fitting - fitting % (8 if fitting > 32 else 1))
-        plan.choose("embedding", fitting, "the widest vectors that fit in the allowed size")
+        plan.choose("embedding", fitting, _FITTING_VECTORS)
     elif vocab_size < SMALL_ALPHABET and not plan.get("textbook"):
         plan.choose("embedding", min(width, 64), "a small alphabet needs few features")
     else:

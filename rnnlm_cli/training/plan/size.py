@@ -4,11 +4,12 @@ import dataclasses
 import math
 
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Settings, Shape, flag, parse_bytes
+from rnnlm_cli.config import Settings, flag, parse_bytes
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes, weight_shapes
 
 _USUAL_LIMIT = 100e6  # for what the plan chooses
+_SIZES = ("hidden", "layers", "embedding", "lookup_rows")
 
 
 def allowed_bytes(settings: Settings) -> float:
@@ -28,7 +29,7 @@ def rows_that_fit(settings: Settings, vocab_size: int, room: float) -> int:
 
 def int8_bytes(settings: Settings, vocab_size: int) -> int:
     """Roughly what `export --int8` makes of the network."""
-    total = 3000 + 5 * vocab_size
+    total = 7000 + 5 * vocab_size
     for name, shape in weight_shapes(settings, vocab_size).items():
         stays = len(shape) == 1 or ("stack" in name and settings.cell != "lstm")
         total += math.prod(shape) * (16 if name == LOOKUP_KEYS else 4 if stays else 1)
@@ -38,8 +39,9 @@ def int8_bytes(settings: Settings, vocab_size: int) -> int:
 def require_size(plan: Plan, vocab_size: int, taken_bytes: int, fine_tuning: bool) -> None:
     size, limit = saved_bytes(plan.settings, vocab_size) + taken_bytes, plan.get("max_size")
     if limit and size > parse_bytes(limit):
-        fixed = [flag(name) for name in Shape.names() if name in plan.given]
-        remedy = f"leave out {some_of(['--init-from'] if fine_tuning else fixed)}"
+        fixed = ["init_from"] if fine_tuning else [name for name in _SIZES if name in plan.given]
+        fixed += ["with_ngram"] * bool(taken_bytes)
+        remedy = f"leave out {some_of(list(map(flag, fixed)))}"
         raise InputError(
             f"With these settings and {vocab_size:,} tokens, the model takes {in_megabytes(size)}, "
             f"which is over --max-size {limit}. Raise it, or "

@@ -44,6 +44,8 @@ def settle(
         rows = min(fitting, round(epochs * tokens / _TOKENS_FOR_A_ROW))
         if rows < _FEWEST_ROWS:
             plan.choose("lookup_rows", 0, "too few would fit in the size or the time")
+            if not plan.get("lookup_rows"):
+                plan.choose("direct_path", "off", "it pays only with lookup tables")
         else:
             plan.choose("lookup_rows", rows, "as many as suit the size and the time")
     letters = vocab_size < SMALL_ALPHABET
