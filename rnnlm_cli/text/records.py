@@ -194,7 +194,8 @@ def _rows(lines: Iterator[str], name: str, separator: str) -> Iterator[tuple[int
                 raise InputError(
                     f"{name}, line {start}: broken CSV ({error}). Check its quotes."
                 ) from error
-        if _filled(row) or taken[0].strip() == '""':
+        fence = re.fullmatch(r"```\w*", taken[0].strip())  # around a table copied from Markdown
+        if (_filled(row) and not fence) or taken[0].strip() == '""':
             yield start, row, taken[0]
         start += len(taken)
         taken.clear()

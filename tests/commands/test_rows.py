@@ -73,6 +73,7 @@ def test_numbers_that_were_spoken_are_words_but_a_column_of_a_reference_is_not(c
     "content, texts",
     [
         ("text,★\nred kite,5\nkite,1\n", ["red kite", "kite"]),
+        ("```csv\nid,text\n1,red\n```\n", ["red"]),
         ("id,text,(opt)\n1,red,\n2,kite,\n", ["red", "kite"]),
         ("id,text\n1,red\n,\n2,\n\n3,kite\n,\n", ["red", "", "kite"]),
         ('My title\ntext\nred, kite\n""\nkite\n\n', ["red, kite", "", "kite"]),
