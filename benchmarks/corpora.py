@@ -19,8 +19,8 @@ def _folders(bench: Bench) -> tuple[Path, Path]:
     return bench.corpora, bench.release
 
 
-def _valid(run: Timed, key: str, *flags: object) -> float:
-    return rnnlm("eval", Path(run["run"], "valid.txt"), "--model", run["run"], *flags)[key]
+def _valid(run: Timed, key: str) -> float:
+    return rnnlm("eval", Path(run["run"], "valid.txt"), "--model", run["run"])[key]
 
 
 def novels(bench: Bench) -> Table:

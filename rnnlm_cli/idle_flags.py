@@ -84,11 +84,13 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
 ]
 
 
+_NEEDS = [inspect.signature(applies).parameters for _, applies, _ in _CASES]
+
+
 def warn_of_idle_flags(flags: Mapping[str, Any], **facts: Any) -> None:
     """`flags` are those that the user gave. A case is judged once all that it needs is known."""
     known = {**flags, **facts}
-    for names, applies, reason in _CASES:
-        needs = inspect.signature(applies).parameters
+    for (names, applies, reason), needs in zip(_CASES, _NEEDS, strict=True):
         if needs.keys() <= known.keys() and applies(*(known[name] for name in needs)):
             for name in names.split():
                 if name in flags:

@@ -98,7 +98,7 @@ def mixed(first: Floats, second: Floats, weight: float) -> Floats:
 
 def _matching_ids(first: Tokenizer, second: Tokenizer) -> Ids:
     """The second tokenizer's id for each of the first one's. An ARPA file has its own order."""
-    if first is second or first.as_dict() == second.as_dict():
+    if first.as_dict() == second.as_dict():
         return np.arange(len(first))
     names = [_names(first), _names(second)]
     if first.kind == second.kind != "bpe" and set(names[0]) == set(names[1]):

@@ -148,8 +148,8 @@ class Run:
 
     def finish(self, **facts: Any) -> None:
         known = {name: crc for name, crc in self.record.checksums.items() if "/" not in name}
-        checksums = self._checksums(list(self.path.iterdir())) | known
-        self.update(state="finished", checksums=checksums, **facts)
+        new = [path for path in self.path.iterdir() if path.name not in known]
+        self.update(state="finished", checksums=known | self._checksums(new), **facts)
         shutil.rmtree(self.work, ignore_errors=True)
 
     def _checksums(self, paths: list[Path]) -> dict[str, int]:

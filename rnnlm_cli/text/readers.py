@@ -53,8 +53,9 @@ def _inside(top: Path) -> list[Path]:
             entries = list((folder := folders.pop()).iterdir())
         except OSError as error:
             raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
+        is_run = (folder / "run.json").exists()
         for entry in entries:
-            if entry.name[0] == "." or (folder / "run.json").exists():
+            if entry.name[0] == "." or is_run:
                 left_out.append(entry if entry.name[0] == "." else folder)
             elif entry.is_dir() and not entry.is_symlink():
                 folders.append(entry)

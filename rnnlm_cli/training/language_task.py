@@ -92,9 +92,9 @@ class LanguageTask(Task):
 
     def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
         tensor, sizes = self._batched.tensor, [len(targets), len(candidates)]
-        ids = np.concatenate([targets, candidates])
-        rows = summed_rows(self.network.output_weight, tensor(ids)[:, None]).split(sizes)
-        biases = self.network.bias.index_select(0, tensor(ids)).split(sizes)
+        ids = tensor(np.concatenate([targets, candidates]))
+        rows = summed_rows(self.network.output_weight, ids[:, None]).split(sizes)
+        biases = self.network.bias.index_select(0, ids).split(sizes)
         columns = np.full(len(self.network.bias), -1, np.int32)
         columns[candidates] = np.arange(len(candidates))
         return sampled_loss(

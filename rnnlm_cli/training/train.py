@@ -52,30 +52,30 @@ def _start(run: Run, sources: Sources, request: Request, watcher: Watcher) -> Su
     plan = Plan(request.given)
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
     if request.init_from:
-        _inherit(plan, Run.open(request.init_from, "recurrent"), run, watcher)
+        _inherit(plan, request.init_from, run, watcher)
     corpus = prepare_run(run, request, sources, plan, watcher)
     from rnnlm_cli.training.session import plan_and_fit
 
     return plan_and_fit(run, corpus, plan, request.flags, watcher)
 
 
-def _inherit(plan: Plan, parent: Run, run: Run, watcher: Watcher) -> None:
+def _inherit(plan: Plan, parent: Path, run: Run, watcher: Watcher) -> None:
     """Fine-tuning keeps the parent's tokens and shape, and starts from its weights."""
-    model = load_recurrent(parent.path, {}, watcher)
+    model = load_recurrent(parent, {}, watcher)
     kept = [*Shape.names(), "lowercase", "vocab_size", "min_count"]
-    if plan.given.get("tokenizer") == str(parent.path):  # as a fine-tuned run's config has it
+    if plan.given.get("tokenizer") == str(parent):  # as a fine-tuned run's config has it
         del plan.given["tokenizer"]
     for name in [*kept, "tokenizer"]:
         if plan.given.get(name, value := getattr(model.settings, name)) != value:
             raise InputError(
-                f"--init-from keeps the {flag(name)} of {parent.path}, which is {value}. "
+                f"--init-from keeps the {flag(name)} of {parent}, which is {value}. "
                 "Leave that setting out."
             )
     for name in kept:
-        plan.fix(name, getattr(model.settings, name), f"as in {parent.path}")
-    plan.fix("tokenizer", str(parent.path), "fine-tuning keeps the tokens")
+        plan.fix(name, getattr(model.settings, name), f"as in {parent}")
+    plan.fix("tokenizer", str(parent), "fine-tuning keeps the tokens")
     if "sequence" not in plan.given:
-        plan.fix("sequence", model.sequence, f"as in {parent.path}")
+        plan.fix("sequence", model.sequence, f"as in {parent}")
     write_arrays(run.initial_path, model.weights, {})
 
 

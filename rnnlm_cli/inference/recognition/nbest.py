@@ -35,7 +35,7 @@ class NBest(NamedTuple):
 def read_nbest(path: Path, reading: Reading, weights: Rescoring, words_only: bool) -> NBest:
     """With `words_only`, a list may lack scores, as the one that Kaldi gives a language model."""
     if not path.is_dir():
-        nbest = _from_file(path, list(_lines(expand([path])[0], reading)), words_only)
+        nbest = _from_file(path, list(_lines(path, reading)), words_only)
     elif ranks := list(path.rglob("*best_recog")):
         nbest = NBest(_from_espnet(ranks, reading), {})
     else:
@@ -71,7 +71,7 @@ def _from_file(path: Path, lines: list[tuple[str, str]], words_only: bool) -> NB
 
 
 def read_references(path: Path, reading: Reading) -> dict[str, str]:
-    lines = list(_lines(expand([path])[0], reading))
+    lines = list(_lines(path, reading))
     if not lines:
         raise InputError(f"{path} is empty. References are lines of `id words`.")
     for place, line in lines:
@@ -102,6 +102,7 @@ def _archive(lines: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:
 
 
 def _lines(path: Path, reading: Reading) -> Iterator[tuple[str, str]]:
+    path = expand([path])[0]
     lines = (
         line for block in decoded_blocks(path, reading) for line in normalised_lines(block)[:-1]
     )
@@ -220,8 +221,8 @@ def _kaldi_hypotheses(
 def _joined(
     words: Path, numbers: list[Path], reading: Reading
 ) -> Iterator[tuple[str, str, list[float]]]:
-    texts = _archive(_lines(expand([words])[0], reading))
-    archives = [_archive(_lines(expand([path])[0], reading)) for path in numbers]
+    texts = _archive(_lines(words, reading))
+    archives = [_archive(_lines(path, reading)) for path in numbers]
     for path, archive in zip(numbers, archives, strict=True):
         if odd := sorted(texts.keys() ^ archive.keys()):
             raise InputError(f"These ids are in only one of {words} and {path}: {some_of(odd)}.")

@@ -11,7 +11,7 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
 from rnnlm_cli.text.corpus.copy import Copy, read_back
-from rnnlm_cli.text.corpus.seen import Hashes, hashed, share_seen
+from rnnlm_cli.text.corpus.seen import Hashes, hashed, merged, share_seen
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Split, fair_split, write_parts
 from rnnlm_cli.text.corpus.store import TokenStore
@@ -111,7 +111,7 @@ def prepare(
                 "figures on it that involve that run will look too good. "
                 "Give new text to --valid and --test."
             )
-        seen = hashed(texts["train"], parent.seen) if parent.lends_weights else seen
+        seen = merged(seen, parent.seen) if parent.lends_weights else seen
     elif parent and not inherits and not sources.valid:
         watcher.note(f"{parent.path} has no record of the lines that it was trained on.")
     leaks = Leaks({part: blocks(path, "Comparing") for part, path in compared.items()})

@@ -1,5 +1,6 @@
 """Hashes of the lines that a run was trained on, to tell later whether a text is new to it."""
 
+import functools
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,14 +14,16 @@ _MOST = 200_000
 _TELLING_SHARE = 0.1
 
 
-def hashed(path: Path, earlier: Hashes = NONE) -> Hashes:
-    """Those of a normalised file's lines, together with `earlier` ones."""
-    for hashes, _ in _blocks(path):
-        if len(earlier) == _MOST:
-            hashes = hashes[hashes < earlier[-1]]
-        both = np.sort(np.concatenate([earlier, hashes]))
-        earlier = both[np.append(True, both[1:] != both[:-1])[: len(both)]][:_MOST]
-    return earlier
+def hashed(path: Path) -> Hashes:
+    """Those of a normalised file's lines."""
+    return functools.reduce(merged, (hashes for hashes, _ in _blocks(path)), NONE)
+
+
+def merged(kept: Hashes, more: NDArray[np.uint32]) -> Hashes:
+    if len(kept) == _MOST:
+        more = more[more < kept[-1]]
+    both = np.sort(np.concatenate([kept, more]))
+    return both[np.append(True, both[1:] != both[:-1])[: len(both)]][:_MOST]
 
 
 def share_seen(held_out: Iterable[Path], own: Hashes, other: Hashes) -> float:
