@@ -85,13 +85,13 @@ def start(*arguments, launcher=RNNLM, **options):
     return subprocess.Popen([*launcher, *map(str, arguments)], **pipes | options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, tracebacks=False):
     try:
         out, err = process.communicate(timeout=200)
     finally:
         process.kill()
     assert process.returncode == status, err
-    assert "Traceback" not in err
+    assert tracebacks or "Traceback" not in err, err
     return out, err
 
 

@@ -21,7 +21,7 @@ def commands(group=None, path=()):
 
 
 @pytest.mark.parametrize(
-    "path, command", commands(), ids=lambda x: " ".join(x) if type(x) is tuple else ""
+    "path, command", list(commands()), ids=lambda x: " ".join(x) if type(x) is tuple else ""
 )
 def test_every_flag_that_takes_one_value_refuses_two(cli, path, command):
     options = [p for p in command.params if p.param_type_name == "option" and not p.is_flag]

@@ -67,13 +67,20 @@ def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worke
     Path("node1").mkdir()
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    torchrun += ["--redirects=3", "--log-dir=../logs"]
     command = ["-m", "rnnlm_cli", "train", "text.txt", *TRAIN[2:], "--out", "r"]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     nodes = [
         start(f"--node-rank={rank}", *command, launcher=torchrun, cwd=f"node{rank}", env=env)
         for rank in (0, 1)
     ]
-    outputs = [finish(node)[0] for node in nodes]
-    assert "valid perplexity" in outputs[0] and not outputs[1] and not list(Path("node1").iterdir())
+    # Only the workers' own output is read. If the first node's torchrun is quick to leave, the
+    # other one logs a harmless traceback.
+    for node in nodes:
+        finish(node, tracebacks=True)
+    outputs = sorted(log.read_text("utf-8") for log in Path("logs").rglob("stdout.log"))
+    assert len(outputs) == 2 and not outputs[0] and "valid perplexity" in outputs[1]
+    assert not any("Traceback" in log.read_text("utf-8") for log in Path("logs").rglob("*.log"))
+    assert not list(Path("node1").iterdir())
     cli(*TRAIN, "--out", "one")
     assert_same_steps("node0/r", "one")
