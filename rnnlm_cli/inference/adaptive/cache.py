@@ -1,7 +1,8 @@
 """A continuous cache: tokens that recently followed a similar state become likelier.
 
-After Grave, Joulin and Usunier (2017), with two additions that validation text favours: older
-entries count for less, and the cache is trusted more when its matches are close.
+After Grave, Joulin and Usunier (2017), with three additions that validation text favours: older
+entries count for less, tokens that surprised the model count for more, and the cache is trusted
+more when its matches are close.
 """
 
 import itertools
@@ -20,12 +21,13 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 CACHE_TOKENS = 2000
 _BLOCK = 256
+_LEAST_NATS, _MOST_NATS = 0.05, 30.0  # of an entry's surprisal
 _PIECE = 8192  # tokens whose features are held at once
 
 
 @dataclass(frozen=True)
 class CacheSettings:
-    """An entry weighs exp(sharpness × (cosine − 1)) / age ^ forgetting.
+    """An entry weighs surprisal × exp(sharpness × (cosine − 1)) / age ^ forgetting.
 
     With S their sum, the odds of cache against model are exp(trust) × S ^ confidence.
     """
@@ -45,7 +47,7 @@ class Cache:
         self.settings, self._model = settings, model
         self._stream = Stream(self._score_beside_features, model.start())
         self._keys = torch.zeros(0, model.batched.network.output_weight.shape[1])
-        self._ids = torch.zeros(0, dtype=torch.int64)
+        self._ids, self._surprisals = torch.zeros(0, dtype=torch.int64), torch.zeros(0)
 
     @classmethod
     def tuned(cls, model: RecurrentModel, validation: Encoded) -> "Cache":
@@ -84,13 +86,13 @@ class Cache:
         for piece in map(torch.from_numpy, self._pieces(text)):
             here = slice(done, done + len(piece))
             log_probs[here] = piece[:, 0]
-            for cosine, age, holds_target in self._windows(piece[:, 1:], ids[here]):
+            for cosine, age, holds_target in self._windows(piece, ids[here]):
                 distance = cosine.sub_(1).masked_fill_((age < 1) | (age > CACHE_TOKENS), -torch.inf)
                 log_age, block = age.clamp_(min=1).log_(), slice(done, done := done + len(age))
                 for (sharpness, forgetting), out in zip(kernels, sums[:, :, block], strict=True):
                     weights = (distance * sharpness).sub_(log_age, alpha=forgetting).exp_()
-                    out[1] = weights.sum(1)
-                    out[0] = weights.mul_(holds_target).sum(1)
+                    out[1] = weights @ self._surprisals
+                    out[0] = weights.mul_(holds_target) @ self._surprisals
         return log_probs, sums
 
     def _pieces(self, text: Encoded) -> Iterator[Floats]:
@@ -110,10 +112,12 @@ class Cache:
             else:
                 yield np.concatenate(score_rows(score, some, model.start()))
 
-    def _windows(self, features: Tensor, ids: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def _windows(self, piece: Tensor, ids: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For a block of tokens at a time, `[tokens, entries]` comparisons with the cache."""
-        for queries, targets in zip(features.split(_BLOCK), ids.split(_BLOCK), strict=True):
-            queries = torch.nn.functional.normalize(queries, dim=1)
+        for block, targets in zip(piece.split(_BLOCK), ids.split(_BLOCK), strict=True):
+            queries = torch.nn.functional.normalize(block[:, 1:], dim=1)
+            surprisals = (_LEAST_NATS - block[:, 0]).clamp(max=_MOST_NATS)
+            self._surprisals = torch.cat([self._surprisals[-CACHE_TOKENS:], surprisals])
             self._keys = torch.cat([self._keys[-CACHE_TOKENS:], queries])
             self._ids = torch.cat([self._ids[-CACHE_TOKENS:], targets])
             times = torch.arange(len(self._ids), dtype=torch.float32)
