@@ -226,6 +226,12 @@ class Optimizing(Group):
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
     lr: float = setting(0.02, "Peak learning rate.", NOT_HUGE, auto=True)
     embedding_pace: float = setting(1.0, "The embedding's rate, over --lr.", NOT_HUGE, auto=True)
+    spelling_pace: float = setting(
+        0.0,
+        "The rate at which tokens that are spelt alike learn from each other, over --lr.",
+        between(0, 100),
+        auto=True,
+    )
     lookup_pace: float = setting(1.0, "The lookup rows' rate, over --lr.", NOT_HUGE, auto=True)
     schedule: str = setting(
         "linear",
@@ -292,7 +298,7 @@ OPERATIONAL = (*Running.names(), *Operating.names())
 # A run saved before these existed has their defaults.
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
-    "with_ngram", "embedding_pace", "lookup_pace",
+    "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (

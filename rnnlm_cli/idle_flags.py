@@ -72,6 +72,7 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
         lambda has_tables: not has_tables,
         "this network has no lookup tables; --lookup-rows adds them",
     ),
+    ("spelling_pace", lambda token_kind: token_kind == "char", "each token is one character"),
     ("embedding_start", lambda fine_tuning: fine_tuning, "--init-from gives the starting weights"),
     ("part", lambda has_two_parts: not has_two_parts, "this model has only one part"),
     ("workers", lambda under_torchrun: under_torchrun, "torchrun sets the number of workers"),

@@ -24,6 +24,7 @@ from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.batches import TextBatches
+from rnnlm_cli.training.sharing import spelling_groups
 from rnnlm_cli.training.task import Batch, Task
 
 # The last steps settle the probabilities of rare words, so they get a closer estimate.
@@ -40,6 +41,8 @@ class LanguageTask(Task):
         if not settings.textbook:  # start as the unigram model
             self.network.bias.data = torch.tensor(np.log((counts + 1) / counts.sum())).float()
         self.network.to(choose_device(settings.device))
+        if settings.spelling_pace:
+            self.spelling_groups = spelling_groups(tokenizer.tokens)
         self._batched = BatchedNetwork(self.network, settings.threads)
         self._start = tokenizer.start(settings.sequence)
         self._batches = batches = TextBatches(corpus.train, settings, self._start)

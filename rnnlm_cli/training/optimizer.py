@@ -10,16 +10,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.config import Settings
 from rnnlm_cli.network.rows import coalesced
 from rnnlm_cli.network.weights import LOOKUP, TABLES
+from rnnlm_cli.training.sharing import Groups
 
 Memory = dict[str, Tensor]  # what a rule remembers about one parameter
 Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr
 
 _MOMENTUM, _SQUARES = 0.9, 0.99
 _EPSILON = 1e-9
-_WHITEN_EVERY = 4
+_SHARED = "groups"
+_WHITEN_EVERY, _SHARE_EVERY = 4, 8
 _DIRECT_PACE, _OUTPUT_HALF_PACE = 0.3, 0.55
 _USUAL_GRADIENTS = 5.0
 
@@ -109,11 +112,15 @@ def inverse_square_root(gram: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, settings: Settings) -> None:
+    def __init__(self, network: nn.Module, settings: Settings, groups: Ids | None = None) -> None:
+        """`groups` are those of the embedding's rows, which then share their updates."""
         self._settings = settings
+        device = next(network.parameters()).device
+        self._groups = None if groups is None else Groups(groups, device)
         self.parameters = dict(network.named_parameters())
         self._memory: dict[str, Memory] = {name: {} for name in self.parameters}
         self._owed = {name: torch.ones((), dtype=torch.float64) for name in self.parameters}
+        self._shared: Memory = {}
 
     def mean_gradient_norm(self, tokens: int) -> float:
         """Turn the gradients of a summed loss into those of its mean; their norm together."""
@@ -147,7 +154,29 @@ class Optimizer:
                 if step % every == 0:
                     weight.mul_(float(owed))
                     owed.fill_(1)
+            if name == "embedding" and self._groups:
+                self._share(self._groups, weight, weight.grad, step, lr)
             rule(weight, weight.grad, self._memory[name], step, lr * self._pace(name))
+
+    def _share(
+        self, groups: Groups, weight: Tensor, gradient: Tensor, step: int, lr: float
+    ) -> None:
+        """RMSprop for each group. It moves most rows, so the gradients of some steps are summed."""
+        memory = self._shared
+        if not memory:
+            memory["sum"] = torch.zeros_like(weight)
+        if gradient.is_sparse:
+            memory["sum"].index_add_(0, gradient.indices()[0], gradient.values())
+        else:
+            memory["sum"] += gradient
+        every = min(256, _SHARE_EVERY * math.ceil(len(weight) / 12_000))
+        if step % every == 0:
+            sums, rate = groups.gather(memory["sum"]), 1 - _SQUARES**every
+            new = torch.linalg.vector_norm(sums, dim=1).square_().div_(sums.shape[1])
+            square = memory.setdefault("square", torch.zeros_like(new)).lerp_(new, rate)
+            sums /= (square / (1 - _SQUARES**step)).sqrt_().add_(_EPSILON)[:, None]
+            weight.sub_(groups.spread(sums), alpha=lr * self._settings.spelling_pace * every**0.5)
+            memory["sum"].zero_()
 
     def _pace(self, name: str) -> float:
         """A parameter's learning rate, over that of the run."""
@@ -175,12 +204,14 @@ class Optimizer:
             f"{name}/{key}": tensor
             for name, memory in self._memory.items()
             for key, tensor in (memory | {"owed": self._owed[name]}).items()
-        }
+        } | {f"{_SHARED}/{key}": tensor for key, tensor in self._shared.items()}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         for path, tensor in state.items():
             name, key = path.split("/")
             if key == "owed":
                 self._owed[name] = tensor.clone()
+            elif name == _SHARED:
+                self._shared[key] = tensor.to(self.parameters["embedding"].device, copy=True)
             else:
                 self._memory[name][key] = tensor.to(self.parameters[name].device, copy=True)

@@ -59,6 +59,7 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
         under_torchrun=placement,
         has_tables=settings.lookup_rows,
         fine_tuning=fine_tuning,
+        token_kind=corpus.tokenizer.kind,
     )
     write_atomically(run.config_path, plan.as_toml(Settings.names()))
     validation = plan_validation(settings, corpus, planned.seconds, timed=bool(seconds))

@@ -21,7 +21,7 @@ class Learner:
     def __init__(self, task: Task, settings: Settings, team: Team) -> None:
         self._task, self._settings, self._team = task, settings, team
         self._device = next(task.network.parameters()).device
-        self.optimizer = Optimizer(task.network, settings)
+        self.optimizer = Optimizer(task.network, settings, task.spelling_groups)
         self.carried: Tensor | None = None  # the state in which the last batch ended
         self.skipped_in_a_row = 0
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rnnlm_cli.arrays import Ids
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -22,6 +24,7 @@ class Task(Protocol):
     tokens_per_epoch: int  # targets, whatever they are
     usual_batch_tokens: int
     final_validation_ratio: float = 0.0  # the validation after training, in units of `validate`
+    spelling_groups: Ids | None = None  # of the embedding's rows; see sharing.py
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """The same batches whenever it is asked for the same epoch, less the first `skip`."""

@@ -67,7 +67,7 @@ def plan_training(
         lr = 0.025 if plan.get("lookup_rows") else 0.04
         plan.settle("lr", lr, "a learning rate that suits a small alphabet")
     _plan_optimizer(plan, fine_tuning)
-    least_count = tables.settle(plan, tokens, vocab_size, epochs, room, fine_tuning)
+    least_count = tables.settle(plan, corpus, epochs, room, fine_tuning)
     size.require_size(plan, vocab_size, taken_bytes, fine_tuning)
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
     _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
@@ -191,6 +191,10 @@ def _plan_regularisation(
     risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
     why = f"about {epochs:.2g} epochs could memorise the text without it"
     usual_rates = {"dropout": 0.37, "input_dropout": 0.1, "weight_dropout": 0.2}
+    if settings.lookup_rows and len(corpus.tokenizer) >= SMALL_ALPHABET:
+        relief = min(1.0, max(0.78, 1 - 0.12 * math.log2(corpus.train.tokens / 1e5)))  # more text
+        usual_rates["dropout"] *= relief
+        usual_rates["weight_dropout"] *= relief**2
     if len(corpus.tokenizer) > 2000 and not settings.textbook:  # most tokens are then rare words
         usual_rates["embedding_dropout"] = 0.1
     for name, usual in usual_rates.items():
