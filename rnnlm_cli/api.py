@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Mixing, Reading, Running, Sampling, Settings
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.config import Completing, Mixing, Reading, Running, Sampling, Settings
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
+from rnnlm_cli.inference.generation.filters import Sieve
+from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.inference.score import Scored, Scorer
@@ -87,23 +90,56 @@ class Model:
         warn_of_unknown_tokens(result)
         return result
 
-    def sample(self, prompt: str = "", *, seed: int | None = None, **options: Any) -> list[Sample]:
-        """Takes `count`, `max_tokens`, `temperature`, `top_k`, `top_p` and `allow_unk`."""
+    def sample(
+        self,
+        prompt: str = "",
+        *,
+        seed: int | None = None,
+        accept: Callable[[str], object] | None = None,
+        **options: Any,
+    ) -> list[Sample]:
+        """Takes the sampling flags, such as `count`, `temperature`, `pattern`, `unique` and `new`.
+
+        With `accept`, only samples for whose text it returns true are kept. If the model runs out
+        of samples that pass, there is a warning, and the list is shorter than `count`.
+        """
         Settings.checked({"seed": seed})
+        if accept is not None and not callable(accept):
+            raise InputError("accept must be a function that takes a text.")
         sampling = Sampling(**Sampling.checked(options))
         warn_of_idle_flags(Sampling.checked(options) | ({} if seed is None else {"seed": seed}))
-        made = generate(self._model, Prompt(self._model, prompt), sampling, seed)
-        return [item for item in made if isinstance(item, Sample)]
+        read = Prompt(self._model, prompt)
+        read.warn_of_what_is_lost()
+        if not (accept or sampling.unique or sampling.new):
+            return [s for s in generate(self._model, read, sampling, seed) if isinstance(s, Sample)]
+        sieve = Sieve(self._model, sampling, accept)
+        samples = list(sieve.samples(read, seed))
+        if shortfall := sieve.shortfall():
+            warn(f"{shortfall} {sieve.report()}")
+        return samples
+
+    def complete(self, prompt: str = "", count: int = 5) -> list[tuple[str, float]]:
+        """The likeliest whole words, with their probabilities.
+
+        After a space they are next words, and otherwise they finish the word being typed. The
+        model remembers the last prompt, so one that goes on from it is read quickly.
+        """
+        return self._keyboard.suggest(prompt, Completing(count=count).count)
+
+    @cached_property
+    def _keyboard(self) -> Keyboard:
+        return Keyboard(self._model)
 
     def next_tokens(self, prompt: str = "", top: int | None = 10) -> list[tuple[str, float]]:
         """The likeliest tokens after `prompt`, with their probabilities. `top=None` gives all."""
-        read = Prompt(self._model, prompt)
-        logits = read.read()[0][0].astype(np.float64)
-        logits[read.ruled_out] = -np.inf
-        probs = np.exp(log_softmax(logits))
-        ranked = np.argsort(-probs, kind="stable")
-        ranked = ranked[~np.isin(ranked, self._tokenizer.never_predicted + read.ruled_out)][:top]
-        return [(self._tokenizer.tokens[token], float(probs[token])) for token in ranked]
+        read, spelt = Prompt(self._model, prompt, step_back="nothing"), self._tokenizer.spellings
+        read.warn_of_what_is_lost()
+        tokens = np.setdiff1d(np.arange(len(self._tokenizer)), self._tokenizer.never_predicted)
+        if space := read.unfinished:
+            tokens = np.union1d(spelt.beginnings_of(space), spelt.extending(space)).astype(int)
+        probs = np.exp(log_softmax(read.read()[0][0, tokens].astype(np.float64)))
+        ranked = np.argsort(-probs, kind="stable")[:top]
+        return [(self._tokenizer.tokens[tokens[index]], float(probs[index])) for index in ranked]
 
     def _scored(
         self, sentences: Iterable[str | bytes], bos: bool, eos: bool

@@ -321,6 +321,25 @@ class Sampling(Group):
         Rule(lambda value: 0 < value <= 1, "above 0 and at most 1"),
     )
     allow_unk: bool = setting(False, "Let the model generate <unk>.")
+    pattern: str = setting("", "A regular expression that each sample matches, with its prompt.")
+    unique: bool = setting(False, "Give no sample twice.")
+    new: bool = setting(False, "Give no sample that is a sequence of the training text.")
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-5 or self.top_k == 1
+
+    @property
+    def judges_sequences(self) -> bool:
+        """If so, a sample of a stream is one line."""
+        return bool(self.pattern or self.unique or self.new)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completing(Group):
+    """Suggestions"""
+
+    count: int = setting(5, "Words to suggest.", between(1, 1000))
 
 
 @dataclass(frozen=True, kw_only=True)

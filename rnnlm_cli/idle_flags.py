@@ -10,11 +10,12 @@ from rnnlm_cli.errors import warn
 _ENCODING, _MACHINE = "encoding encoding_errors", "threads device"
 # The flags, when they are idle, and why. A condition's parameters name other flags, or facts.
 _CASES: list[tuple[str, Callable[..., Any], str]] = [
-    ("field", lambda command: command in ("sample", "rescore"), "this command reads no records"),
+    ("field", lambda command: command == "rescore", "this command reads no records"),
+    ("field", lambda reads_records: not reads_records, "no file of records is read"),
     (
         _MACHINE,
-        lambda command: command == "sample",
-        "sampling runs on the CPU in numpy, which chooses its own threads",
+        lambda only_steps: only_steps,
+        "generation runs on the CPU in numpy, which chooses its own threads",
     ),
     ("device", lambda command: command == "gradients", "gradients are measured on the CPU"),
     (_MACHINE, lambda uses_torch: not uses_torch, "an n-gram model runs on one CPU thread"),
@@ -31,6 +32,8 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
         lambda temperature: temperature == 0,
         "--temperature 0 always takes the likeliest token",
     ),
+    ("unique", lambda beam: beam, "--beam never lists a text twice"),
+    ("pattern", lambda pattern: not pattern, "it is empty"),
     ("temperature top_p seed", lambda top_k: top_k == 1, "--top-k 1 leaves only one token"),
     (
         "context",

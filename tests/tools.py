@@ -60,9 +60,10 @@ def same_weights(first, second):
     return a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)
 
 
-def random_model(words="abcde", **settings):
+def random_model(words="abcde", kind="word", tokenizer=None, **settings):
     """An untrained model whose every weight matters."""
-    tokenizer = ListTokenizer(kind="word", tokens=[*SPECIALS, *words], unk=0, bos=1, eos=2)
+    tokens = [*SPECIALS, *words]
+    tokenizer = tokenizer or ListTokenizer(kind=kind, tokens=tokens, unk=0, bos=1, eos=2)
     settings = Settings(**{"hidden": 6, "embedding": 6, "sequence": "line"} | settings)
     torch.manual_seed(0)
     network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)

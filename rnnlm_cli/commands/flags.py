@@ -108,6 +108,11 @@ def command(
     return decorate
 
 
+def as_utf8(argument: str) -> str:
+    """Arguments are UTF-8, like all other text, whatever the locale."""
+    return os.fsencode(argument).decode(errors="replace")
+
+
 def signal_training(**helps: str) -> Callable[[Command], Command]:
     helps["seed"] = "Fixes every random choice."
     return command(Settings, only=(*SIGNAL_SETTINGS, "encoding", "encoding_errors"), **helps)

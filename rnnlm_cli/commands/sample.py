@@ -1,8 +1,7 @@
 """`rnnlm sample`"""
 
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from typer import Option
@@ -10,8 +9,8 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Part, Reading, Running, Sampling
-from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.config import Given, Mixing, Reading, Running, Sampling
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
@@ -20,11 +19,10 @@ if TYPE_CHECKING:
 
 
 @flags.command(
-    Sampling, Part, Reading, Running,
-    encoding="How an ARPA model is encoded. Prompts are always UTF-8.",
-    field="No effect here: sample reads no table.",
-    threads="No effect here: sample runs in numpy, which chooses its own threads.",
-    device="No effect here: sample always runs on the CPU.",
+    Sampling, Mixing, Reading, Running,
+    encoding="How an ARPA model or --fit-on is encoded. Prompts are always UTF-8.",
+    threads="For fitting a mixture. Sampling runs in numpy, which chooses its own threads.",
+    device="For fitting a mixture. Sampling always runs on the CPU.",
 )  # fmt: skip
 def sample(
     given: Given,
@@ -39,15 +37,20 @@ def sample(
     as_json: flags.Json = False,
 ) -> None:
     """Generate text, from a prompt or from nothing."""
-    from rnnlm_cli.models.loading import load_model, model_path
+    from rnnlm_cli.models.loading import load_to_generate, model_path
 
-    path = model_path(model, display)
-    warn_of_idle_flags(given, decodes=path.is_file())
-    loaded = load_model(path, given)
-    # Arguments are UTF-8, like all other text, whatever the locale.
-    prompt = os.fsencode(prompt).decode(errors="replace")
+    loaded, prompt = (
+        load_to_generate(model_path(model, display), given, display),
+        flags.as_utf8(prompt),
+    )
+    options = Sampling.among(given | {"pattern": flags.as_utf8(given.get("pattern", ""))})
     for typed in _typed_lines(prompt) if interactive else [prompt]:
-        _continue(loaded, typed, Sampling.among(given), seed, beam, as_json)
+        try:
+            _continue(loaded, typed, options, seed, beam, as_json)
+        except InputError as error:
+            if not (interactive and sys.stdin.isatty()):
+                raise
+            say(f"Error: {error}", "red")  # the next prompt may do better
 
 
 def _typed_lines(first: str) -> Iterator[str]:
@@ -74,20 +77,41 @@ def _continue(
     as_json: bool,
 ) -> None:
     from rnnlm_cli.inference.generation.beam import beam_search
+    from rnnlm_cli.inference.generation.filters import Sieve
     from rnnlm_cli.inference.generation.prompt import Prompt
     from rnnlm_cli.inference.generation.sample import generate
 
-    prompt = Prompt(model, typed)
+    prompt, sieve = Prompt(model, typed), Sieve(model, options)
+    prompt.warn_of_what_is_lost()
+    lines = model.sequence == "line" or (model.sequence == "stream" and options.judges_sequences)
+    between = "\n" if lines or options.count == 1 else "\n\n"
     if beam:
-        for found in beam_search(model, prompt, beam, options):
-            if as_json:
-                _print_json(found)
-            else:
-                text = found.text.replace("\n", "\n" + " " * 11)
-                print(harmless(f"{10**found.log10_prob:9.3g}  {text}"))
-        return
-    between = "\n" if model.sequence == "line" or options.count == 1 else "\n\n"
-    for item in generate(model, prompt, options, seed):
+        _list(found := beam_search(model, prompt, beam, options, sieve.passes), as_json)
+        if options.new:
+            say(f"Dropped {sieve.dropped.total():,} texts that are in the training text.")
+        if not found:
+            raise InputError("The search found no text to give. Use a wider --beam.")
+    elif options.unique or options.new:
+        for passed in sieve.samples(prompt, seed):
+            _write([passed.text, passed], between, as_json)
+        say(sieve.report())
+        if shortfall := sieve.shortfall():
+            raise InputError(shortfall)
+    else:
+        _write(generate(model, prompt, options, seed), between, as_json)
+
+
+def _list(samples: list["Sample"], as_json: bool) -> None:
+    for found in samples:
+        if as_json:
+            _print_json(found)
+        else:
+            text = found.text.replace("\n", "\n" + " " * 11)
+            print(harmless(f"{10**found.log10_prob:9.3g}  {text}"))
+
+
+def _write(items: Iterable["str | Sample"], between: str, as_json: bool) -> None:
+    for item in items:
         if not as_json:
             sys.stdout.write(harmless(item) if isinstance(item, str) else between)
             sys.stdout.flush()
@@ -96,4 +120,4 @@ def _continue(
 
 
 def _print_json(sample: "Sample") -> None:
-    print_json({"text": sample.text, "tokens": sample.tokens, "log10_prob": sample.log10_prob})
+    print_json({key: getattr(sample, key) for key in ("text", "tokens", "log10_prob", "finished")})

@@ -1,6 +1,7 @@
 """The one interface behind `eval`, `score`, `sample` and `rescore`. It does not import torch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ class LanguageModel(ABC):
     order = 0  # tokens in its longest n-gram; 0 where the context has no limit
     mix_weight: float | None = None  # of a mixture's second model
     fitted_on: Path | None = None  # the text that this weight was fitted on
+    paths: tuple[Path, ...] = ()  # the run folders and ARPA files that it was loaded from
 
     @abstractmethod
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
@@ -32,6 +34,10 @@ class LanguageModel(ABC):
     @abstractmethod
     def select(self, state: State, columns: Ids) -> State:
         """The state of those columns of the batch."""
+
+    @abstractmethod
+    def join(self, states: Sequence[State]) -> State:
+        """One batch with the columns of all those states, in order."""
 
     @property
     def recurrent(self) -> "RecurrentModel | None":

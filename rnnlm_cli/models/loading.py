@@ -30,6 +30,12 @@ def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> 
 
 def load_model(path: Path, given: Given) -> LanguageModel:
     """A run trained `--with-ngram` is the mixture of its two parts, unless `--part` names one."""
+    model = _load(path, given)
+    model.paths = (path.absolute(),)
+    return model
+
+
+def _load(path: Path, given: Given) -> LanguageModel:
     parts, part = _parts(path), given.get("part")
     _require_part(path, parts, given)
     if path.is_file():
@@ -96,6 +102,21 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
     return model
 
 
+def load_to_generate(
+    path: Path, given: Given, watcher: Watcher, reads: bool = False
+) -> LanguageModel:
+    """For commands that step in numpy. `reads` says that the command reads a text of its own."""
+    reads = reads or "fit_on" in given
+    fits = "fit_on" in given or ("mix" in given and Mixing.among(given).mix_weight == "auto")
+    decodes = reads or path.is_file() or Path(given.get("mix", path)).is_file()
+    warn_of_idle_flags(given, decodes=decodes, reads_records=reads, only_steps=not fits)
+    return load_mixed(
+        path,
+        given if fits else {n: v for n, v in given.items() if n not in Running.names()},
+        watcher,
+    )
+
+
 def _mixed(
     first: LanguageModel, path: Path, other: Path, given: Given, watcher: Watcher
 ) -> Mixture:
@@ -134,7 +155,8 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
 
 
 def _has_seen_held_out_text(first: Run, second: Run) -> bool:
-    if len(own := first.seen()) and len(other := second.seen()):
+    own, other = (run.hashes(run.seen_path) for run in (first, second))
+    if len(own) and len(other):
         held_out = (first.path / f"{part}.txt" for part in ("valid", "test"))
         return bool(share_seen(filter(Path.exists, held_out), own, other))
     # Format 1 can tell only that one corpus was split in two ways.

@@ -1,6 +1,7 @@
 """Two models interpolated token by token."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Mixture(LanguageModel):
     def __init__(self, first: LanguageModel, second: LanguageModel, weight: float = 0.5) -> None:
         self.first, self.second, self.mix_weight = first, second, weight
         self.tokenizer, self.sequence = first.tokenizer, first.sequence
+        self.paths = first.paths + second.paths
         self.order = first.order and second.order and max(first.order, second.order)
         self._second_ids = _matching_ids(first.tokenizer, second.tokenizer)
         # An n-gram model starts anew at every <eos>, so lines and a stream are alike to it.
@@ -80,6 +82,10 @@ class Mixture(LanguageModel):
 
     def select(self, state: State, columns: Ids) -> State:
         return self.first.select(state[0], columns), self.second.select(state[1], columns)
+
+    def join(self, states: Sequence[State]) -> State:
+        first, second = zip(*states, strict=True)
+        return self.first.join(first), self.second.join(second)
 
 
 def likeliest_weight(first: Floats, second: Floats) -> float:

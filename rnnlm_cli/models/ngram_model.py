@@ -1,6 +1,7 @@
 """An n-gram table behind the model interface."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,9 @@ class NgramModel(LanguageModel):
 
     def select(self, state: State, columns: Ids) -> State:
         return state[:, columns]
+
+    def join(self, states: Sequence[State]) -> State:
+        return np.concatenate(states, axis=1)
 
     def _contexts(self, inputs: Ids, state: State) -> tuple[list[Ids], State]:
         """For each order below the top, the index of the n-gram that ends at each input."""

@@ -1,7 +1,10 @@
 """A trained recurrent network behind the model interface."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids
 from rnnlm_cli.config import Running, Settings
@@ -58,3 +61,6 @@ class RecurrentModel(LanguageModel):
 
     def select(self, state: State, columns: Ids) -> State:
         return state[:, :, columns]
+
+    def join(self, states: Sequence[State]) -> State:
+        return np.concatenate(states, axis=2)

@@ -55,6 +55,7 @@ class Run:
         self.model_path = path / "model.safetensors"
         self.ngram_path = path / "ngram.safetensors"  # of a run trained --with-ngram
         self.seen_path = path / "trained.hashes"
+        self.originals_path = path / "sequences.hashes"
         self.metrics_path = path / "metrics.jsonl"
         self.work = path / "resume"  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"
@@ -170,7 +171,7 @@ class Run:
         return path
 
     def verify_all(self) -> None:
-        for name in self.record.checksums.keys() - {self.seen_path.name}:
+        for name in self.record.checksums.keys() - {self.seen_path.name, self.originals_path.name}:
             self.verified(self.path / name)
 
     def require_model(self) -> Path:
@@ -194,11 +195,9 @@ class Run:
     def save_tokenizer(self, tokenizer: Tokenizer) -> None:
         write_atomically(self.path / RUN_FILE, json.dumps(tokenizer.as_dict(), ensure_ascii=False))
 
-    def seen(self) -> Hashes:
+    def hashes(self, path: Path) -> Hashes:
         """None are known in format 1, or once the file is deleted."""
-        return (
-            np.fromfile(self.verified(self.seen_path), "<u4") if self.seen_path.exists() else NONE
-        )
+        return np.fromfile(self.verified(path), "<u4") if path.exists() else NONE
 
     def held_out(self, *parts: str) -> Path:
         """The first of those held-out texts that the run has."""

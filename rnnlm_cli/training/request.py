@@ -12,6 +12,7 @@ from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, is_run
 from rnnlm_cli.text.corpus.prepare import Corpus, Parent, prepare
+from rnnlm_cli.text.corpus.seen import NONE
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Split
 from rnnlm_cli.text.readers import STDIN
@@ -80,6 +81,7 @@ def prepare_run(
     )
     run.save_tokenizer(made.corpus.tokenizer)
     write_atomically(run.seen_path, made.seen.tobytes())
+    write_atomically(run.originals_path, made.originals.tobytes())
     split = dataclasses.asdict(made.split)
     run.update(fingerprints=made.fingerprints, split=split, preparation_seconds=watcher.clock())
     return made.corpus
@@ -99,7 +101,8 @@ def _as_parent(run: Run, lends_weights: bool) -> Parent:
         tokenizer=run.tokenizer(),
         lends_weights=lends_weights,
         fingerprints=named,
-        seen=run.seen(),
+        seen=run.hashes(run.seen_path),
+        originals=run.hashes(run.originals_path) if lends_weights else NONE,
         split=Split(**run.record.split or format_1),
         held_out={part: run.verified(file) for part, file in files.items() if file.exists()},
     )

@@ -1,1 +1,1 @@
-"""Writing text: prompts, sampling and beam search."""
+"""Writing text: prompts, sampling, beam search, patterns and word completion."""

@@ -1,30 +1,34 @@
 """Generation: each sampled token is the next input, with the state kept."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.arrays import Floats, Ids, log_softmax
 from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.prompt import Continuation, Prompt, Sample
+from rnnlm_cli.inference.generation.rules import Rules
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.network.weights import IMPOSSIBLE
 
 BATCH = 64
-_GREEDY_BELOW = 1e-5
 _BLOCK = 128
 
 
 def generate(
-    model: LanguageModel, prompt: Prompt, options: Sampling, seed: int | None
+    model: LanguageModel, prompt: Prompt, options: Sampling, seed: int | None, endless: bool = False
 ) -> Iterator[str | Sample]:
     """For each sample in turn: its text, in pieces as they are made, and then the Sample."""
-    seeds = np.random.SeedSequence(seed)
-    for first in range(0, options.count, BATCH):
+    seeds, rules = np.random.SeedSequence(seed), Rules(model, prompt, options)
+    left = math.inf if endless else options.count
+    while left > 0:
         random = np.random.default_rng(seeds.spawn(1)[0])
-        texts = [Continuation(model, prompt) for _ in range(min(BATCH, options.count - first))]
-        log_probs = np.zeros(len(texts))
+        texts = [Continuation(model, prompt, rules.final) for _ in range(int(min(BATCH, left)))]
+        log_probs, left = np.zeros(len(texts)), left - BATCH
         shown = 0
-        for _ in _steps(model, prompt, texts, log_probs, options, random):
+        for _ in _steps(model, prompt, rules, texts, log_probs, options, random):
             yield from texts[0].parts[shown:]
             shown = len(texts[0].parts)
         for index, text in enumerate(texts):
@@ -36,48 +40,62 @@ def generate(
 def _steps(
     model: LanguageModel,
     prompt: Prompt,
+    rules: Rules,
     texts: list[Continuation],
     log_probs: Floats,
     options: Sampling,
     random: np.random.Generator,
 ) -> Iterator[None]:
     """The sampling loop. It extends `texts` and `log_probs`, and yields after each token."""
-    always = banned_tokens(model, options)
-    banned = sorted({*always, *prompt.ruled_out})
-    alive = np.arange(len(texts))
-    logits, state = prompt.read()
-    logits, state = logits.repeat(len(texts), axis=0), model.select(state, np.zeros_like(alive))
-    for remaining in reversed(range(options.max_tokens)):
-        # Always BATCH numbers: a sample does not depend on how many others are asked for.
+    alive, state, places = np.arange(len(texts)), prompt.openings.state, rules.places
+    # Always BATCH numbers: a sample does not depend on how many others are asked for.
+    columns, tokens = _choose_first(rules.first, random.random(BATCH)[alive], options)
+    log_probs += rules.first[columns, tokens]
+    for text, way, token in zip(texts, columns.tolist(), tokens.tolist(), strict=True):
+        text.push(token, prompt.openings.shown[way])
+    yield
+    for left in reversed(range(1, options.max_tokens)):
+        if rules.final is not None and not (going := tokens != rules.final).all():
+            alive, columns, tokens = alive[going], columns[going], tokens[going]
+            if not len(alive):
+                return
+        places = rules.advance(places, columns, tokens)
+        logits, state = model.predict(tokens[None], model.select(state, columns))
+        banned = rules.ruled_out(places, left) if places else rules.banned
         tokens, token_log_probs = choose(logits, random.random(BATCH)[alive], options, banned)
+        columns = np.arange(len(alive))
         log_probs[alive] += token_log_probs
-        banned = always
         for index, token in zip(alive.tolist(), tokens.tolist(), strict=True):
             texts[index].push(token)
         yield
-        going = [column for column, index in enumerate(alive.tolist()) if not texts[index].ended]
-        if not going or not remaining:
-            return
-        if len(going) < len(alive):
-            alive, tokens, state = alive[going], tokens[going], model.select(state, np.array(going))
-        logits, state = model.predict(tokens[None], state)
 
 
-def banned_tokens(model: LanguageModel, options: Sampling) -> list[int]:
-    return model.tokenizer.never_predicted + ([] if options.allow_unk else [model.tokenizer.unk])
+def _choose_first(log_probs: Floats, uniforms: Floats, options: Sampling) -> tuple[Ids, Ids]:
+    """A way to spell the end of the prompt and the first new token, drawn together."""
+    possible = np.flatnonzero(log_probs > -np.inf)
+    chosen, _ = choose(np.tile(log_probs.flat[possible], (len(uniforms), 1)), uniforms, options, [])
+    return np.divmod(possible[chosen], log_probs.shape[1])
 
 
 def choose(
-    logits: Floats, uniforms: Floats, options: Sampling, banned: list[int]
+    logits: Floats, uniforms: Floats, options: Sampling, banned: list[int] | NDArray[np.bool_]
 ) -> tuple[Ids, Floats]:
-    """A token for each row of `[batch, vocab]` logits, and its untempered log probability."""
+    """A token for each row of `[batch, vocab]` logits, and its untempered log probability.
+
+    `banned` lists tokens for all rows, or marks them row by row.
+    """
+    if not isinstance(banned, list):
+        log_probs = log_softmax(logits)
+        allowed = np.where(banned, np.float32(-np.inf), logits.clip(min=IMPOSSIBLE))
+        tokens, _ = choose(allowed, uniforms, options, [])
+        return tokens, log_probs[np.arange(len(logits)), tokens]
     held = logits[:, banned]
     logits[:, banned] = -np.inf
     logits -= (peak := logits.max(1, keepdims=True))
     weights = np.exp(logits)
     with np.errstate(over="ignore"):
         log_total = np.log(weights.sum(1) + np.exp(held - peak, dtype=np.float64).sum(1))
-        if options.temperature < _GREEDY_BELOW:
+        if options.is_greedy:
             tokens = logits.argmax(1)
         else:
             if options.temperature != 1:

@@ -11,7 +11,8 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
 from rnnlm_cli.text.corpus.copy import Copy, read_back
-from rnnlm_cli.text.corpus.seen import Hashes, hashed, merged, share_seen
+from rnnlm_cli.text.corpus.originals import Originals
+from rnnlm_cli.text.corpus.seen import NONE, Hashes, hashed, merged, share_seen
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Split, fair_split, write_parts
 from rnnlm_cli.text.corpus.store import TokenStore
@@ -47,6 +48,7 @@ class Parent:
     split: Split
     held_out: dict[str, Path]
     seen: Hashes  # of all that it and its own parents were trained on
+    originals: Hashes
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Prepared:
     split: Split
     drew_its_split: bool
     seen: Hashes
+    originals: Hashes
 
 
 def prepare(
@@ -116,13 +119,14 @@ def prepare(
         watcher.note(f"{parent.path} has no record of the lines that it was trained on.")
     leaks = Leaks({part: blocks(path, "Comparing") for part, path in compared.items()})
     unknown = {"train": Unknowns(tokenizer), "valid": Unknowns(tokenizer)}
-    train, valid = (
-        TokenStore.write(work / part, map(unknown[part].encode, text), len(tokenizer))
-        for part, text in [
-            ("train", leaks.watch(blocks(texts["train"], "Encoding"))),
-            ("valid", blocks(texts["valid"], "Encoding held-out text")),
-        ]
-    )
+    originals = Originals(parent.originals if parent and parent.lends_weights else NONE)
+    training = map(unknown["train"].encode, leaks.watch(blocks(texts["train"], "Encoding")))
+    train = TokenStore.write(work / "train", originals.watch(training), len(tokenizer))
+    held_out = map(unknown["valid"].encode, blocks(texts["valid"], "Encoding held-out text"))
+    valid = TokenStore.write(work / "valid", held_out, len(tokenizer))
+    for part in compared.keys() - copies.keys():  # drawn from the corpus, so no more new than it
+        for block in blocks(texts[part], "Encoding held-out text"):
+            originals.add(tokenizer.encode(block))
     texts["train"].unlink()
 
     _report_leaks(leaks.shares(), fingerprints, parent)
@@ -140,6 +144,7 @@ def prepare(
         split,
         bool(split.parts and not inherits),
         seen,
+        originals.hashes(),
     )
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS, WORD_START
+from rnnlm_cli.text.tokenizers.spellings import Spellings
 from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
@@ -52,8 +53,10 @@ class Tokenizer(ABC):
         return sorted({self.bos, *self.padding} - {self.eos, self.unk})
 
     @cached_property
-    def without_leading_space(self) -> list[int]:
-        return [id_ for id_ in range(len(self)) if not self.spelling(id_).startswith(b" ")]
+    def spellings(self) -> Spellings:
+        """Of the tokens that stand for text. So does <unk>, where it is a word."""
+        silent = {self.eos, *self.never_predicted, *[self.unk] * (self.kind != "word")}
+        return Spellings({t: self.spelling(t) for t in range(len(self)) if t not in silent})
 
     def start(self, sequence: str) -> int:
         """The first input. A stream starts as if a line had just ended."""
@@ -205,8 +208,10 @@ class Detokenizer:
         self._at_line_start = at_line_start
         self._utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
 
-    def push(self, token: int) -> str:
+    def push(self, token: int, shown: bytes = b"") -> str:
+        """`shown` is left out, if the token begins with it."""
         spelling = b"\n" if token == self._tokenizer.eos else self._tokenizer.spelling(token)
+        spelling = spelling.removeprefix(shown)
         if self._at_line_start and self._tokenizer.marks_line_start:
             spelling = spelling.removeprefix(b" ")
         self._at_line_start = spelling.endswith(b"\n")

@@ -7,15 +7,11 @@ import pytest
 
 from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.beam import beam_search
-from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.generation.sample import choose, generate
+from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.sample import choose
 from rnnlm_cli.models.scoring import score_rows
+from tests.inference.generation.brute_force import samples
 from tests.tools import CELLS, finish, random_model, start, with_flag
-
-
-def samples(model, prompt="", **options):
-    made = generate(model, Prompt(model, prompt), Sampling(**options), 0)
-    return [item for item in made if isinstance(item, Sample)]
 
 
 def scorers_log10(model, prompt, ids):

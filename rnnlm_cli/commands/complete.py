@@ -1,0 +1,67 @@
+"""`rnnlm complete`"""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from typer import Option
+
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.output import print_json, print_rows
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.config import Completing, Given, Mixing, Reading, Running
+from rnnlm_cli.errors import InputError, warn
+
+if TYPE_CHECKING:
+    from rnnlm_cli.inference.generation.keyboard import Typing
+
+
+@flags.command(
+    Completing, Mixing, Reading, Running,
+    threads="For fitting a mixture. Suggestions run in numpy, which chooses its own threads.",
+    device="For fitting a mixture. Suggestions always run on the CPU.",
+)  # fmt: skip
+def complete(
+    given: Given,
+    display: Display,
+    prompt: str = Option("", "--prompt", "-p", help="What has been typed so far."),
+    model: flags.Model = None,
+    simulate: Path | None = Option(None, help="Type this text, and count the keystrokes saved."),
+    as_json: flags.Json = False,
+) -> None:
+    """Suggest the next word, or finish the word being typed."""
+    from rnnlm_cli.inference.generation.keyboard import Keyboard
+    from rnnlm_cli.models.loading import load_to_generate, model_path
+    from rnnlm_cli.text.sequences import read_texts
+
+    if simulate and prompt:
+        raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
+    with display:
+        loaded = load_to_generate(model_path(model, display), given, display, bool(simulate))
+        keyboard, count = Keyboard(loaded), Completing.among(given).count
+        if simulate:
+            blocks = read_texts([simulate], Reading.among(given), loaded.sequence, 500)
+            texts = itertools.chain.from_iterable(display.counting("Typing", blocks))
+            result = keyboard.simulate(texts, count)
+        else:
+            words = keyboard.suggest(flags.as_utf8(prompt), count)
+    if simulate:
+        print_json(result) if as_json else _show(result, count)
+        return
+    if not words:
+        warn("This model knows no word that begins like the last one of the prompt.")
+    if as_json:
+        for word, probability in words:
+            print_json({"word": word, "probability": probability})
+    else:
+        print_rows([(f"{probability:.3g}", word) for word, probability in words], "<<")
+
+
+def _show(result: "Typing", count: int) -> None:
+    keys = f"{result.keystrokes:,} keys in place of {result.keystrokes_without_suggestions:,}"
+    rows = [
+        ("keystroke savings", f"{result.keystroke_savings:.1f}%", f"{keys}, with --count {count}"),
+        ("next-word hits", f"{result.next_word_hits:.1f}%", f"of {result.words:,} words"),
+        ("median time", f"{result.median_milliseconds:.1f} ms", "for one list of suggestions"),
+    ]
+    print_rows(rows, "<><")

@@ -1,0 +1,77 @@
+"""Which tokens may be generated, and which one ends a sample. Sampling and beams share this."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.config import Sampling
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.inference.generation.automaton import DEAD
+from rnnlm_cli.inference.generation.pattern import NEVER, Pattern, Place
+from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.models.interface import LanguageModel
+
+_pattern = functools.lru_cache(maxsize=1)(Pattern)  # the next prompt often has the same one
+
+
+class Rules:
+    """A sample's place in the pattern travels in a list beside the batch; empty without one."""
+
+    def __init__(self, model: LanguageModel, prompt: Prompt, options: Sampling) -> None:
+        tokenizer, self.places = model.tokenizer, []
+        by_line = model.sequence == "stream" and options.judges_sequences
+        self.final = tokenizer.eos if by_line or model.sequence != "stream" else None
+        self.banned = tokenizer.never_predicted + [tokenizer.unk] * (not options.allow_unk)
+        if options.judges_sequences:  # a line break inside a line would make it two
+            breaks = b"\r" if model.sequence == "paragraph" else b"\r\n"
+            spelt = tokenizer.spellings.by_token.items()
+            self.banned += [
+                t for t, spelling in spelt if spelling.translate(None, breaks) != spelling
+            ]
+        if options.pattern:
+            self._pattern = _pattern(options.pattern, tokenizer, tuple(self.banned))
+            state = self._pattern.start(
+                prompt.typed.rpartition("\n")[2] if by_line else prompt.typed
+            )
+            if state == DEAD:
+                raise InputError(
+                    "No text that begins with this prompt matches --pattern. "
+                    "The pattern must match the whole text, with the prompt."
+                )
+            self.places = [Place(state, shown) for shown in prompt.openings.shown]
+        self.first: Floats = prompt.openings.log_probs.copy()  # those that the rules allow
+        self.first[:, self.banned] = -np.inf
+        if self.places:
+            needs = np.where(self.first > -np.inf, self._needs(self.places), NEVER)
+            _require_room(int(needs.min()), options.max_tokens)
+            self.first[needs >= options.max_tokens] = -np.inf
+        elif self.first.max() == -np.inf:
+            raise InputError(
+                "This model can go on from the prompt only with <unk>. Add --allow-unk."
+            )
+
+    def _needs(self, places: list[Place]) -> Ids:
+        return np.stack([self._pattern.needs(place) for place in places])
+
+    def ruled_out(self, places: list[Place], tokens_left: int) -> NDArray[np.bool_]:
+        """`[batch, vocab]`: the tokens after which no match fits. The next is one of those left."""
+        return self._needs(places) >= tokens_left
+
+    def advance(self, places: list[Place], columns: Ids, tokens: Ids) -> list[Place]:
+        pairs = zip(columns.tolist(), tokens.tolist(), strict=True)
+        return [self._pattern.advance(places[c], token) for c, token in pairs] if places else []
+
+
+def _require_room(needs: int, max_tokens: int) -> None:
+    if needs == NEVER:
+        raise InputError(
+            "This model cannot write any text that matches --pattern. Its vocabulary may lack a "
+            "character or word of the pattern. Only a paragraph model can write a line break."
+        )
+    if needs >= max_tokens:
+        raise InputError(
+            f"The shortest match of --pattern takes {needs + 1:,} tokens, and --max-tokens is "
+            f"{max_tokens:,}. Raise it."
+        )
