@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpora, inference, learning, scale, speed
+from benchmarks import corpora, inference, learning, rivals, scale, speed, steering
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -14,6 +14,11 @@ SECTIONS = {
     "novels": corpora.novels,
     "short": corpora.short_runs,
     "small": corpora.small_texts,
+    "rivals-novels": rivals.on_novels,
+    "rivals-shakespeare": rivals.on_shakespeare,
+    "rates": corpora.rates,
+    "keyboard": steering.keyboard,
+    "acrostic": steering.acrostic,
     "inference": inference.rates,
     "scale": scale.growth,
     "techniques": learning.techniques,
@@ -39,6 +44,8 @@ with tempfile.TemporaryDirectory() as scratch:
     ptb, texts, release, folder = (path and path.resolve() for path in paths)
     bench = Bench(ptb, texts, release, options.repeats, folder, options.quick)
     bench.folder.mkdir(exist_ok=True)
-    possible = [n for n in SECTIONS if (texts and release) or n not in ("novels", "short", "small")]
+    lacking = ["novels", "short", "small", "rates"] * (not (texts and release))
+    lacking += ["rivals-novels", "rivals-shakespeare", "keyboard", "acrostic"] * (not texts)
+    possible = [name for name in SECTIONS if name not in lacking]
     for name in options.sections or (["speed"] if options.quick else possible):
         bench.publish(name, SECTIONS[name](bench))

@@ -1,6 +1,7 @@
 """Running whole commands under a clock, and putting tables into the docs."""
 
 import json
+import os
 import platform
 import re
 import subprocess
@@ -35,12 +36,17 @@ class Timed:
         return self.rows[-1][key]
 
 
-def run_module(*arguments: object, folder: Path | None = None) -> Timed:
+def run_module(
+    *arguments: object, folder: Path | None = None, env: dict[str, str] | None = None
+) -> Timed:
     """Python looks for the module in `folder` first."""
     command = [sys.executable, "-m", *map(str, arguments)]
     print("$", *command[2:], file=sys.stderr, flush=True)
     done = subprocess.run(
-        [sys.executable, "-S", "-c", _TIMER, *command], stdout=subprocess.PIPE, cwd=folder
+        [sys.executable, "-S", "-c", _TIMER, *command],
+        stdout=subprocess.PIPE,
+        cwd=folder,
+        env=os.environ | (env or {}),
     )
     if done.returncode:
         raise SystemExit("That command failed.")
@@ -70,6 +76,19 @@ class Bench:
         lines = (self.ptb / "train.txt").read_text().splitlines(keepends=True)
         (path := self.folder / "tenth.txt").write_text("".join(lines[:4200]))
         return path
+
+    def shakespeare(self) -> tuple[Path, Path]:
+        """The training and validation texts of nanoGPT's split."""
+        text = self.corpus("books/tinyshakespeare.txt").read_text()
+        training, valid = self.folder / "a.txt", self.folder / "b.txt"
+        training.write_text(text[: int(0.9 * len(text))])
+        valid.write_text(text[int(0.9 * len(text)) :])
+        return training, valid
+
+    def corpus(self, name: str) -> Path:
+        if not self.corpora:
+            raise SystemExit("This section needs --corpora.")
+        return self.corpora / name
 
     def publish(self, name: str, table: Table) -> None:
         rows = [table[0], ("---",) * len(table[0]), *table[1:]]

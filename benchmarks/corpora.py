@@ -3,7 +3,8 @@
 import statistics
 from pathlib import Path
 
-from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm
+from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm, run_module
+from tests.tools import ROOT
 
 _SHORT = {
     "Names": "names/names.txt",
@@ -67,4 +68,37 @@ def small_texts(bench: Bench) -> Table:
         new = bench.train(name, text, *FP32, "--tokenizer", old["run"])
         before, now = (_valid(run, "perplexity") for run in (old, new))
         table.append((name, f"{before:.1f}", f"{now:.1f}", f"{now / before - 1:+.1%}", "−5%"))
+    return table
+
+
+def rates(bench: Bench) -> Table:
+    """The two releases take turns, so that both meet the same machine: the median of five."""
+    _, release = _folders(bench)
+    env = {"PYTHONPATH": str(ROOT / "benchmarks")}
+    table: Table = [("Model", "Work", "The release", "Now", "Ratio", "Target")]
+    for name, text, flags in [
+        ("PTB words, width 160", bench.ptb, ("--hidden", 160, "--epochs", 0.3)),
+        (
+            "Shakespeare characters, width 128",
+            bench.shakespeare()[0],
+            ("--hidden", 128, "--epochs", 0.5, "--tokenizer", "char"),
+        ),
+    ]:
+        flags += ("--sequence", "stream")
+        runs = {
+            code: bench.train(name + code.name, text, *flags, release=code)["run"]
+            for code in (release, ROOT)
+        }
+        scored = bench.folder / "scored.txt"
+        scored.write_text(Path(runs[ROOT], "valid.txt").read_text()[:80_000])
+        turns = [
+            [
+                run_module("rate", run, scored, folder=code, env=env).rows[0]
+                for code, run in runs.items()
+            ]
+            for _ in range(5)
+        ]
+        for work in turns[0][0]:
+            old, new = (statistics.median(turn[i][work] for turn in turns) for i in (0, 1))
+            table.append((name, work, f"{old:,.0f}", f"{new:,.0f}", f"{new / old:.0%}", "≥ 80%"))
     return table

@@ -18,7 +18,7 @@ from rnnlm_cli.models.loading import load_recurrent
 Work = Callable[[], float]  # returns how much it did
 
 
-def _rates(*works: Work) -> list[float]:
+def median_rates(*works: Work) -> list[float]:
     """Taking turns, so that all meet the same machine: the median of five, after a warm-up."""
     rates: list[list[float]] = [[] for _ in works]
     for _ in range(6):
@@ -55,13 +55,13 @@ def rates(bench: Bench) -> Table:
             s.tokens for n in range(times) for s in model.sample(count=count, seed=n)
         )
 
-    flops, scored = _rates(products, lambda: model.evaluate(test).tokens)
+    flops, scored = median_rates(products, lambda: model.evaluate(test).tokens)
     share = 2 * trained["parameters"] * scored / flops
     # Lines end at different times, so their batch thins out. Read as a stream, it stays full.
     config = shutil.copytree(run, bench.folder / "as-stream") / "config.toml"
     config.write_text(config.read_text().replace('"line"', '"stream"'))
     stream = rnnlm_cli.load(config.parent)
-    plain, one, many, full = _rates(
+    plain, one, many, full = median_rates(
         plain_loop, sampling(model, 1, 40), sampling(model, 64, 5), sampling(stream, 64, 1)
     )
     return [
@@ -97,7 +97,7 @@ def _onnx(bench: Bench, run: Path) -> Table:
 
         return work
 
-    slow, fast = _rates(stepping(full["graph"]), stepping(small["graph"]))
+    slow, fast = median_rates(stepping(full["graph"]), stepping(small["graph"]))
     return [
         (
             "ONNX, one thread, a token at a time",
@@ -116,6 +116,6 @@ def _onnx(bench: Bench, run: Path) -> Table:
 def _ngram(bench: Bench) -> Table:
     made = rnnlm("ngram", bench.ptb, "--order", 5, "--out", bench.folder / "five")
     model = rnnlm_cli.load(made["run"])
-    (rate,) = _rates(lambda: model.evaluate(bench.ptb / "test.txt").tokens)
+    (rate,) = median_rates(lambda: model.evaluate(bench.ptb / "test.txt").tokens)
     result = f"{made.seconds:.1f} s, {made.megabytes:.0f} MB; scores {rate:,.0f} tokens/s"
     return [("`ngram --order 5`, whole command", result, "≤ 6 s, 1 GB; ≥ 500,000")]

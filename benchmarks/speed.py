@@ -56,10 +56,7 @@ def time_to_perplexity(bench: Bench) -> Table:
     add("PTB `stream`, with bf16 if there is any", 6 / 50, "", *ptb)
     _plot([(unit * n, valid) for n, valid in enumerate(PUBLISHED_CURVE, 1)], curve)
     if bench.corpora:
-        text = (bench.corpora / "books/tinyshakespeare.txt").read_text()
-        training, valid = bench.folder / "a.txt", bench.folder / "b.txt"
-        training.write_text(text[: int(0.9 * len(text))])  # nanoGPT's split
-        valid.write_text(text[int(0.9 * len(text)) :])
+        training, valid = bench.shakespeare()
         flags = (training, "--valid", valid, "--tokenizer", "char", *_STREAM, *FP32)
         add("Tiny Shakespeare, `char`", 1 / 4, "≤ 1.47 nats", *flags, repeats=times)
     return table

@@ -14,6 +14,7 @@ from rnnlm_cli.training.checkpoint import Position, Tally
 from rnnlm_cli.training.plan.schedule import learning_rate
 from rnnlm_cli.training.task import Task
 
+_NOISE_NATS = 0.01  # on a sample of the validation text, the last model wins such a near tie
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
 
@@ -30,7 +31,8 @@ class Validator:
         task.network.eval()
         loss = task.validate()
         at.check_seconds = clock() - began
-        if best := math.isfinite(loss) and loss <= self.best_loss:
+        on_a_sample = at.progress >= 1 and task.final_validation_ratio > 1
+        if best := math.isfinite(loss) and loss <= self.best_loss + _NOISE_NATS * on_a_sample:
             self.keep(loss)
             at.save_seconds = clock() - began - at.check_seconds
         tally, at.tally = at.tally, Tally()

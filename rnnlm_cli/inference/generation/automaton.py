@@ -94,7 +94,7 @@ class _Graph:
             elif name == "SUBPATTERN":
                 then = self.add(value[3], then, (flags | value[1]) & ~value[2])
             elif name in ("MAX_REPEAT", "MIN_REPEAT"):
-                then = self._repeat(*value, then=then, flags=flags)
+                then = self._repeat(value[0], value[1], value[2], then, flags)
             elif name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
                 key = _one_character(name, value, flags)
                 then = self._node(self._sets.setdefault(key, len(self._sets)), then)

@@ -19,7 +19,8 @@ def beam_search(
     accept: Callable[[str], bool] = lambda text: True,
 ) -> list[Sample]:
     """The best `width` texts found, best first. Each ends at <eos> or at `options.max_tokens`."""
-    rules, found = Rules(model, prompt, options), {}
+    rules = Rules(model, prompt, options)
+    found: dict[tuple[str, bool], tuple[float, Sample]] = {}
     extended, state, places = rules.first.astype(np.float64), prompt.openings.state, rules.places
     paths = [[way] for way in range(len(extended))]  # each is an opening, and then its tokens
     floor = -np.inf  # a path only gets less likely, so one that trails `width` texts is dropped
@@ -51,7 +52,7 @@ def beam_search(
         logits, state = model.predict(tokens[None], model.select(state, columns))
         extended = scores[:, None] + log_softmax(logits)
         extended[:, rules.banned] = -np.inf
-        if places := rules.advance(places, columns, tokens):
+        if places := rules.advance([places[column] for column in columns if places], tokens):
             extended[rules.ruled_out(places, left)] = -np.inf
     for path, score in zip(paths, scores.tolist(), strict=True):
         keep(path, score)

@@ -6,10 +6,11 @@ unless the model's tokens are words.
 
 import functools
 import re
-from collections import Counter
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.inference.generation.prompt import Prompt
@@ -20,6 +21,7 @@ from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
+Found = defaultdict[bytes, float]  # the probability of each way to finish the word
 LONGEST_WORD = 200  # characters
 _BATCH = 16
 _MOST_STEPS = 400  # and one more for each word that is asked for
@@ -64,14 +66,15 @@ class WordSearch:
         if prompt.ends_in_unknown:
             return []
         begun = self._break.split(prompt.typed[-LONGEST_WORD:])[-1]
-        found, paths = Counter[bytes](), []
+        found: Found = defaultdict(float)
+        paths: list[_Path] = []
         log_probs, state, shown = prompt.openings
         probs, added = np.exp(log_probs), [b""] * len(shown)
         for _ in range(_MOST_STEPS + count):
-            for column, path in enumerate(zip(added, shown, strict=True)):
-                going_on = self._close(begun, *path, probs[column], found, count)
-                paths.append(_Path(*path, going_on, state, column))
-            best = found.most_common(count)
+            for column, texts in enumerate(zip(added, shown, strict=True)):
+                going_on = self._close(begun, *texts, probs[column], found, count)
+                paths.append(_Path(*texts, going_on, state, column))
+            best = _best(found, count)
             floor = _SLACK * best[-1][1] if len(best) == count else 1e-30
             paths, steps = _likeliest_steps(paths, floor, _OTHER_SPELLINGS * floor)
             if not (steps := steps or self._other_spellings(paths, best)):
@@ -88,7 +91,7 @@ class WordSearch:
                 path.probs[token] = 0
         return [
             (begun + rest.decode().replace(STAND_IN, WORD_START), probability)
-            for rest, probability in found.most_common(count)
+            for rest, probability in _best(found, count)
         ]
 
     def _close(
@@ -97,7 +100,7 @@ class WordSearch:
         added: bytes,
         shown: bytes,
         probs: Floats,
-        found: Counter[bytes],
+        found: Found,
         count: int,
     ) -> Floats:
         """Add the words that end with the next token. Returns the probabilities of the rest."""
@@ -114,14 +117,14 @@ class WordSearch:
             self._note(begun, added + tokens.endings[index], float(masses[index]), found)
         return probs * tokens.going_on * (len(text) < LONGEST_WORD)
 
-    def _note(self, begun: str, rest: bytes, probability: float, found: Counter[bytes]) -> None:
+    def _note(self, begun: str, rest: bytes, probability: float, found: Found) -> None:
         word = begun + rest.decode(errors="replace")
         if (
             probability
             and word
             and not (_MARKER.search(word) or CONTROL.search(word) or "\ufffd" in word)
         ):
-            found[rest] += probability  # type: ignore[assignment]
+            found[rest] += probability
 
     def _ending(self, text: str, begun: bool) -> str | None:
         """What `text` adds to a word before it ends it; None if it does not end it."""
@@ -175,7 +178,11 @@ def _likeliest_steps(
     return kept, [(paths[index], token) for _, index, token in sorted(steps)[-_BATCH:]]
 
 
-def _largest(values: Floats, count: int) -> Ids:
+def _best(found: Found, count: int) -> list[tuple[bytes, float]]:
+    return sorted(found.items(), key=lambda item: (-item[1], item[0]))[:count]
+
+
+def _largest(values: NDArray[Any], count: int) -> Ids:
     """The indices of that many, in no order."""
     if len(values) <= count:
         return np.arange(len(values))

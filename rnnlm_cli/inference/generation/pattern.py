@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.inference.generation.automaton import CODE_POINTS, START, compiled, too_large
@@ -14,6 +15,7 @@ from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
+Counts = NDArray[np.int32]  # of tokens
 NEVER = 1 << 30
 _MOST_CELLS = 10_000_000  # states × kinds of token
 _CODE_POINTS_OF_LENGTH = {2: (0x80, 0x800), 3: (0x800, 0x10000), 4: (0x10000, CODE_POINTS)}
@@ -79,9 +81,9 @@ class Pattern:
                 states = by_class[ord(class_), states]
             self._after[:, index] = 2 * states + opens_line
 
-    def _distances(self) -> Ids:
+    def _distances(self) -> Counts:
         """The fewest tokens from each place to a match, by Dijkstra's method."""
-        steps = [(1, self._after[:, np.unique(kinds)]) for kinds in self._kinds]
+        steps = [self._after[:, np.unique(kinds)] for kinds in self._kinds]
         in_bytes = [
             (length, 2 * self._moves[:, _present(self._classes[slice(*points)])])
             for length, points in _CODE_POINTS_OF_LENGTH.items()
@@ -89,8 +91,9 @@ class Pattern:
         ]
         sources = defaultdict(list)
         for place in range(2 * len(self._moves)):
-            for cost, targets in [steps[place % 2], *in_bytes]:
-                for target in set(targets[place // 2].tolist()):
+            rows = [(length, targets[place // 2]) for length, targets in in_bytes]
+            for cost, row in [(1, steps[place % 2][place // 2]), *rows]:
+                for target in set(row.tolist()):
                     sources[target].append((cost, place))
         distance = np.full(2 * len(self._moves), NEVER, np.int32)
         queue = [(0, 2 * s + flag) for s in self._automaton.accepting.tolist() for flag in (0, 1)]
@@ -102,7 +105,7 @@ class Pattern:
                     heapq.heappush(queue, (found + cost, source))
         return distance
 
-    def _needs(self, place: Place) -> Ids:
+    def _needs(self, place: Place) -> Counts:
         """For each token, the fewest more that a match needs after it. <eos> needs a match."""
         needs = np.full(len(self._tokenizer), NEVER, np.int32)
         if place.shown not in (b"", b" "):  # only in a prompt's last word

@@ -88,8 +88,8 @@ class Prompt:
         self._stop = len(self._encoded.ids) - 1
         if step_back != "nothing" and tokenizer.kind != "char" and not needless:
             self._step_back(self._encoded, first, step_back == "words")
-        self._state, opening = (after.state, after.input) if after else (None, model.start())
-        self.inputs: Ids = np.concatenate([[opening], self._encoded.ids[first : self._stop]])
+        self._from = after or Bookmark(model.start(), None)
+        self.inputs: Ids = np.append(self._from.input, self._encoded.ids[first : self._stop])
 
     def _step_back(self, encoded: Encoded, first: int, over_known_words: bool) -> None:
         """Move the tokens of the last word, with the spaces before it, into `unfinished`."""
@@ -131,12 +131,12 @@ class Prompt:
 
     def read(self) -> tuple[Floats, State]:
         """The `[1, vocab]` logits and the state, before the unfinished part."""
-        return self._model.predict(self.inputs[:, None], self._state)
+        return self._model.predict(self.inputs[:, None], self._from.state)
 
     def bookmark(self) -> Bookmark:
         if len(self.inputs) == 1:
-            return Bookmark(int(self.inputs[0]), self._state)
-        _, state = self._model.predict(self.inputs[:-1, None], self._state)
+            return self._from
+        _, state = self._model.predict(self.inputs[:-1, None], self._from.state)
         return Bookmark(int(self.inputs[-1]), state)
 
     @cached_property

@@ -9,7 +9,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.config import Sampling
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.generation.automaton import DEAD
-from rnnlm_cli.inference.generation.pattern import NEVER, Pattern, Place
+from rnnlm_cli.inference.generation.pattern import NEVER, Counts, Pattern, Place
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 
@@ -52,16 +52,15 @@ class Rules:
                 "This model can go on from the prompt only with <unk>. Add --allow-unk."
             )
 
-    def _needs(self, places: list[Place]) -> Ids:
+    def _needs(self, places: list[Place]) -> Counts:
         return np.stack([self._pattern.needs(place) for place in places])
 
     def ruled_out(self, places: list[Place], tokens_left: int) -> NDArray[np.bool_]:
         """`[batch, vocab]`: the tokens after which no match fits. The next is one of those left."""
         return self._needs(places) >= tokens_left
 
-    def advance(self, places: list[Place], columns: Ids, tokens: Ids) -> list[Place]:
-        pairs = zip(columns.tolist(), tokens.tolist(), strict=True)
-        return [self._pattern.advance(places[c], token) for c, token in pairs] if places else []
+    def advance(self, places: list[Place], tokens: Ids) -> list[Place]:
+        return list(map(self._pattern.advance, places, tokens.tolist())) if places else []
 
 
 def _require_room(needs: int, max_tokens: int) -> None:

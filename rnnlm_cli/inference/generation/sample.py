@@ -49,21 +49,22 @@ def _steps(
     """The sampling loop. It extends `texts` and `log_probs`, and yields after each token."""
     alive, state, places = np.arange(len(texts)), prompt.openings.state, rules.places
     # Always BATCH numbers: a sample does not depend on how many others are asked for.
-    columns, tokens = _choose_first(rules.first, random.random(BATCH)[alive], options)
-    log_probs += rules.first[columns, tokens]
-    for text, way, token in zip(texts, columns.tolist(), tokens.tolist(), strict=True):
+    ways, tokens = _choose_first(rules.first, random.random(BATCH)[alive], options)
+    log_probs += rules.first[ways, tokens]
+    for text, way, token in zip(texts, ways.tolist(), tokens.tolist(), strict=True):
         text.push(token, prompt.openings.shown[way])
     yield
+    state, places = model.select(state, ways), [places[way] for way in ways if places]
     for left in reversed(range(1, options.max_tokens)):
-        if rules.final is not None and not (going := tokens != rules.final).all():
-            alive, columns, tokens = alive[going], columns[going], tokens[going]
-            if not len(alive):
+        if rules.final in tokens.tolist():
+            if not len(going := np.flatnonzero(tokens != rules.final)):
                 return
-        places = rules.advance(places, columns, tokens)
-        logits, state = model.predict(tokens[None], model.select(state, columns))
+            alive, tokens, state = alive[going], tokens[going], model.select(state, going)
+            places = [places[column] for column in going if places]
+        places = rules.advance(places, tokens)
+        logits, state = model.predict(tokens[None], state)
         banned = rules.ruled_out(places, left) if places else rules.banned
         tokens, token_log_probs = choose(logits, random.random(BATCH)[alive], options, banned)
-        columns = np.arange(len(alive))
         log_probs[alive] += token_log_probs
         for index, token in zip(alive.tolist(), tokens.tolist(), strict=True):
             texts[index].push(token)

@@ -11,9 +11,15 @@ from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
 
 
+class Words(bytes):
+    """Stands in for a tokenizer of that length."""
+
+    kind = "word"
+
+
 def corpus_of(tokens, vocab_size, length):
     train = SimpleNamespace(tokens=tokens, sequences=max(1, tokens // length))
-    return SimpleNamespace(tokenizer=range(vocab_size), train=train, valid=train)
+    return SimpleNamespace(tokenizer=Words(vocab_size), train=train, valid=train)
 
 
 CORPORA = st.builds(

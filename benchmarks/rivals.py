@@ -1,0 +1,71 @@
+"""rnnlm beside a 5-gram and a small transformer, on the same tokens and in the same time."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
+from rnnlm_cli.config import Reading
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.sequences import read_texts
+
+# The transformer's flags for each budget, in minutes. Those for 1 minute are the best of eight
+# trials on each text. The others are scaled up from them, and have not been tried yet.
+_NOVELS = {
+    1: "--width 96 --layers 1 --lr 0.03 --adam-lr 0.015 --decay 0.1",
+    5: "--width 128 --layers 2 --lr 0.02 --adam-lr 0.01 --decay 0.05",
+    15: "--width 160 --layers 3 --lr 0.015 --adam-lr 0.008 --decay 0.03 --tokens 2048",
+}
+_SHAKESPEARE = {
+    1: "--width 96 --layers 2 --lr 0.03 --adam-lr 0.02 --decay 0.05",
+    5: "--width 128 --layers 3 --lr 0.02 --adam-lr 0.015 --decay 0.04 --dropout 0.03",
+    15: "--width 128 --layers 4 --lr 0.02 --adam-lr 0.01 --decay 0.04 --dropout 0.1 --context 128",
+}
+
+
+def on_novels(bench: Bench) -> Table:
+    texts = bench.corpus("novels/train.txt.gz"), bench.corpus("novels/valid.txt")
+    return _compare(bench, "Novels", *texts, "bpe", _NOVELS)
+
+
+def on_shakespeare(bench: Bench) -> Table:
+    return _compare(bench, "Shakespeare", *bench.shakespeare(), "char", _SHAKESPEARE)
+
+
+def _compare(
+    bench: Bench, name: str, training: Path, valid: Path, tokenizer: str, budgets: dict[int, str]
+) -> Table:
+    flags = (training, "--valid", valid, "--sequence", "stream", "--tokenizer", tokenizer)
+    five = rnnlm("ngram", *flags, "--order", 5, "--out", bench.folder / f"{name}-5-gram")
+    counted = rnnlm("eval", valid, "--model", five["run"])
+    bits_per_nat = counted["bits_per_character"] / math.log(counted["perplexity"])
+    tokens = Run.open(Path(five["run"])).tokenizer()
+    train_ids, valid_ids = (
+        np.concatenate(
+            [tokens.encode(block).ids for block in read_texts([path], Reading(), "stream")]
+        )
+        for path in (training, valid)
+    )
+    ids = bench.folder / f"{name}.npz"
+    np.savez(ids, train=train_ids, valid=np.append(tokens.eos, valid_ids), vocab_size=len(tokens))
+
+    def cell(bits: float, size_bytes: int) -> str:
+        return f"{bits:.3f} ({size_bytes / 1e6:.0f} MB)"
+
+    table: Table = [(name, "5-gram", "Transformer", "`rnnlm`")]
+    for minutes, shape in list(budgets.items())[: 1 if bench.quick else None]:
+        ours = bench.train(f"{name}-{minutes}", *flags, *FP32, "--time", f"{minutes}m")
+        if Run.open(Path(ours["run"])).tokenizer().as_dict() != tokens.as_dict():
+            raise SystemExit("The models have different tokens.")
+        bits = rnnlm("eval", valid, "--model", ours["run"])["bits_per_character"]
+        rival = run_module("benchmarks.transformer", ids, "--seconds", 60 * minutes, *shape.split())
+        table.append(
+            (
+                f"{minutes} min",
+                cell(counted["bits_per_character"], five["saved_bytes"]),
+                cell(rival["loss_nats"] * bits_per_nat, rival["saved_bytes"]),
+                cell(bits, ours["saved_bytes"]),
+            )
+        )
+    return table

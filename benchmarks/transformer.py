@@ -1,0 +1,159 @@
+"""A small transformer in plain PyTorch, trained for a fixed time on given token ids.
+
+    python -m benchmarks.transformer IDS.npz --seconds 60 --width 96 --layers 2
+
+The file holds `train`, `valid` and `vocab_size`. It prints the validation loss in nats a token.
+
+It has today's usual parts: rotary positions, normalised queries and keys, and squared ReLU. So
+that only the network differs, it also gets rnnlm's general aids: Muon, a tied embedding, a unigram
+start, linear decay and a sampled softmax.
+"""
+
+import argparse
+import json
+import time
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.process_tuning import tune_process
+from rnnlm_cli.training.optimizer import Memory, muon
+from rnnlm_cli.training.plan.schedule import lr_factor
+
+HEAD = 32  # features
+CANDIDATES, FINISH_FROM = 640, 0.85  # and four times as many in the last steps
+
+
+def norm(x: Tensor) -> Tensor:
+    return functional.rms_norm(x, x.shape[-1:])
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.qkv, self.mix = nn.Linear(width, 3 * width, False), nn.Linear(width, width, False)
+        self.up, self.down = nn.Linear(width, 4 * width, False), nn.Linear(4 * width, width, False)
+        self.dropout = nn.Dropout(dropout)
+        nn.init.zeros_(self.mix.weight)
+        nn.init.zeros_(self.down.weight)
+
+    def forward(self, x: Tensor, turns: Tensor) -> Tensor:
+        """`[batch, time, width]`; `turns` holds each position's rotations, as complex numbers."""
+        qk, v = self.qkv(norm(x)).unflatten(-1, (3, -1, HEAD)).split([2, 1], dim=2)
+        qk = torch.view_as_complex(norm(qk).unflatten(-1, (-1, 2))) * turns[:, None, None]
+        q, k = torch.view_as_real(qk).flatten(-2).permute(2, 0, 3, 1, 4)
+        y = functional.scaled_dot_product_attention(
+            q, k, v.squeeze(2).transpose(1, 2), is_causal=True
+        )
+        x = x + self.dropout(self.mix(y.transpose(1, 2).flatten(2)))
+        return x + self.dropout(self.down(self.up(norm(x)).relu().square()))
+
+
+class Transformer(nn.Module):
+    def __init__(self, counts: np.ndarray, options: argparse.Namespace) -> None:
+        super().__init__()
+        width = options.width
+        self.embedding = nn.Parameter(0.05 * torch.randn(len(counts), width))
+        self.bias = nn.Parameter(torch.tensor(np.log((counts + 0.1) / counts.sum())).float())
+        self.gain = nn.Parameter(torch.ones(width))
+        self.blocks = nn.ModuleList(Block(width, options.dropout) for _ in range(options.layers))
+        self.dropout = nn.Dropout(options.dropout)
+        angles = torch.outer(
+            torch.arange(options.context), 1000 ** -torch.linspace(0, 1, HEAD // 2)
+        )
+        self.turns = torch.polar(torch.ones_like(angles), angles)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.dropout(norm(functional.embedding(ids, self.embedding)))
+        for block in self.blocks:
+            x = block(x, self.turns[: ids.shape[1]])
+        return norm(x) * self.gain
+
+    def exact_loss(self, h: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(functional.linear(h, self.embedding, self.bias), targets)
+
+    def sampled_loss(self, h: Tensor, targets: Tensor, drawn: Tensor, log_q: Tensor) -> Tensor:
+        """The target against the drawn tokens, each corrected for its chance q to be drawn."""
+        bias, ids = self.bias - log_q, torch.cat([targets, drawn])
+        own, rivals = functional.embedding(ids, self.embedding).split([len(targets), len(drawn)])
+        target = (h * own).sum(1) + bias[targets]
+        others = torch.addmm(bias[drawn], h, rivals.T).masked_fill_(
+            targets[:, None] == drawn, -1e30
+        )
+        return -torch.cat([target[:, None], others], 1).log_softmax(1)[:, 0].mean()
+
+
+def train(ids: Tensor, vocab_size: int, options: argparse.Namespace) -> tuple[Transformer, int]:
+    """Until the process is `options.seconds` old. Returns the network and the tokens trained."""
+    counts, random = np.bincount(ids, minlength=vocab_size), np.random.default_rng(0)
+    network, context = Transformer(counts, options), options.context
+    matrices: dict[Tensor, Memory] = {weight: {} for weight in network.blocks.parameters()}
+    groups = [{"params": [network.embedding], "weight_decay": options.decay}]
+    groups += [{"params": [network.bias, network.gain], "weight_decay": 0.0}]
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    inclusions = [inclusion_probabilities(counts, CANDIDATES * times, []) for times in (1, 4)]
+    began, end = time.time(), psutil.Process().create_time() + options.seconds
+    step, rows, batches = 0, options.tokens // context, []
+    while (progress := (time.time() - began) / (end - began)) < 1:
+        if not batches:  # a new epoch, cut at other places
+            windows = ids[random.integers(context) :].unfold(0, context + 1, context)
+            batches = list(torch.randperm(len(windows)).split(rows))[:-1]
+        step, batch = step + 1, windows[batches.pop()]
+        h, targets = network(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten()
+        if vocab_size > 2 * CANDIDATES:
+            inclusion = inclusions[progress > FINISH_FROM]
+            drawn = torch.from_numpy(draw_candidates(inclusion, random))
+            network.sampled_loss(h, targets, drawn, torch.from_numpy(inclusion).log()).backward()
+        else:
+            network.exact_loss(h, targets).backward()
+        factor = lr_factor("linear", step, progress)
+        for group in adam.param_groups:
+            group["lr"] = options.adam_lr * factor
+        adam.step()
+        with torch.no_grad():
+            for weight, memory in matrices.items():
+                weight.mul_(1 - options.lr * factor * options.decay)
+                if weight.grad is not None and weight.grad.any():
+                    muon(weight, weight.grad, memory, step, options.lr * factor)
+        network.zero_grad()
+    return network, step * rows * context
+
+
+@torch.no_grad()
+def loss_nats(network: Transformer, ids: Tensor, context: int) -> float:
+    """Exact, of every token after the first. Each sees at least half of the context, if it can."""
+    total, done = 0.0, 1
+    while done < len(ids):
+        stop = min(len(ids), done + context // 2)
+        h = network(ids[None, max(0, stop - 1 - context) : stop - 1])[0, done - stop :]
+        total += (stop - done) * network.exact_loss(h, ids[done:stop]).item()
+        done = stop
+    return total / (len(ids) - 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.transformer")
+    parser.add_argument("ids")
+    usual = {"seconds": 60.0, "width": 96, "layers": 2, "context": 64, "tokens": 1024}
+    usual |= {"lr": 0.015, "adam-lr": 0.01, "decay": 0.05, "dropout": 0.0}
+    for name, value in (usual | {"threads": usable_cores()}).items():
+        parser.add_argument(f"--{name}", type=type(value), default=value)
+    options = parser.parse_args()
+    tune_process()
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
+    data = np.load(options.ids)
+    network, tokens = train(torch.from_numpy(data["train"]), int(data["vocab_size"]), options)
+    loss = loss_nats(network.eval(), torch.from_numpy(data["valid"]), options.context)
+    size = 4 * sum(weight.numel() for weight in network.parameters())
+    print(json.dumps({"loss_nats": loss, "tokens_trained": tokens, "saved_bytes": size}))
+
+
+if __name__ == "__main__":
+    main()
