@@ -3,8 +3,7 @@
 import statistics
 from pathlib import Path
 
-from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm, run_module
-from tests.tools import ROOT
+from benchmarks.bench import FP32, ROOT, Bench, Table, Timed, rnnlm, run_module
 
 _SHORT = {
     "Names": "names/names.txt",
