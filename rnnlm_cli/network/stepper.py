@@ -14,6 +14,9 @@ from rnnlm_cli.network.cells import CELLS
 from rnnlm_cli.network.lookup import keys_of, place_values, rows_of
 from rnnlm_cli.network.weights import NORM_EPSILON, Weights, history_length
 
+# Every 16-bit number in 32 bits. Looking one up is quicker than numpy's conversion.
+_WIDENED = np.arange(1 << 16, dtype="u2").view("f2").astype("f4")
+
 
 class Stepper:
     def __init__(self, shape: Shape, weights: Weights) -> None:
@@ -38,7 +41,8 @@ class Stepper:
             if not shape.textbook:
                 x /= np.sqrt(np.vecdot(x, x)[:, None] / x.shape[1] + NORM_EPSILON)
             if weights.lookup is not None:
-                rows = weights.lookup[self._find_rows(ids, before, state)].sum(1, dtype="f4")
+                rows = weights.lookup.take(self._find_rows(ids, before, state).T, axis=0)
+                rows = (_WIDENED.take(rows.view("u2")) if rows.dtype == "f2" else rows).sum(0)
                 x += rows[:, : shape.embedding]
             h = self._step(x, before[..., : shape.hidden], state[..., : shape.hidden])
         if weights.gain is not None:

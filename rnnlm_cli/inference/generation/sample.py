@@ -122,6 +122,9 @@ def _truncated(weights: Floats, top_k: int, top_p: float) -> Floats:
 def _inverse_cdf(weights: Floats, uniforms: Floats) -> Ids:
     """Draw a block of tokens, then a token in it: a running sum of every weight is slow."""
     rows, vocab_size = np.arange(len(weights)), weights.shape[1]
+    if vocab_size <= _BLOCK:
+        mass = weights.cumsum(1, dtype=np.float64)
+        return (mass <= uniforms[:, None] * mass[:, -1:]).sum(1)
     block_weights = np.add.reduceat(weights, np.arange(0, vocab_size, _BLOCK), axis=1)
     mass = block_weights.cumsum(1, dtype=np.float64)
     point = uniforms * mass[:, -1]
