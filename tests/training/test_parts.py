@@ -126,9 +126,9 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
     assert summary["ngram_perplexity"] == perplexity("-m", "r", "--part", "ngram")
     assert summary["recurrent_perplexity"] == perplexity("-m", "r", "--mix-weight", 0)
     assert rnnlm_cli.load("r", part="ngram").order == 5
-    sample = cli("sample", "-m", "r", "--seed", 1, "--max-tokens", 1, "-p", "The", "--json").json
+    sample = cli("sample", "-m", "r", "--seed", 1, "--max-tokens", 1, "--json").json
     assert 10 ** sample["log10_prob"] in [
-        pytest.approx(p, 1e-4) for _, p in rnnlm_cli.load("r").next_tokens("The", None)
+        pytest.approx(p, 1e-4) for _, p in rnnlm_cli.load("r").next_tokens("", None)
     ]
     for command in (
         ["export", "-m"],
