@@ -18,6 +18,7 @@ def techniques(bench: Bench) -> Table:
             "No lookup tables": ("--lookup-rows", 0, "--direct-path", "on"),
             "No direct path": ("--direct-path", "off"),
             "A random start for counts": ("--embedding-start", "random"),
+            "No shared updates": ("--spelling-pace", 0),
             "Exact softmax for sampled": ("--softmax", "exact"),
             "Halving for linear decay": ("--schedule", "halving"),
             "AdamW for Muon, and no tables": ("--optimizer", "adamw", "--lr", 0.01),
