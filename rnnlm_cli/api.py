@@ -132,10 +132,11 @@ class Model:
 
     def next_tokens(self, prompt: str = "", top: int | None = 10) -> list[tuple[str, float]]:
         """The likeliest tokens after `prompt`, with their probabilities. `top=None` gives all."""
-        read, spelt = Prompt(self._model, prompt, step_back="nothing"), self._tokenizer.spellings
+        read = Prompt(self._model, prompt, step_back="nothing")
         read.warn_of_what_is_lost()
         tokens = np.setdiff1d(np.arange(len(self._tokenizer)), self._tokenizer.never_predicted)
         if space := read.unfinished:
+            spelt = self._tokenizer.spellings
             tokens = np.union1d(spelt.beginnings_of(space), spelt.extending(space)).astype(int)
         probs = np.exp(log_softmax(read.read()[0][0, tokens].astype(np.float64)))
         ranked = np.argsort(-probs, kind="stable")[:top]

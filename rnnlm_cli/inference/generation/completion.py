@@ -106,10 +106,8 @@ class WordSearch:
         """Add the words that end with the next token. Returns the probabilities of the rest."""
         text = added.decode(errors="replace")
         if self._break.search(text):  # a character that came in several bytes has ended the word
-            if word := self._ending(text, bool(begun)):
-                self._note(begun, word.encode(), float(probs.sum()), found)
-            elif begun:
-                self._note(begun, b"", float(probs.sum()), found)
+            ending = self._ending(text, bool(begun)) or ""
+            self._note(begun, ending.encode(), float(probs.sum()), found)
             return np.zeros_like(probs)
         tokens = self._tokens(shown, bool(begun or added))
         masses = np.bincount(tokens.ending_of, probs[tokens.closing], len(tokens.endings))

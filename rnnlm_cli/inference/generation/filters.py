@@ -34,7 +34,7 @@ class Sieve:
     def passes(self, text: str) -> bool:
         if self._options.unique and normalise(text) in self._given:
             self.dropped["repeated"] += 1
-        elif self._is_copy(text):
+        elif self._originals and self._is_copy(text):
             self.dropped["in the training text"] += 1
         elif self._accept and not self._accept(text):
             self.dropped["not accepted"] += 1

@@ -33,6 +33,7 @@ class Pattern:
         classes, self._moves = self._automaton.classes.copy(), self._automaton.moves
         classes[ord(STAND_IN)], classes[0xD800:0xE000] = classes[ord(WORD_START)], 0
         self._classes = classes
+        self._run_spelling = self._automaton._replace(classes=classes).run
         usable = set(range(len(tokenizer))) - {tokenizer.eos, *banned}
         self._spelt = {token: tokenizer.spelling(token) for token in usable}
         self._bytes = {t: s for t, s in self._spelt.items() if len(s) == 1 and not s.isascii()}
@@ -47,10 +48,8 @@ class Pattern:
     def advance(self, place: Place, token: int) -> Place:
         spelling = self._spelt[token].removeprefix(place.shown)
         text, used = codecs.utf_8_decode(data := place.partial + spelling)
-        state = place.state
-        for character in text:
-            state = self._moves[state, self._classes[ord(character)]]
-        return Place(int(state), b" " * self._opens_line(spelling), data[used:])
+        state = self._run_spelling(place.state, text)
+        return Place(state, b" " * self._opens_line(spelling), data[used:])
 
     def _opens_line(self, spelling: bytes) -> bool:
         return self._tokenizer.marks_line_start and spelling.endswith(b"\n")

@@ -94,7 +94,6 @@ class Prompt:
     def _step_back(self, encoded: Encoded, first: int, over_known_words: bool) -> None:
         """Move the tokens of the last word, with the spaces before it, into `unfinished`."""
         tokenizer, stop, unfinished = self._model.tokenizer, self._stop, self.unfinished
-        spelt = tokenizer.spellings.by_token
         if tokenizer.kind != "bpe":
             if unfinished or stop == first or encoded.lengths[-1] == 1:
                 return
@@ -110,7 +109,7 @@ class Prompt:
             if tokenizer.kind == "piece" and len(unfinished) > STEP_BACK_BYTES:
                 stop, unfinished = self._stop, b""
         while tokenizer.kind != "word" and stop > first and len(unfinished) < STEP_BACK_BYTES:
-            token = spelt.get(int(encoded.ids[stop - 1]), b"\n")
+            token = tokenizer.spellings.by_token.get(int(encoded.ids[stop - 1]), b"\n")
             if token.endswith(b"\n") or (unfinished.startswith(b" ") and token.strip(b" ")):
                 break
             stop, unfinished = stop - 1, token + unfinished
@@ -142,10 +141,11 @@ class Prompt:
     @cached_property
     def openings(self) -> Openings:
         """Spell the unfinished part from left to right, in every likely way."""
-        model, spellings = self._model, self._model.tokenizer.spellings
+        model = self._model
         logits, state = self.read()
         if not self.unfinished:
             return Openings(log_softmax(logits), state, [self._needless_space])
+        spellings = model.tokenizer.spellings
         # The ways that reach each byte: their log probability, last token, and state before it.
         arriving: dict[int, list[tuple[float, int, State]]] = defaultdict(list)
         rows, states, shown, scores = [], [], [], [0.0]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rnnlm_cli.text.corpus.seen import NONE, Hashes
+from rnnlm_cli.text.corpus.seen import NONE, Hashes, distinct
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], np.uint64)
@@ -39,7 +39,4 @@ class Originals:
         self._parts.append(hashes_of(block))
 
     def hashes(self) -> Hashes:
-        """Sorted, and each once."""
-        found = np.concatenate(self._parts)
-        found.sort()
-        return found[np.append(True, found[1:] != found[:-1])[: len(found)]]
+        return distinct(self._parts)

@@ -48,7 +48,7 @@ class Parent:
     split: Split
     held_out: dict[str, Path]
     seen: Hashes  # of all that it and its own parents were trained on
-    originals: Hashes
+    originals: Hashes  # none, unless it lends its weights
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def prepare(
         watcher.note(f"{parent.path} has no record of the lines that it was trained on.")
     leaks = Leaks({part: blocks(path, "Comparing") for part, path in compared.items()})
     unknown = {"train": Unknowns(tokenizer), "valid": Unknowns(tokenizer)}
-    originals = Originals(parent.originals if parent and parent.lends_weights else NONE)
+    originals = Originals(parent.originals if parent else NONE)
     training = map(unknown["train"].encode, leaks.watch(blocks(texts["train"], "Encoding")))
     train = TokenStore.write(work / "train", originals.watch(training), len(tokenizer))
     held_out = map(unknown["valid"].encode, blocks(texts["valid"], "Encoding held-out text"))

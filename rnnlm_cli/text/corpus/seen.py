@@ -22,8 +22,14 @@ def hashed(path: Path) -> Hashes:
 def merged(kept: Hashes, more: NDArray[np.uint32]) -> Hashes:
     if len(kept) == _MOST:
         more = more[more < kept[-1]]
-    both = np.sort(np.concatenate([kept, more]))
-    return both[np.append(True, both[1:] != both[:-1])[: len(both)]][:_MOST]
+    return distinct([kept, more])[:_MOST]
+
+
+def distinct(parts: list[Hashes]) -> Hashes:
+    """Sorted, and each once."""
+    found = np.concatenate(parts)
+    found.sort()
+    return found[np.append(True, found[1:] != found[:-1])[: len(found)]]
 
 
 def share_seen(held_out: Iterable[Path], own: Hashes, other: Hashes) -> float:
