@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
+from rich import filesize
+
 from rnnlm_cli.commands.output import duration, figure, print_rows, say
 from rnnlm_cli.errors import RnnlmWarning
 from rnnlm_cli.events import Check, Choice, Watcher, perplexity
@@ -58,7 +60,7 @@ class Display(Watcher):
             self._open_bar(stage, total=total_bytes, unit="B", unit_scale=True, delay=0.5)
             self._bar.update(done_bytes - self._bar.n)
         elif self.clock() - self._last_line > _QUIET_SECONDS:
-            self._say(f"{stage}: {done_bytes / 1e6:,.0f} MB")
+            self._say(f"{stage}: {filesize.decimal(done_bytes)}")
 
     def planned(self, headline: str, choices: list[Choice]) -> None:
         self._close_bar()

@@ -88,7 +88,8 @@ def _continue(
     if beam:
         _list(found := beam_search(model, prompt, beam, options, sieve.passes), as_json)
         if options.new:
-            say(f"Dropped {sieve.dropped.total():,} texts that are in the training text.")
+            advice = " A wider --beam may find more." * (0 < len(found) < beam)
+            say(f"Dropped {sieve.dropped.total():,} texts that are not new.{advice}")
         if not found:
             raise InputError("The search found no text to give. Use a wider --beam.")
     elif options.unique or options.new:

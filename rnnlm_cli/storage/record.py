@@ -62,6 +62,7 @@ class Record:
     given: Given = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # of each part's text
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
+    lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
     checksums: dict[str, int] = field(default_factory=dict)  # of the files that no longer change
     preparation_seconds: float = 0.0
     parameters: int = 0

@@ -82,6 +82,9 @@ def prepare_run(
     run.save_tokenizer(made.corpus.tokenizer)
     write_atomically(run.seen_path, made.seen.tobytes())
     write_atomically(run.originals_path, made.originals.tobytes())
+    if lender and request.init_from:
+        whole = lender.originals_path.exists() and not lender.record.lacks_parent_hashes
+        run.update(lacks_parent_hashes=not whole)
     split = dataclasses.asdict(made.split)
     run.update(fingerprints=made.fingerprints, split=split, preparation_seconds=watcher.clock())
     return made.corpus

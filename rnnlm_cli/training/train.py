@@ -17,7 +17,7 @@ from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, all_runs, is_run
-from rnnlm_cli.text.corpus.copy import fingerprint
+from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.readers import STDIN
@@ -157,8 +157,7 @@ def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
     sources = Sources.find(request.corpus or [STDIN], request.valid, request.test)
     for part in PARTS[not request.corpus :]:
         files = getattr(sources, part)
-        found = (fingerprint(files, settings, apart) for apart in (False, True))
-        if files and run.record.fingerprints.get(part, "") not in found:
+        if files and not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
                 f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "

@@ -110,8 +110,8 @@ class Keyboard:
             typed += text[done:] + "\n"
         if 2 * unspaced > words:
             warn(
-                "In a script without spaces, a suggestion is one character, so it saves no keys. "
-                "Judge the model by its next-word hits."
+                "In a script without spaces, a suggestion is one character, so it saves almost no "
+                "keys. Judge the model by its next-word hits."
             )
         return Typing(
             keystroke_savings=100 * saved / keys,

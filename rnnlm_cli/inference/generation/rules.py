@@ -1,17 +1,19 @@
 """Which tokens may be generated, and which one ends a sample. Sampling and beams share this."""
 
 import functools
+import re
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.config import Sampling
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.inference.generation.automaton import DEAD
 from rnnlm_cli.inference.generation.pattern import NEVER, Counts, Pattern, Place
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _pattern = functools.lru_cache(maxsize=1)(Pattern)  # the next prompt often has the same one
 
@@ -45,7 +47,7 @@ class Rules:
         self.first[:, self.banned] = -np.inf
         if self.places:
             needs = np.where(self.first > -np.inf, self._needs(self.places), NEVER)
-            _require_room(int(needs.min()), options.max_tokens)
+            _require_room(int(needs.min()), options, tokenizer)
             self.first[needs >= options.max_tokens] = -np.inf
         elif self.first.max() == -np.inf:
             raise InputError(
@@ -63,14 +65,22 @@ class Rules:
         return list(map(self._pattern.advance, places, tokens.tolist())) if places else []
 
 
-def _require_room(needs: int, max_tokens: int) -> None:
+def _require_room(needs: int, options: Sampling, tokenizer: Tokenizer) -> None:
     if needs == NEVER:
-        raise InputError(
-            "This model cannot write any text that matches --pattern. Its vocabulary may lack a "
-            "character or word of the pattern. Only a paragraph model can write a line break."
-        )
-    if needs >= max_tokens:
+        why = _why_no_match(options.pattern, tokenizer)
+        raise InputError(f"This model cannot write any text that matches --pattern. {why}")
+    if needs >= (max_tokens := options.max_tokens):
         raise InputError(
             f"The shortest match of --pattern takes {needs + 1:,} tokens, and --max-tokens is "
             f"{max_tokens:,}. Raise it."
         )
+
+
+def _why_no_match(pattern: str, tokenizer: Tokenizer) -> str:
+    if "\n" in pattern or "\\n" in pattern:
+        return "Only a paragraph model can write a line break. Other samples are single lines."
+    literals = re.sub(r"\\.|\{.*?\}|\(\?\w+|[][.^$*+?()|:\s-]", "", pattern)
+    known = "".join(tokenizer.tokens)
+    if "<0x00>" not in known and (lacking := sorted(set(literals).difference(known))):
+        return f"Its vocabulary does not have {some_of(list(map(repr, lacking)))}."
+    return "Its vocabulary may lack a word of the pattern."

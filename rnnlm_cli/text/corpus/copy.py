@@ -19,7 +19,12 @@ from rnnlm_cli.text.sequences import as_text, sequences
 _BLOCK_BYTES = 2 << 20
 
 
-def fingerprint(files: list[Path], reading: Reading, apart: bool) -> str:
+def has_fingerprint(files: list[Path], reading: Reading, wanted: str) -> bool:
+    """Whether they hold that text, with its records set apart or not."""
+    return any(_fingerprint(files, reading, apart) == wanted for apart in (False, True))
+
+
+def _fingerprint(files: list[Path], reading: Reading, apart: bool) -> str:
     """A hash of the normalised text: a file saved anew with other line ends keeps it."""
     digest = hashlib.sha256()
     for file in files:

@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.text.corpus.originals import hashes_of
-from tests.tools import QUICK, random_model, write
+from tests.tools import ENGLISH, FIXTURES, QUICK, random_model, write
 
 EVERY = {"".join(letters) for letters in itertools.product("abc", repeat=3)}
 KNOWN = sorted(EVERY)[::2]
@@ -84,3 +85,30 @@ def test_finished_tells_an_end_from_a_cut(cli, word_run):
     ).rows
     assert {row["finished"] for row in rows} == {True, False}
     assert all(len(row["text"].split()) + row["finished"] == row["tokens"] for row in rows)
+
+
+def test_a_format_1_run_knows_its_text_only_from_the_corpus(cli):
+    run, line = FIXTURES / "v1/recurrent", ENGLISH.read_text().splitlines()[2]
+    command = ["sample", "-m", run, "--new", "--prompt", line, "--pattern", re.escape(line)]
+    assert "harbour.en.txt, is no longer there" in cli(*command, status=2).err
+    shutil.copy(ENGLISH, ".")
+    assert "in the training text" in cli(*command, status=2).err
+    assert cli("sample", "-m", run, "--new").out
+    assert "Train again" in cli("sample", "-m", FIXTURES / "v1/ngram", "--new", status=2).err
+
+
+def test_new_knows_the_corpus_of_a_format_1_parent_or_says_that_it_cannot(cli):
+    shutil.copy(ENGLISH, ".")
+    line, text = ENGLISH.read_text().splitlines()[2], write("new.txt", "the sea\nthe boat\n" * 30)
+    cli("train", text, "--init-from", FIXTURES / "v1/recurrent", "--epochs", 0.1, "--out", "b")
+    cli("train", text, "--init-from", "b", "--epochs", 0.1, "--out", "c")
+    command = ["sample", "-m", "c", "--new", "--prompt", line, "--pattern", re.escape(line)]
+    assert "in the training text" in cli(*command, status=2).err
+    Path(ENGLISH.name).unlink()
+    assert "cannot rule out copies" in cli(*command).err
+
+
+def test_new_drops_empty_samples_and_counts_those_that_were_cut_off(cli, word_run):
+    assert "2,000 empty" in cli("sample", "-m", word_run, "--new", "--pattern", "()", status=2).err
+    done = cli("sample", "-m", word_run, "--new", "--count", 5, "--max-tokens", 1, "--seed", 0)
+    assert "5 were cut off" in done.err

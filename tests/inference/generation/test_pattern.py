@@ -145,3 +145,8 @@ def test_masking_does_not_change_a_samples_log_probability():
 def test_what_cannot_be_done_is_refused_by_name(cli, word_run, pattern, words):
     result = cli("sample", "-m", word_run, "--prompt", "the", "--pattern", pattern, status=2)
     assert words in result.err and not result.out
+
+
+def test_a_character_that_the_vocabulary_lacks_is_named(cli, chinese_run):
+    error = cli("sample", "-m", chinese_run, "--pattern", r"(?i)龘,\w{2}", status=2).err
+    assert "does not have ',', '龘'." in error
