@@ -29,6 +29,7 @@ from rnnlm_cli.training.task import Batch, Task
 
 # The last steps settle the probabilities of rare words, so they get a closer estimate.
 FINISH_FROM, FINISH_CANDIDATES = 0.85, 4
+_TOKEN_NOISE_NATS = 0.5  # roughly how much two checkpoints differ in the loss of one token
 
 
 class LanguageTask(Task):
@@ -55,6 +56,8 @@ class LanguageTask(Task):
         )
         self.tokens_per_epoch, self.usual_batch_tokens = corpus.train.tokens, batches.usual_tokens
         self.final_validation_ratio = validation.final_tokens / len(self._check_text.ids)
+        if self.final_validation_ratio > 1:
+            self.sample_noise = _TOKEN_NOISE_NATS / len(self._check_text.ids) ** 0.5
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         return self._batches.epoch(epoch, skip)

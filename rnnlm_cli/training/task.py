@@ -24,6 +24,7 @@ class Task(Protocol):
     tokens_per_epoch: int  # targets, whatever they are
     usual_batch_tokens: int
     final_validation_ratio: float = 0.0  # the validation after training, in units of `validate`
+    sample_noise: float = 0.0  # in the gap between two losses, if `validate` reads only a sample
     spelling_groups: Ids | None = None  # of the embedding's rows; see sharing.py
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:

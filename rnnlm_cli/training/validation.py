@@ -14,7 +14,6 @@ from rnnlm_cli.training.checkpoint import Position, Tally
 from rnnlm_cli.training.plan.schedule import learning_rate
 from rnnlm_cli.training.task import Task
 
-_NOISE_NATS = 0.01  # on a sample of the validation text, the last model wins such a near tie
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
 
@@ -31,8 +30,8 @@ class Validator:
         task.network.eval()
         loss = task.validate()
         at.check_seconds = clock() - began
-        on_a_sample = at.progress >= 1 and task.final_validation_ratio > 1
-        if best := math.isfinite(loss) and loss <= self.best_loss + _NOISE_NATS * on_a_sample:
+        margin = task.sample_noise if at.progress >= 1 else 0.0  # the last model wins a near tie
+        if best := math.isfinite(loss) and loss <= self.best_loss + margin:
             self.keep(loss)
             at.save_seconds = clock() - began - at.check_seconds
         tally, at.tally = at.tally, Tally()

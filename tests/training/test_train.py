@@ -9,6 +9,7 @@ import torch
 
 from rnnlm_cli import machine
 from rnnlm_cli.config import read_config
+from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.language_task import LanguageTask
 from tests.tools import CELLS, CHINESE, ENGLISH, QUICK, ROOT, same_weights, write
@@ -103,6 +104,24 @@ def test_lasting_divergence_stops_with_advice_and_keeps_the_last_good_model(cli,
     best = math.exp(min(row["valid_loss"] for row in Run.open(Path("r")).metrics()))
     found = cli("eval", "r/valid.txt", "-m", "r", "--json").json["perplexity"]
     assert found == pytest.approx(best, 1e-4) and found < 2  # counting words alone gives 7
+
+
+@pytest.mark.parametrize(
+    ("sample", "worse_by", "last_wins"),
+    [(25, 0.05, True), (25, 0.2, False), (400, 0.05, False), (None, 0.001, False)],
+)
+def test_the_last_model_wins_only_a_tie_within_the_noise_of_a_sample(
+    cli, monkeypatch, sample, worse_by, last_wins
+):
+    def validation(settings, corpus, *_, **__):
+        return Validation(3, sample or corpus.valid.tokens, corpus.valid.tokens)
+
+    losses = itertools.chain([3.0], itertools.repeat(3.0 + worse_by))
+    monkeypatch.setattr(LanguageTask, "validate", lambda self: next(losses))
+    monkeypatch.setattr("rnnlm_cli.training.session.plan_validation", validation)
+    text = write("p.txt", PATTERN)
+    cli("train", text, "--valid", text, *LEARN_PATTERN)
+    assert [row["best"] for row in Run.open(Path("r")).metrics()] == [True, False, last_wins]
 
 
 def test_a_loss_above_710_prints(cli):

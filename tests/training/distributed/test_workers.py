@@ -27,6 +27,7 @@ def assert_same_steps(run, reference):
         ["--softmax", "exact", "--batch-size", 2],  # some batches have a single sentence
         ["--softmax", "sampled", "--candidates", 40, "--batch-size", 5, "--sequence", "stream"],
         ["--lookup-rows", 300, "--direct-path", "on", "--sequence", "stream", "--batch-size", 5],
+        ["--spelling-pace", 0.3, "--softmax", "sampled", "--candidates", 40, "--batch-size", 5],
     ],
 )
 def test_two_workers_take_the_same_steps_as_one(cli, flags):
