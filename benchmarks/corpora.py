@@ -34,10 +34,8 @@ def novels(bench: Bench) -> Table:
 
     text = corpora / "novels"
     add("`ngram --order 5`", rnnlm("ngram", text, "--order", 5, "--out", bench.folder / "5-gram"))
-    add(
-        "The release, `--time 5m`", bench.train("old", text, *FP32, "--time", "5m", release=release)
-    )
-    add("`--time 2m`", bench.train("new", text, *FP32, "--time", "2m"), "≤ the release")
+    add("f60558f, `--time 5m`", bench.train("old", text, *FP32, "--time", "5m", release=release))
+    add("`--time 2m`", bench.train("new", text, *FP32, "--time", "2m"), "≤ f60558f")
     both = bench.train("both", text, *FP32, "--time", "2m", "--with-ngram")
     add("`--time 2m --with-ngram`", both, "≤ 1.60")
     return table
@@ -45,7 +43,7 @@ def novels(bench: Bench) -> Table:
 
 def short_runs(bench: Bench) -> Table:
     corpora, release = _folders(bench)
-    table: Table = [("Text", "The release in 1 min", "Now, in 30 s")]
+    table: Table = [("Text", "f60558f in 1 min", "This version in 30 s")]
     for name, file in _SHORT.items():
         old = bench.train(f"{name}-old", corpora / file, *FP32, "--time", "1m", release=release)
         flags = (*FP32, "--time", "30s", "--tokenizer", old["run"])  # and so the same split
@@ -58,7 +56,7 @@ def short_runs(bench: Bench) -> Table:
 def small_texts(bench: Bench) -> Table:
     """With no `--time`, the plan and the result do not depend on the machine's speed."""
     corpora, release = _folders(bench)
-    table: Table = [("Text, with no flags", "The release", "Now", "Change", "Target")]
+    table: Table = [("Text, with no flags", "f60558f", "This version", "Change", "Target")]
     for name, text in [
         ("A tenth of PTB", bench.tenth()),
         ("Alice", corpora / "books/alice.pg11.txt"),
@@ -74,7 +72,7 @@ def rates(bench: Bench) -> Table:
     """The two releases take turns, so that both meet the same machine: the median of five."""
     _, release = _folders(bench)
     env = {"PYTHONPATH": str(ROOT / "benchmarks")}
-    table: Table = [("Model", "Work", "The release", "Now", "Ratio", "Target")]
+    table: Table = [("Model", "Work", "f60558f", "This version", "Ratio", "Target")]
     for name, text, flags in [
         ("PTB words, width 160", bench.ptb, ("--hidden", 160, "--epochs", 0.3)),
         (

@@ -11,7 +11,7 @@ from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.sequences import read_texts
 
 # The transformer's flags for each budget, in minutes. Those for 1 minute are the best of eight
-# trials on each text. The others are scaled up from them, and have not been tried yet.
+# trials on each text. The others are scaled up from them.
 _NOVELS = {
     1: "--width 96 --layers 1 --lr 0.03 --adam-lr 0.015 --decay 0.1",
     5: "--width 128 --layers 2 --lr 0.02 --adam-lr 0.01 --decay 0.05",
@@ -51,7 +51,7 @@ def _compare(
     np.savez(ids, train=train_ids, valid=np.append(tokens.eos, valid_ids), vocab_size=len(tokens))
 
     def cell(bits: float, size_bytes: int) -> str:
-        return f"{bits:.3f} ({size_bytes / 1e6:.0f} MB)"
+        return f"{bits:.3f} ({size_bytes / 1e6:.1f} MB)"
 
     table: Table = [(name, "5-gram", "Transformer", "`rnnlm`")]
     for minutes, shape in list(budgets.items())[: 1 if bench.quick else None]:

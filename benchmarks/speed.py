@@ -53,7 +53,7 @@ def time_to_perplexity(bench: Bench) -> Table:
     if bench.quick:
         return table
     curve += [add("PTB `stream`", epochs, "", *ptb, *FP32) for epochs in (6 / 25, 3 / 4)]
-    add("PTB `stream`, with bf16 if there is any", 6 / 50, "", *ptb)
+    add("PTB `stream`, with bf16 if there is any", 6 / 50, "", *ptb, repeats=times)
     _plot([(unit * n, valid) for n, valid in enumerate(PUBLISHED_CURVE, 1)], curve)
     if bench.corpora:
         training, valid = bench.shakespeare()

@@ -4,9 +4,9 @@
 
 The file holds `train`, `valid` and `vocab_size`. It prints the validation loss in nats a token.
 
-It has today's usual parts: rotary positions, normalised queries and keys, and squared ReLU. So
-that only the network differs, it also gets rnnlm's general aids: Muon, a tied embedding, a unigram
-start, linear decay and a sampled softmax.
+It has today's usual parts: rotary positions, normalised queries and keys, and squared ReLU. It
+also gets rnnlm's general aids: Muon, a tied embedding, a unigram start, linear decay and a sampled
+softmax. docs/performance.md lists the differences that remain.
 """
 
 import argparse

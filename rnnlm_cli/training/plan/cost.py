@@ -62,6 +62,8 @@ def scoring_seconds(settings: Settings, vocab_size: int) -> float:
 
 def measure_speed(device: torch.device, precision: str) -> float:
     """This machine's speed over the reference's, from a tenth of a second of LSTM steps."""
+    if device.type == "cpu":  # bf16 doubles this probe's speed, but adds little to a whole step's
+        precision = "fp32"
     width, steps, rows = 192, 16, 32
     layer = torch.nn.LSTM(width, width, device=device)
     x = torch.ones(steps, rows, width, device=device, requires_grad=True)
