@@ -69,7 +69,7 @@ def small_texts(bench: Bench) -> Table:
 
 
 def rates(bench: Bench) -> Table:
-    """The two releases take turns, so that both meet the same machine: the median of five."""
+    """The two releases take turns, so that both meet the same machine: the median of eleven."""
     _, release = _folders(bench)
     env = {"PYTHONPATH": str(ROOT / "benchmarks")}
     table: Table = [("Model", "Work", "f60558f", "This version", "Ratio", "Target")]
@@ -93,7 +93,7 @@ def rates(bench: Bench) -> Table:
                 run_module("rate", run, scored, folder=code, env=env).rows[0]
                 for code, run in runs.items()
             ]
-            for _ in range(5)
+            for _ in range(11)
         ]
         for work in turns[0][0]:
             old, new = (statistics.median(turn[i][work] for turn in turns) for i in (0, 1))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from rich.filesize import decimal
 from typer import Option
 
 from rnnlm_cli.commands import flags
@@ -39,7 +40,7 @@ def export(
         print_json(result)
         return
     say(
-        f"{result['bytes'] / 1e6:,.2f} MB. Against torch on validation text, log probabilities "
+        f"{decimal(result['bytes'])}. Against torch on validation text, log probabilities "
         f"differ by at most {result['largest_difference']:.1g}, and perplexity by "
         f"{result['perplexity_ratio'] - 1:+.2%}."
     )

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.config import Settings, parse_seconds
+from rnnlm_cli.choices import Plan
+from rnnlm_cli.config import parse_seconds
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed
@@ -15,7 +16,7 @@ from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.ngram_run import most_tokens
-from rnnlm_cli.training.plan.size import allowed_bytes, in_megabytes
+from rnnlm_cli.training.plan.size import allowed_bytes, in_megabytes, spare_bytes
 from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
@@ -24,8 +25,11 @@ _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
 _UNFITTED_WEIGHT = 0.3  # until the run finishes
 
 
-def add_ngram(run: Run, corpus: Corpus, settings: Settings, watcher: Watcher) -> int:
+def add_ngram(run: Run, corpus: Corpus, plan: Plan, fine_tuning: bool, watcher: Watcher) -> int:
     """Estimate the n-gram part and save it. Returns its size in bytes."""
+    settings = plan.settings
+    spare = spare_bytes(plan, len(corpus.tokenizer), fine_tuning)
+    room = max(0.0, min(_SHARE_OF_SIZE * allowed_bytes(settings), spare))
     tokens, seconds = corpus.train.tokens, parse_seconds(settings.time or "999999h")
 
     def limit(order: int) -> int:
@@ -35,15 +39,14 @@ def add_ngram(run: Run, corpus: Corpus, settings: Settings, watcher: Watcher) ->
     wanted = _ORDER_FOR_LETTERS if len(corpus.tokenizer) < SMALL_ALPHABET else _ORDER
     order = next((n for n in range(wanted, _LOWEST_ORDER, -1) if tokens <= limit(n)), _LOWEST_ORDER)
     text = corpus.train.excerpt(limit(order), in_runs=True)
-    room = _SHARE_OF_SIZE * allowed_bytes(settings)
     found = estimate(text.ids, corpus.tokenizer, order, room)
     write_arrays(run.ngram_path, found.table.as_arrays(), {"discounts": found.discounts})
     run.update(order=order, ngram_weight=_UNFITTED_WEIGHT)
     size = run.ngram_path.stat().st_size
     if size > room:
         raise InputError(
-            f"Even the smallest n-gram part takes {in_megabytes(size)}, and it may have only half "
-            "of --max-size. Raise that, or leave out --with-ngram."
+            f"Even the smallest n-gram part takes {in_megabytes(size)}, and --max-size leaves it "
+            f"only {in_megabytes(room)}. Raise that, or leave out --with-ngram."
         )
     notes = [f"The n-gram part is a Kneser-Ney {order}-gram of {in_megabytes(size)}."]
     if order < wanted:

@@ -40,7 +40,9 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
     placement = torchrun_placement()
     workers = placement.size if placement else plan.get("workers")
     fine_tuning, vocab_size = run.initial_path.exists(), len(corpus.tokenizer)
-    taken_bytes = add_ngram(run, corpus, plan.settings, watcher) if plan.get("with_ngram") else 0
+    taken_bytes = 0
+    if plan.get("with_ngram"):
+        taken_bytes = add_ngram(run, corpus, plan, fine_tuning, watcher)
     if plan.get("time"):
         with computing(plan.get("threads")), fork_rng([]):
             speed = cost.measure_speed(device, plan.get("precision")) * workers**0.8
@@ -100,6 +102,8 @@ def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
             watcher.note(
                 f"The network takes {in_megabytes(saved_bytes(settings, len(tokenizer)))}, and "
                 f"about {in_megabytes(int8_bytes(settings, len(tokenizer)))} after export --int8."
+                + " An export leaves out the n-gram part."
+                * settings.with_ngram
             )
         if validation.check_tokens < corpus.valid.tokens:
             watcher.note(

@@ -96,6 +96,15 @@ def test_the_saved_weights_fit_and_the_int8_size_is_told(cli, corpus, flags):
     )
 
 
+def test_the_ngram_takes_only_what_a_network_of_fixed_size_leaves(cli, corpus):
+    command = ["train", corpus, "--epochs", 0.1, "--json"]
+    fixed = ["--tokenizer", "word", "--hidden", 80, "--embedding", 80, "--lookup-rows", 0]
+    limit = int(1.4 * cli(*command, *fixed, "--out", "parent").json["saved_bytes"])
+    for flags in (fixed, ["--init-from", "parent"]):
+        result = cli(*command, *flags, "--with-ngram", "--max-size", f"{limit // 1000}kB")
+        assert "leaves out n-grams" in result.err and result.json["saved_bytes"] <= limit
+
+
 def test_a_size_that_cannot_be_met_is_refused_with_advice_that_works(cli):
     command = ["train", ENGLISH, "--max-size", "40kB", "--epochs", 0.1]
     assert "leave out --hidden" in cli(*command, "--hidden", 200, status=2).err

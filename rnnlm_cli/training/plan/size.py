@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import Settings, flag, parse_bytes
@@ -10,6 +11,7 @@ from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes, weight_shapes
 
 _USUAL_LIMIT = 100e6  # for what the plan chooses
 _SIZES = ("hidden", "layers", "embedding", "lookup_rows")
+_WIDTHS = ("hidden", "embedding")
 
 
 def allowed_bytes(settings: Settings) -> float:
@@ -29,11 +31,20 @@ def rows_that_fit(settings: Settings, vocab_size: int, room: float) -> int:
 
 def int8_bytes(settings: Settings, vocab_size: int) -> int:
     """Roughly what `export --int8` makes of the network."""
-    total = 7000 + 5 * vocab_size
+    total = 3500 + 6 * vocab_size
     for name, shape in weight_shapes(settings, vocab_size).items():
         stays = len(shape) == 1 or ("stack" in name and settings.cell != "lstm")
         total += math.prod(shape) * (16 if name == LOOKUP_KEYS else 4 if stays else 1)
     return total
+
+
+def spare_bytes(plan: Plan, vocab_size: int, fine_tuning: bool) -> float:
+    """What --max-size leaves beside the smallest network that the plan is free to choose."""
+    free: dict[str, Any] = (
+        {} if fine_tuning else {name: 8 for name in _WIDTHS if name not in plan.given}
+    )
+    least = saved_bytes(dataclasses.replace(plan.settings, **free), vocab_size)
+    return allowed_bytes(plan.settings) - least if plan.get("max_size") else math.inf
 
 
 def require_size(plan: Plan, vocab_size: int, taken_bytes: int, fine_tuning: bool) -> None:
@@ -43,7 +54,7 @@ def require_size(plan: Plan, vocab_size: int, taken_bytes: int, fine_tuning: boo
         fixed += ["with_ngram"] * bool(taken_bytes)
         remedy = f"leave out {some_of(list(map(flag, fixed)))}"
         raise InputError(
-            f"With these settings and {vocab_size:,} tokens, the model takes {in_megabytes(size)}, "
-            f"which is over --max-size {limit}. Raise it, or "
+            f"With these settings and a vocabulary of {vocab_size:,}, the model takes "
+            f"{in_megabytes(size)}, which is over --max-size {limit}. Raise it, or "
             f"{remedy if fixed else 'use fewer tokens, with --vocab-size or --tokenizer char'}."
         )
