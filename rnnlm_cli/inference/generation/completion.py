@@ -34,6 +34,10 @@ def word_pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
     return re.compile(r"\S+" if tokenizer.kind == "word" else f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 
 
+def _may_be_offered(word: str) -> bool:
+    return not (_MARKER.search(word) or CONTROL.search(word) or "\ufffd" in word)
+
+
 class _Tokens(NamedTuple):
     """What the tokens do to a word."""
 
@@ -63,9 +67,9 @@ class WordSearch:
 
     def likeliest(self, prompt: Prompt, count: int) -> list[tuple[str, float]]:
         """Each word with the probability that the text goes on with it, in any spelling."""
-        if prompt.ends_in_unknown:
-            return []
         begun = self._break.split(prompt.typed[-LONGEST_WORD:])[-1]
+        if prompt.ends_in_unknown or not _may_be_offered(begun):
+            return []
         found: Found = defaultdict(float)
         paths: list[_Path] = []
         log_probs, state, shown = prompt.openings
@@ -117,11 +121,7 @@ class WordSearch:
 
     def _note(self, begun: str, rest: bytes, probability: float, found: Found) -> None:
         word = begun + rest.decode(errors="replace")
-        if (
-            probability
-            and word
-            and not (_MARKER.search(word) or CONTROL.search(word) or "\ufffd" in word)
-        ):
+        if probability and word and _may_be_offered(word):
             found[rest] += probability
 
     def _ending(self, text: str, begun: bool) -> str | None:

@@ -57,6 +57,14 @@ def test_no_marker_or_half_word_is_offered(cli, word_run):
     assert all("<unk>" not in word for word, _ in rnnlm_cli.load("chars").complete("a "))
 
 
+@pytest.mark.parametrize("begun", ["\x1b[32m", "a\ufffd", "<s>"])
+def test_a_word_that_can_never_be_offered_starts_no_search(bpe_run, monkeypatch, begun):
+    model = load_model(bpe_run, {})
+    search, prompt = WordSearch(model), Prompt(model, f"the {begun}", step_back="words")
+    monkeypatch.setattr(model, "select", lambda *_: pytest.fail("the search went on"))
+    assert search.likeliest(prompt, 3) == []
+
+
 def test_chinese_gets_the_next_characters(cli, chinese_run):
     rows = cli("complete", "-m", chinese_run, "--prompt", "老", "--count", 3, "--json").rows
     expected = [(t, p) for t, p in rnnlm_cli.load(chinese_run).next_tokens("老") if len(t) == 1]
