@@ -90,3 +90,15 @@ def test_given_settings_are_kept_and_every_choice_has_a_reason(
 def test_the_plan_keeps_to_the_size(corpus, mode, seconds, limit):
     settings = planned(corpus, seconds, {"sequence": mode, "max_size": limit}).settings
     assert saved_bytes(settings, len(corpus.tokenizer)) <= parse_bytes(limit or "100MB")
+
+
+def test_rows_for_long_runs_of_letters_slow_down_with_more_epochs():
+    """At full pace, 5 minutes on Tiny Shakespeare give a worse model than 1 minute."""
+
+    def paces(length):
+        corpus = corpus_of(10**6, 65, length)
+        plans = [planned(corpus, None, {"epochs": epochs}) for epochs in (0.5, 2, 5, 15)]
+        return [plan.settings.lookup_pace for plan in plans]
+
+    assert paces(length=400) == [4.5, 1.2, 0.5, 0.25]
+    assert paces(length=6) == [4.5] * 4  # names have only short n-grams
