@@ -10,17 +10,16 @@ from rnnlm_cli.config import Reading
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.sequences import read_texts
 
-# The transformer's flags for each budget, in minutes. Those for 1 minute are the best of eight
-# trials on each text. The others are scaled up from them.
+# The transformer's flags for each budget, in minutes. See docs/performance.md for their tuning.
 _NOVELS = {
     1: "--width 96 --layers 1 --lr 0.03 --adam-lr 0.015 --decay 0.1",
-    5: "--width 128 --layers 2 --lr 0.02 --adam-lr 0.01 --decay 0.05",
-    15: "--width 160 --layers 3 --lr 0.015 --adam-lr 0.008 --decay 0.03 --tokens 2048",
+    5: "--width 96 --layers 3 --lr 0.02 --adam-lr 0.01 --decay 0.03 --context 128",
+    15: "--width 128 --layers 4 --lr 0.015 --adam-lr 0.008 --decay 0.02 --context 128",
 }
 _SHAKESPEARE = {
     1: "--width 96 --layers 2 --lr 0.03 --adam-lr 0.02 --decay 0.05",
-    5: "--width 128 --layers 3 --lr 0.02 --adam-lr 0.015 --decay 0.04 --dropout 0.03",
-    15: "--width 128 --layers 4 --lr 0.02 --adam-lr 0.01 --decay 0.04 --dropout 0.1 --context 128",
+    5: "--width 96 --layers 4 --lr 0.02 --adam-lr 0.015 --decay 0.06 --context 128",
+    15: "--width 96 --layers 6 --lr 0.015 --adam-lr 0.01 --decay 0.06 --dropout 0.05 --context 128",
 }
 
 
