@@ -9,9 +9,9 @@ from rnnlm_cli.storage.run import Run
 
 
 def techniques(bench: Bench) -> Table:
-    """At equal time."""
-    table: Table = [("PTB `stream`, 20 s, width 96", "Tokens trained", "Size", "Valid")]
-    usual = ("--sequence", "stream", "--time", "20s", "--hidden", 96, *FP32)
+    """At equal tokens, so that the perplexities do not depend on the machine's speed."""
+    table: Table = [("PTB `stream`, one epoch, width 96", "Seconds", "Size", "Valid")]
+    usual = ("--sequence", "stream", "--epochs", 1, "--hidden", 96, *FP32)
     for index, (name, flags) in enumerate(
         {
             "Everything": (),
@@ -29,7 +29,7 @@ def techniques(bench: Bench) -> Table:
         run = bench.train(f"t{index}", bench.ptb, *usual, *flags)
         valid = rnnlm("eval", bench.ptb / "valid.txt", "--model", run["run"])["perplexity"]
         size = f"{run['saved_bytes'] / 1e6:.1f} MB"
-        table.append((name, f"{run['tokens_trained']:,}", size, f"{valid:.1f}"))
+        table.append((name, f"{run.seconds:.0f}", size, f"{valid:.1f}"))
     return table
 
 
