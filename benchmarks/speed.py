@@ -7,6 +7,7 @@ import statistics
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.bench import DOCS, FP32, Bench, Table, Timed, rnnlm, run_module
 
@@ -80,7 +81,9 @@ def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]]) 
     axes.plot(*zip(*ours, strict=True), "o-", color="#0072b2", label="rnnlm, a run for each --time")
     axes.axhline(baseline[-1][1], color="#777777", linestyle=":")
     axes.set(xscale="log", xlabel="seconds", ylabel="validation perplexity", title="Penn Treebank")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(DOCS / "images" / "speed.png", dpi=110)
