@@ -216,7 +216,8 @@ def plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: b
     affordable = seconds / cost.scoring_seconds(settings, len(corpus.tokenizer))
     checks = min(40, max(5, round(math.sqrt(seconds) * 0.7)))
     saves = 0.03 * seconds * _SAVED_PER_SECOND / saved_bytes(settings, len(corpus.tokenizer))
-    checks = min(checks, max(2 if saves < 1 and seconds > 10 else 5, int(saves)))
+    hurried = seconds > 10 and (seconds < 35 or saves < 1)  # five saves would cost too much
+    checks = min(checks, max(2 if hurried else 5, int(saves)))
     floor = 500 if timed else 5000
     check_tokens = min(corpus.valid.tokens, 200_000, max(floor, int(0.02 * affordable / checks)))
     share = 0.15 if corpus.valid.tokens <= 0.15 * affordable or not timed else 0.06
