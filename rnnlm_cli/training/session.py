@@ -44,9 +44,10 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
     if plan.get("with_ngram"):
         taken_bytes = add_ngram(run, corpus, plan, fine_tuning, watcher)
     if plan.get("time"):
+        allowed = parse_seconds(plan.get("time"))
         with computing(plan.get("threads")), fork_rng([]):
-            speed = cost.measure_speed(device, plan.get("precision")) * workers**0.8
-        left = parse_seconds(plan.get("time")) - watcher.clock()
+            speed = cost.measure_speed(device, plan.get("precision"), allowed) * workers**0.8
+        left = allowed - watcher.clock()
         if left < 2:
             warn("Starting up took nearly all of --time. Allow more for a useful model.")
         seconds = max(0.5, 0.9 * left) * speed

@@ -19,6 +19,7 @@ from rnnlm_cli.training.language_task import FINISH_CANDIDATES, FINISH_FROM
 # they are the same everywhere.
 _FLOPS = 80e9
 _PROBE_FLOPS = 90e9
+_PROBE_SHARE, _LONGEST_PROBE = 0.003, 3.0  # of --time, and in seconds
 _STEP_SECONDS = 0.004
 _SECONDS_PER_WEIGHT = 6e-9  # an update of the layers' matrices
 _SECONDS_PER_LOOKED_UP = 1e-8  # for each order and feature
@@ -60,22 +61,26 @@ def scoring_seconds(settings: Settings, vocab_size: int) -> float:
     return flops / _FLOPS
 
 
-def measure_speed(device: torch.device, precision: str) -> float:
-    """This machine's speed over the reference's, from a tenth of a second of LSTM steps."""
+def measure_speed(device: torch.device, precision: str, run_seconds: float) -> float:
+    """This machine's speed over the reference's, from a moment of LSTM steps.
+
+    New threads can run at half speed for half a second. A long run waits for that to pass: it
+    would otherwise plan for half of its epochs, with too little dropout.
+    """
     if device.type == "cpu":  # bf16 doubles this probe's speed, but adds little to a whole step's
         precision = "fp32"
     width, steps, rows = 192, 16, 32
     layer = torch.nn.LSTM(width, width, device=device)
     x = torch.ones(steps, rows, width, device=device, requires_grad=True)
-    timings = []
-    for _ in range(7):
+    timings: list[float] = []
+    while len(timings) < 7 or sum(timings) < min(_LONGEST_PROBE, _PROBE_SHARE * run_seconds):
         began = time.perf_counter()
         with mixed_precision(device, precision):
             total = layer(x)[0].sum()
         total.backward()
         x.grad.sum().item()  # type: ignore[union-attr]  # waits for the device
         timings.append(time.perf_counter() - began)
-    return 48 * width**2 * steps * rows / sorted(timings)[2] / _PROBE_FLOPS
+    return 48 * width**2 * steps * rows / sorted(timings)[len(timings) // 3] / _PROBE_FLOPS
 
 
 def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> None:

@@ -1,9 +1,13 @@
 """The time budget, on a clock that only the test moves."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 from rnnlm_cli.training.checkpoint import Position
+from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.budget import Budget
 
 
@@ -44,3 +48,17 @@ def test_with_time_to_spare_the_epochs_set_the_pace(seconds):
 
 def test_a_budget_that_is_already_spent_gets_one_step():
     assert simulate(lambda now: 0.05, seconds=2)[1] == [1]
+
+
+def test_a_slow_start_does_not_mislead_the_speed_test_of_a_long_run(monkeypatch):
+    def speed(slow_seconds):
+        now = 0.0
+
+        def clock():
+            nonlocal now
+            return (now := now + (0.1 if now < slow_seconds else 0.05))
+
+        monkeypatch.setattr(cost, "time", SimpleNamespace(perf_counter=clock))
+        return cost.measure_speed(torch.device("cpu"), "fp32", run_seconds=600)
+
+    assert speed(1.5) == pytest.approx(speed(0))
