@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpora, inference, learning, rivals, scale, speed, steering
+from benchmarks import corpora, inference, learning, recognition, rivals, scale, speed, steering
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -19,6 +19,8 @@ SECTIONS = {
     "rates": corpora.rates,
     "keyboard": steering.keyboard,
     "acrostic": steering.acrostic,
+    "decoding": recognition.decoding,
+    "stepping": recognition.stepping,
     "inference": inference.rates,
     "scale": scale.growth,
     "techniques": learning.techniques,
@@ -46,6 +48,7 @@ with tempfile.TemporaryDirectory() as scratch:
     bench.folder.mkdir(exist_ok=True)
     lacking = ["novels", "short", "small", "rates"] * (not (texts and release))
     lacking += ["rivals-novels", "rivals-shakespeare", "keyboard", "acrostic"] * (not texts)
+    lacking += ["decoding", "stepping"] * (not texts)
     possible = [name for name in SECTIONS if name not in lacking]
     for name in options.sections or (["speed"] if options.quick else possible):
         bench.publish(name, SECTIONS[name](bench))

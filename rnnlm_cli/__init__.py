@@ -9,7 +9,7 @@ from rnnlm_cli import forks  # noqa: F401  # it must be in place before the prog
 from rnnlm_cli.errors import InputError, RnnlmError, RnnlmWarning
 
 if TYPE_CHECKING:
-    from rnnlm_cli.api import Evaluation, Model, Sample, Summary, load, train
+    from rnnlm_cli.api import Evaluation, Model, Sample, State, Summary, load, train
 
 __all__ = [
     "Evaluation",
@@ -18,6 +18,7 @@ __all__ = [
     "RnnlmError",
     "RnnlmWarning",
     "Sample",
+    "State",
     "Summary",
     "load",
     "train",

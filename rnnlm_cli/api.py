@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Completing, Mixing, Reading, Running, Sampling, Settings
+from rnnlm_cli.config import Completing, Decoding, Mixing, Reading, Running, Sampling, Settings
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.idle_flags import warn_of_idle_flags
@@ -20,7 +21,11 @@ from rnnlm_cli.inference.generation.filters import Sieve
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.inference.recognition.ctc.clips import as_log_probs
+from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords, search_options
+from rnnlm_cli.inference.recognition.ctc.labels import LabelSource, interpret, label_names
 from rnnlm_cli.inference.score import Scored, Scorer
+from rnnlm_cli.inference.stepping import State, Walker
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed, warn_if_fitted_on
 from rnnlm_cli.storage.record import Summary
@@ -36,6 +41,10 @@ class Model:
 
     def __init__(self, model: LanguageModel) -> None:
         self._model, self._tokenizer = model, model.tokenizer
+        self._decoding = threading.local()  # each thread's last decoder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._model,)
 
     @property
     def order(self) -> int:
@@ -81,6 +90,76 @@ class Model:
     def perplexity(self, sentence: str | bytes) -> float:
         """Of one sentence, per token, with its end counted."""
         return self._scored([sentence], True, True)[0][0].totals()["perplexity"]
+
+    def start(self, prompt: str = "") -> State:
+        """The state before a sentence, or after the words of `prompt`."""
+        return self._walker.start(prompt)
+
+    def advance(self, state: State, word: str) -> tuple[float, State]:
+        """The log10 probability of one more word, and the state after it. The old one stays valid.
+
+        For a model of text without spaces, `word` is any piece of text.
+        """
+        return self._walker.advance([state], [word])[0]
+
+    def advance_batch(
+        self, states: Iterable[State], words: Iterable[str]
+    ) -> list[tuple[float, State]]:
+        """`advance` for each state and its word, and much faster than one at a time."""
+        if isinstance(states, State) or isinstance(words, str | bytes):
+            raise InputError("advance_batch takes two lists. For one word, use advance.")
+        states, words = list(states), list(words)
+        if len(states) != len(words):
+            raise InputError(
+                f"Each state needs one word: {len(states)} states, {len(words)} words."
+            )
+        return self._walker.advance(states, words)
+
+    def finish(self, state: State) -> float:
+        """The log10 probability that the sentence ends here."""
+        return self._walker.finish(state)
+
+    def word_scores(self, sentence: str) -> list[float]:
+        """A log10 probability for each word, and then one for the end. They add up to `score`."""
+        return self._walker.word_scores(sentence)
+
+    @cached_property
+    def _walker(self) -> Walker:
+        return Walker(self._model)
+
+    def decode(
+        self,
+        scores: Any,
+        labels: LabelSource,
+        *,
+        hotwords: StrPath | Iterable[str] = (),
+        blank: str | int | None = None,
+        separator: str | int | None = None,
+        **options: Any,
+    ) -> Any:
+        """The text of one clip's `[frames, labels]` CTC scores, as `rnnlm decode` finds it.
+
+        Takes `beam`, `lm_weight`, `word_bonus` and `hotword_bonus`. With `nbest`, it returns a
+        list of that many pairs of a text and its score.
+        """
+        decoding = search_options(Decoding.checked(options))
+        log_probs, _ = as_log_probs(scores, "scores")
+        columns = log_probs.shape[1] if len(log_probs) else None
+        known = interpret(label_names(labels), columns, blank, separator, "scores")
+        if isinstance(hotwords, str | os.PathLike):
+            hotwords = read_hotwords(Path(hotwords), Reading())
+        key = known, tuple(hotwords)
+        warn_of_idle_flags(options, has_hotwords=key[1])
+        if getattr(self._decoding, "key", None) != key:  # setting one up takes a moment
+            self._decoding.decoder = Decoder(self._model, *key, Watcher())
+            self._decoding.key = key
+        known.check_blank(known.counts(log_probs))
+        (found,) = self._decoding.decoder.transcripts(log_probs, [decoding])
+        return (
+            [(t.text, t.score) for t in found[: decoding.nbest]]
+            if decoding.nbest
+            else found[0].text
+        )
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: str) -> Evaluation:
         """What `rnnlm eval` reports. Takes `encoding`, `encoding_errors` and `field`."""

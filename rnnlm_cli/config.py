@@ -379,6 +379,29 @@ class Rescoring(Group):
     old_lm_weight: float = setting(1.0, "Weight of a Kaldi list's own LM cost.", FINITE)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Decoding(Group):
+    """Search"""
+
+    beam: int = setting(32, "Hypotheses kept after each frame.", between(1, 10_000))
+    lm_weight: float = setting(
+        0.5, "Weight of the model's natural-log probability.", between(0, 100)
+    )
+    word_bonus: float = setting(1.0, "Added for each word.", between(-1000, 1000))
+    hotword_bonus: float = setting(8.0, "Added for each of the --hotwords.", between(0, 1000))
+    nbest: int = setting(
+        0, "List this many hypotheses for a clip, with scores.", between(1, 10_000)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling(Group):
+    """Labels"""
+
+    blank: str = setting("", "The CTC blank: a label, or a column counted from 0.", auto=True)
+    separator: str = setting("", "The label between words, or its column.", auto=True)
+
+
 def read_config(path: Path) -> Given:
     try:
         return Settings.checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))

@@ -54,6 +54,9 @@ class Watcher:
             done += len("\n".join(block).encode(errors="replace"))
             self.preparing(stage, done, None)
 
+    def worked(self, stage: str, done: int, total: int) -> None:
+        """Progress of one pass over some items."""
+
     def planned(self, headline: str, choices: list[Choice]) -> None:
         """The settings are fixed and training is about to start."""
 

@@ -10,12 +10,12 @@ from rnnlm_cli.errors import warn
 _ENCODING, _MACHINE = "encoding encoding_errors", "threads device"
 # The flags, when they are idle, and why. A condition's parameters name other flags, or facts.
 _CASES: list[tuple[str, Callable[..., Any], str]] = [
-    ("field", lambda command: command == "rescore", "this command reads no records"),
+    ("field", lambda command: command in ("rescore", "decode"), "this command reads no records"),
     ("field", lambda reads_records: not reads_records, "no file of records is read"),
     (
         _MACHINE,
         lambda only_steps: only_steps,
-        "generation runs on the CPU in numpy, which chooses its own threads",
+        "this work runs on the CPU in numpy, which chooses its own threads",
     ),
     ("device", lambda command: command == "gradients", "gradients are measured on the CPU"),
     (_MACHINE, lambda uses_torch: not uses_torch, "an n-gram model runs on one CPU thread"),
@@ -58,6 +58,8 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
     ("unk_penalty", lambda spells_all: spells_all, "this model has no unknown words"),
     ("tune", lambda lm_weight, word_bonus: True, "--lm-weight and --word-bonus fix both weights"),
     ("costs", lambda as_json, to_file: not to_file, "--json takes their place; add --out"),
+    ("nbest", lambda as_json, to_file: not to_file, "--json takes the list's place; add --out"),
+    ("hotword_bonus", lambda has_hotwords: not has_hotwords, "there are no --hotwords"),
     ("min_count", lambda tokens_from: tokens_from == "bpe", "bpe keeps every word, in pieces"),
     (
         "min_count vocab_size",

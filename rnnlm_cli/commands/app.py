@@ -6,6 +6,7 @@ import sys
 
 from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.complete import complete
+from rnnlm_cli.commands.decode import decode
 from rnnlm_cli.commands.eval import eval_command
 from rnnlm_cli.commands.export import export
 from rnnlm_cli.commands.flags import App
@@ -29,7 +30,7 @@ app = App(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (train, eval_command, sample, complete, score, rescore, ngram, export):
+for command in (train, eval_command, sample, complete, score, decode, rescore, ngram, export):
     name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
 for command in (runs, gradients, report):

@@ -62,6 +62,18 @@ class Display(Watcher):
         elif self.clock() - self._last_line > _QUIET_SECONDS:
             self._say(f"{stage}: {filesize.decimal(done_bytes)}")
 
+    def worked(self, stage: str, done: int, total: int) -> None:
+        if self._terminal:
+            self._open_bar(stage, total=total, bar_format="{l_bar}{bar}| {remaining} left")
+            self._bar.update(done - self._bar.n)
+        elif self.clock() - self._last_line > _QUIET_SECONDS:
+            self._say(f"{stage}: {done:,} of {total:,}")
+
+    def clear(self) -> None:
+        """Before a result is printed while the work goes on."""
+        if self._bar is not None:
+            self._bar.clear()
+
     def planned(self, headline: str, choices: list[Choice]) -> None:
         self._close_bar()
         self._say(headline, "bold")
@@ -104,8 +116,7 @@ class Display(Watcher):
         self._say(row.rstrip())
 
     def _say(self, message: str, style: str = "") -> None:
-        if self._bar is not None:
-            self._bar.clear()
+        self.clear()
         say(message, style)
         self._last_line = self.clock()
 

@@ -1,13 +1,12 @@
 """`rnnlm rescore`"""
 
-import sys
 from pathlib import Path
 
 from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json, print_rows
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.recognition import Reference, Tune, require_out, show_report
 from rnnlm_cli.config import Given, Mixing, Reading, Rescoring, Running
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.text.normalise import harmless
@@ -21,8 +20,8 @@ def rescore(
     display: Display,
     nbest: Path = Argument(help="A table, mlm-scoring JSON, or an ESPnet or Kaldi folder."),
     model: flags.Model = None,
-    reference: Path | None = Option(None, help="True transcripts, as `id words`, for error rates."),
-    tune: bool = Option(False, "--tune", help="Search for the best weights."),
+    reference: Reference = None,
+    tune: Tune = False,
     out: Path | None = Option(None, help="Write the winners here, not to stdout."),
     costs: bool = Option(False, "--costs", help="Write each hypothesis's cost, for Kaldi."),
     as_json: flags.Json = False,
@@ -31,15 +30,12 @@ def rescore(
     from rnnlm_cli.inference.recognition.nbest import FILE_NAMES, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import load_mixed, model_path
-    from rnnlm_cli.storage.files import require_writable, write_atomically
+    from rnnlm_cli.storage.files import write_atomically
 
     path = model_path(model, display)
     if out:
-        models = [path, Path(given["mix"])] if "mix" in given else [path]
         read = [file for file in nbest.rglob("*") if file.name in FILE_NAMES]
-        require_writable(
-            out, [nbest, reference, *read, *models, *(f for m in models for f in m.glob("*"))]
-        )
+        require_out(out, [nbest, reference, *read], path, given)
     reading = Reading.among(given)
     chooses = not costs or bool(reference)
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=not chooses)
@@ -54,11 +50,6 @@ def rescore(
         loaded = load_mixed(path, given, display)
         warn_of_idle_flags(given, spells_all="<0x00>" in loaded.tokenizer.tokens)
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
-    if tune and not given.keys() >= {"lm_weight", "word_bonus"}:
-        display.note(
-            f"The weights were tuned on {nbest}, so its error rate looks a little too good. For "
-            "a fair one, give them to --lm-weight and --word-bonus with another list."
-        )
 
     if costs:
         lines = [f"{h.key} {c:.4f}" for h, c in zip(lists.hypotheses, result.costs, strict=True)]
@@ -68,11 +59,4 @@ def rescore(
         write_atomically(out, "\n".join(lines) + "\n")
     elif not as_json:
         print(harmless("\n".join(lines)))
-    if as_json:
-        print_json(result.report)
-        return
-    rows = [
-        (name, f"{value:.2f}%" if "wer" in name else f"{value:g}" if name != "unit" else str(value))
-        for name, value in result.report.items()
-    ]
-    print_rows(rows, "<>", sys.stdout if out else sys.stderr)
+    show_report(result.report, as_json, to_stdout=bool(out))

@@ -28,6 +28,10 @@ class LanguageModel(ABC):
         """The natural-log probability of each target, all `[time, batch]`; 0 where it is PAD."""
 
     @abstractmethod
+    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        """`score` for `[1, batch]` inputs, without torch. Its state is that of `predict`."""
+
+    @abstractmethod
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         """`[batch, vocab]` logits of the token that follows `[time, batch]` inputs."""
 
@@ -38,6 +42,14 @@ class LanguageModel(ABC):
     @abstractmethod
     def join(self, states: Sequence[State]) -> State:
         """One batch with the columns of all those states, in order."""
+
+    @abstractmethod
+    def empty_state(self) -> State:
+        """One column that has read nothing. Unlike None, it can be joined with others."""
+
+    @abstractmethod
+    def fingerprint(self) -> int:
+        """The same wherever this model is loaded, and almost surely not that of another."""
 
     @property
     def recurrent(self) -> "RecurrentModel | None":

@@ -103,12 +103,15 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
 
 
 def load_to_generate(
-    path: Path, given: Given, watcher: Watcher, reads: bool = False
+    path: Path, given: Given, watcher: Watcher, reads: bool = False, decodes: bool = False
 ) -> LanguageModel:
-    """For commands that step in numpy. `reads` says that the command reads a text of its own."""
+    """For commands that step in numpy.
+
+    `reads` says that the command reads a text of its own, and `decodes` some other text file.
+    """
     reads = reads or "fit_on" in given
     fits = "fit_on" in given or ("mix" in given and Mixing.among(given).mix_weight == "auto")
-    decodes = reads or path.is_file() or Path(given.get("mix", path)).is_file()
+    decodes |= reads or path.is_file() or Path(given.get("mix", path)).is_file()
     warn_of_idle_flags(given, decodes=decodes, reads_records=reads, only_steps=not fits)
     return load_mixed(
         path,

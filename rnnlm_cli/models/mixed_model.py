@@ -9,7 +9,7 @@ from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.scoring import State, TextScorer
+from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
 from rnnlm_cli.ngram.table import ABSENT
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
@@ -67,10 +67,18 @@ class Mixture(LanguageModel):
         return Encoded(self._second_ids[text.ids], text.lengths, text.oov)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        return self._score((self.first.score, self.second.score), inputs, targets, state)
+
+    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        return self._score((self.first.step, self.second.step), inputs, targets, state)
+
+    def _score(
+        self, ways: Sequence[ScoreFunction], inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, State]:
         states, (own, other) = state or (None, None), self._inputs(inputs)
-        first, first_state = self.first.score(own, targets, states[0])
+        first, first_state = ways[0](own, targets, states[0])
         wanted = np.where(targets == PAD, PAD, self._second_ids[targets])
-        second, second_state = self.second.score(other, wanted, states[1])
+        second, second_state = ways[1](other, wanted, states[1])
         return np.where(targets == PAD, 0, self.mix(first, second)), (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
@@ -86,6 +94,12 @@ class Mixture(LanguageModel):
     def join(self, states: Sequence[State]) -> State:
         first, second = zip(*states, strict=True)
         return self.first.join(first), self.second.join(second)
+
+    def empty_state(self) -> State:
+        return self.first.empty_state(), self.second.empty_state()
+
+    def fingerprint(self) -> int:
+        return self.first.fingerprint() * 2**32 + self.second.fingerprint()
 
 
 def likeliest_weight(first: Floats, second: Floats) -> float:

@@ -1,6 +1,7 @@
 """An n-gram table behind the model interface."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ class NgramModel(LanguageModel):
         log10_probs, _ = self.table.score(contexts, targets)
         return np.where(targets == PAD, 0, log10_probs * math.log(10)), state
 
+    step = score
+
     def start(self, bos: bool = True) -> int:
         return super().start() if bos else ABSENT
 
@@ -65,11 +68,17 @@ class NgramModel(LanguageModel):
     def join(self, states: Sequence[State]) -> State:
         return np.concatenate(states, axis=1)
 
+    def empty_state(self) -> State:
+        return np.full((self.order - 1, 1), ABSENT)
+
+    def fingerprint(self) -> int:
+        return zlib.crc32(self.table.levels[0].log10_probs.tobytes(), self.order)
+
     def _contexts(self, inputs: Ids, state: State) -> tuple[list[Ids], State]:
         """For each order below the top, the index of the n-gram that ends at each input."""
         table, start, kept = self.table, len(self.tokenizer), self.table.order - 1
         if state is None:
-            state = np.full((kept, inputs.shape[1]), ABSENT)
+            state = self.empty_state().repeat(inputs.shape[1], axis=1)
         opens = (inputs == self.tokenizer.bos) | (inputs == self.tokenizer.eos)
         history = np.concatenate([state, np.where(opens, start, inputs)])
         contexts = [history][:kept]

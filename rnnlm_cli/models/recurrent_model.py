@@ -1,12 +1,13 @@
 """A trained recurrent network behind the model interface."""
 
+import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rnnlm_cli.arrays import Arrays, Floats, Ids
+from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
 from rnnlm_cli.config import Running, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
@@ -56,6 +57,10 @@ class RecurrentModel(LanguageModel):
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         return self.batched.score(inputs, targets, state)
 
+    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        logits, state = self.predict(inputs, state)
+        return np.take_along_axis(log_softmax(logits), targets.T, 1).T, state
+
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         return self._stepper.predict(inputs, state)
 
@@ -64,3 +69,9 @@ class RecurrentModel(LanguageModel):
 
     def join(self, states: Sequence[State]) -> State:
         return np.concatenate(states, axis=2)
+
+    def empty_state(self) -> State:
+        return self._stepper.zero_state(1)
+
+    def fingerprint(self) -> int:
+        return zlib.crc32(self.weights["bias"].tobytes())

@@ -29,12 +29,15 @@ class Stepper:
         """Stored so, a matrix multiplies a few rows several times faster."""
         return np.asfortranarray(self._weights.output)
 
+    def zero_state(self, batch: int) -> Floats:
+        width = self._shape.hidden + history_length(self._shape)
+        return np.zeros((len(self._cell.state), self._shape.layers, batch, width), "f4")
+
     def predict(self, inputs: Ids, state: Floats | None) -> tuple[Floats, Floats]:
         """The `[batch, vocab]` logits that follow `[time, batch]` inputs, and the state then."""
         shape, weights = self._shape, self._weights
         if state is None:
-            width = shape.hidden + history_length(shape)
-            state = np.zeros((len(self._cell.state), shape.layers, inputs.shape[1], width), "f4")
+            state = self.zero_state(inputs.shape[1])
         for ids in inputs:
             before, state = state, np.empty_like(state)
             x = weights.embedding[ids]

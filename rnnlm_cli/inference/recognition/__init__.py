@@ -1,1 +1,1 @@
-"""Speech recognition: n-best lists, rescoring and error rates."""
+"""Speech recognition: n-best lists, rescoring, CTC decoding and error rates."""

@@ -1,12 +1,15 @@
 """Word error rates, or character error rates for a script without spaces."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from rnnlm_cli.arrays import Ids
+from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.inference.recognition.nbest import Hypothesis
 from rnnlm_cli.text.normalise import is_unspaced
+
+_RESAMPLES = 2000
 
 
 def counts_characters(texts: list[str]) -> bool:
@@ -21,11 +24,11 @@ def units(text: str, unspaced: bool) -> list[str]:
 class Judge:
     """Error rates, over the utterances that have both hypotheses and a reference."""
 
-    def __init__(self, hypotheses: list[Hypothesis], references: dict[str, str]) -> None:
-        heard = {h.utterance for h in hypotheses}
+    def __init__(self, utterances: Iterable[str], references: dict[str, str]) -> None:
+        heard = dict.fromkeys(utterances).keys()
         if not heard & references.keys():
             raise InputError(
-                f"No id is in both the list ({min(heard)}...) and the references "
+                f"No id is in both the input ({min(heard)}...) and the references "
                 f"({min(references)}...). References are lines of `id words`."
             )
         for ids, lack in [
@@ -34,20 +37,41 @@ class Judge:
         ]:
             if ids:
                 warn(f"These have no {lack}, so the error rates omit them: {some_of(sorted(ids))}.")
-        unspaced = counts_characters(list(references.values()))
-        self.unit = "character" if unspaced else "word"
-        truth = {
-            u: units(text.casefold(), unspaced) for u, text in references.items() if u in heard
-        }
-        self._length = max(1, sum(map(len, truth.values())))
-        self.errors = np.array(
-            [
-                Levenshtein.distance(truth[h.utterance], units(h.text.casefold(), unspaced))
-                if h.utterance in truth
-                else 0.0
-                for h in hypotheses
-            ]
-        )
+        self._unspaced = counts_characters(list(references.values()))
+        self._references = references
+        self._judged = np.array([utterance in references for utterance in heard])
+        self._lengths = np.array([len(self._units(references.get(u, ""))) for u in heard])
 
-    def rate(self, chosen: Ids) -> float:
-        return float(100 * self.errors[chosen].sum() / self._length)
+    def _units(self, text: str) -> list[str]:
+        return units(text.casefold(), self._unspaced)
+
+    def errors(self, utterance: str, text: str) -> int:
+        if utterance not in self._references:
+            return 0
+        return Levenshtein.distance(self._units(self._references[utterance]), self._units(text))
+
+    def rate(self, errors: Floats) -> float:
+        return float(100 * errors.sum() / max(1, self._lengths.sum()))
+
+    def report(self, before: Floats, after: Floats, oracle: Floats) -> dict[str, object]:
+        """From the errors of each utterance, in the order in which they were first named."""
+        low, high = self._interval(after - before)
+        return {
+            "wer_before": self.rate(before),
+            "wer_after": self.rate(after),
+            "wer_oracle": self.rate(oracle),
+            "wer_change": self.rate(after - before),
+            "wer_change_low": low,
+            "wer_change_high": high,
+            "unit": "character" if self._unspaced else "word",
+        }
+
+    def _interval(self, changes: Floats) -> list[float] | list[None]:
+        """The middle 95% of the change in rate, when utterances are drawn with replacement."""
+        changes, lengths = changes[self._judged], self._lengths[self._judged]
+        if len(changes) < 2:
+            return [None, None]
+        random = np.random.default_rng(0)
+        draws = (random.integers(len(changes), size=len(changes)) for _ in range(_RESAMPLES))
+        rates = [100 * changes[drawn].sum() / max(1, lengths[drawn].sum()) for drawn in draws]
+        return np.percentile(rates, [2.5, 97.5]).tolist()

@@ -38,7 +38,8 @@ def rescore(
 ) -> Rescored:
     if tune and not references:
         raise InputError("--tune needs --reference, to know which hypotheses are right.")
-    judge = Judge(hypotheses, references) if references else None
+    judge = Judge((h.utterance for h in hypotheses), references) if references else None
+    errors = np.array([judge.errors(h.utterance, h.text) for h in hypotheses] if judge else [])
     lists = _Lists(model, hypotheses, watcher)
 
     def weights(**tuned: float) -> Rescoring:
@@ -46,7 +47,7 @@ def rescore(
         return Rescoring.among({"unk_penalty": penalty} | tuned | given)
 
     best = weights()
-    if tune and judge:
+    if tune:
         lm_weights = [0.0, *np.geomspace(0.02, 4, 40).round(3).tolist()]
         # Scores come on any scale, and the bonus that suits grows with the model's weight.
         ratios = sorted(np.arange(-4, 10.5, 0.5).tolist(), key=abs)
@@ -54,17 +55,14 @@ def rescore(
             weights(lm_weight=weight, word_bonus=round(weight * ratio, 3))
             for weight, ratio in itertools.product(lm_weights, ratios)
         )
-        best = min(itertools.chain([best], grid), key=lambda w: judge.rate(lists.winners(w)))
+        best = min(itertools.chain([best], grid), key=lambda w: errors[lists.winners(w)].sum())
     winners = lists.winners(best)
     report: dict[str, object] = {"utterances": len(winners), "hypotheses": len(hypotheses)}
     report |= {k: getattr(best, k) for k in ("lm_weight", "word_bonus", "unk_penalty")}
     if judge:
-        report |= {
-            "wer_before": judge.rate(lists.best_of(lists.own)),
-            "wer_after": judge.rate(winners),
-            "wer_oracle": judge.rate(lists.best_of(-judge.errors)),
-            "unit": judge.unit,
-        }
+        chosen = lists.best_of(lists.own), winners, lists.best_of(-errors)
+        report |= judge.report(*(errors[indices] for indices in chosen))
+        report["tuned"] = tune and not given.keys() >= {"lm_weight", "word_bonus"}
     costs = UNKNOWN_WORD_NATS * lists.unknown - lists.log_probs
     return Rescored(winners=[hypotheses[i] for i in winners], costs=costs, report=report)
 

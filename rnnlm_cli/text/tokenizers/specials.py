@@ -6,6 +6,7 @@ from typing import Any
 SPECIALS = ("<unk>", "<bos>", "<eos>")
 UNKNOWN_WORDS = ("<unk>", "<UNK>")  # how a text writes its own, as KenLM reads it
 WORD_START = "\u2581"  # how SentencePiece writes a space
+SEPARATORS = ("<space>", "[space]", "|", "<sp>")  # how a list of characters writes one
 _NAMES = {
     "unk": ("<unk>", "[unk]"),
     "bos": ("<bos>", "<s>", "<sos>", "<sos/eos>"),

@@ -129,3 +129,18 @@ def test_faults_are_named(cli, word_run):
     assert "line 2" in cli("rescore", bad, "-m", word_run, status=2).err
     assert "--reference" in cli("rescore", as_table(), "-m", word_run, "--tune", status=2).err
     assert "input" in cli("rescore", "n.tsv", "-m", word_run, "--out", "n.tsv", status=2).err
+
+
+def test_the_interval_is_near_the_normal_one_for_many_utterances(cli, word_run):
+    better, worse, count = 90, 30, 400
+    truths = ["the ferry"] * better + ["the qzx"] * worse + ["the sea"] * (count - better - worse)
+    lists = write(
+        "n.tsv", "".join(f"u{n}\t0\tthe qzx\nu{n}\t-1\tthe ferry\n" for n in range(count))
+    )
+    truth = references({f"u{n}": text for n, text in enumerate(truths)})
+    report = cli("rescore", lists, "-m", word_run, "--reference", truth, "--json").json
+    mean = (worse - better) / count
+    error = math.sqrt(((worse + better) / count - mean**2) / count)
+    found = [report[f"wer_change{end}"] for end in ("_low", "", "_high")]
+    assert found == pytest.approx([50 * (mean + z * error) for z in (-1.96, 0, 1.96)], abs=0.3)
+    assert not report["tuned"]

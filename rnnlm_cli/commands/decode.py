@@ -1,0 +1,75 @@
+"""`rnnlm decode`"""
+
+import contextlib
+import sys
+from pathlib import Path
+
+from typer import Argument, Option
+
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.recognition import Reference, Tune, require_out, show_report
+from rnnlm_cli.config import Decoding, Given, Labelling, Mixing, Reading, Running
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.text.normalise import harmless
+
+
+@flags.command(
+    Decoding, Labelling, Mixing, Reading, Running,
+    field="No effect here: no records are read.",
+    threads="For fitting a mixture. The search runs in numpy, which chooses its own threads.",
+    device="For fitting a mixture. The search always runs on the CPU.",
+)  # fmt: skip
+def decode(
+    given: Given,
+    display: Display,
+    scores: Path = Argument(help="A .npy or .npz file, or a folder of them: an array a clip."),
+    model: flags.Model = None,
+    labels: Path | None = Option(
+        None, help="A vocab.json or a token list.", show_default="one beside the scores"
+    ),
+    hotwords: Path | None = Option(None, help="Names to favour, one on each line."),
+    reference: Reference = None,
+    tune: Tune = False,
+    out: Path | None = Option(None, help="Write the transcripts here, not to stdout."),
+    as_json: flags.Json = False,
+) -> None:
+    """Turn a CTC recogniser's scores into transcripts."""
+    from rnnlm_cli.inference.recognition.ctc.clips import score_files
+    from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords
+    from rnnlm_cli.inference.recognition.ctc.job import Job
+    from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
+    from rnnlm_cli.inference.recognition.nbest import read_references
+    from rnnlm_cli.models.loading import load_to_generate, model_path
+    from rnnlm_cli.storage.files import replacing
+
+    if tune and not reference:
+        raise InputError("--tune needs --reference, to know which transcripts are right.")
+    files, path, reading = score_files(scores), model_path(model, display), Reading.among(given)
+    labels = labels or labels_beside(scores)
+    if out:
+        require_out(out, [*files, labels, hotwords, reference], path, given)
+    warn_of_idle_flags(
+        given | {"as_json": True} if as_json else given, to_file=out, has_hotwords=hotwords
+    )
+    names = read_hotwords(hotwords, reading) if hotwords else []
+    references = read_references(reference, reading) if reference else {}
+    given |= {name: flags.as_utf8(given[name]) for name in Labelling.names() if name in given}
+    with display, contextlib.ExitStack() as stack:
+        job = Job(files, labels, references, given, display)
+        loaded = load_to_generate(path, given, display, decodes=bool(hotwords or reference))
+        decoder = Decoder(loaded, job.labels, names, display)
+        if tune:
+            job.tune(decoder)
+        file = sys.stdout
+        if out:
+            file = stack.enter_context(
+                stack.enter_context(replacing(out)).open("w", encoding="utf-8")
+            )
+        for line in job.lines(decoder):
+            if out or not as_json:
+                display.clear()
+                print(line if out else harmless(line), file=file, flush=True)
+    if as_json or reference:
+        show_report(job.report(), as_json, to_stdout=bool(out))

@@ -1,0 +1,149 @@
+"""A recogniser's scores: a `[frames, labels]` array for each clip, read one at a time."""
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from rnnlm_cli.arrays import Floats, log_softmax
+from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.readers import STDIN, expand
+
+MAX_NUMBERS = 500_000_000  # in one clip
+_PADDING = (0, -100)  # what the short clips of a batch are filled up with
+_SUM_TOLERANCE = 0.02  # scores are often saved in 16 bits
+_HOW_TO_SAVE = "Save each clip's [frames, labels] scores with numpy.save or numpy.savez."
+
+
+class Clip(NamedTuple):
+    id: str
+    log_probs: Floats
+    kind: str  # what the scores were
+
+
+def score_files(path: Path) -> list[Path]:
+    if path == STDIN:
+        raise InputError(f"decode needs a file or a folder, not standard input. {_HOW_TO_SAVE}")
+    files = expand([path])
+    if path.is_dir() and not (files := [f for f in files if f.suffix.lower() in (".npy", ".npz")]):
+        raise InputError(f"The folder {path} has no .npy or .npz files. {_HOW_TO_SAVE}")
+    return files
+
+
+def read_clips(files: list[Path]) -> Iterator[Clip]:
+    """A clip's id is its name in an .npz file, or else the name of its .npy file."""
+    places: dict[str, str] = {}
+    for file in files:
+        for name, place, array in _arrays(file):
+            if (id_ := "_".join(normalise(name).split()) or "_") != normalise(name):
+                warn("A line is `id words`, so spaces in the names of clips become _.")
+            if id_ in places:
+                raise InputError(f"{places[id_]} and {place} have the same id, {id_}. Rename one.")
+            places[id_] = place
+            yield Clip(id_, *as_log_probs(array, place))
+    if not places:
+        raise InputError(f"There are no clips in {some_of(files)}. {_HOW_TO_SAVE}")
+
+
+def _arrays(file: Path) -> Iterator[tuple[str, str, Any]]:
+    with _reading(str(file)), file.open("rb") as stream:
+        is_archive = stream.read(2) == b"PK"
+        stream.seek(0)
+        if not is_archive:
+            yield file.stem, str(file), _array(stream, str(file))
+            return
+        with zipfile.ZipFile(stream) as archive:
+            for name in archive.namelist():
+                place = f"{file}, clip {name.removesuffix('.npy')}"
+                if not name.endswith(".npy"):
+                    raise InputError(f"{file} holds {name}, which is not an array. {_HOW_TO_SAVE}")
+                with archive.open(name) as member:
+                    array = _array(member, place)
+                yield name.removesuffix(".npy"), place, array
+
+
+def _array(stream: IO[bytes], place: str) -> Any:
+    old = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{place} holds pickled objects, which are not safe to load. {_HOW_TO_SAVE}"
+        )
+    if np.prod(shape, dtype=float) * max(1, dtype.itemsize / 8) > MAX_NUMBERS:
+        raise InputError(
+            f"{place} has more than {MAX_NUMBERS:,} numbers. Cut it into shorter clips."
+        )
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+@contextlib.contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {place}: {error.strerror or error}.") from error
+    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{place} is not a .npy or .npz file, or it is damaged. {_HOW_TO_SAVE}"
+        ) from error
+
+
+def as_log_probs(scores: Any, place: str) -> tuple[Floats, str]:
+    """From logits, log probabilities or probabilities. Also says which they were."""
+    scores = _checked(scores, place)
+    if not len(scores):
+        return scores, ""
+    totals = scores.sum(1) if scores.min() >= 0 and scores.max() <= 1 + _SUM_TOLERANCE else None
+    if totals is not None and np.allclose(totals, 1, rtol=0, atol=_SUM_TOLERANCE):
+        with np.errstate(divide="ignore"):
+            return np.log(scores / totals[:, None]), "probabilities"
+    if totals is not None:
+        warn(
+            f"{place} has only numbers from 0 to 1, but its frames do not add up to 1, so they are "
+            "read as logits. If they are probabilities, give every label's column, the blank's too."
+        )
+    log_probs = log_softmax(scores)
+    normalised = np.allclose(log_probs.max(1), scores.max(1), rtol=0, atol=_SUM_TOLERANCE)
+    return log_probs, "log probabilities" if normalised else "logits"
+
+
+def _checked(scores: Any, place: str) -> Floats:
+    try:
+        scores = np.asarray(scores.detach().cpu().float() if hasattr(scores, "detach") else scores)
+    except ValueError as error:
+        raise InputError(f"In {place}, the frames have different lengths.") from error
+    if scores.dtype.kind not in "fiu":
+        raise InputError(f"{place} must be an array of numbers, not of {scores.dtype.name}.")
+    if scores.ndim == 3 and 1 in scores.shape[:2]:  # a batch of one
+        scores = scores[0] if len(scores) == 1 else scores[:, 0]
+    if scores.shape == (0,):
+        scores = scores.reshape(0, 0)
+    if scores.ndim != 2 or (len(scores) and not scores.shape[1]):
+        raise InputError(
+            f"{place} has the shape {list(scores.shape)}, not [frames, labels]."
+            + " Give each clip of a batch on its own." * (scores.ndim == 3)
+        )
+    scores = scores.astype(np.result_type(scores.dtype, np.float32), copy=False)
+    if not len(scores):
+        return scores
+    peaks = scores.max(1)
+    if len(bad := np.flatnonzero(~np.isfinite(peaks))):
+        what = "NaN" if np.isnan(peaks[bad[0]]) else "infinite scores"
+        raise InputError(
+            f"{place} has {what} in frame {bad[0]}, counted from 0. Run the recogniser again; "
+            "32-bit numbers often cure this."
+        )
+    real = np.flatnonzero(~np.isin(peaks, _PADDING) | (peaks != scores.min(1)))
+    if len(real) and real[-1] + 1 < len(scores):
+        warn("Frames of only 0 or only -100 at the end of a clip are padding, and are left out.")
+        return scores[: real[-1] + 1]
+    return scores

@@ -1,0 +1,109 @@
+"""CTC prefix beam search with shallow fusion.
+
+An alignment gives each frame a label. Its text is that of its labels, after repeats are merged
+and blanks removed. The beam holds texts with their last label, since that decides whether the
+next label is a repeat, and for each the summed probability of all the alignments that give it.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_cli.arrays import Floats
+from rnnlm_cli.config import Decoding
+from rnnlm_cli.inference.recognition.ctc.labels import Labels
+from rnnlm_cli.inference.recognition.ctc.prefixes import Prefix, Prefixes
+
+_FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
+Key = tuple[Prefix, int]
+Beam = list[tuple[float, float, Key]]  # the whole score, its acoustic part and the key; best first
+Frame = list[tuple[float, int]]  # the log probabilities of the likely labels; best first
+
+
+class Transcript(NamedTuple):
+    text: str
+    score: float
+    log_prob: float  # the language model's, which `score` includes with its weight
+    words: int
+
+
+def search(
+    log_probs: Floats, labels: Labels, prefixes: Prefixes, start: list[Prefix], options: Decoding
+) -> list[Transcript]:
+    """The best first. The empty prefix is taken out of `start`, so that it can be freed."""
+    weight, bonus, favour = options.lm_weight, options.word_bonus, options.hotword_bonus
+    # What is this far behind the best seldom recovers. A wide beam keeps everything.
+    margin = 8 + options.beam / 8
+
+    def prior(prefix: Prefix) -> float:
+        return weight * prefix.log_prob + bonus * prefix.words + favour * prefix.matches.credit
+
+    def scored(found: dict[Key, float]) -> Beam:
+        ranked = [(acoustic + prior(key[0]), acoustic, key) for key, acoustic in found.items()]
+        ranked.sort(key=lambda entry: -entry[0])
+        return ranked
+
+    beam: Beam = [(0.0, 0.0, (start.pop(), labels.blank))]
+    for frame in _frames(log_probs, labels.blank, margin, max(options.beam, _FEWEST_LABELS)):
+        found: dict[Key, float] = {}
+        floor = beam[0][0] + frame[0][0] - margin
+        for score, acoustic, (prefix, last) in beam:
+            for log_prob, label in frame:
+                if score + log_prob < floor:
+                    break
+                grown = prefix if label == last else prefixes.then(prefix, labels.texts[label])
+                _add(found, (grown, label), acoustic + log_prob)
+        prefixes.score([prefix for prefix, _ in found])
+        beam = _pruned(scored(found), options.beam, margin)
+
+    ended: dict[Prefix, float] = {}
+    for _, acoustic, (prefix, _) in beam:
+        _add(ended, prefixes.then(prefix, " "), acoustic)
+    texts: dict[str, Transcript] = {}
+    for (prefix, score), log_prob in zip(
+        ended.items(), prefixes.final_log_probs(ended), strict=True
+    ):
+        score += weight * log_prob + bonus * prefix.words + favour * prefix.matches.whole
+        if same := texts.get(text := prefix.text):
+            score = float(np.logaddexp(score, same.score))
+        texts[text] = Transcript(text, score, log_prob, prefix.words)
+    return sorted(texts.values(), key=lambda transcript: -transcript.score)
+
+
+def _add(sums: dict, key: object, log_prob: float) -> None:
+    if (other := sums.get(key)) is not None:
+        log_prob = max(log_prob, other) + math.log1p(math.exp(-abs(log_prob - other)))
+    sums[key] = log_prob
+
+
+def _pruned(ranked: Beam, width: int, margin: float) -> Beam:
+    """Texts that differ only far back would fill the beam, so they are the first to go."""
+    floor = ranked[0][0] - margin
+    ranked = [entry for entry in ranked if entry[0] >= floor]
+    if len(ranked) <= width:
+        return ranked
+    bests: dict[tuple[str, int], int] = {}
+    for index, (_, _, (prefix, label)) in enumerate(ranked):
+        bests.setdefault((prefix.recent, label), index)
+    distinct = set(bests.values())
+    kept = sorted(range(len(ranked)), key=lambda index: index not in distinct)[:width]
+    return [ranked[index] for index in sorted(kept)]
+
+
+def _frames(log_probs: Floats, blank: int, margin: float, width: int) -> Iterator[Frame]:
+    """A run of frames in which only the blank is likely comes as one."""
+    silence = None
+    for row in log_probs:
+        likely = np.flatnonzero(row >= row.max() - margin)
+        if len(likely) == 1 and likely[0] == blank:
+            silence = (silence or 0.0) + float(row[blank])
+            continue
+        if silence is not None:
+            yield [(silence, blank)]
+            silence = None
+        likely = likely[np.argsort(-row[likely], kind="stable")[:width]]
+        yield list(zip(row[likely].tolist(), likely.tolist(), strict=True))
+    if silence is not None:
+        yield [(silence, blank)]

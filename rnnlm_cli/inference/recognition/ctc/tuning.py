@@ -1,0 +1,70 @@
+"""Choosing the weights from the hypotheses of a few searches, which are kept and ranked again."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+
+import numpy as np
+
+from rnnlm_cli.config import Decoding
+from rnnlm_cli.inference.recognition.ctc.search import Transcript
+
+WEIGHTS = ("lm_weight", "word_bonus")
+_FIRST_TRIES = [(0.25, 0.0), (1.0, 2.0)]  # beside the defaults
+_GRID = [0.0, *np.geomspace(0.05, 3, 37).round(2).tolist()], np.arange(-4, 8.1, 0.25).tolist()
+_MOST_PASSES = 3
+
+
+class Pool:
+    def __init__(self, options: Decoding, free: list[str]) -> None:
+        """Only the weights in `free` are tuned."""
+        self.best, self.passes, self._free = options, 0, free
+        self._tried: list[Decoding] = []
+        # By clip, and by a hash of the text: the acoustic score, log probability, words and errors.
+        self._found: dict[int, dict[int, tuple[float, ...]]] = defaultdict(dict)
+
+    def _with(self, weights: tuple[float, ...]) -> Decoding:
+        named = dict(zip(WEIGHTS, weights, strict=True))
+        return dataclasses.replace(self.best, **{name: named[name] for name in self._free})
+
+    def next_settings(self) -> list[Decoding]:
+        """Those to search with next; none once `best` is near some that were searched with."""
+        settings = list(dict.fromkeys([self.best, *map(self._with, _FIRST_TRIES)]))
+        if self._tried:
+            self.best = self._least_expected_errors()
+            settings = [self.best]
+            if self.passes == _MOST_PASSES or any(map(self._is_near, self._tried)):
+                return []
+        self.passes += 1
+        self._tried += settings
+        return settings
+
+    def _is_near(self, other: Decoding) -> bool:
+        weight, bonus = (abs(getattr(self.best, name) - getattr(other, name)) for name in WEIGHTS)
+        return weight <= 0.1 + 0.3 * other.lm_weight and bonus <= 1.5
+
+    def add(self, clip: int, options: Decoding, found: list[Transcript], errors: list[int]) -> None:
+        for t, count in zip(found, errors, strict=True):
+            acoustic = t.score - options.lm_weight * t.log_prob - options.word_bonus * t.words
+            row = acoustic, t.log_prob, t.words, count
+            # A search may miss some of a text's alignments, so the largest sum is the truest.
+            self._found[clip][hash(t.text)] = max(row, self._found[clip].get(hash(t.text), row))
+
+    def _least_expected_errors(self) -> Decoding:
+        """Each hypothesis counts by its probability.
+
+        The errors of the winners alone change in jumps, and their lowest point is often luck.
+        """
+        grid = list(dict.fromkeys(map(self._with, itertools.product(*_GRID))))
+        weights = np.array([(1, options.lm_weight, options.word_bonus) for options in grid])
+        expected = np.zeros(len(grid))
+        for found in self._found.values():
+            rows = np.array(list(found.values()))
+            scores = weights @ rows[:, :3].T
+            probs = np.exp(scores - scores.max(1, keepdims=True))
+            expected += probs @ rows[:, 3] / probs.sum(1)
+        # Where the clips cannot tell the weights apart, stay near those that there were.
+        expected += 1e-3 * np.abs(weights[:, 1:] - [self.best.lm_weight, self.best.word_bonus]).sum(
+            1
+        )
+        return grid[int(expected.argmin())]
