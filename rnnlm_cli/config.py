@@ -383,11 +383,11 @@ class Rescoring(Group):
 class Decoding(Group):
     """Search"""
 
-    beam: int = setting(32, "Hypotheses kept after each frame.", between(1, 10_000))
+    beam: int = setting(24, "Hypotheses kept after each frame.", between(1, 10_000))
     lm_weight: float = setting(
-        0.5, "Weight of the model's natural-log probability.", between(0, 100)
+        0.6, "Weight of the model's natural-log probability.", between(0, 100)
     )
-    word_bonus: float = setting(1.0, "Added for each word.", between(-1000, 1000))
+    word_bonus: float = setting(0.5, "Added for each word.", between(-1000, 1000))
     hotword_bonus: float = setting(8.0, "Added for each of the --hotwords.", between(0, 1000))
     nbest: int = setting(
         0, "List this many hypotheses for a clip, with scores.", between(1, 10_000)

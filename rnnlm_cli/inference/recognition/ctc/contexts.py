@@ -42,8 +42,9 @@ class Context:
     def log_mass(self, span: slice) -> float:
         """Of the next token being any of those."""
         assert self.probs is not None
-        mass = self.probs[span.start] if span.stop == span.start + 1 else self.probs[span].sum()
-        return math.log(float(mass) / self.total + _TINY)
+        few = span.stop - span.start < 40  # which Python adds up sooner than numpy does
+        mass = sum(self.probs[span].tolist()) if few else float(self.probs[span].sum())
+        return math.log(mass / self.total + _TINY)
 
 
 class Contexts:

@@ -14,7 +14,7 @@ from rnnlm_cli.inference.recognition.ctc.labels import Labels, tidy
 from rnnlm_cli.inference.recognition.ctc.wording import Cut, Wording
 from rnnlm_cli.models.interface import LanguageModel
 
-_RECENT_CHARACTERS = 16
+_RECENT_CHARACTERS = 12
 _NOTHING = Cut((), "", (), (), None)
 
 
@@ -28,17 +28,15 @@ class Prefix:
 
     def __init__(self, context: Context, parent: "Prefix | None" = None) -> None:
         self.children: dict[str, Prefix] = {}
-        self.context, self.cut = context, _NOTHING  # the final tokens, and the text after them
-        self.first = True  # there are no final tokens yet
-        self.letters: Any = None  # the text, as nested pairs of (earlier, character)
-        self.recent = " "  # its end
+        self.context = context  # the tokens that are final
+        self.cut: Cut = parent.cut if parent else _NOTHING  # the text after them
+        self.first: bool = parent.first if parent else True  # there are no final tokens yet
+        self.letters: Any = parent and parent.letters  # nested pairs of (earlier, character)
+        self.recent: str = parent.recent if parent else " "  # the last few of them
         self.unfinished = ""  # the first bytes of a character
-        self.words, self.matches = 0, Matches()
-        self.log_prob, self.scored = 0.0, parent is None  # until it is scored, that of its parent
-        if parent:
-            self.cut, self.first, self.letters = parent.cut, parent.first, parent.letters
-            self.recent, self.words, self.matches = parent.recent, parent.words, parent.matches
-            self.log_prob = parent.log_prob
+        self.words: int = parent.words if parent else 0
+        self.matches: Matches = parent.matches if parent else Matches()
+        self.log_prob, self.scored = 0.0, parent is None
 
     @property
     def text(self) -> str:

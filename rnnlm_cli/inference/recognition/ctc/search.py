@@ -5,6 +5,7 @@ and blanks removed. The beam holds texts with their last label, since that decid
 next label is a repeat, and for each the summed probability of all the alignments that give it.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from rnnlm_cli.inference.recognition.ctc.labels import Labels
 from rnnlm_cli.inference.recognition.ctc.prefixes import Prefix, Prefixes
 
 _FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
+_COMEBACK_NATS = 1.0  # the most that a hypothesis is expected to gain on a close rival
+_FRAMES_AT_ONCE = 256
 Key = tuple[Prefix, int]
 Beam = list[tuple[float, float, Key]]  # the whole score, its acoustic part and the key; best first
 Frame = list[tuple[float, int]]  # the log probabilities of the likely labels; best first
@@ -35,7 +38,7 @@ def search(
     """The best first. The empty prefix is taken out of `start`, so that it can be freed."""
     weight, bonus, favour = options.lm_weight, options.word_bonus, options.hotword_bonus
     # What is this far behind the best seldom recovers. A wide beam keeps everything.
-    margin = 8 + options.beam / 8
+    margin = 8 + options.beam / 24
 
     def prior(prefix: Prefix) -> float:
         return weight * prefix.log_prob + bonus * prefix.words + favour * prefix.matches.credit
@@ -49,6 +52,8 @@ def search(
     for frame in _frames(log_probs, labels.blank, margin, max(options.beam, _FEWEST_LABELS)):
         found: dict[Key, float] = {}
         floor = beam[0][0] + frame[0][0] - margin
+        if len(beam) == options.beam:  # a newcomer must be able to pass the last
+            floor = max(floor, beam[-1][0] + frame[0][0] - _COMEBACK_NATS - max(0, bonus - 1))
         for score, acoustic, (prefix, last) in beam:
             for log_prob, label in frame:
                 if score + log_prob < floor:
@@ -56,7 +61,7 @@ def search(
                 grown = prefix if label == last else prefixes.then(prefix, labels.texts[label])
                 _add(found, (grown, label), acoustic + log_prob)
         prefixes.score([prefix for prefix, _ in found])
-        beam = _pruned(scored(found), options.beam, margin)
+        beam = _pruned(scored(found), options, margin)
 
     ended: dict[Prefix, float] = {}
     for _, acoustic, (prefix, _) in beam:
@@ -78,32 +83,37 @@ def _add(sums: dict, key: object, log_prob: float) -> None:
     sums[key] = log_prob
 
 
-def _pruned(ranked: Beam, width: int, margin: float) -> Beam:
-    """Texts that differ only far back would fill the beam, so they are the first to go."""
-    floor = ranked[0][0] - margin
-    ranked = [entry for entry in ranked if entry[0] >= floor]
-    if len(ranked) <= width:
-        return ranked
-    bests: dict[tuple[str, int], int] = {}
-    for index, (_, _, (prefix, label)) in enumerate(ranked):
-        bests.setdefault((prefix.recent, label), index)
-    distinct = set(bests.values())
-    kept = sorted(range(len(ranked)), key=lambda index: index not in distinct)[:width]
-    return [ranked[index] for index in sorted(kept)]
+def _pruned(ranked: Beam, options: Decoding, margin: float) -> Beam:
+    """Of texts that differ only far back, the best will stay ahead. The rest would fill the beam.
+
+    They are dropped, unless a list of hypotheses is wanted and there is room.
+    """
+    floor, kept, spare = ranked[0][0] - margin, [], []
+    leaders: dict[tuple[str, int], float] = {}
+    for entry in ranked:
+        score, _, (prefix, label) = entry
+        if score < floor or len(kept) == options.beam:
+            break
+        if score >= leaders.setdefault((prefix.recent, label), score) - _COMEBACK_NATS:
+            kept.append(entry)
+        elif options.nbest:
+            spare.append(entry)
+    if spare := spare[: options.beam - len(kept)]:
+        return sorted(kept + spare, key=lambda entry: -entry[0])
+    return kept
 
 
 def _frames(log_probs: Floats, blank: int, margin: float, width: int) -> Iterator[Frame]:
     """A run of frames in which only the blank is likely comes as one."""
-    silence = None
-    for row in log_probs:
-        likely = np.flatnonzero(row >= row.max() - margin)
-        if len(likely) == 1 and likely[0] == blank:
-            silence = (silence or 0.0) + float(row[blank])
-            continue
-        if silence is not None:
-            yield [(silence, blank)]
-            silence = None
-        likely = likely[np.argsort(-row[likely], kind="stable")[:width]]
-        yield list(zip(row[likely].tolist(), likely.tolist(), strict=True))
-    if silence is not None:
-        yield [(silence, blank)]
+    for first in range(0, len(log_probs), _FRAMES_AT_ONCE):
+        rows = log_probs[first : first + _FRAMES_AT_ONCE]
+        likely = rows >= rows.max(1, keepdims=True) - margin
+        silent = (likely[:, blank] & (likely.sum(1) == 1)).tolist()
+        for is_silent, run in itertools.groupby(range(len(rows)), silent.__getitem__):
+            if is_silent:
+                yield [(float(rows[list(run), blank].sum()), blank)]
+                continue
+            for time in run:
+                labels = likely[time].nonzero()[0]
+                pairs = zip(rows[time, labels].tolist(), labels.tolist(), strict=True)
+                yield sorted(pairs, key=lambda pair: -pair[0])[:width]

@@ -10,9 +10,10 @@ from rnnlm_cli.config import Decoding
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
 
 WEIGHTS = ("lm_weight", "word_bonus")
-_FIRST_TRIES = [(0.25, 0.0), (1.0, 2.0)]  # beside the defaults
+_FIRST_TRIES = [(0.3, 1.0), (1.0, 0.5)]  # beside the defaults
 _GRID = [0.0, *np.geomspace(0.05, 3, 37).round(2).tolist()], np.arange(-4, 8.1, 0.25).tolist()
 _MOST_PASSES = 3
+_SHARPNESS = 4.0  # of 0.5 to 1,000, it did best on clips that were left out of the tuning
 
 
 class Pool:
@@ -37,7 +38,7 @@ class Pool:
                 return []
         self.passes += 1
         self._tried += settings
-        return settings
+        return [dataclasses.replace(options, nbest=options.beam) for options in settings]
 
     def _is_near(self, other: Decoding) -> bool:
         weight, bonus = (abs(getattr(self.best, name) - getattr(other, name)) for name in WEIGHTS)
@@ -51,7 +52,7 @@ class Pool:
             self._found[clip][hash(t.text)] = max(row, self._found[clip].get(hash(t.text), row))
 
     def _least_expected_errors(self) -> Decoding:
-        """Each hypothesis counts by its probability.
+        """Each hypothesis counts by a power of its probability.
 
         The errors of the winners alone change in jumps, and their lowest point is often luck.
         """
@@ -61,7 +62,7 @@ class Pool:
         for found in self._found.values():
             rows = np.array(list(found.values()))
             scores = weights @ rows[:, :3].T
-            probs = np.exp(scores - scores.max(1, keepdims=True))
+            probs = np.exp(_SHARPNESS * (scores - scores.max(1, keepdims=True)))
             expected += probs @ rows[:, 3] / probs.sum(1)
         # Where the clips cannot tell the weights apart, stay near those that there were.
         expected += 1e-3 * np.abs(weights[:, 1:] - [self.best.lm_weight, self.best.word_bonus]).sum(
