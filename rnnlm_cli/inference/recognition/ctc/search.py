@@ -51,7 +51,7 @@ def search(
     beam: Beam = [(0.0, 0.0, (start.pop(), labels.blank))]
     for frame in _frames(log_probs, labels.blank, margin, max(options.beam, _FEWEST_LABELS)):
         found: dict[Key, float] = {}
-        floor = beam[0][0] + frame[0][0] - margin
+        floor = _best_earned(beam, options) + frame[0][0] - margin
         if len(beam) == options.beam:  # a newcomer must be able to pass the last
             floor = max(floor, beam[-1][0] + frame[0][0] - _COMEBACK_NATS - max(0, bonus - 1))
         for score, acoustic, (prefix, last) in beam:
@@ -83,12 +83,25 @@ def _add(sums: dict, key: object, log_prob: float) -> None:
     sums[key] = log_prob
 
 
+def _best_earned(ranked: Beam, options: Decoding) -> float:
+    """The share of a hotword that has only begun may be lost again, so it must push nothing out."""
+    best = -math.inf
+    for score, _, (prefix, _) in ranked:
+        if score <= best:
+            break
+        share = prefix.matches.credit - prefix.matches.whole
+        best = max(best, score - options.hotword_bonus * share)
+    return best
+
+
 def _pruned(ranked: Beam, options: Decoding, margin: float) -> Beam:
     """Of texts that differ only far back, the best will stay ahead. The rest would fill the beam.
 
     They are dropped, unless a list of hypotheses is wanted and there is room.
     """
-    floor, kept, spare = ranked[0][0] - margin, [], []
+    floor = _best_earned(ranked, options) - margin
+    kept: Beam = []
+    spare: Beam = []
     leaders: dict[tuple[str, int], float] = {}
     for entry in ranked:
         score, _, (prefix, label) = entry

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Pool:
         self._found: dict[int, dict[int, tuple[float, ...]]] = defaultdict(dict)
 
     def _with(self, weights: tuple[float, ...]) -> Decoding:
-        named = dict(zip(WEIGHTS, weights, strict=True))
+        named: dict[str, Any] = dict(zip(WEIGHTS, weights, strict=True))
         return dataclasses.replace(self.best, **{name: named[name] for name in self._free})
 
     def next_settings(self) -> list[Decoding]:
@@ -65,7 +66,6 @@ class Pool:
             probs = np.exp(_SHARPNESS * (scores - scores.max(1, keepdims=True)))
             expected += probs @ rows[:, 3] / probs.sum(1)
         # Where the clips cannot tell the weights apart, stay near those that there were.
-        expected += 1e-3 * np.abs(weights[:, 1:] - [self.best.lm_weight, self.best.word_bonus]).sum(
-            1
-        )
+        moves = np.abs(weights[:, 1:] - [self.best.lm_weight, self.best.word_bonus])
+        expected += 1e-3 * moves.sum(1)
         return grid[int(expected.argmin())]
