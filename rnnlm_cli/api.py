@@ -17,10 +17,10 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
+from rnnlm_cli.inference.generation.drawing import draw, sampling_options
 from rnnlm_cli.inference.generation.filters import Sieve
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.inference.recognition.ctc.clips import as_log_probs
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords, search_options
 from rnnlm_cli.inference.recognition.ctc.labels import LabelSource, interpret, label_names
@@ -30,7 +30,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed, warn_if_fitted_on
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.readers import expand
+from rnnlm_cli.text.readers import chosen_files
 from rnnlm_cli.text.sequences import read_texts
 
 StrPath = str | os.PathLike[str]
@@ -50,6 +50,11 @@ class Model:
     def order(self) -> int:
         """An n-gram model's order; 0 for a model whose context has no limit."""
         return self._model.order
+
+    @property
+    def labels(self) -> list[str]:
+        """The categories of a model that was trained with `label`."""
+        return list(self._model.labels)
 
     def __contains__(self, word: str | bytes) -> bool:
         """Whether the model can spell `word` without <unk>."""
@@ -161,11 +166,17 @@ class Model:
             else found[0].text
         )
 
-    def evaluate(self, file: StrPath, *more: StrPath, **reading: str) -> Evaluation:
-        """What `rnnlm eval` reports. Takes `encoding`, `encoding_errors` and `field`."""
-        files, options = expand(list(map(Path, [file, *more]))), Reading(**Reading.checked(reading))
+    def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
+        """What `rnnlm eval` reports. Takes the reading flags, such as `field` and `extract`."""
+        options, note = Reading(**Reading.checked(reading)), Watcher().note
+        files, label = (
+            chosen_files(list(map(Path, [file, *more])), options, note),
+            self._model.label_field(),
+        )
         warn_if_fitted_on(files, self._model.fitted_on)
-        result = evaluate(self._model, read_texts(files, options, self._model.sequence))
+        result = evaluate(
+            self._model, read_texts(files, options, self._model.sequence, note=note, label=label)
+        )
         warn_of_unknown_tokens(result)
         return result
 
@@ -175,6 +186,7 @@ class Model:
         *,
         seed: int | None = None,
         accept: Callable[[str], object] | None = None,
+        label: str | None = None,
         **options: Any,
     ) -> list[Sample]:
         """Takes the sampling flags, such as `count`, `temperature`, `pattern`, `unique` and `new`.
@@ -185,14 +197,13 @@ class Model:
         Settings.checked({"seed": seed})
         if accept is not None and not callable(accept):
             raise InputError("accept must be a function that takes a text.")
-        sampling = Sampling(**Sampling.checked(options))
+        model = self._model if label is None else self._model.with_label(str(label))
+        sampling = sampling_options(model, Sampling.checked(options))
         warn_of_idle_flags(Sampling.checked(options) | ({} if seed is None else {"seed": seed}))
-        read = Prompt(self._model, prompt)
-        read.warn_of_what_is_lost()
         if not (accept or sampling.unique or sampling.new):
-            return [s for s in generate(self._model, read, sampling, seed) if isinstance(s, Sample)]
-        sieve = Sieve(self._model, sampling, accept)
-        samples = list(sieve.samples(read, seed))
+            return [s for s in draw(model, prompt, sampling, seed) if isinstance(s, Sample)]
+        sieve = Sieve(model, sampling, accept)
+        samples = list(sieve.samples(prompt, seed))
         if shortfall := sieve.shortfall():
             warn(f"{shortfall} {sieve.report()}")
         return samples
@@ -262,6 +273,7 @@ def load(
     encoding: str = "utf-8",
     fit_on: StrPath | None = None,
     part: str | None = None,
+    label: str | None = None,
 ) -> Model:
     """Open a run folder or an ARPA file, mixed with a second model if `mix` names one.
 
@@ -270,7 +282,7 @@ def load(
     """
     weight = f"{mix_weight:.12f}" if isinstance(mix_weight, float) else mix_weight
     given = Mixing.checked({"mix": mix and os.fspath(mix), "mix_weight": weight})
-    given |= Mixing.checked({"fit_on": fit_on and os.fspath(fit_on), "part": part})
+    given |= Mixing.checked({"fit_on": fit_on and os.fspath(fit_on), "part": part, "label": label})
     given |= Running.checked({"device": None if device == "auto" else device, "threads": threads})
     return Model(load_mixed(Path(path), given | Reading.checked({"encoding": encoding}), Watcher()))
 

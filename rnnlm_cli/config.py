@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Self
 from rnnlm_cli.errors import InputError
 
 Given = dict[str, Any]
+Texts = tuple[str, ...]  # of a flag that can be repeated
 MAX_VOCAB_SIZE = 2_000_000
 LEARNT_TOKENIZERS = ("word", "char", "bpe")
 
@@ -65,6 +66,13 @@ def _is_text_encoding(name: str) -> bool:
     except (LookupError, ValueError):
         return False
     return bool(codecs.lookup(name))
+
+
+def _is_pattern(pattern: str) -> bool:
+    try:
+        return bool(re.compile(pattern))
+    except (re.error, OverflowError, RecursionError):
+        return False
 
 
 ANYTHING = Rule(lambda value: True, "")
@@ -126,6 +134,13 @@ def _checked_value(field: dataclasses.Field[Any], value: Any) -> Any:
         value = float(value)
     if field.type is str and (isinstance(value, Path) or type(value) in (int, float)):
         value = str(value)
+    if field.type == Texts:
+        values = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(item, str) and item for item in values):
+            raise InputError(
+                f"{flag(field.name)} must be a text or a list of texts, not {value!r}."
+            )
+        return tuple(values)
     if type(value) is not field.type:
         kinds: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
         wanted = kinds.get(field.type, "text")
@@ -154,7 +169,20 @@ class Reading(Group):
         "What to do with an invalid byte: strict (stop), replace, ignore or backslashreplace.",
         one_of("strict", "replace", "ignore", "backslashreplace"),
     )
-    field: str = setting("", "The JSON Lines key or CSV column that holds the text.")
+    field: str = setting("", "The column or JSON path with the text: body, messages[].text")
+    extract: str = setting(
+        "",
+        "A regular expression. Keep its first group in each line; drop lines that do not match.",
+        Rule(_is_pattern, "a valid regular expression"),
+    )
+    exclude: Texts = setting((), "Leave out a folder's files that match, as '*.md'. Repeatable.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditioning(Group):
+    """Labels"""
+
+    label: str = setting("", "The field with each record's category. One model learns them all.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,8 +200,9 @@ class Tokenizing(Group):
     lowercase: bool = setting(False, "Lower-case all text, now and whenever the model is used.")
     sequence: str = setting(
         "auto",
-        "What the model reads as one text: auto, line, paragraph, or stream (everything).",
-        one_of("auto", "line", "paragraph", "stream"),
+        "What the model reads as one text: auto, line, paragraph, document (a file or a record), "
+        "or stream (everything).",
+        one_of("auto", "line", "paragraph", "document", "stream"),
     )
     seed: int = setting(0, "Fixes the split and every other random choice.", SEED)
 
@@ -287,18 +316,29 @@ class Operating(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Reading):
+class Settings(
+    Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Conditioning, Reading
+):
     """Settings"""
 
 
 # In the order that `train --help` shows them.
-TRAINING_GROUPS = (Optimizing, Tokenizing, Shape, Regularising, Reading, Operating, Running)
+TRAINING_GROUPS = (
+    Reading,
+    Conditioning,
+    Tokenizing,
+    Shape,
+    Optimizing,
+    Regularising,
+    Operating,
+    Running,
+)
 # These say how a run is carried out, not what it computes: they may change on --resume.
 OPERATIONAL = (*Running.names(), *Operating.names())
 # A run saved before these existed has their defaults.
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
-    "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace",
+    "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (
@@ -312,7 +352,9 @@ class Sampling(Group):
     """Sampling"""
 
     count: int = setting(1, "Samples to make.", between(1, 1_000_000))
-    max_tokens: int = setting(200, "Most tokens in one sample.", between(1, 10_000_000))
+    max_tokens: int = setting(
+        200, "Most tokens in one sample; for a document, 10,000 by default.", between(1, 10_000_000)
+    )
     temperature: float = setting(1.0, "Below 1 is safer, above 1 wilder, 0 greedy.", NOT_NEGATIVE)
     top_k: int = setting(0, "Draw from the K likeliest tokens; 0 for all.", NOT_NEGATIVE)
     top_p: float = setting(
@@ -344,8 +386,9 @@ class Completing(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Part(Group):
-    """Mixing"""
+    """Labels and mixing"""
 
+    label: str = setting("", "Of a run trained with --label, the category to use.")
     part: str = setting(
         "",
         "Of a run trained --with-ngram, use only this part: recurrent or ngram.",
@@ -355,7 +398,7 @@ class Part(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Mixing(Part):
-    """Mixing"""
+    """Labels and mixing"""
 
     mix: str = setting("", "A second model, to interpolate with token by token.")
     mix_weight: str = setting(

@@ -7,11 +7,11 @@ from typing import Any
 from rnnlm_cli.config import flag
 from rnnlm_cli.errors import warn
 
-_ENCODING, _MACHINE = "encoding encoding_errors", "threads device"
+_ENCODING, _MACHINE, _TEXT = "encoding encoding_errors", "threads device", "field extract exclude"
 # The flags, when they are idle, and why. A condition's parameters name other flags, or facts.
 _CASES: list[tuple[str, Callable[..., Any], str]] = [
-    ("field", lambda command: command in ("rescore", "decode"), "this command reads no records"),
-    ("field", lambda reads_records: not reads_records, "no file of records is read"),
+    (_TEXT, lambda command: command in ("rescore", "decode"), "this command reads no corpus"),
+    (_TEXT, lambda reads_records: not reads_records, "no text of yours is read"),
     (
         _MACHINE,
         lambda only_steps: only_steps,
@@ -20,7 +20,7 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
     ("device", lambda command: command == "gradients", "gradients are measured on the CPU"),
     (_MACHINE, lambda uses_torch: not uses_torch, "an n-gram model runs on one CPU thread"),
     (_ENCODING, lambda decodes: not decodes, "no text file of yours is read"),
-    ("field", lambda reads_text: not reads_text, "a run's held-out text has no records"),
+    (_TEXT, lambda reads_text: not reads_text, "a run's held-out text is read as it is"),
     ("fit_on", lambda fits: not fits, "no --mix weight, --cache or --dynamic is fitted"),
     (
         "count temperature top_k top_p seed",
@@ -43,7 +43,7 @@ _CASES: list[tuple[str, Callable[..., Any], str]] = [
     (
         "context",
         lambda records_are_paragraphs: records_are_paragraphs,
-        "to this model, each record is a paragraph of its own",
+        "to this model, each record or document stands alone",
     ),
     (
         "acoustic_scale old_lm_weight",

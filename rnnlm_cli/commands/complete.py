@@ -32,6 +32,7 @@ def complete(
     """Suggest the next word, or finish the word being typed."""
     from rnnlm_cli.inference.generation.keyboard import Keyboard
     from rnnlm_cli.models.loading import load_to_generate, model_path
+    from rnnlm_cli.text.readers import chosen_files
     from rnnlm_cli.text.sequences import read_texts
 
     if simulate and prompt:
@@ -40,7 +41,8 @@ def complete(
         loaded = load_to_generate(model_path(model, display), given, display, bool(simulate))
         keyboard, count = Keyboard(loaded), Completing.among(given).count
         if simulate:
-            blocks = read_texts([simulate], Reading.among(given), loaded.sequence, 500)
+            files = chosen_files([simulate], reading := Reading.among(given), display.note)
+            blocks = read_texts(files, reading, loaded.sequence, 500, display.note)
             texts = itertools.chain.from_iterable(display.counting("Typing", blocks))
             result = keyboard.simulate(texts, count)
         else:

@@ -44,11 +44,13 @@ def eval_command(
 
             scorer, tuned, fitted_on = adapt(loaded, path, method, given, display)
         warn_if_fitted_on(files, fitted_on)
-        blocks = display.counting("Scoring", read_texts(files, reading, loaded.sequence))
-        result = evaluate(loaded, blocks, scorer)
+        note = display.note if text else None
+        blocks = read_texts(files, reading, loaded.sequence, note=note, label=loaded.label_field())
+        result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
         warn_of_unknown_tokens(result)
     if as_json:
         extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": loaded.mix_weight}
+        extras |= {"label": loaded.label} if loaded.labels else {}
         print_json(
             dataclasses.asdict(result) | extras | {"fitted_on": fitted_on and str(fitted_on)}
         )

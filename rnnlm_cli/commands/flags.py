@@ -14,9 +14,10 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 from typer.core import TyperCommand, TyperOption
 
+from rnnlm_cli import config
 from rnnlm_cli.commands.output import say, silence
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import SIGNAL_SETTINGS, Group, Settings, flag
+from rnnlm_cli.config import SIGNAL_SETTINGS, Group, Reading, Settings, flag
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.text.normalise import harmless
@@ -35,9 +36,17 @@ Texts = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Out = Annotated[Path | None, Option(help="The new run's folder.", show_default="runs/<file name>")]
 Valid = Annotated[
-    Path | None, Option(help="Validation text.", show_default="drawn from the corpus")
+    Path | None,
+    Option(
+        help="Validation text.",
+        show_default="drawn from the corpus",
+        rich_help_panel=Reading.__doc__,
+    ),
 ]
-Test = Annotated[Path | None, Option(help="Test text, kept in the run for `rnnlm eval`.")]
+Test = Annotated[
+    Path | None,
+    Option(help="Test text, kept in the run for `rnnlm eval`.", rich_help_panel=Reading.__doc__),
+]
 Command = Callable[..., None]
 
 # All that the process has done so far is compute, so its CPU time says when it began.
@@ -68,12 +77,13 @@ class App(Typer):
 
 
 def command(
-    *groups: type[Group], only: tuple[str, ...] = (), **helps: str
+    *groups: type[Group], only: tuple[str, ...] = (), first: tuple[str, ...] = (), **helps: str
 ) -> Callable[[Command], Command]:
     """Give a command a flag for each setting in `groups`, and friendly errors.
 
     Its `given` parameter receives the settings that the user typed, checked, and `display` is
     where its notes go. `helps` replace the help of settings that mean something else here.
+    Those in `first` are listed on the first screen of the help.
     """
     fields = {g: [f for f in dataclasses.fields(g) if not only or f.name in only] for g in groups}
 
@@ -87,6 +97,7 @@ def command(
                 given: dict[str, Any] = {}
                 for group in groups:
                     given |= group.checked({f.name: arguments.pop(f.name) for f in fields[group]})
+                given |= {n: as_utf8(given[n]) for n in ("field", "extract", "label") if n in given}
                 display = Display(PROCESS_STARTED)
                 extras = {"given": given, "display": display}
                 with display.showing_warnings():
@@ -100,7 +111,11 @@ def command(
                 raise Exit(_report(error)) from error
 
         own = [p for p in wanted.values() if p.name not in ("given", "display")]
-        added = [_parameter(f, group, helps.get(f.name)) for group in groups for f in fields[group]]
+        added = [
+            _parameter(f, None if f.name in first else group.__doc__, helps.get(f.name))
+            for group in groups
+            for f in fields[group]
+        ]
         run.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
         run.__annotations__ = {p.name: p.annotation for p in own + added}
         return run
@@ -115,20 +130,21 @@ def as_utf8(argument: str) -> str:
 
 def signal_training(**helps: str) -> Callable[[Command], Command]:
     helps["seed"] = "Fixes every random choice."
-    return command(Settings, only=(*SIGNAL_SETTINGS, "encoding", "encoding_errors"), **helps)
+    only = (*SIGNAL_SETTINGS, "encoding", "encoding_errors")
+    return command(Settings, only=only, first=(), **helps)
 
 
 def _parameter(
-    field: dataclasses.Field[Any], group: type[Group], help: str | None
+    field: dataclasses.Field[Any], panel: str | None, help: str | None
 ) -> inspect.Parameter:
     default = "automatic" if field.metadata["auto"] else str(field.default or "")
     option = Option(
         flag(field.name),
         help=help or field.metadata["help"],
         show_default=default or False,
-        rich_help_panel=group.__doc__,
+        rich_help_panel=panel,
     )
-    kind: Any = field.type
+    kind: Any = list[str] if field.type == config.Texts else field.type
     return inspect.Parameter(
         field.name,
         inspect.Parameter.KEYWORD_ONLY,

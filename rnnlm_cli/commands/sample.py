@@ -37,13 +37,14 @@ def sample(
     as_json: flags.Json = False,
 ) -> None:
     """Generate text, from a prompt or from nothing."""
+    from rnnlm_cli.inference.generation.drawing import sampling_options
     from rnnlm_cli.models.loading import load_to_generate, model_path
 
     loaded, prompt = (
         load_to_generate(model_path(model, display), given, display),
         flags.as_utf8(prompt),
     )
-    options = Sampling.among(given | {"pattern": flags.as_utf8(given.get("pattern", ""))})
+    options = sampling_options(loaded, given | {"pattern": flags.as_utf8(given.get("pattern", ""))})
     for typed in _typed_lines(prompt) if interactive else [prompt]:
         try:
             _continue(loaded, typed, options, seed, beam, as_json)
@@ -77,15 +78,17 @@ def _continue(
     as_json: bool,
 ) -> None:
     from rnnlm_cli.inference.generation.beam import beam_search
+    from rnnlm_cli.inference.generation.drawing import draw
     from rnnlm_cli.inference.generation.filters import Sieve
     from rnnlm_cli.inference.generation.prompt import Prompt
-    from rnnlm_cli.inference.generation.sample import generate
 
-    prompt, sieve = Prompt(model, typed), Sieve(model, options)
-    prompt.warn_of_what_is_lost()
+    sieve, drawn = Sieve(model, options), not model.label
     lines = model.sequence == "line" or (model.sequence == "stream" and options.judges_sequences)
     between = "\n" if lines or options.count == 1 else "\n\n"
+    between = "\n\n* * *\n\n" if model.sequence == "document" and options.count > 1 else between
     if beam:
+        prompt = Prompt(model, typed)
+        prompt.warn_of_what_is_lost()
         _list(found := beam_search(model, prompt, beam, options, sieve.passes), as_json)
         if options.new:
             advice = " A wider --beam may find more." * (0 < len(found) < beam)
@@ -93,13 +96,13 @@ def _continue(
         if not found:
             raise InputError("The search found no text to give. Use a wider --beam.")
     elif options.unique or options.new:
-        for passed in sieve.samples(prompt, seed):
-            _write([passed.text, passed], between, as_json)
+        for passed in sieve.samples(typed, seed):
+            _write([passed.text, passed], between, as_json, drawn)
         say(sieve.report())
         if shortfall := sieve.shortfall():
             raise InputError(shortfall)
     else:
-        _write(generate(model, prompt, options, seed), between, as_json)
+        _write(draw(model, typed, options, seed), between, as_json, drawn)
 
 
 def _list(samples: list["Sample"], as_json: bool) -> None:
@@ -111,14 +114,19 @@ def _list(samples: list["Sample"], as_json: bool) -> None:
             print(harmless(f"{10**found.log10_prob:9.3g}  {text}"))
 
 
-def _write(items: Iterable["str | Sample"], between: str, as_json: bool) -> None:
+def _write(items: Iterable["str | Sample"], between: str, as_json: bool, drawn: bool) -> None:
     for item in items:
         if not as_json:
-            sys.stdout.write(harmless(item) if isinstance(item, str) else between)
+            sys.stdout.write(harmless(item) if isinstance(item, str) else "\n")
             sys.stdout.flush()
+            if not isinstance(item, str):
+                if drawn and item.label:
+                    say(f"  (label: {item.label})", "dim")
+                print(between[1:], end="", flush=True)
         elif not isinstance(item, str):
             _print_json(item)
 
 
 def _print_json(sample: "Sample") -> None:
-    print_json({key: getattr(sample, key) for key in ("text", "tokens", "log10_prob", "finished")})
+    keys = ["text", "tokens", "log10_prob", "finished", *["label"] * bool(sample.label)]
+    print_json({key: getattr(sample, key) for key in keys})

@@ -1,7 +1,6 @@
 """`rnnlm score`"""
 
 import contextlib
-import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,7 +40,7 @@ def score(
     from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.storage.files import require_writable
     from rnnlm_cli.text.readers import bare_suffix
-    from rnnlm_cli.text.records import SUFFIXES
+    from rnnlm_cli.text.records.formats import SUFFIXES
 
     if per_token and per_word:
         raise InputError("--per-token and --per-word are two different tables. Choose one.")
@@ -53,23 +52,31 @@ def score(
     loaded = load_mixed(path, given, display)
     warn_if_fitted_on(files, loaded.fitted_on)
     detail = "per_token" if per_token else "per_word" if per_word else ""
-    columns, numbers = _COLUMNS[detail].split(), itertools.count(1)
-    any_records = any(bare_suffix(file) in SUFFIXES for file in files)
+    columns, headed = _COLUMNS[detail].split(), False
+    numbered = reading.extract or loaded.sequence == "document"
+    numbered = numbered or any(bare_suffix(file) in SUFFIXES for file in files)
+    columns += ["label"] * bool(loaded.labels)
     header = columns if detail else ["record", *columns]
+    note = display.note if text else None
     with table_writer(out, header) if out else contextlib.nullcontext() as write:
-        for block, are_records in Scorer(loaded, entropy=per_token).of_files(
-            files, reading, context
+        for found, block in Scorer(loaded, entropy=per_token).of_files(
+            files, reading, context, note
         ):
-            for scored, number in zip(block, numbers, strict=False):
-                totals = scored.totals() | {"text": scored.text, "record": number}
+            if len(files) == 1 and not block.are_records and "\n" in block.texts[0]:
+                display.note("This model reads a file as one document. Records get a row each.")
+            for scored, number in zip(found, block.numbers, strict=False):
+                label = getattr(scored.text, "label", loaded.label)
+                labelled = {"label": loaded.tokenizer.known_label(label)} if label else {}
+                totals = scored.totals() | {"text": scored.text, "record": number} | labelled
                 rows: list[dict[str, Any]] = [totals]
                 if detail:
                     parts = (token_rows if per_token else word_rows)(scored, loaded.tokenizer)
-                    rows = [{"sentence_id": number} | part for part in parts]
+                    rows = [{"sentence_id": number} | part | labelled for part in parts]
                 if as_json:
                     print_json(totals | ({detail: parts} if detail else {}))
-                elif number == 1 and not write:
-                    columns += ["record"] * (not detail and (are_records or any_records))
+                elif not (headed or write):
+                    columns += ["record"] * bool(not detail and (block.are_records or numbered))
+                    headed = True
                     print(*columns, sep="\t")
                 for row in rows:
                     if write:

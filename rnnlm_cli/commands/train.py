@@ -8,11 +8,11 @@ from rnnlm_cli import config
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import duration, figure, print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.errors import quoted
+from rnnlm_cli.errors import quoted, some_of
 from rnnlm_cli.storage.record import Summary
 
 
-@flags.command(*config.TRAINING_GROUPS)
+@flags.command(*config.TRAINING_GROUPS, first=("time", "max_size", "field", "label"))
 def train(
     given: config.Given,
     display: Display,
@@ -21,10 +21,15 @@ def train(
     test: flags.Test = None,
     out: flags.Out = None,
     config_file: Path | None = Option(
-        None, "--config", help="Settings in TOML. Flags outrank them."
+        None,
+        "--config",
+        help="Settings in TOML. Flags outrank them.",
+        rich_help_panel=config.Operating.__doc__,
     ),
     resume: bool = Option(False, "--resume", help="Continue an interrupted run."),
-    init_from: Path | None = Option(None, help="Fine-tune this run's model."),
+    init_from: Path | None = Option(
+        None, help="Go on from this run: on its own text, or on new text."
+    ),
     as_json: flags.Json = False,
 ) -> None:
     """Train a recurrent language model. Every setting is chosen for you unless you give it."""
@@ -63,6 +68,14 @@ def show_summary(summary: Summary, as_json: bool) -> None:
                 f"alone; its weight is {summary.mix_weight:.2f}, fitted on this text",
             ),
         ]
+    if summary.start_perplexity:
+        rows.insert(1, ("before training", figure(summary.start_perplexity), "on the same tokens"))
+    if summary.added_tokens:
+        examples = ", ".join(map(repr, summary.added_examples))
+        more = "..." * (summary.added_tokens > len(summary.added_examples))
+        rows.append(("tokens added", f"{summary.added_tokens:,}", examples + more))
+    if summary.labels:
+        rows.append(("labels", f"{len(summary.labels):,}", some_of(summary.labels)))
     say("Done.", "bold green")
     print_rows(rows, "<<<")
     model = f"--model {quoted(summary.run)}"

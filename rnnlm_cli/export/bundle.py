@@ -37,6 +37,7 @@ def export(
     if out.suffix != ".onnx":
         raise InputError(f"--out names the graph, and must end in .onnx. {out} does not.")
     model = load_recurrent(run, {"device": "cpu"} | given, watcher)
+    model.start()  # which says if a label is needed
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
         raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
     try:
@@ -92,6 +93,8 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, i
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             lines.append(f"{side} {port.name}: {kind} [{shape}]")
     tokenizer = model.tokenizer
+    if model.label:
+        lines.append(f"\nThe start id stands for the label {model.label!r}.")
     usage = (
         "x holds zero-padded sentences with no start or end token; the graph adds both.\n"
         "nll is each sentence's negated natural-log probability."

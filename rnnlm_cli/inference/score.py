@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,9 @@ from rnnlm_cli.events import perplexity
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State, Stream, score_rows
-from rnnlm_cli.text.readers import Block, read_items
-from rnnlm_cli.text.sequences import sequences_of
+from rnnlm_cli.text.items import Block, Note, read_items
+from rnnlm_cli.text.labels import like
+from rnnlm_cli.text.sequences import MULTILINE, documents, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _ENTROPY_LOGITS = 1 << 20
@@ -48,9 +50,16 @@ class Scorer:
     """Gives a normalised text the ids and the contexts that training and `eval` give it."""
 
     def __init__(self, model: LanguageModel, *, entropy: bool = False, bos: bool = True) -> None:
-        self._model, self._entropy, self._start = model, entropy, model.start(bos)
+        self._model, self._entropy, self._bos = model, entropy, bos
         self._score = self._score_with_entropy if entropy else model.score
-        self._stream = self._new_stream()
+
+    @cached_property
+    def _start(self) -> int:
+        return self._model.start(self._bos)
+
+    @cached_property
+    def _stream(self) -> Stream:
+        return self._new_stream()
 
     def alone(self, texts: Sequence[str]) -> list[Scored]:
         """Each text as if it were a file of its own."""
@@ -58,38 +67,50 @@ class Scorer:
         if self._model.sequence == "stream":
             scores = score_rows(self._score, whole.rows(whole.ids), self._start)
         else:
-            scores = score_rows(self._score, parts.rows(parts.ids), self._start)
+            starts = self._start if parts.starts is None else parts.starts
+            scores = score_rows(self._score, parts.rows(parts.ids), starts)
         return self._scored(texts, groups, whole, scores)
 
     def of_files(
-        self, files: Sequence[Path], reading: Reading, context: bool
-    ) -> Iterator[tuple[list[Scored], bool]]:
-        """Every line or record, some at a time, and whether they are records.
+        self, files: Sequence[Path], reading: Reading, context: bool, note: Note = None
+    ) -> Iterator[tuple[list[Scored], Block]]:
+        """Every line, record or document, some at a time, with their numbers.
 
         With `context`, each follows on from the one before it, up to an empty one.
         """
         mode, flags = self._model.sequence, {"context": True} if context else {}
-        forgets = self._model.order and mode != "paragraph"
+        label = self._model.label_field()
+        own_labels = label and not label.overruled
+        forgets = self._model.order and mode not in MULTILINE
         warn_of_idle_flags(flags, forgets_lines=forgets)
-        if context and mode == "line" and not forgets:
+        if context and mode == "line" and not (forgets or own_labels):
             warn(
                 "This model was trained on single lines, and has not learnt to use --context. "
                 "Train it with --sequence stream or --sequence paragraph."
             )
-        for file in files:
-            waiting: list[str] = []  # how a paragraph's line ends depends on the next line
-            for texts, are_records in _small_blocks(file, reading):
-                apart = are_records and mode == "paragraph"
+        for _, blocks in itertools.groupby(
+            read_items(files, reading, note, label), lambda b: b.file
+        ):
+            waiting = None  # how a paragraph's line ends depends on the next line
+            for block in _small(documents(blocks) if mode == "document" else blocks):
+                apart = (
+                    own_labels or mode == "document" or (block.are_records and mode == "paragraph")
+                )
                 warn_of_idle_flags(flags, records_are_paragraphs=apart)
                 if apart or not context:
-                    yield self.alone(texts), are_records
+                    yield self.alone(block.texts), block
                 elif mode == "paragraph":
-                    yield self._in_paragraphs(waiting + texts), are_records
-                    waiting = texts[-1:]
+                    if waiting:
+                        block = block._replace(
+                            texts=waiting.texts + block.texts,
+                            numbers=[*waiting.numbers, *block.numbers],
+                        )
+                    yield self._in_paragraphs(block.texts), block
+                    waiting = block._replace(texts=block.texts[-1:], numbers=block.numbers[-1:])
                 else:
-                    yield self._in_context(texts), are_records
+                    yield self._in_context(block.texts), block
             if waiting:
-                yield self._in_paragraphs([*waiting, ""]), False
+                yield self._in_paragraphs([*waiting.texts, ""]), waiting
 
     def _in_context(self, texts: list[str]) -> list[Scored]:
         groups, _, whole = self._encode(texts)
@@ -126,7 +147,8 @@ class Scorer:
 
     def _encode(self, texts: Sequence[str]) -> tuple[list[list[str]], Encoded, Encoded]:
         """Each text's sequences; and their ids, with a row for each sequence and for each text."""
-        groups = [sequences_of(text, self._model.sequence) for text in texts]
+        mode = self._model.sequence
+        groups = [[like(text, part) for part in sequences_of(text, mode)] for text in texts]
         parts = self._model.tokenizer.encode(list(itertools.chain.from_iterable(groups)))
         ends = parts.lengths.cumsum()[np.cumsum(list(map(len, groups)), dtype=np.int64) - 1]
         return groups, parts, Encoded(parts.ids, np.diff(ends, prepend=0), parts.oov)
@@ -167,7 +189,8 @@ class Scorer:
         return np.stack([log_probs, entropies], axis=-1), [score_state, *states]
 
 
-def _small_blocks(file: Path, reading: Reading) -> Iterator[Block]:
-    for texts, are_records in read_items(file, reading):
-        for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            yield Block(texts[first : first + _TEXTS_AT_ONCE], are_records)
+def _small(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        for first in range(0, len(block.texts), _TEXTS_AT_ONCE):
+            some = slice(first, first + _TEXTS_AT_ONCE)
+            yield block._replace(texts=block.texts[some], numbers=block.numbers[some])

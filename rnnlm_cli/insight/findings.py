@@ -11,8 +11,8 @@ from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.config import Given, Reading, Sampling, read_config
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
-from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.inference.generation.drawing import draw
+from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model, opening
@@ -54,7 +54,9 @@ class Findings:
 
 def examine(run: Run, name: str, given: Given) -> Findings:
     model, valid = load_model(run.path, given), [run.held_out("valid")]
-    text = next(read_texts(valid, Reading(), model.sequence, _VALID_CHARACTERS))
+    text = next(
+        read_texts(valid, Reading(), model.sequence, _VALID_CHARACTERS, label=model.label_field())
+    )
     findings = Findings(
         name=name,
         run=run,
@@ -73,10 +75,14 @@ def examine(run: Run, name: str, given: Given) -> Findings:
 
 
 def _coloured(model: LanguageModel, run: Run) -> list[ShownToken]:
-    tokenizer, start = model.tokenizer, model.start()
+    tokenizer, read = (
+        model.tokenizer,
+        opening(model, [run.held_out("valid")], Reading(), _COLOURED_TOKENS),
+    )
+    starts = iter(model.starts(read).tolist())
     shown, detokenizer = [], Detokenizer(tokenizer)
-    previous, state = start, None
-    for token in opening(model, [run.held_out("valid")], Reading(), _COLOURED_TOKENS).ids.tolist():
+    previous, state = next(starts), None
+    for token in read.ids.tolist():
         logits, state = model.predict(np.array([[previous]]), state)
         log_p = log_softmax(logits[0])
         guesses = [(_label(tokenizer, t), math.exp(log_p[t])) for t in np.argsort(-log_p)[:4]]
@@ -85,15 +91,19 @@ def _coloured(model: LanguageModel, run: Run) -> list[ShownToken]:
         shown.append(ShownToken(text, -float(log_p[token]) / math.log(2), guesses))
         previous = token
         if token == tokenizer.eos and model.sequence != "stream":
-            previous, state = start, None
+            previous, state = next(starts, token), None
     return shown
 
 
 def _samples(model: LanguageModel, temperature: float) -> list[str]:
     tokens = 120 if model.tokenizer.kind == "char" else 50
     options = Sampling(count=2, max_tokens=tokens, temperature=temperature)
-    made = generate(model, Prompt(model, ""), options, seed=0)
-    return [item.text for item in made if isinstance(item, Sample)]
+    made = draw(model, "", options, seed=0)
+    return [
+        f"[{item.label}] " * bool(item.label) + item.text
+        for item in made
+        if isinstance(item, Sample)
+    ]
 
 
 def _neighbours(model: RecurrentModel) -> dict[str, list[str]]:

@@ -53,8 +53,7 @@ def gradient_flow(
 ) -> GradientFlow:
     """Distances 0 to `length` − 1, or as far as the text reaches."""
     text = opening(model, files, reading, _TEXT_TOKENS + length)
-    start = model.start()
-    inputs = np.concatenate([[start], text.ids[:-1]])
+    inputs = np.roll(text.ids, 1)
     # Windows stay within a sequence, as the model was trained, wherever sequences are long enough.
     lengths = np.array([len(text.ids)]) if model.sequence == "stream" else text.lengths
     length = min(length, int(lengths.max()))
@@ -63,7 +62,7 @@ def gradient_flow(
     steps = min(length + _WARM_UP, int(lengths.max()))
     ends = lengths.cumsum()
     position = np.arange(len(inputs)) - np.repeat(ends - lengths, lengths)
-    inputs[position == 0] = start
+    inputs[position == 0] = model.starts(text)[: len(lengths)]
     if (position >= steps - 1).sum() < _MOST_WINDOWS:
         steps = length
     lasts = np.flatnonzero(position >= steps - 1)

@@ -1,15 +1,20 @@
 """The one interface behind `eval`, `score`, `sample` and `rescore`. It does not import torch."""
 
+import copy
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.scoring import State, TextScorer, text_scorer
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.labels import LabelField, listed
+from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 if TYPE_CHECKING:
     from rnnlm_cli.models.recurrent_model import RecurrentModel
@@ -21,6 +26,7 @@ class LanguageModel(ABC):
     order = 0  # tokens in its longest n-gram; 0 where the context has no limit
     mix_weight: float | None = None  # of a mixture's second model
     fitted_on: Path | None = None  # the text that this weight was fitted on
+    label: str | None = None  # the category that it writes in and scores by
     paths: tuple[Path, ...] = ()  # the run folders and ARPA files that it was loaded from
 
     @abstractmethod
@@ -58,11 +64,51 @@ class LanguageModel(ABC):
 
     def start(self, bos: bool = True) -> int:
         """The first input. Without `bos` it gives no context, if the model can do without."""
+        if self.label:
+            return self.tokenizer.label_id(self.label)
+        if self.labels:
+            raise InputError(f"This model needs a label. {self._give_a_label}")
         return self.tokenizer.start(self.sequence)
+
+    def starts(self, text: Encoded) -> Ids:
+        """The first input of each sequence."""
+        return np.full(len(text.lengths), self.start()) if text.starts is None else text.starts
+
+    @property
+    def labels(self) -> Mapping[str, Sequence[int]]:
+        """Each one's token and its count of training sequences."""
+        return self.tokenizer.labels
+
+    def with_label(self, label: str) -> Self:
+        if not self.labels:
+            raise InputError(
+                "This model has no labels, so leave out --label. `train --label` learns them."
+            )
+        chosen = copy.copy(self)
+        chosen.label = self.tokenizer.known_label(" ".join(normalise(label).split()))
+        return chosen
+
+    def label_field(self, always: bool = False) -> LabelField | None:
+        """Where the records to score have their labels. A chosen label outranks them."""
+        if not self.labels:
+            return None
+        overruled = bool(self.label) and not always
+        return LabelField(self.tokenizer.label_field, self._give_a_label, False, overruled)
+
+    @property
+    def _give_a_label(self) -> str:
+        return f"Give --label one of {listed(self.labels)}."
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         """A new pass through a text. `adapted` takes the place of the recurrent part."""
-        return adapted or text_scorer(self.score, self.start(), self.sequence)
+        scorer = adapted or text_scorer(
+            self.score, self.tokenizer.start(self.sequence), self.sequence
+        )
+        return lambda text: scorer(self.started(text))
+
+    def started(self, text: Encoded) -> Encoded:
+        """With the chosen label, where the text has none of its own."""
+        return dataclasses.replace(text, starts=self.starts(text)) if self.labels else text
 
     def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
         """The length of the n-gram that gives each token of a sentence its probability."""

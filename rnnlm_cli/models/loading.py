@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from rnnlm_cli.config import Given, Mixing, Reading, Running
+from rnnlm_cli.config import Given, Mixing, Part, Reading, Running
 from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.idle_flags import warn_of_idle_flags
@@ -15,9 +16,11 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.storage.run import Run, newest_run
 from rnnlm_cli.text.corpus.seen import share_seen
-from rnnlm_cli.text.readers import STDIN, expand
+from rnnlm_cli.text.readers import STDIN, chosen_files, expand
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+
+Model = TypeVar("Model", bound=LanguageModel)
 
 
 def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> Path:
@@ -32,7 +35,11 @@ def load_model(path: Path, given: Given) -> LanguageModel:
     """A run trained `--with-ngram` is the mixture of its two parts, unless `--part` names one."""
     model = _load(path, given)
     model.paths = (path.absolute(),)
-    return model
+    return _labelled(model, given)
+
+
+def _labelled(model: Model, given: Given) -> Model:
+    return model.with_label(given["label"]) if "label" in given else model
 
 
 def _load(path: Path, given: Given) -> LanguageModel:
@@ -50,7 +57,7 @@ def _load(path: Path, given: Given) -> LanguageModel:
         return network
     ngram = NgramModel.load(run, run.verified(run.ngram_path))
     mixture = Mixture(network, ngram, run.record.ngram_weight)
-    if run.record.summary and (valid := path / "valid.txt").exists():
+    if run.record.summary and (valid := run.held_out_path("valid")).exists():
         mixture.fitted_on = valid
     return mixture
 
@@ -81,7 +88,7 @@ def load_recurrent(path: Path, given: Given, watcher: Watcher) -> RecurrentModel
         raise InputError("This command works only on the recurrent part. Leave out --part ngram.")
     if run.record.order:
         watcher.note(f"Using only the recurrent part of {path}, without its n-gram model.")
-    return RecurrentModel.load(run, how_to_run(given))
+    return _labelled(RecurrentModel.load(run, how_to_run(given)), given)
 
 
 def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False) -> LanguageModel:
@@ -103,7 +110,12 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
 
 
 def load_to_generate(
-    path: Path, given: Given, watcher: Watcher, reads: bool = False, decodes: bool = False
+    path: Path,
+    given: Given,
+    watcher: Watcher,
+    reads: bool = False,
+    decodes: bool = False,
+    uses_threads: bool = False,
 ) -> LanguageModel:
     """For commands that step in numpy.
 
@@ -112,7 +124,8 @@ def load_to_generate(
     reads = reads or "fit_on" in given
     fits = "fit_on" in given or ("mix" in given and Mixing.among(given).mix_weight == "auto")
     decodes |= reads or path.is_file() or Path(given.get("mix", path)).is_file()
-    warn_of_idle_flags(given, decodes=decodes, reads_records=reads, only_steps=not fits)
+    checked = {n: v for n, v in given.items() if not (uses_threads and n == "threads")}
+    warn_of_idle_flags(checked, decodes=decodes, reads_records=reads, only_steps=not fits)
     return load_mixed(
         path,
         given if fits else {n: v for n, v in given.items() if n not in Running.names()},
@@ -123,7 +136,9 @@ def load_to_generate(
 def _mixed(
     first: LanguageModel, path: Path, other: Path, given: Given, watcher: Watcher
 ) -> Mixture:
-    second = load_model(other, {name: value for name, value in given.items() if name != "part"})
+    second = load_model(
+        other, {name: value for name, value in given.items() if name not in Part.names()}
+    )
     runs = [Run.open(named) for named in (path, other) if named.is_dir()]
     try:
         mixture = Mixture(first, second)
@@ -160,7 +175,7 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
 def _has_seen_held_out_text(first: Run, second: Run) -> bool:
     own, other = (run.hashes(run.seen_path) for run in (first, second))
     if len(own) and len(other):
-        held_out = (first.path / f"{part}.txt" for part in ("valid", "test"))
+        held_out = map(first.held_out_path, ("valid", "test"))
         return bool(share_seen(filter(Path.exists, held_out), own, other))
     # Format 1 can tell only that one corpus was split in two ways.
     if first.record.fingerprints.get("train") != second.record.fingerprints.get("train"):
@@ -181,10 +196,11 @@ def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> t
     """The text that `--fit-on` names, or else the run's validation text, and its opening."""
     if not given.get("fit_on"):
         path = Run.open(run).held_out("valid")
-        return path, opening(model, [path], Reading(), tokens)
+        return path, opening(model, [path], Reading(), tokens, own_labels=True)
     if (path := Path(given["fit_on"])) == STDIN:
         raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
-    return path, opening(model, [path], Reading.among(given), tokens)
+    files = chosen_files([path], reading := Reading.among(given), Watcher().note)
+    return path, opening(model, files, reading, tokens)
 
 
 def warn_if_fitted_on(scored: Sequence[Path], fitted_on: Path | None) -> None:
@@ -200,7 +216,7 @@ def text_or_held_out(
 ) -> tuple[list[Path], Reading]:
     """The text named, or else the run's test text, or else its validation text."""
     if text:
-        return expand(text), Reading.among(given)
+        return chosen_files(text, reading := Reading.among(given), watcher.note), reading
     if model.is_file():
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
     path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
@@ -211,9 +227,19 @@ def text_or_held_out(
     return [path], Reading()
 
 
-def opening(model: LanguageModel, paths: Sequence[Path], reading: Reading, tokens: int) -> Encoded:
+def opening(
+    model: LanguageModel,
+    paths: Sequence[Path],
+    reading: Reading,
+    tokens: int,
+    own_labels: bool = False,
+) -> Encoded:
     """About the first `tokens` tokens of a text, for tuning or probing."""
-    text = model.tokenizer.encode(next(read_texts(paths, reading, model.sequence, 8 * tokens)))
+    label = model.label_field(always=own_labels)
+    text = model.tokenizer.encode(
+        next(read_texts(paths, reading, model.sequence, 8 * tokens, label=label))
+    )
     lengths = text.lengths[text.lengths.cumsum() - text.lengths < tokens]
     lengths[-1] -= max(0, lengths.sum() - tokens)
-    return Encoded(text.ids[:tokens], lengths, text.oov[:tokens])
+    starts = None if text.starts is None else text.starts[: len(lengths)]
+    return Encoded(text.ids[:tokens], lengths, text.oov[:tokens], starts)

@@ -1,35 +1,48 @@
 """Two models interpolated token by token."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
+from rnnlm_cli.models.widened import Widened
 from rnnlm_cli.ngram.table import ABSENT
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.labels import listed
+from rnnlm_cli.text.sequences import MULTILINE
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 TUNING_TOKENS = 100_000
 
 
 class Mixture(LanguageModel):
-    """p = (1 − weight) × the first model's + weight × the second's, in the first one's tokens."""
+    """p = (1 − weight) × the first model's + weight × the second's, in the wider one's tokens."""
 
     mix_weight: float
 
     def __init__(self, first: LanguageModel, second: LanguageModel, weight: float = 0.5) -> None:
+        if second.labels and not first.labels:
+            raise InputError("Only the second has labels. Give that one to --model.")
+        if lacking := [
+            label for label in first.labels if second.labels and label not in second.labels
+        ]:
+            warn(f"The second model of the mixture has not learnt the labels {listed(lacking)}.")
+        own, other = (len(m.tokenizer) - len(m.tokenizer.never_predicted) for m in (first, second))
+        if own < other:
+            first = Widened(first, second.tokenizer)
+        elif first.tokenizer.as_dict() != second.tokenizer.as_dict():
+            second = Widened(second, first.tokenizer)
         self.first, self.second, self.mix_weight = first, second, weight
-        self.tokenizer, self.sequence = first.tokenizer, first.sequence
+        self.tokenizer, self.sequence, self.label = first.tokenizer, first.sequence, first.label
         self.paths = first.paths + second.paths
         self.order = first.order and second.order and max(first.order, second.order)
-        self._second_ids = _matching_ids(first.tokenizer, second.tokenizer)
         # An n-gram model starts anew at every <eos>, so lines and a stream are alike to it.
         modes = {first.sequence, second.sequence}
-        if len(modes) > 1 and ("paragraph" in modes or not second.order):
+        if len(modes) > 1 and (modes.intersection(MULTILINE) or not second.order):
             raise InputError(
                 f"One has --sequence {first.sequence} and the other --sequence {second.sequence}."
             )
@@ -38,22 +51,28 @@ class Mixture(LanguageModel):
     def recurrent(self) -> RecurrentModel | None:
         return self.first.recurrent
 
-    def start(self, bos: bool = True) -> int:
-        return super().start() if bos else ABSENT
+    @property
+    def labels(self) -> Mapping[str, Sequence[int]]:
+        return self.first.labels
 
-    def _inputs(self, inputs: Ids) -> tuple[Ids, Ids]:
+    def start(self, bos: bool = True) -> int:
+        return super().start() if bos or self.labels else ABSENT
+
+    def _inputs(self, inputs: Ids) -> list[Ids]:
         """Each model's own. Each has its own way to start without <bos>."""
-        return (
-            np.where(inputs == ABSENT, self.first.start(False), inputs),
-            np.where(inputs == ABSENT, self.second.start(False), self._second_ids[inputs]),
-        )
+        if not (bare := inputs == ABSENT).any():
+            return [inputs, inputs]
+        return [np.where(bare, model.start(False), inputs) for model in (self.first, self.second)]
 
     def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
-        second = self.second.matched_lengths(self._second_ids[ids], bos)
-        return np.maximum(self.first.matched_lengths(ids, bos), second)
+        return np.maximum(
+            self.first.matched_lengths(ids, bos), self.second.matched_lengths(ids, bos)
+        )
 
     def fit_weight(self, text: Encoded) -> None:
-        first, second = self.first.text_scorer()(text), self.second.text_scorer()(self._other(text))
+        first, second = (
+            model.text_scorer()(self.started(text)) for model in (self.first, self.second)
+        )
         self.mix_weight = likeliest_weight(first, second)
 
     def mix(self, first: Floats, second: Floats) -> Floats:
@@ -61,10 +80,7 @@ class Mixture(LanguageModel):
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         first, second = self.first.text_scorer(adapted), self.second.text_scorer()
-        return lambda text: self.mix(first(text), second(self._other(text)))
-
-    def _other(self, text: Encoded) -> Encoded:
-        return Encoded(self._second_ids[text.ids], text.lengths, text.oov)
+        return lambda text: self.mix(first(text := self.started(text)), second(text))
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         return self._score((self.first.score, self.second.score), inputs, targets, state)
@@ -77,15 +93,14 @@ class Mixture(LanguageModel):
     ) -> tuple[Floats, State]:
         states, (own, other) = state or (None, None), self._inputs(inputs)
         first, first_state = ways[0](own, targets, states[0])
-        wanted = np.where(targets == PAD, PAD, self._second_ids[targets])
-        second, second_state = ways[1](other, wanted, states[1])
+        second, second_state = ways[1](other, targets, states[1])
         return np.where(targets == PAD, 0, self.mix(first, second)), (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         states, (own, other) = state or (None, None), self._inputs(inputs)
         first, first_state = self.first.predict(own, states[0])
         second, second_state = self.second.predict(other, states[1])
-        logits = self.mix(log_softmax(first), log_softmax(second)[:, self._second_ids])
+        logits = self.mix(log_softmax(first), log_softmax(second))
         return logits, (first_state, second_state)
 
     def select(self, state: State, columns: Ids) -> State:
@@ -114,22 +129,3 @@ def mixed(first: Floats, second: Floats, weight: float) -> Floats:
     if weight in (0, 1):
         return second if weight else first
     return np.logaddexp(first + math.log(1 - weight), second + math.log(weight))
-
-
-def _matching_ids(first: Tokenizer, second: Tokenizer) -> Ids:
-    """The second tokenizer's id for each of the first one's. An ARPA file has its own order."""
-    if first.as_dict() == second.as_dict():
-        return np.arange(len(first))
-    names = [_names(first), _names(second)]
-    if first.kind == second.kind != "bpe" and set(names[0]) == set(names[1]):
-        ids = {name: id_ for id_, name in enumerate(names[1])}
-        return np.array([ids[name] for name in names[0]])
-    raise InputError(
-        f"Their tokens differ: {len(first):,} {first.kind} tokens against {len(second):,} "
-        f"{second.kind} tokens."
-    )
-
-
-def _names(tokenizer: Tokenizer) -> list[str]:
-    roles = {tokenizer.unk: " unk", tokenizer.bos: " bos", tokenizer.eos: " eos"}
-    return [roles.get(id_, token) for id_, token in enumerate(tokenizer.tokens)]

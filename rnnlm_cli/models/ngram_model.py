@@ -41,6 +41,11 @@ class NgramModel(LanguageModel):
 
     step = score
 
+    @property
+    def labels(self) -> dict[str, Sequence[int]]:
+        """It is of all labels together."""
+        return {}
+
     def start(self, bos: bool = True) -> int:
         return super().start() if bos else ABSENT
 
@@ -80,6 +85,8 @@ class NgramModel(LanguageModel):
         if state is None:
             state = self.empty_state().repeat(inputs.shape[1], axis=1)
         opens = (inputs == self.tokenizer.bos) | (inputs == self.tokenizer.eos)
+        if labels := self.tokenizer.labels:
+            opens |= np.isin(inputs, [token for token, _ in labels.values()])
         history = np.concatenate([state, np.where(opens, start, inputs)])
         contexts = [history][:kept]
         for level in table.levels[1:-1]:

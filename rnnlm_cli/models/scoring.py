@@ -19,16 +19,18 @@ TextScorer = Callable[[Encoded], Floats]
 
 
 def score_rows(
-    score: ScoreFunction, rows: Sequence[Ids], start: int, wanted: Sequence[Ids] | None = None
+    score: ScoreFunction, rows: Sequence[Ids], start: int | Ids, wanted: Sequence[Ids] | None = None
 ) -> list[Floats]:
     """Score each row from a zero state: fed `start w1 .. wn-1`, the model predicts `w1 .. wn`.
 
+    `start` is one input, or one for each row.
     `wanted` is `rows` with PAD for any token whose score is not needed.
     """
     lengths = np.array([len(row) for row in rows], np.int64)
     results: dict[int, Floats] = {}
+    starts = np.broadcast_to(start, len(rows))
     for group in length_buckets(lengths, BATCH_TOKENS, _WINDOW):
-        inputs = np.full((rounded_up(int(lengths[group[0]])), len(group)), start)
+        inputs = np.full((rounded_up(int(lengths[group[0]])), len(group)), starts[group])
         targets = np.full_like(inputs, PAD)
         for column, index in enumerate(group):
             inputs[1 : lengths[index], column] = rows[index][:-1]
@@ -65,4 +67,6 @@ def text_scorer(score: ScoreFunction, start: int, sequence: str) -> TextScorer:
     if sequence == "stream":
         stream = Stream(score, start)
         return lambda text: stream.read(text.ids)
-    return lambda text: np.concatenate(score_rows(score, text.rows(text.ids), start))
+    return lambda text: np.concatenate(
+        score_rows(score, text.rows(text.ids), start if text.starts is None else text.starts)
+    )

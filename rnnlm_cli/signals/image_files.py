@@ -18,7 +18,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.signals.pictures import Pixels, open_picture, resized
 from rnnlm_cli.text.readers import byte_blocks, decoded_blocks, expand
-from rnnlm_cli.text.records import find_separator
+from rnnlm_cli.text.records.tables import find_separator
 
 MAX_PIXELS = 500_000_000
 _LONGEST_SIDE = 48  # of pictures from a folder, which are scaled down to it

@@ -13,7 +13,7 @@ from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
-from rnnlm_cli.text.records import NO_VALUE, find_separator
+from rnnlm_cli.text.records.tables import NO_VALUE, find_separator
 
 MAX_CHARACTERS = 50_000_000
 MAX_COLUMNS = 200

@@ -41,6 +41,15 @@ class Summary:
     mix_weight: float | None = None
     recurrent_perplexity: float | None = None
     ngram_perplexity: float | None = None
+    # With --init-from: the perplexity on the same tokens before training, and the new vocabulary.
+    start_perplexity: float | None = None
+    added_tokens: int = 0
+    added_examples: Sequence[str] = ()
+    labels: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("added_examples", "labels"):  # JSON brings them back as lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,11 @@ class Record:
     fingerprints: dict[str, str] = field(default_factory=dict)  # of each part's text
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
     lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
+    outside_tokens: bool = False  # the tokenizer came from another tool, here or in a parent
+    added_tokens: int = 0  # to the parent's vocabulary
+    added_examples: Sequence[str] = ()
+    continues: bool = False  # on its parent's own text
+    earlier_tokens: int = 0  # of that text, which its parents were trained on
     checksums: dict[str, int] = field(default_factory=dict)  # of the files that no longer change
     preparation_seconds: float = 0.0
     parameters: int = 0

@@ -40,11 +40,11 @@ KINDS = {
 }
 _RECORD = "run.json"
 _LOCK = ".lock"
-_CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|counts|hashes)")
+_CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
 _SAVED_SETTINGS = {
     "recurrent": [name for name in Settings.names() if name not in SINCE_FORMAT_2],
-    "ngram": Reading.names() + Tokenizing.names(),
+    "ngram": [n for n in Reading.names() + Tokenizing.names() if n not in SINCE_FORMAT_2],
 }
 
 
@@ -199,14 +199,20 @@ class Run:
         """None are known in format 1, or once the file is deleted."""
         return np.fromfile(self.verified(path), "<u4") if path.exists() else NONE
 
+    def held_out_path(self, part: str) -> Path:
+        """Documents and labelled texts are kept as JSON Lines."""
+        records = self.path / f"{part}.jsonl"
+        is_used = records.name in self.record.checksums or records.exists()
+        return records if is_used else records.with_suffix(".txt")
+
     def held_out(self, *parts: str) -> Path:
         """The first of those held-out texts that the run has."""
-        for part in parts:
-            if (path := self.path / f"{part}.txt").exists():
+        for path in map(self.held_out_path, parts):
+            if path.exists():
                 return self.verified(path)
             if path.name in self.record.checksums:
                 raise InputError(f"{path} has been deleted. Name a text to use.")
-        raise InputError(f"{self.path} has no {parts[-1]}.txt. Name a text to use.")
+        raise InputError(f"{self.path} has no {path.name}. Name a text to use.")
 
     def metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_path.exists():

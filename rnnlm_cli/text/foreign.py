@@ -9,7 +9,7 @@ _KINDS = {
     rb"PK\x03\x04": "a zip archive, an office document or a PyTorch checkpoint, not plain text",
     rb"\x1f\x8b\x08|BZh\d1AY&SY|\xfd7zXZ": "compressed. End its name in .gz, .bz2 or .xz",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it with `zstd -d`",
-    rb"PAR1\x15": "a Parquet file. Save it as JSON Lines or CSV",
+    rb"PAR1\x15": "a Parquet file, which is read only as a corpus, and not packed or from a pipe",
     rb"\x93NUMPY": "a numpy array, not text",
     rb"mmap lm http://": f"a KenLM binary model. {_ARPA}",
     rb"SRILM_BINARY_NGRAM": "an SRILM binary model. `ngram -lm FILE -write-lm OUT` makes it ARPA",

@@ -1,8 +1,9 @@
-"""Files, folders and standard input, as a stream of normalised lines."""
+"""Files, folders and standard input, as a stream of text."""
 
 import bz2
 import codecs
 import contextlib
+import fnmatch
 import gzip
 import io
 import lzma
@@ -10,13 +11,11 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.text import records
 from rnnlm_cli.text.foreign import foreign_kind
-from rnnlm_cli.text.normalise import normalise, normalised_lines
 
 STDIN = Path("-")
 MAX_LINE_CHARACTERS = 10_000_000
@@ -43,6 +42,36 @@ def expand(paths: Sequence[Path]) -> list[Path]:
     if files.count(STDIN) > 1:
         raise InputError("Standard input can be read only once. Give `-` only once.")
     return files
+
+
+def excluded(paths: Sequence[Path], globs: Sequence[str], note: Callable[[str], None]) -> set[Path]:
+    """The files of those folders whose name or path matches a glob, or that of a folder above."""
+    found: dict[str, set[Path]] = {glob: set() for glob in globs}
+    for folder in filter(Path.is_dir, paths if globs else []):
+        files = _inside(folder)
+        for file in files:
+            inside = file.relative_to(folder)
+            ways = [inside, *inside.parents[:-1]]
+            names = {n for w in ways for n in (w.name, w.as_posix(), (folder / w).as_posix())}
+            for glob, matched in found.items():
+                pattern = Path(glob).as_posix()
+                if any(fnmatch.filter(names, p) for p in {pattern, pattern.removeprefix("**/")}):
+                    matched.add(file)
+        if set(files) <= set().union(*found.values()):
+            raise InputError(f"--exclude leaves no file of {folder}. Use a narrower pattern.")
+    for glob in (glob for glob in found if not found[glob]):
+        warn(f"--exclude has no effect: no file inside a folder that you named matches {glob!r}.")
+    if left_out := set[Path]().union(*found.values()):
+        note(f"--exclude leaves out {len(left_out):,} of the files: {some_of(sorted(left_out))}.")
+    return left_out
+
+
+def chosen_files(
+    paths: Sequence[Path], reading: Reading, note: Callable[[str], None]
+) -> list[Path]:
+    """`expand`, less what --exclude leaves out."""
+    left_out = excluded(paths, reading.exclude, note).difference(paths)
+    return [file for file in expand(paths) if file not in left_out]
 
 
 def _inside(top: Path) -> list[Path]:
@@ -76,57 +105,13 @@ def bare_suffix(path: Path) -> str:
     return Path(path.stem if path.suffix.lower() in OPENERS else path.name).suffix.lower()
 
 
-class Block(NamedTuple):
-    """Normalised texts: some lines of a plain file, or the field of some records."""
-
-    texts: list[str]
-    are_records: bool
-
-
-def read_items(
-    path: Path, reading: Reading, note: Callable[[str], None] = lambda _: None
-) -> Iterator[Block]:
-    """A text for every line or record of one file, empty ones too."""
-    suffix = bare_suffix(path)
-    name, blocks = display_name(path), decoded_blocks(path, reading)
-    if reading.field or suffix in records.SUFFIXES:
-        head, blocks = records.peek(blocks)
-        if layout := records.find_layout(head, suffix, reading.field):
-            for texts in records.field_texts(blocks, name, layout, reading.field, note):
-                yield Block(list(map(normalise, texts)), are_records=True)
-            return
-        if head:
-            warn(f"--field has no effect on {name}: it is plain text, not JSON Lines or a table.")
-    for block in blocks:
-        yield Block(normalised_lines(block)[:-1], are_records=False)
-
-
-def read_blocks(
-    path: Path, reading: Reading, note: Callable[[str], None] = lambda _: None, apart: bool = False
-) -> Iterator[list[str]]:
-    """The normalised lines of one file, some at a time.
-
-    A blank line follows each record if `apart` is set, or once records prove to span lines.
-    """
-    for number, (texts, are_records) in enumerate(read_items(path, reading, note)):
-        if not are_records:
-            yield texts
-            continue
-        apart, lines = apart or (not number and any("\n" in text for text in texts)), []
-        for text in texts:
-            if not apart and (apart := "\n" in text):
-                lines.append("")
-            lines += text.split("\n") + [""] * apart
-        yield lines
-
-
-def decoded_blocks(path: Path, reading: Reading) -> Iterator[str]:
+def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None) -> Iterator[str]:
     """The text of a file as it arrives, in pieces of whole lines that each end in LF."""
-    name = display_name(path)
+    name, limit = display_name(path), longest_line or MAX_LINE_CHARACTERS
     decoder = io.IncrementalNewlineDecoder(
         codecs.getincrementaldecoder(reading.encoding)(reading.encoding_errors), translate=True
     )
-    line_number, unfinished = 1, ""
+    line_number, unfinished, tool = 1, "", "jq -c" if longest_line else "fold -s -w 1000"
     for data in byte_blocks(path):
         state = decoder.getstate()
         try:
@@ -143,10 +128,10 @@ def decoded_blocks(path: Path, reading: Reading) -> Iterator[str]:
                 f"{name}, line {line_number}: a NUL byte, so it is binary or not "
                 f"{reading.encoding}. {_ENCODING_ADVICE}"
             )
-        if len(text.partition("\n")[0]) > MAX_LINE_CHARACTERS:
+        if len(text.partition("\n")[0]) > limit:
             raise InputError(
-                f"{name}, line {line_number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "
-                "characters. Break it into lines, for example with `fold -s -w 1000`."
+                f"{name}, line {line_number}: longer than the limit of {limit:,} "
+                f"characters. Break it into lines, for example with `{tool}`."
             )
         whole, line_end, unfinished = text.rpartition("\n")
         if line_end:

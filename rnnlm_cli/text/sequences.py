@@ -7,25 +7,64 @@ from pathlib import Path
 
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
+from rnnlm_cli.text.labels import LabelField, like
 from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name, expand, read_blocks
+from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name, expand
 from rnnlm_cli.text.tokenizers.specials import UNKNOWN_WORDS
 
+MULTILINE = ("paragraph", "document")  # the modes in which a line end lies inside a sequence
 
-def read_lines(files: Sequence[Path], reading: Reading, mode: str) -> Iterator[list[str]]:
-    """Blocks of lines from several files. A paragraph never runs on into the next file."""
-    for file in files:
-        yield from read_blocks(file, reading, apart=mode == "paragraph")
-        if mode == "paragraph":
-            yield [""]
+
+def read_sequences(
+    files: Sequence[Path], reading: Reading, mode: str, note: Note, label: LabelField | None
+) -> Iterator[list[str]]:
+    """Blocks of sequences from several files. None runs on into the next file."""
+    for _, blocks in itertools.groupby(read_items(files, reading, note, label), lambda b: b.file):
+        if mode == "document":
+            yield from (list(filter(None, block.texts)) for block in documents(blocks))
+        elif label:
+            for block in blocks:
+                texts = [text for text in block.texts if text]
+                yield [like(text, part) for text in texts for part in sequences_of(text, mode)]
+        else:
+            chunks = as_chunks(blocks, apart=mode == "paragraph")
+            yield from sequences(("".join(some).split("\n")[:-1] for _, some in chunks), mode)
+
+
+def documents(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks of one file, with a plain file's lines made one text."""
+    lines: list[str] = []
+    size = 0
+    for block in blocks:
+        if block.are_records:
+            yield block._replace(texts=[like(text, text.strip("\n")) for text in block.texts])
+            continue
+        lines += block.texts
+        require_short_document(size := size + sum(map(len, block.texts)))
+    if lines:
+        yield Block(["\n".join(lines).strip("\n")], False, [block.file + 1], block.file)
+
+
+def require_short_document(size: int) -> None:
+    if size > MAX_LINE_CHARACTERS:
+        raise InputError(
+            f"A document is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. Cut the "
+            "file into several, or train with another --sequence."
+        )
 
 
 def sequences(blocks: Iterable[list[str]], mode: str) -> Iterator[list[str]]:
-    """Blocks of texts that each end in one <eos>. In a stream these are all the lines."""
+    """Blocks of texts that each end in one <eos>. In a stream these are all the lines.
+
+    Documents are taken as `as_text` writes them.
+    """
     if mode == "stream":
         yield from blocks
     elif mode == "line":
         yield from ([line for line in block if line] for block in blocks)
+    elif mode == "document":
+        yield from ([line.replace("\r", "\n") for line in block] for block in blocks)
     else:
         yield from _paragraphs(blocks)
 
@@ -54,11 +93,15 @@ def sequences_of(text: str, mode: str) -> list[str]:
     """The sequences in one normalised text, as a file of it gives them. An empty text is one."""
     if "\n" not in text:
         return [text]
+    if mode == "document":
+        return [text.strip("\n")]
     return list(itertools.chain.from_iterable(sequences([text.split("\n")], mode))) or [""]
 
 
 def as_text(texts: list[str], mode: str) -> str:
-    """The inverse of `sequences`."""
+    """The inverse of `sequences`. A document becomes one line: normalised text holds no CR."""
+    if mode == "document":
+        texts = [text.replace("\n", "\r") for text in texts]
     ending = "\n\n" if mode == "paragraph" else "\n"
     return ending.join(texts) + ending if texts else ""
 
@@ -74,6 +117,8 @@ def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
         return "char", "the text has no spaces between words"
     if len(words) <= 2.5 * len(lines) and len(text) <= 30 * len(lines):
         return "char", "the text is a list of names or other short items"
+    if len(words) <= 1.05 * len(lines):
+        return "char", "the lines are strings of symbols, with no spaces"
     return "bpe", "ordinary text; subword tokens can spell any word"
 
 
@@ -91,12 +136,17 @@ def choose_sequence(sample: list[str]) -> tuple[str, str]:
 
 
 def read_texts(
-    paths: Sequence[Path], reading: Reading, sequence: str, most_characters: int = 200_000
+    paths: Sequence[Path],
+    reading: Reading,
+    sequence: str,
+    most_characters: int = 200_000,
+    note: Note = None,
+    label: LabelField | None = None,
 ) -> Iterator[list[str]]:
     """The sequences of those files, in blocks of a size that suits a model."""
     block: list[str] = []
     size, blank = 0, True
-    for texts in sequences(read_lines(expand(paths), reading, sequence), sequence):
+    for texts in read_sequences(expand(paths), reading, sequence, note, label):
         blank = blank and not any(texts)
         for text in texts:
             if size >= most_characters:

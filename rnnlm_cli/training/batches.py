@@ -1,5 +1,6 @@
 """An epoch of batches in which every token is a target exactly once."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -18,6 +19,7 @@ _RUN, _POOL_RUNS = 256, 256
 _STRETCH = 65_536
 # With fewer rows than this, a CPU spends its time fetching weights.
 _FEWEST_ROWS = 8
+_Group = tuple[Ids, Ids, Ids | None]  # where some sequences start, their lengths and labels
 
 
 class TextBatches:
@@ -30,42 +32,54 @@ class TextBatches:
 
     def epoch(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
         """The same batches for the same seed and epoch, less the first `skip`."""
+        for group, times in itertools.islice(self._windows(epoch), skip, None):
+            yield self._batch(*group, np.arange(*times))
+
+    def position_after(self, tokens: int) -> tuple[int, int]:
+        """The epoch, and the batch in it, that come after so many tokens."""
+        epoch, left = divmod(tokens, self._store.tokens)
+        for batch, ((_, lengths, _), (first, stop)) in enumerate(self._windows(epoch)):
+            if (left := left - int((lengths.clip(first, stop) - first).sum())) < 0:
+                return epoch, batch
+        return epoch + 1, 0
+
+    def _windows(self, epoch: int) -> Iterator[tuple[_Group, tuple[int, int]]]:
+        """For each batch: its sequences, and its span of time steps in them."""
         random = np.random.default_rng([self._settings.seed, epoch])
-        for starts, lengths in self._stretches(random) if self._stream else self._buckets(random):
-            longest, size = int(lengths.max()), self._settings.bptt
+        for group in self._stretches(random) if self._stream else self._buckets(random):
+            longest, size = int(group[1].max()), self._settings.bptt
             if not self._stream:  # windows of even size, padded to a usual shape
                 size = min(size, rounded_up(math.ceil(longest / math.ceil(longest / size))))
-            windows = math.ceil(longest / size)
-            for window in range(skip, windows):
-                steps = min(size, rounded_up(longest - window * size))
-                yield self._batch(starts, lengths, window * size + np.arange(steps))
-            skip = max(0, skip - windows)
+            for first in range(0, longest, size):
+                yield group, (first, first + min(size, rounded_up(longest - first)))
 
-    def _batch(self, starts: Ids, lengths: Ids, times: Ids) -> Batch:
+    def _batch(self, starts: Ids, lengths: Ids, labels: Ids | None, times: Ids) -> Batch:
         positions = starts + np.arange(times[0] - 1, times[-1] + 1)[:, None]
         ids = self._store.ids[positions % self._store.tokens]
         real = times[:, None] < lengths
         inputs, targets = ids[:-1], np.where(real, ids[1:], PAD)
         if times[0] == 0 and not self._stream:
-            inputs[0] = self._start
+            inputs[0] = self._start if labels is None else labels
         return Batch(inputs, targets, int(real.sum()), continues=bool(times[0]))
 
-    def _stretches(self, random: np.random.Generator) -> Iterator[tuple[Ids, Ids]]:
-        """The stream as a ring, cut at a new place each epoch: (starts, lengths) of each batch."""
+    def _stretches(self, random: np.random.Generator) -> Iterator[_Group]:
+        """The stream as a ring, cut at a new place each epoch."""
         tokens = self._store.tokens
         rows = min(self._settings.batch_size, math.ceil(tokens / self._settings.bptt))
         rounds = math.ceil(tokens / (rows * _STRETCH))
         edges = np.arange(rounds * rows + 1) * tokens // (rounds * rows) + random.integers(tokens)
         for group in random.permutation(rounds * rows).reshape(rounds, rows):
-            yield edges[group], edges[group + 1] - edges[group]
+            yield edges[group], edges[group + 1] - edges[group], None
 
-    def _buckets(self, random: np.random.Generator) -> Iterator[tuple[Ids, Ids]]:
+    def _buckets(self, random: np.random.Generator) -> Iterator[_Group]:
         count, settings = self._store.sequences, self._settings
         runs = random.permutation(math.ceil(count / _RUN))
         for pool in np.array_split(runs, math.ceil(len(runs) / _POOL_RUNS)):
             members = (pool[:, None] * _RUN + np.arange(_RUN)).ravel()
-            starts, lengths = self._store.spans(random.permutation(members[members < count]))
+            members = random.permutation(members[members < count])
+            starts, lengths = self._store.spans(members)
             fewest = min(_FEWEST_ROWS, settings.batch_size)
             groups = list(length_buckets(lengths, self.usual_tokens, settings.bptt, fewest))
             for index in random.permutation(len(groups)):
-                yield starts[groups[index]], lengths[groups[index]]
+                group = groups[index]
+                yield starts[group], lengths[group], self._store.first_inputs(members[group])

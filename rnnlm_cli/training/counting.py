@@ -20,16 +20,17 @@ def frequent_ngrams(
 ) -> Ids:
     """The sorted keys of at most `most` rows: 0, and the commonest n-grams of input tokens.
 
-    Each sequence is read after `start`, or with None they are one stream. A text that is too
-    long to count is sampled, and `least_count` is then scaled to the sample.
+    Each sequence is read after `start` or its label, or with None they are one stream. A text
+    that is too long to count is sampled, and `least_count` is then scaled to the sample.
     """
     text, base = store.excerpt(_NGRAM_TOKENS, in_runs=True), len(store.counts) + 1
     least_count = max(min(2, least_count), least_count * len(text.ids) / store.tokens)
     digits, ends = (text.ids + 1).astype(np.int32), text.lengths.cumsum()
+    starts = start if text.starts is None else text.starts
     del text
-    if start is not None:
+    if starts is not None:
         digits[ends - 1] = 0  # <eos> is no input, and nothing before it is remembered
-        digits = np.insert(digits, np.append(0, ends[:-1]), start + 1)
+        digits = np.insert(digits, np.append(0, ends[:-1]), starts + 1)
     keys, found, counts = np.zeros(len(digits) + 1, np.int64), [], []
     for n in range(min(order, len(digits))):
         # As `lookup.keys_of`, but one order at a time, and in place.

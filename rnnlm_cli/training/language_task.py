@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.config import Running, Sampling, Settings
-from rnnlm_cli.inference.generation.prompt import Prompt
-from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.inference.generation.drawing import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
@@ -61,6 +60,9 @@ class LanguageTask(Task):
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         return self._batches.epoch(epoch, skip)
+
+    def position_after(self, tokens: int) -> tuple[int, int]:
+        return self._batches.position_after(tokens)
 
     def losses(
         self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
@@ -123,5 +125,5 @@ class LanguageTask(Task):
         weights = to_arrays(self.network.state_dict())
         model = RecurrentModel(self._settings, self._corpus.tokenizer, weights, Running())
         options = Sampling(max_tokens=60 if model.tokenizer.kind == "char" else 20, temperature=0.8)
-        pieces = generate(model, Prompt(model, ""), options, self._settings.seed)
+        pieces = draw(model, "", options, self._settings.seed)
         return "".join(piece for piece in pieces if isinstance(piece, str))

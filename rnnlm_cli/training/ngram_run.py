@@ -14,6 +14,7 @@ from rnnlm_cli.storage.files import require_writable, write_arrays, write_atomic
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.training.request import Request, finish, prepare_run
 
@@ -22,7 +23,7 @@ _MOST_VALID_TOKENS = 2_000_000
 
 
 def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watcher) -> Summary:
-    sources, plan = request.sources(), Plan(request.given)
+    sources, plan = request.sources(watcher), Plan(request.given)
     with Run.create(request.out, request.corpus[0], "ngram", order=order) as run:
         if arpa:
             require_writable(arpa, [*sources.train, *sources.valid, *sources.test])
@@ -65,9 +66,9 @@ def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, sequence: str, order:
         )
     if tokenizer.lowercase:
         warn(f"An ARPA file cannot record --lowercase, so {arpa} will suit only lower-case text.")
-    if sequence == "paragraph":
+    if sequence in MULTILINE:
         warn(
-            f"Tools read {arpa} with one sentence on each line, but this model is of paragraphs. "
+            f"Tools read {arpa} with one sentence on each line, but this model is of {sequence}s. "
             "For a model of lines, use --sequence line."
         )
     if order == 1:

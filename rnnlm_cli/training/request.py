@@ -53,8 +53,9 @@ class Request:
         path = Path(name).parent if Path(name).name == RUN_FILE else Path(name)
         return Run.open(path, "recurrent", "ngram") if is_run(path) else None
 
-    def sources(self) -> Sources:
-        return Sources.find(self.corpus, self.valid, self.test)
+    def sources(self, watcher: Watcher) -> Sources:
+        exclude = self.given.get("exclude", ())
+        return Sources.find(self.corpus, self.valid, self.test, exclude, watcher.note)
 
     def paths(self) -> dict[str, list[str]]:
         """The files and folders named, as they are recorded in the run."""
@@ -76,7 +77,7 @@ def prepare_run(
     kind = plan.get("tokenizer")
     warn_of_idle_flags(
         request.flags,
-        tokens_from=kind if kind in LEARNT_TOKENIZERS else "outside",
+        tokens_from=kind if kind in LEARNT_TOKENIZERS or made.added else "outside",
         uses_seed=made.drew_its_split or run.record.kind == "recurrent",
     )
     run.save_tokenizer(made.corpus.tokenizer)
@@ -85,6 +86,8 @@ def prepare_run(
     if lender and request.init_from:
         whole = lender.originals_path.exists() and not lender.record.lacks_parent_hashes
         run.update(lacks_parent_hashes=not whole)
+    outside = not parent.has_own_tokens if parent else kind not in LEARNT_TOKENIZERS
+    run.update(outside_tokens=outside, added_tokens=len(made.added), added_examples=made.added[:10])
     split = dataclasses.asdict(made.split)
     run.update(fingerprints=made.fingerprints, split=split, preparation_seconds=watcher.clock())
     return made.corpus
@@ -98,10 +101,14 @@ def _as_parent(run: Run, lends_weights: bool) -> Parent:
         "sequence": settings.sequence,
         "parts": drawn,
     }
-    files = {part: run.path / f"{part}.txt" for part in ("valid", "test")}
+    files = {part: run.held_out_path(part) for part in ("valid", "test")}
+    # A run from before `outside_tokens` shows it only by the file that it was given.
+    tokenizer, source = run.tokenizer(), Path(settings.tokenizer)
+    from_file = source.suffix in (".txt", ".json", ".model") and source.name != RUN_FILE
     return Parent(
         path=run.path,
-        tokenizer=run.tokenizer(),
+        tokenizer=tokenizer,
+        has_own_tokens=tokenizer.is_learnt and not (run.record.outside_tokens or from_file),
         lends_weights=lends_weights,
         fingerprints=named,
         seen=run.hashes(run.seen_path),
@@ -125,6 +132,9 @@ def finish(
         tokenizer=corpus.tokenizer.kind,
         sequence=sequence,
         saved_bytes=sum(file.stat().st_size for file in run.path.glob("*.safetensors")),
+        added_tokens=run.record.added_tokens,
+        added_examples=run.record.added_examples,
+        labels=list(corpus.tokenizer.labels) * (run.record.kind == "recurrent"),
         **figures,
     )
     run.finish(summary=summary)

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch.random import fork_rng
 
+from rnnlm_cli.arrays import Floats
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import Given, Settings, parse_seconds
 from rnnlm_cli.errors import warn
-from rnnlm_cli.events import Watcher
+from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.machine import torchrun_placement
 from rnnlm_cli.network.lookup import UNUSED
@@ -19,6 +20,7 @@ from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.counting import frequent_ngrams, vectors_from_neighbours
 from rnnlm_cli.training.distributed.launch import leading
 from rnnlm_cli.training.distributed.team import Team
@@ -27,7 +29,12 @@ from rnnlm_cli.training.loop import Trainer
 from rnnlm_cli.training.ngram_part import add_ngram, fit_mixture
 from rnnlm_cli.training.ngram_run import trigram_perplexity
 from rnnlm_cli.training.plan import cost
-from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training, plan_validation
+from rnnlm_cli.training.plan.automatic import (
+    better_width,
+    plan_hardware,
+    plan_training,
+    plan_validation,
+)
 from rnnlm_cli.training.plan.size import in_megabytes, int8_bytes
 from rnnlm_cli.training.request import finish
 
@@ -41,7 +48,9 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
     workers = placement.size if placement else plan.get("workers")
     fine_tuning, vocab_size = run.initial_path.exists(), len(corpus.tokenizer)
     taken_bytes = 0
-    if plan.get("with_ngram"):
+    if run.ngram_path.exists() and run.record.continues:  # the parent's
+        taken_bytes = run.ngram_path.stat().st_size
+    elif plan.get("with_ngram"):
         taken_bytes = add_ngram(run, corpus, plan, fine_tuning, watcher)
     if plan.get("time"):
         allowed = parse_seconds(plan.get("time"))
@@ -52,7 +61,13 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
             warn("Starting up took nearly all of --time. Allow more for a useful model.")
         seconds = max(0.5, 0.9 * left) * speed
     plan_hardware(plan, corpus, device.type == "cuda", workers)
-    planned = plan_training(plan, corpus, seconds, fine_tuning, taken_bytes)
+    earlier = run.record.earlier_tokens / corpus.train.tokens if run.record.continues else None
+    planned = plan_training(plan, corpus, seconds, fine_tuning, taken_bytes, earlier)
+    if run.record.continues and (width := better_width(plan, corpus, seconds, taken_bytes)):
+        watcher.note(
+            f"This time would be better spent on a larger model: a new one would have a width of "
+            f"{width}, not {plan.get('hidden')}. To train that one, leave out --init-from."
+        )
     if not fine_tuning:
         _start_from_counts(run, corpus, plan, planned.least_count)
     settings = plan.settings
@@ -112,18 +127,42 @@ def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
                 f"{corpus.valid.tokens:,} validation tokens."
             )
         trigram = _cheap_trigram(corpus, settings, validation.final_tokens)
+        text = corpus.valid.excerpt(validation.final_tokens, settings.sequence == "stream")
+        before = _log_probs_before(run, task, text)
         trainer.fit()
         if team.size > 1 and trainer.at.step > first_step:
             megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
             watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
-        text = corpus.valid.excerpt(validation.final_tokens, settings.sequence == "stream")
         log_probs = task.log_probs(text)
     figures: dict[str, Any] = {"tokens_trained": trainer.at.tokens, "trigram_perplexity": trigram}
-    if settings.with_ngram:
+    mixes = settings.with_ngram
+    if before is not None:
+        start, after = (fit_mixture(run, text, x)[0] if mixes else x for x in (before, log_probs))
+        figures["start_perplexity"] = perplexity(-float(start.mean()))
+        worse = after.mean() < start.mean() or log_probs.mean() < before.mean()
+        if run.record.continues and worse:
+            warn(
+                "More training did not help, so this run keeps its parent's weights. More text or "
+                "a larger model may help."
+            )
+            facts = {"valid_loss": -float(before.mean()), "step": 0}
+            write_arrays(run.model_path, read_arrays(run.initial_path)[0], facts)
+            log_probs = before
+    if mixes:
         log_probs, parts = fit_mixture(run, text, log_probs)
         figures |= parts
     final = -float(log_probs.mean()), len(log_probs)
     return finish(run, corpus, settings.sequence, *final, seconds=trainer.budget.clock(), **figures)
+
+
+def _log_probs_before(run: Run, task: LanguageTask, text: Encoded) -> Floats | None:
+    """Those of the weights from --init-from. They are saved for a later sitting."""
+    path = run.work / "start.safetensors"
+    if "init_from" in run.record.paths and not (path.exists() or run.checkpoint_path.exists()):
+        task.network.eval()
+        write_arrays(path, {"log_probs": task.log_probs(text)}, {})
+        task.network.train()
+    return read_arrays(path)[0]["log_probs"] if path.exists() else None
 
 
 def assemble(
@@ -135,7 +174,10 @@ def assemble(
     task = LanguageTask(corpus, settings, run.record.validation)
     if run.initial_path.exists():
         load_weights(task.network, read_arrays(run.initial_path)[0], whole=False)
-    return task, Trainer(task, settings, run, watcher, task.validation.checks, team)
+    trainer = Trainer(task, settings, run, watcher, task.validation.checks, team)
+    if run.record.continues and not trainer.at.step:
+        trainer.at.epoch, trainer.at.batch = task.position_after(run.record.earlier_tokens)
+    return task, trainer
 
 
 def _cheap_trigram(corpus: Corpus, settings: Settings, valid_tokens: int) -> float | None:

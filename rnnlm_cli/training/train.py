@@ -9,18 +9,18 @@ import shutil
 from pathlib import Path
 
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, Shape, flag
+from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, flag
 from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.machine import cores_each, torchrun_placement
 from rnnlm_cli.models.loading import load_recurrent
-from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, all_runs, is_run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.training.inheriting import keep_the_shape, start_from, with_parents_text
 from rnnlm_cli.training.request import Request, prepare_run
 
 
@@ -42,7 +42,8 @@ def train(request: Request, watcher: Watcher) -> Summary:
         if request.resume and (run := _run_to_resume(request, watcher)):
             with run.locked():
                 return _resume(Run.open(run.path), request, watcher)
-        sources = request.sources()
+        request = with_parents_text(request)
+        sources = request.sources(watcher)
         facts = {"paths": request.paths(), "given": request.given}
         with Run.create(request.out, request.corpus[0], "recurrent", **facts) as run:
             return _start(run, sources, request, watcher)
@@ -51,32 +52,16 @@ def train(request: Request, watcher: Watcher) -> Summary:
 def _start(run: Run, sources: Sources, request: Request, watcher: Watcher) -> Summary:
     plan = Plan(request.given)
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
+    parent = None
     if request.init_from:
-        _inherit(plan, request.init_from, run, watcher)
+        parent = load_recurrent(request.init_from, {}, Watcher())
+        keep_the_shape(plan, parent, request.init_from)
     corpus = prepare_run(run, request, sources, plan, watcher)
+    if parent:
+        start_from(parent, run, corpus, plan, request, watcher)
     from rnnlm_cli.training.session import plan_and_fit
 
     return plan_and_fit(run, corpus, plan, request.flags, watcher)
-
-
-def _inherit(plan: Plan, parent: Path, run: Run, watcher: Watcher) -> None:
-    """Fine-tuning keeps the parent's tokens and shape, and starts from its weights."""
-    model = load_recurrent(parent, {}, watcher)
-    kept = [*Shape.names(), "lowercase", "vocab_size", "min_count"]
-    if plan.given.get("tokenizer") == str(parent):  # as a fine-tuned run's config has it
-        del plan.given["tokenizer"]
-    for name in [*kept, "tokenizer"]:
-        if plan.given.get(name, value := getattr(model.settings, name)) != value:
-            raise InputError(
-                f"--init-from keeps the {flag(name)} of {parent}, which is {value}. "
-                "Leave that setting out."
-            )
-    for name in kept:
-        plan.fix(name, getattr(model.settings, name), f"as in {parent}")
-    plan.fix("tokenizer", str(parent), "fine-tuning keeps the tokens")
-    if "sequence" not in plan.given:
-        plan.fix("sequence", model.sequence, f"as in {parent}")
-    write_arrays(run.initial_path, model.weights, {})
 
 
 def _run_to_resume(request: Request, watcher: Watcher) -> Run | None:
@@ -85,10 +70,14 @@ def _run_to_resume(request: Request, watcher: Watcher) -> Run | None:
     else:
         corpus = request.paths()["corpus"]
         runs = [run for run in all_runs() if run.record.kind == "recurrent"]
+        if request.init_from:
+            runs = [
+                r for r in runs if r.record.paths.get("init_from") == request.paths()["init_from"]
+            ]
         runs = [run for run in runs if not corpus or run.record.paths["corpus"] == corpus]
     if runs:
         return min(runs, key=lambda run: run.record.state == "finished")
-    if not request.corpus:
+    if not (request.corpus or request.init_from):
         raise InputError(f"There is no run to resume in {request.out or './runs'}.")
     watcher.note("There is no run to resume, so this one starts from the beginning.")
     return None
@@ -105,11 +94,11 @@ def _resume(run: Run, request: Request, watcher: Watcher) -> Summary:
             raise InputError(f"{run.path} was reading standard input. Pipe the text to `-` again.")
         request = Request(
             corpus=paths.pop("corpus"),
-            given=run.record.given | request.given,
+            given=Settings.checked(run.record.given) | request.given,
             from_config=frozenset(run.record.given),
             **{name: path for name, (path,) in paths.items()},  # type: ignore[arg-type]
         )
-        sources = request.sources()
+        sources = request.sources(watcher)
         shutil.rmtree(run.work, ignore_errors=True)
         run.work.mkdir()
         return _start(run, sources, request, watcher)
@@ -137,6 +126,7 @@ def _resume(run: Run, request: Request, watcher: Watcher) -> Summary:
 
 def _require_same_settings(run: Run, request: Request, asked: Given, resolved: Given) -> None:
     """A setting may be what the run was first given, or what that resolved to."""
+    asked = Settings.checked(asked)
     changes = [
         f"{flag(name)} was {(asked | resolved).get(name, 'not given')}, not {value}"
         for name, value in request.given.items()
@@ -154,7 +144,12 @@ def _require_same_settings(run: Run, request: Request, asked: Given, resolved: G
 
 def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
     """Whatever text is named again must be the run's. The run itself needs only its token ids."""
-    sources = Sources.find(request.corpus or [STDIN], request.valid, request.test)
+    sources = Sources.find(
+        request.corpus or [STDIN],
+        request.valid,
+        request.test,
+        settings.exclude * bool(request.corpus),
+    )
     for part in PARTS[not request.corpus :]:
         files = getattr(sources, part)
         if files and not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):

@@ -1,7 +1,6 @@
 """No flag is ignored."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 import typer.main
@@ -26,7 +25,11 @@ def commands(group=None, path=()):
 def test_every_flag_that_takes_one_value_refuses_two(cli, path, command):
     options = [p for p in command.params if p.param_type_name == "option" and not p.is_flag]
     repeatable = {(*path, p.opts[0]) for p in options if p.multiple}
-    assert repeatable <= {("gradients", "--model"), ("series", "train", "--column")}
+    assert repeatable <= {
+        (*path, "--exclude"),
+        ("gradients", "--model"),
+        ("series", "train", "--column"),
+    }
     for option in (p for p in options if not p.multiple):
         err = cli(*path, f"{option.opts[0]}=1", option.opts[-1], 2, status=2).err
         assert f"{option.opts[0]} takes one value" in err
@@ -82,7 +85,7 @@ def test_a_runs_own_config_has_no_idle_flags(cli, word_run):
 def test_with_field_records_are_read_whatever_the_file_is_named(cli, name):
     write(f"d/{name}", (CASES / "wiki/AA/wiki_00").read_bytes())
     cli("ngram", "d", "--field", "text", "--out", "r")
-    assert "{" not in Path("r/valid.txt").read_text("utf-8")
+    assert "{" not in "".join(row["text"] for row in cli("score", "-m", "r", "--json").rows)
     table = write("table", "id;text\n1;red kite\n")
     assert cli("score", table, "-m", ARPA, "--field", "text", "--json").json["text"] == "red kite"
 

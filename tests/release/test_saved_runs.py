@@ -43,18 +43,23 @@ def test_a_seed_gives_the_sample_that_it_gave_then(cli, case):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_it_exports(cli, case):
+    label = ["--label", case["label"]] if "label" in case else []
     for form in ("onnx", "sherpa-online", "sherpa-offline"):
-        found = cli("export", "-m", "run", "--format", form, "--json").json
+        found = cli("export", "-m", "run", "--format", form, *label, "--json").json
         assert found["largest_difference"] < 1e-4
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_fine_tuning_starts_from_it_and_learns(cli, case):
     text = write("new.txt", "the sea is the sea\n\n" * 100)
+    label = []
+    if "label" in case:
+        text = write("new.csv", "by,text\n" + f"{case['label']},the sea is the sea\n" * 100)
+        label = ["--label", "by"]
 
     def perplexity(run, *flags):
         if flags:
-            cli("train", text, "--init-from", "run", "--out", run, *flags)
+            cli("train", text, "--init-from", "run", "--out", run, *label, *flags)
         return cli("eval", text, "-m", run, "--part", "recurrent", "--json").json["perplexity"]
 
     before = perplexity("run")

@@ -9,6 +9,7 @@ import pytest
 from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text import readers
+from rnnlm_cli.text.sequences import read_sequences
 from tests.tools import CHINESE, ENGLISH, QUICK, same_weights, write
 
 CLEAN = ["café au lait, please", 'she said "no"', "好，谢谢"]
@@ -17,7 +18,7 @@ QUOTED = ['"' + line.replace('"', '""') + '"' for line in CLEAN]
 
 
 def lines_of(name, content, **reading):
-    blocks = readers.read_blocks(write(name, content), Reading(**reading))
+    blocks = read_sequences([write(name, content)], Reading(**reading), "stream", print, None)
     return [line for block in blocks for line in block]
 
 

@@ -52,7 +52,8 @@ def test_words_in_bulk_equal_words_one_text_at_a_time(texts):
     tokenizer = learnt("word", ["the the", *texts], min_count=1)
     assert set(tokenizer.tokens) >= set(" ".join(texts).split())
     few, many = tokenizer.encode([*texts, "zz"]), tokenizer.encode([*texts, "zz"] * 100)
-    assert all(getattr(many, name).tolist() == v.tolist() * 100 for name, v in vars(few).items())
+    for name in ("ids", "lengths", "oov"):
+        assert getattr(many, name).tolist() == getattr(few, name).tolist() * 100
 
 
 def test_words_in_bulk_survive_collisions():

@@ -142,7 +142,7 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
     for command in (
         ["export", "-m"],
         ["gradients", "-m"],
-        ["train", ENGLISH, "--epochs", 0.1, "--init-from"],
+        ["train", write("new.txt", "the sea\n" * 20), "--epochs", 0.1, "--init-from"],
     ):
         assert "only the recurrent part" in cli(*command, "r").err
     assert "no recurrent part" in cli("eval", "-m", "n", "--part", "recurrent", status=2).err

@@ -45,7 +45,7 @@ class Cache:
 
     def __init__(self, model: RecurrentModel, settings: CacheSettings) -> None:
         self.settings, self._model = settings, model
-        self._stream = Stream(self._score_beside_features, model.start())
+        self._stream = Stream(self._score_beside_features, model.tokenizer.eos)
         self._keys = torch.zeros(0, model.batched.network.output_weight.shape[1])
         self._ids, self._surprisals = torch.zeros(0, dtype=torch.int64), torch.zeros(0)
 
@@ -101,16 +101,15 @@ class Cache:
         rows = [text.ids] if model.sequence == "stream" else text.rows(text.ids)
         places = np.cumsum([len(row) for row in rows]) // _PIECE
         for (_, is_long), group in itertools.groupby(
-            zip(places, rows, strict=True), lambda pair: (pair[0], len(pair[1]) > _PIECE)
+            zip(places, rows, model.starts(text), strict=False),
+            lambda x: (x[0], len(x[1]) > _PIECE),
         ):
-            some = [row for _, row in group]
+            _, some, starts = zip(*group, strict=True)
             if model.sequence == "stream" or is_long:
-                stream = (
-                    self._stream if model.sequence == "stream" else Stream(score, model.start())
-                )
+                stream = self._stream if model.sequence == "stream" else Stream(score, starts[0])
                 yield from map(stream.read, np.split(some[0], range(_PIECE, len(some[0]), _PIECE)))
             else:
-                yield np.concatenate(score_rows(score, some, model.start()))
+                yield np.concatenate(score_rows(score, some, np.array(starts)))
 
     def _windows(self, piece: Tensor, ids: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For a block of tokens at a time, `[tokens, entries]` comparisons with the cache."""

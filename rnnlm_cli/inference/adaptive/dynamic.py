@@ -37,7 +37,7 @@ class Dynamic:
         network = copy.deepcopy(model.batched.network).for_probing()
         network.to(network.bias.device)  # which gathers a copy's weights for cuDNN again
         self._batched = BatchedNetwork(network, model.batched.threads)
-        self._start = self._previous = model.start()
+        self._previous = model.tokenizer.eos  # as a stream starts
         self._state: Tensor | None = None
 
     @classmethod
@@ -61,9 +61,9 @@ class Dynamic:
         scores: list[Floats] = []
         device = self._batched.network.bias.device
         with computing(self._batched.threads), torch.enable_grad(), full_precision(device):
-            for row in text.rows(text.ids):
+            for row, start in zip(text.rows(text.ids), self._model.starts(text), strict=True):
                 if self._model.sequence != "stream":
-                    self._previous, self._state = self._start, None
+                    self._previous, self._state = start, None
                 scores += map(self._score_then_learn, np.array_split(row, -(-len(row) // _STRETCH)))
         return np.concatenate(scores, dtype=np.float64)
 

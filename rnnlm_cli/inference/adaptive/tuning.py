@@ -23,6 +23,8 @@ class Adapted(NamedTuple):
 def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: Watcher) -> Adapted:
     if not model.recurrent:
         problem = "--part ngram leaves it out" if "part" in given else f"{run} is not one"
+        if not model.order:
+            problem = "here it has fewer tokens than the model of --mix; swap the two"
         raise InputError(f"--{method} needs a recurrent model as --model, and {problem}.")
     if (model.mix_weight or 0) > 0.9:
         warn(
@@ -35,5 +37,5 @@ def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: W
         f"Tuning --{method} on {source}."
         + " --fit-on chooses another text." * ("fit_on" not in given)
     )
-    scorer = kind.tuned(model.recurrent, text)
+    scorer = kind.tuned(model.recurrent, model.started(text))
     return Adapted(scorer, dataclasses.asdict(scorer.settings), source)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rnnlm_cli.config import Sampling
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.inference.generation.drawing import draw
+from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
@@ -17,7 +17,7 @@ from rnnlm_cli.text.corpus.seen import Hashes
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.sequences import read_texts, sequences_of
+from rnnlm_cli.text.sequences import MULTILINE, read_texts, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _PATIENCE = 2000  # samples dropped in a row
@@ -47,19 +47,19 @@ class Sieve:
 
     def _is_copy(self, text: str) -> bool:
         last = normalised_lines(text)[-1]
-        if self._model.sequence == "paragraph":
-            last = sequences_of(normalise(text), "paragraph")[-1]
+        if self._model.sequence in MULTILINE:
+            last = sequences_of(normalise(text), self._model.sequence)[-1]
         for tokenizer, hashes in self._originals:
             (own,) = hashes_of(tokenizer.encode([last]))
             if hashes[hashes[:-1].searchsorted(own)] == own:
                 return True
         return False
 
-    def samples(self, prompt: Prompt, seed: int | None) -> Iterator[Sample]:
+    def samples(self, prompt: str, seed: int | None) -> Iterator[Sample]:
         """`count` samples that pass, or fewer if the model seems to have no more."""
         options, in_a_row = self._options, 0
         patience = 1 if options.is_greedy else _PATIENCE
-        for sample in generate(self._model, prompt, options, seed, endless=True):
+        for sample in draw(self._model, prompt, options, seed, endless=True):
             if isinstance(sample, str):
                 continue
             in_a_row += 1
@@ -122,10 +122,11 @@ def _own_originals(run: Run) -> tuple[Tokenizer, Hashes]:
     if STDIN in paths["corpus"]:
         problem = "was standard input"
     elif all(file.exists() for file in paths["corpus"]):
-        held_out = (
+        valid, test = (
             next(filter(Path.exists, paths.get(part, [])), None) for part in ("valid", "test")
         )
-        files, problem = Sources.find(paths["corpus"], *held_out).train, "has changed"
+        files = Sources.find(paths["corpus"], valid, test, settings.exclude).train
+        problem = "has changed"
         if has_fingerprint(files, settings, run.record.fingerprints["train"]):
             originals = Originals()
             for block in read_texts(files, settings, settings.sequence):

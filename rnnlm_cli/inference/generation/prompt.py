@@ -33,6 +33,7 @@ class Sample:
     log10_prob: float  # the model's own, untempered, of its tokens, given that it begins so
     ids: tuple[int, ...]
     finished: bool = False  # whether it ended by itself, and was not cut off by `max_tokens`
+    label: str | None = None
 
 
 class Bookmark(NamedTuple):
@@ -80,6 +81,7 @@ class Prompt:
         elif spaced and not needless and (tokenizer.kind != "bpe" or text.endswith(" ")):
             text, self.unfinished = text[:-1], b" "
         self._texts = text.split("\n\n" if model.sequence == "paragraph" else "\n")
+        self._texts = [text] if model.sequence == "document" else self._texts
         self._forgets = model.sequence != "stream" and any(self._texts[:-1])
         if model.sequence != "stream" and (len(self._texts) > 1 or not after):
             self._texts, after = [self._texts[-1].lstrip("\n")], None
@@ -181,7 +183,7 @@ class Continuation:
     def __init__(self, model: LanguageModel, prompt: Prompt, final: int | None) -> None:
         self.ids: list[int] = []
         self.parts = [prompt.typed]
-        self._final = final
+        self._final, self._label = final, model.label
         self._detokenizer = Detokenizer(model.tokenizer, at_line_start=False)
 
     @property
@@ -194,4 +196,6 @@ class Continuation:
 
     def sample(self, log_prob: float) -> Sample:
         log10_prob = float(log_prob / np.log(10))
-        return Sample("".join(self.parts), len(self.ids), log10_prob, tuple(self.ids), self.ended)
+        return Sample(
+            "".join(self.parts), len(self.ids), log10_prob, tuple(self.ids), self.ended, self._label
+        )

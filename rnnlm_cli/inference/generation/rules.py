@@ -13,6 +13,7 @@ from rnnlm_cli.inference.generation.automaton import DEAD
 from rnnlm_cli.inference.generation.pattern import NEVER, Counts, Pattern, Place
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _pattern = functools.lru_cache(maxsize=1)(Pattern)  # the next prompt often has the same one
@@ -27,7 +28,7 @@ class Rules:
         self.final = tokenizer.eos if by_line or model.sequence != "stream" else None
         self.banned = tokenizer.never_predicted + [tokenizer.unk] * (not options.allow_unk)
         if options.judges_sequences:  # a line break inside a line would make it two
-            breaks = b"\r" if model.sequence == "paragraph" else b"\r\n"
+            breaks = b"\r" if model.sequence in MULTILINE else b"\r\n"
             spelt = tokenizer.spellings.by_token.items()
             self.banned += [
                 t for t, spelling in spelt if spelling.translate(None, breaks) != spelling
@@ -78,7 +79,7 @@ def _require_room(needs: int, options: Sampling, tokenizer: Tokenizer) -> None:
 
 def _why_no_match(pattern: str, tokenizer: Tokenizer) -> str:
     if "\n" in pattern or "\\n" in pattern:
-        return "Only a paragraph model can write a line break. Other samples are single lines."
+        return "Only a model of paragraphs or documents can write a line break."
     literals = re.sub(r"\\.|\{.*?\}|\(\?\w+|[][.^$*+?()|:\s-]", "", pattern)
     known = "".join(tokenizer.tokens)
     if "<0x00>" not in known and (lacking := sorted(set(literals).difference(known))):

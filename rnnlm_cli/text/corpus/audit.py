@@ -74,11 +74,11 @@ class Unknowns:
             f"({self.share:.2%}). The commonest are {commonest}."
         )
 
-    def remedy(self, plan: Plan, fine_tuning: bool) -> str:
+    def remedy(self, plan: Plan, fixed: bool, grown: bool) -> str:
         tokenizer = self._tokenizer
-        if fine_tuning:
-            return "Fine-tuning keeps the vocabulary. To keep them, train without --init-from."
-        if plan.get("tokenizer") not in LEARNT_TOKENIZERS:
+        if fixed:
+            return "This run keeps its parent's vocabulary. To add them, train without --init-from."
+        if not grown and plan.get("tokenizer") not in LEARNT_TOKENIZERS:
             lowered = [piece.lower() for piece, _ in self._kinds.most_common(10)]
             if not tokenizer.lowercase and not tokenizer.encode(lowered).oov.any():
                 return "To read them as the lower-case tokens, add --lowercase."

@@ -10,51 +10,102 @@ from typing import IO
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.config import Reading
+from rnnlm_cli.config import Reading, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.text.readers import display_name, read_blocks
-from rnnlm_cli.text.sequences import as_text, sequences
+from rnnlm_cli.text.items import as_chunks, read_items
+from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
+from rnnlm_cli.text.readers import display_name
+from rnnlm_cli.text.sequences import require_short_document, sequences
 
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES, _BLOCK_UNITS = 2 << 20, 100_000
+_MANY_UNITS, _SHORT_FILE_BYTES = 10, 10_000
 
 
-def has_fingerprint(files: list[Path], reading: Reading, wanted: str) -> bool:
+def has_fingerprint(files: list[Path], settings: Settings, wanted: str) -> bool:
     """Whether they hold that text, with its records set apart or not."""
-    return any(_fingerprint(files, reading, apart) == wanted for apart in (False, True))
+    label = LabelField.to_train(settings.label)
+    return any(_fingerprint(files, settings, apart, label) == wanted for apart in (False, True))
 
 
-def _fingerprint(files: list[Path], reading: Reading, apart: bool) -> str:
+def _fingerprint(files: list[Path], reading: Reading, apart: bool, label: LabelField | None) -> str:
     """A hash of the normalised text: a file saved anew with other line ends keeps it."""
     digest = hashlib.sha256()
-    for file in files:
-        for block in read_blocks(file, reading, apart=apart):
-            digest.update(as_text(block, "line").encode(errors="replace"))
+    for _, chunks in as_chunks(read_items(files, reading, None, label), apart):
+        digest.update("".join(chunks).encode(errors="replace"))
     return digest.hexdigest()
 
 
 class Copy:
+    """A unit is a record or a plain file that is not blank. Each has a row in a second file."""
+
     def __init__(
-        self, files: list[Path], reading: Reading, apart: bool, path: Path, watcher: Watcher
+        self,
+        files: list[Path],
+        reading: Reading,
+        apart: bool,
+        path: Path,
+        watcher: Watcher,
+        label: LabelField | None = None,
     ) -> None:
-        self.path = path
-        self._file_starts = [0]
-        digest, blank = hashlib.sha256(), True
-        with path.open("wb") as copy:
-            for file in files:
-                note = (watcher if file == files[0] else Watcher()).note
-                for block in read_blocks(file, reading, note, apart):
-                    data = as_text(block, "line").encode(errors="replace")
-                    digest.update(data)
-                    copy.write(data)
-                    blank = blank and not any(block)
-                    watcher.preparing("Reading", copy.tell(), None)
-                self._file_starts.append(copy.tell())
-        self.size_bytes = self._file_starts[-1]
-        if blank:
+        self.path, self._units_path = path, path.with_suffix(".units")
+        self.labels: dict[str, int] = {}  # numbered as they first appear
+        self._file_starts: list[int] = []
+        self._plain_files = self._records = self._multiline_records = 0
+        digest, last_file, counted_file = hashlib.sha256(), -1, -1
+        with path.open("wb") as copy, self._units_path.open("wb") as units:
+            for block, chunks in as_chunks(read_items(files, reading, watcher.note, label), apart):
+                encoded = [chunk.encode(errors="replace") for chunk in chunks]
+                if block.file != last_file:
+                    last_file = block.file
+                    self._file_starts.append(copy.tell())
+                if block.are_records:
+                    units.write(self._record_units(block.texts, encoded, copy.tell()))
+                elif counted_file != block.file and any(block.texts):
+                    counted_file, self._plain_files = block.file, self._plain_files + 1
+                    units.write(np.array([copy.tell(), 0], np.int64).tobytes())
+                digest.update(data := b"".join(encoded))
+                copy.write(data)
+                watcher.preparing("Reading", copy.tell(), None)
+            self.size_bytes = copy.tell()
+        self._file_starts.append(self.size_bytes)
+        if not self._plain_files + self._records:
             what = "has only blank lines" if self.size_bytes else "is empty"
             raise InputError(f"{display_name(files[0])} {what}. Give a file that holds text.")
         self.fingerprint = digest.hexdigest()
+
+    def _record_units(self, texts: list[str], encoded: list[bytes], start: int) -> bytes:
+        """Where each begins, and its label's number."""
+        rows = []
+        for text, data in zip(texts, encoded, strict=True):
+            if text:
+                self._records += 1
+                self._multiline_records += "\n" in text
+                labelled = isinstance(text, Labelled)
+                number = self.labels.setdefault(text.label, len(self.labels)) if labelled else 0  # type: ignore[attr-defined]
+                rows.append((start, number))
+            start += len(data)
+        require_few_labels(self.labels)
+        return np.array(rows, np.int64).tobytes()
+
+    @property
+    def _units(self) -> Ids:
+        """Mapped anew for each use: a lasting map would keep every page it touched resident."""
+        return np.memmap(self._units_path, np.int64, "r").reshape(-1, 2)
+
+    def delete(self) -> None:
+        self.path.unlink()
+        self._units_path.unlink()
+
+    def why_documents(self) -> str:
+        """The reason to take each unit as a sequence, if there is one."""
+        units = self._plain_files + self._records
+        if self._plain_files:
+            short = self.size_bytes <= _SHORT_FILE_BYTES * units
+            many = self._plain_files >= _MANY_UNITS and not self._records
+            return "there are many short files" * (short and many)
+        splittable = units >= _MANY_UNITS or self.size_bytes <= _SHORT_FILE_BYTES * units
+        return "the records span lines" * (splittable and self._multiline_records > 0.01 * units)
 
     def sample(self) -> list[str]:
         """Runs of lines from across the text."""
@@ -72,6 +123,10 @@ class Copy:
 
     def sequence_starts(self, mode: str) -> Iterator[Ids]:
         """The byte at which each sequence begins, some at a time."""
+        if mode == "document":
+            for first in range(0, len(self._units), _BLOCK_UNITS):
+                yield np.array(self._units[first : first + _BLOCK_UNITS, 0])
+            return
         with self.path.open("rb") as file:
             for start, stop in itertools.pairwise(self._file_starts):
                 after_blank = True
@@ -84,11 +139,37 @@ class Copy:
                     after_blank = not filled[-1]
                     yield starts[opens] + file.tell() - len(data)
 
-    def sequences(self, file: IO[bytes], start: int, stop: int, mode: str) -> Iterator[list[str]]:
-        """Those in a span of bytes. A paragraph never runs on into the next file."""
-        first, last = (bisect.bisect(self._file_starts, byte) for byte in (start, stop - 1))
-        for span in itertools.pairwise([start, *self._file_starts[first:last], stop]):
-            yield from sequences(map(_lines, _whole_lines(file, *span)), mode)
+    def sequences(
+        self, file: IO[bytes], start: int, stop: int, mode: str
+    ) -> Iterator[tuple[list[str], int]]:
+        """Those in a span of bytes, with their label's number. None runs on into the next file."""
+        for first, last, label in self._pieces(
+            start, stop, mode == "document" or bool(self.labels)
+        ):
+            if mode != "document":
+                blocks = sequences(map(_lines, _whole_lines(file, first, last)), mode)
+                yield from ((block, label) for block in blocks)
+                continue
+            require_short_document((last - first) // 4)  # before it is read
+            file.seek(first)
+            require_short_document(len(text := file.read(last - first).decode()))
+            if text := text.lstrip("\n").rstrip():
+                yield [text], label
+
+    def _pieces(self, start: int, stop: int, by_unit: bool) -> Iterator[tuple[int, int, int]]:
+        """The span, cut where a file or a unit begins."""
+        if not by_unit:
+            first, last = (bisect.bisect(self._file_starts, byte) for byte in (start, stop - 1))
+            edges = itertools.pairwise([start, *self._file_starts[first:last], stop])
+            yield from ((*edge, 0) for edge in edges)
+            return
+        first, last = (bisect.bisect(self._units[:, 0], byte) for byte in (start, stop - 1))
+        label = int(self._units[max(0, first - 1), 1])
+        for at in range(first, last, _BLOCK_UNITS):
+            for offset, next_label in self._units[at : min(last, at + _BLOCK_UNITS)].tolist():
+                yield start, offset, label
+                start, label = offset, next_label
+        yield start, stop, label
 
 
 def read_back(path: Path, stage: str, watcher: Watcher) -> Iterator[list[str]]:

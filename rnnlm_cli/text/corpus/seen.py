@@ -1,6 +1,7 @@
 """Hashes of the lines that a run was trained on, to tell later whether a text is new to it."""
 
 import functools
+import json
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -48,5 +49,7 @@ def share_seen(held_out: Iterable[Path], own: Hashes, other: Hashes) -> float:
 def _blocks(path: Path) -> Iterator[tuple[Hashes, NDArray[np.int64]]]:
     with path.open("rb") as file:
         while block := file.readlines(4 << 20):
-            lines = list(filter(None, map(bytes.strip, block)))
+            if path.suffix == ".jsonl":
+                block = [json.loads(line)["text"].encode() for line in block]
+            lines = list(filter(None, map(bytes.strip, b"\n".join(block).splitlines())))
             yield np.fromiter(map(zlib.crc32, lines), "<u4"), np.fromiter(map(len, lines), np.int64)

@@ -1,11 +1,12 @@
 """Which files are the training, validation and test texts."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.text.readers import STDIN, expand
+from rnnlm_cli.text.readers import STDIN, excluded, expand
 
 PARTS = ("train", "valid", "test")
 _PART_OF_WORD = {
@@ -14,7 +15,7 @@ _PART_OF_WORD = {
     "test": "test", "testing": "test",
 }  # fmt: skip
 _FORMATS = {"txt", "text", "tokens", "json", "jsonl", "ndjson", "csv", "tsv", "gz", "bz", "xz"}
-_FORMATS |= {"data", "set"}
+_FORMATS |= {"parquet", "data", "set"}
 
 
 @dataclass(frozen=True)
@@ -27,21 +28,36 @@ class Sources:
     note: str = ""  # says how a folder was understood, if its names hint at a split
 
     @classmethod
-    def find(cls, corpus: list[Path], valid: Path | None, test: Path | None) -> "Sources":
+    def find(
+        cls,
+        corpus: list[Path],
+        valid: Path | None,
+        test: Path | None,
+        exclude: Sequence[str] = (),
+        say: Callable[[str], None] = lambda _: None,
+    ) -> "Sources":
         if not corpus:
             raise InputError("Name the text to train on, as in `rnnlm train corpus.txt`.")
         if [*corpus, valid, test].count(STDIN) > 1:
             raise InputError("Standard input can be read only once. Give `-` only once.")
-        files, note = expand(corpus), ""
+        named = list(filter(None, [*corpus, valid, test]))
+        unwanted = excluded(named, exclude, say).difference(named)
+
+        def wanted(paths: list[Path]) -> list[Path]:
+            return [file for file in expand(paths) if file not in unwanted]
+
+        files, note = wanted(corpus), ""
         parts = {"train": files, "valid": [], "test": []}
         if len(corpus) == 1 and corpus[0].is_dir():
             parts, note = _by_name(files, corpus[0])
-        elif not valid and (held := [f for p in corpus if p.is_dir() for f in _held_out_in(p)]):
+        elif not valid and (
+            held := [f for p in corpus if p.is_dir() for f in _held_out(wanted([p]), p)]
+        ):
             warn(
                 f"With several paths, a folder is not taken as a split, so these are trained on: "
                 f"{some_of(held)}. To hold them out, give them to --valid and --test."
             )
-        parts |= {part: expand([p]) for part, p in [("valid", valid), ("test", test)] if p}
+        parts |= {part: wanted([p]) for part, p in [("valid", valid), ("test", test)] if p}
         # A held-out file may lie in the folder that is trained on.
         held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
         kept = [f for f in parts["train"] if f in corpus or f.resolve() not in held_out]
@@ -56,8 +72,8 @@ class Sources:
         return cls(parts["train"], parts["valid"], parts["test"], note)
 
 
-def _held_out_in(folder: Path) -> list[Path]:
-    parts = _by_name(expand([folder]), folder)[0]
+def _held_out(files: list[Path], folder: Path) -> list[Path]:
+    parts = _by_name(files, folder)[0]
     return parts["valid"] + parts["test"]
 
 

@@ -1,18 +1,13 @@
-"""Which spans of the corpus are held out, and writing each part's text."""
+"""Which spans of the corpus are held out."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from rnnlm_cli.errors import warn
-from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.sequences import as_text
 
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT_BYTES = 500_000
@@ -39,7 +34,8 @@ class Split:
 
     def _single_sequences(self, copy: Copy) -> list[Span]:
         count = sum(map(len, copy.sequence_starts(self.sequence)))
-        if count == 1 and copy.size_bytes > 10_000:  # only a format 1 run keeps this split
+        # Only a format 1 run keeps this split.
+        if count == 1 and copy.size_bytes > 10_000 and self.sequence != "document":
             text = copy.path.read_bytes().decode().rstrip()
             cut = len(text) * 19 // 20
             cut = max(cut, text.find(" ", cut, cut + 100) + 1)
@@ -70,6 +66,8 @@ class Split:
 def fair_split(copy: Copy, split: Split) -> tuple[Split, list[Span]]:
     """A split that gives each part its share of the text, whatever the sequences' lengths."""
     spans, wanted = split.spans(copy), _share(copy) * copy.size_bytes
+    if split.sequence == "document":  # which stays whole, whatever its size
+        return split, spans
     sizes = (sum(stop - start for start, stop, p in spans if p == part) for part in split.parts)
     allowed = max(_TOLERANCE * wanted, _TOLERANCE_BYTES)
     if wanted > _TOLERANCE_BYTES / 2 and any(
@@ -113,37 +111,3 @@ def _cut_near(file: IO[bytes], place: int, reach: int, mode: str) -> int:
         if cuts := [first + match.start() for match in found]:
             return min(cuts, key=lambda cut: abs(cut - place))
     return first + data.rfind(b"\n") + 1
-
-
-def write_parts(
-    copies: dict[str, Copy], spans: list[Span], texts: dict[str, Path], mode: str, watcher: Watcher
-) -> None:
-    """Write each part's text. A part with no sequences gets no file."""
-    with contextlib.ExitStack() as stack:
-        files = {part: stack.enter_context(path.open("wb")) for part, path in texts.items()}
-        for source, copy in copies.items():
-            held_out, position = spans if source == "train" else [], 0
-            with copy.path.open("rb") as file:
-                for start, stop, part in [*held_out, (copy.size_bytes, copy.size_bytes, source)]:
-                    for span, name in [((position, start), source), ((start, stop), part)]:
-                        for block in copy.sequences(file, *span, mode):
-                            files[name].write(as_text(block, mode).encode())
-                            watcher.preparing("Splitting", file.tell(), copy.size_bytes)
-                    position = stop
-            copy.path.unlink()
-    for path in texts.values():
-        if not path.stat().st_size:
-            path.unlink()
-    _mend_tiny_split(texts)
-
-
-def _mend_tiny_split(texts: dict[str, Path]) -> None:
-    """See that there is text both to train and to validate on, however few the sequences."""
-    train, valid = texts["train"], texts["valid"]
-    with train.open("rb") as file:
-        blank = not any(line.strip() for line in file)  # a tiny stream may keep only blank lines
-    if blank:
-        (valid if valid.read_bytes().strip() else texts["test"]).replace(train)
-    if not valid.exists():
-        warn("The text is too short to split, so it is validated on itself.")
-        valid.write_bytes(train.read_bytes())

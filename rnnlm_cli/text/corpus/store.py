@@ -41,6 +41,8 @@ class TokenStore:
         try:
             self.ids = _Column(stem.with_suffix(".ids"), _id_type(vocab_size))
             self.offsets = _Column(stem.with_suffix(".offsets"), "<i8")
+            labelled = stem.with_suffix(".starts").exists()
+            self._starts = _Column(stem.with_suffix(".starts"), "<i4") if labelled else None
             self.counts: Ids = np.fromfile(stem.with_suffix(".counts"), "<i8")
             if not self.offsets[-1] == self.ids.length == self.counts.sum():
                 raise ValueError("lengths differ")
@@ -67,6 +69,10 @@ class TokenStore:
         stem.with_suffix(".counts").write_bytes(counts.tobytes())
         return cls(stem, vocab_size)
 
+    def first_inputs(self, sequences: Ids | slice) -> Ids | None:
+        """Their labels' tokens; None without labels."""
+        return None if self._starts is None else self._starts[sequences]
+
     def spans(self, sequences: Ids) -> tuple[Ids, Ids]:
         """Where those sequences start, and their lengths."""
         starts = self.offsets[sequences]
@@ -75,12 +81,14 @@ class TokenStore:
     def excerpt(self, tokens: int, in_runs: bool) -> Encoded:
         """At most that many tokens from all over the store: single sequences, or runs of them."""
         if tokens >= self.tokens:
-            return Encoded(self.ids[:], np.diff(self.offsets[:]), np.zeros(self.tokens, bool))
+            lengths, firsts = np.diff(self.offsets[:]), self.first_inputs(slice(None))
+            return Encoded(self.ids[:], lengths, np.zeros(self.tokens, bool), firsts)
         count = min(self.sequences, math.ceil(self.sequences * tokens / self.tokens))
         within = np.arange(count) % (math.ceil(count / _RUNS) if in_runs else 1)
-        starts, lengths = self.spans((np.arange(count) - within) * self.sequences // count + within)
+        chosen = (np.arange(count) - within) * self.sequences // count + within
+        starts, lengths = self.spans(chosen)
         lengths = np.diff(lengths.cumsum().clip(max=tokens), prepend=0)
-        starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+        chosen, starts, lengths = (column[lengths > 0] for column in (chosen, starts, lengths))
         shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
         ids = self.ids[np.arange(lengths.sum()) + shifts]
-        return Encoded(ids, lengths, np.zeros(len(ids), bool))
+        return Encoded(ids, lengths, np.zeros(len(ids), bool), self.first_inputs(chosen))

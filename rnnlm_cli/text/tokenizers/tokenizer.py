@@ -5,8 +5,8 @@ import itertools
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.labels import Labelled, listed
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS, WORD_START
 from rnnlm_cli.text.tokenizers.spellings import Spellings
 from rnnlm_cli.text.tokenizers.words import END, indexed_words
@@ -29,6 +31,7 @@ class Encoded:
     ids: Ids
     lengths: Ids  # a text, <eos> included
     oov: NDArray[np.bool_]  # a token
+    starts: Ids | None = None  # each text's first input, if the texts have labels
 
     def rows(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Cut one value a token into one array a text."""
@@ -44,6 +47,9 @@ class Tokenizer(ABC):
     eos: int
     padding: Sequence[int] = ()
     lowercase: bool = False
+    # A label's token takes the place of <bos>. Each has its id, and its count of training texts.
+    labels: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    label_field: str = ""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -61,6 +67,18 @@ class Tokenizer(ABC):
     def start(self, sequence: str) -> int:
         """The first input. A stream starts as if a line had just ended."""
         return self.eos if sequence == "stream" else self.bos
+
+    def label_id(self, label: str) -> int:
+        return self.labels[self.known_label(label)][0]
+
+    def known_label(self, label: str) -> str:
+        """The label as the model spells it. Letter case matters only where it tells two apart."""
+        if label in self.labels:
+            return label
+        alike = [known for known in self.labels if known.casefold() == label.casefold()]
+        if len(alike) != 1:
+            raise InputError(f"The model has no label {label!r}. It has {listed(self.labels)}.")
+        return alike[0]
 
     @property
     def is_learnt(self) -> bool:
@@ -89,13 +107,19 @@ class Tokenizer(ABC):
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.int64, lengths.sum())
         oov = ids == MISSING
         ids[oov] = self.unk
-        return Encoded(ids, lengths, oov)
+        return Encoded(ids, lengths, oov, self._starts(texts))
+
+    def _starts(self, texts: Sequence[str]) -> Ids | None:
+        if not (texts and isinstance(texts[0], Labelled)):
+            return None
+        return np.array([self.label_id(text.label) for text in texts])  # type: ignore[attr-defined]
 
     def as_dict(self) -> dict[str, Any]:
         """What `tokenizer.json` holds."""
         names = ("kind", "lowercase", "unk", "bos", "eos")
         lists = {"padding": list(self.padding), "tokens": list(self.tokens)}
-        return {name: getattr(self, name) for name in names} | lists
+        labels = {"labels": self.labels, "label_field": self.label_field} if self.labels else {}
+        return {name: getattr(self, name) for name in names} | lists | labels
 
     @abstractmethod
     def look_up(self, texts: list[str]) -> list[list[int]]:
@@ -166,7 +190,9 @@ class ListTokenizer(Tokenizer):
         ids = found[indices]
         ids[ends] = self.eos
         oov = ids == MISSING
-        return Encoded(np.where(oov, self.unk, ids), np.diff(ends, prepend=-1), oov)
+        return Encoded(
+            np.where(oov, self.unk, ids), np.diff(ends, prepend=-1), oov, self._starts(texts)
+        )
 
     def look_up(self, texts: list[str]) -> list[list[int]]:
         cut = {"word": str.split, "char": iter}.get(self.kind, self._pieces)

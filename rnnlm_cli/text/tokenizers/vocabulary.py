@@ -37,7 +37,7 @@ def learn_tokenizer(
         size = plan.choose("vocab_size", size, "a longer text gets more subwords")
         return learn_subwords(sample, size, lowercase)
 
-    counts = _count(blocks, kind)
+    counts = count_tokens(blocks, kind)
     if kind == "word":
         if sum(counts.pop(word, 0) for word in UNKNOWN_WORDS):
             plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
@@ -53,7 +53,7 @@ def learn_tokenizer(
     )
 
 
-def _count(blocks: Iterable[list[str]], kind: str) -> Counter[str]:
+def count_tokens(blocks: Iterable[list[str]], kind: str) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
         if kind == "word":

@@ -27,6 +27,7 @@ _EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the size, at most; tables ge
 _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
 _MUON_LR = USUAL_LR["muon"]
+_AGAIN_LR = 0.7  # of the usual rate, for a run that goes on from a finished one
 _LONGEST_WINDOW = 256
 _SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
 _FITTING_VECTORS = "the widest vectors that fit in the allowed size"
@@ -49,14 +50,21 @@ def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
 
 
 def plan_training(
-    plan: Plan, corpus: Corpus, seconds: float | None, fine_tuning: bool, taken_bytes: int = 0
+    plan: Plan,
+    corpus: Corpus,
+    seconds: float | None,
+    inherits: bool,
+    taken_bytes: int = 0,
+    earlier_epochs: float | None = None,
 ) -> Planned:
     """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds.
 
-    `taken_bytes` of the allowed size are already in use.
+    `taken_bytes` of the allowed size are already in use. A run that `inherits` weights is
+    fine-tuned gently, unless it goes on after `earlier_epochs` on the same text.
     """
+    fine_tuning, earlier = inherits and earlier_epochs is None, earlier_epochs or 0.0
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
-    budget = seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
+    budget = _budget(seconds, tokens)
     room = size.allowed_bytes(plan.settings) - taken_bytes
     tables.consider(plan, tokens, corpus.train.sequences, vocab_size)
     _plan_width(plan, corpus, budget, room)
@@ -67,11 +75,32 @@ def plan_training(
         lr = 0.025 if plan.get("lookup_rows") else 0.04
         plan.settle("lr", lr, "a learning rate that suits a small alphabet")
     _plan_optimizer(plan, fine_tuning)
-    least_count = tables.settle(plan, corpus, epochs, room, fine_tuning)
-    size.require_size(plan, vocab_size, taken_bytes, fine_tuning)
+    if earlier_epochs is not None:
+        plan.settle(
+            "lr",
+            round(_AGAIN_LR * plan.get("lr"), 4),
+            "a little lower, to go on from a trained model",
+        )
+        plan.settle("embedding_start", "random", "--init-from gives the starting weights")
+    least_count = tables.settle(plan, corpus, earlier + epochs, room, fine_tuning)
+    size.require_size(plan, vocab_size, taken_bytes, inherits)
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
-    _plan_regularisation(plan, corpus, epochs, tokens / (rows * steps), fine_tuning)
+    _plan_regularisation(plan, corpus, earlier + epochs, tokens / (rows * steps), fine_tuning)
     return Planned(epochs * tokens * token_seconds, least_count)
+
+
+def _budget(seconds: float | None, tokens: int) -> float:
+    return seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
+
+
+def better_width(plan: Plan, corpus: Corpus, seconds: float | None, taken_bytes: int) -> int | None:
+    """That of a new model with this budget, if it is much larger than the plan's."""
+    kept = ("sequence", "cell", "layers", "textbook", "optimizer", "max_size")
+    new, train = Plan({name: plan.get(name) for name in kept}), corpus.train
+    tables.consider(new, train.tokens, train.sequences, len(corpus.tokenizer))
+    room = size.allowed_bytes(new.settings) - taken_bytes
+    _plan_width(new, corpus, _budget(seconds, train.tokens), room)
+    return new.get("hidden") if new.get("hidden") >= 1.5 * plan.get("hidden") else None
 
 
 def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:

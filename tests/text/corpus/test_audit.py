@@ -10,12 +10,10 @@ from tests.tools import CASES, QUICK, write
 PLAIN, LOST = CASES / "plain.txt", "training tokens"
 
 
-def test_fine_tuning_names_what_it_cannot_read(cli):
+def test_fine_tuning_adds_and_names_what_it_could_not_read(cli):
     cli("train", CASES / "mols.smi", "--tokenizer", "char", *QUICK, "--out", "a")
-    command = ["train", CASES / "new.smi", "--epochs", 1]
-    err = cli(*command, "--init-from", "a").err
-    assert all(f"'{symbol}'" in err for symbol in "P2I") and "without --init-from" in err
-    assert LOST not in cli(*command, "--hidden", 8).err
+    result = cli("train", CASES / "new.smi", "--epochs", 1, "--init-from", "a")
+    assert all(f"'{symbol}'" in result.out for symbol in "P2I") and LOST not in result.err
 
 
 @pytest.mark.parametrize(

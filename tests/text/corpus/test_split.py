@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from rnnlm_cli.config import Reading
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.split import Split, fair_split, write_parts
+from rnnlm_cli.text.corpus.parts import Parts
+from rnnlm_cli.text.corpus.split import Split, fair_split
 from tests.tools import CASES, ENGLISH, FIXTURES, QUICK, write
 
 MODES = ["line", "paragraph", "stream"]
@@ -41,8 +42,7 @@ def test_every_character_lands_in_exactly_one_part(sizes, mode, seed):
         folder = Path(name)
         copy = Copy([write(folder / "in", text)], Reading(), False, folder / "all", Watcher())
         _, spans = fair_split(copy, Split(seed=seed, sequence=mode, parts=["valid", "test"]))
-        paths = {part: folder / part for part in ("train", "valid", "test")}
-        write_parts({"train": copy}, spans, paths, mode, Watcher())
+        paths = Parts({"train": copy}, spans, folder, mode, Watcher()).texts
         parts = [path.read_text("utf-8") for path in paths.values() if path.exists()]
     if spans:
         assert Counter("".join("".join(parts).split())) == Counter("".join(text.split()))

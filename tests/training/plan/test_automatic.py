@@ -83,7 +83,8 @@ def test_given_settings_are_kept_and_every_choice_has_a_reason(
     assert {choice.name for choice in plan.choices} <= {
         *settings, "sequence", "hidden", "lookup_rows", "dropout", "epochs", "lr",
     }  # fmt: skip
-    assert Settings(**tomllib.loads(plan.as_toml(Settings.names()))) == plan.settings
+    saved = tomllib.loads(plan.as_toml(Settings.names()))
+    assert Settings(**Settings.checked(saved)) == plan.settings
 
 
 @given(CORPORA, MODES, st.none() | SECONDS, st.sampled_from(["", "2MB", "5MB", "40MB"]))

@@ -1,40 +1,23 @@
-"""One text field out of JSON Lines, CSV or TSV."""
+"""The rows of a CSV or TSV file, as people save them."""
 
 import csv
 import itertools
-import json
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.text.records.fields import HEAD_RECORDS, REPEATED, Record
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
-_HEAD_RECORDS, _TITLE_ROWS = 200, 6
+_TITLE_ROWS = 6
 _MAX_FIELD_CHARACTERS = 10_000_000
-_REPEATED = object()  # the value of a column whose name is ambiguous
-_Record = tuple[int, dict[str, Any]]  # with its line number
 
 
-def peek(blocks: Iterator[str]) -> tuple[list[str], Iterator[str]]:
-    """The first lines that are not blank, and all the blocks again."""
-    blocks, ahead = itertools.tee(blocks)
-    return list(itertools.islice(filter(str.strip, _lines(ahead)), _HEAD_RECORDS)), blocks
-
-
-def _lines(blocks: Iterator[str]) -> Iterator[str]:
-    return (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
-
-
-def find_layout(head: list[str], suffix: str, field: str) -> str | None:
-    """'json', a table's separator, or None for plain text. The content outranks the name."""
-    if not head:
-        return None
-    if re.match(r'\s*(\[\s*)?\{\s*["}]', "".join(head[:3])):
-        return "json"
+def table_separator(head: list[str], suffix: str, field: str) -> str | None:
+    """None unless those lines begin a table."""
     separator = "\t" if suffix == ".tsv" else find_separator(head)
     if suffix in (".csv", ".tsv"):
         return separator
@@ -46,56 +29,7 @@ def find_layout(head: list[str], suffix: str, field: str) -> str | None:
     regular = len(rows) > 2 and len(header) > 1 and all(len(row) == len(header) for row in rows)
     if regular and all(re.fullmatch(r"([\w.-]+( [\w.-]+){0,2})?", cell) for cell in header):
         return separator
-    return "json" if suffix in SUFFIXES else None
-
-
-def field_texts(
-    blocks: Iterator[str], name: str, layout: str, field: str, note: Callable[[str], None]
-) -> Iterator[list[str]]:
-    """The field's text in each record, some records at a time."""
-    if layout == "json":
-        records = _json_records(_lines(blocks), name)
-    else:
-        records = _table_records(_lines(blocks), name, layout, field)
-    first = list(itertools.islice(records, _HEAD_RECORDS))
-    if not first:
-        return
-    key = _choose_field([record for _, record in first], name, field)
-    if not field:
-        note(f"Reading '{key}', the obvious text field of {name}. --field names another.")
-
-    def text_of(line_number: int, record: dict[str, Any]) -> str:
-        text = record.get(key, False)
-        if text is _REPEATED:
-            raise InputError(f"{name} has several columns named '{key}'. Rename all but one.")
-        if not isinstance(text, str | None):
-            raise InputError(f"{name}, line {line_number}: '{key}' is missing or is not text.")
-        return (text or "").encode(errors="replace").decode()  # JSON allows half an emoji
-
-    texts = list(itertools.starmap(text_of, first))
-    for text in itertools.starmap(text_of, records):
-        if len(texts) == _HEAD_RECORDS or len(texts[-1]) > 10_000:
-            yield texts
-            texts = []
-        texts.append(text)
-    yield texts
-
-
-def _json_records(lines: Iterator[str], name: str) -> Iterator[_Record]:
-    for line_number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise InputError(
-                f"{name}, line {line_number}: not a JSON object. JSON Lines has one on each line. "
-                "`jq -c '.[]'` makes that from a list of objects, and `jq -c '{text: .[]}'` from "
-                "a list of texts."
-            )
-        yield line_number, record
+    return None
 
 
 def find_separator(head: list[str]) -> str:
@@ -112,16 +46,14 @@ def find_separator(head: list[str]) -> str:
     return best if agreement(best) else ","
 
 
-def _table_records(
-    lines: Iterator[str], name: str, separator: str, field: str
-) -> Iterator[_Record]:
+def table_records(lines: Iterator[str], name: str, separator: str, field: str) -> Iterator[Record]:
     rows = _rows(lines, name, separator)
-    head = list(itertools.islice(rows, _HEAD_RECORDS))
+    head = list(itertools.islice(rows, HEAD_RECORDS))
     if not head:
         return
     start = _header_row([row for _, row, _ in head], field)
     header = [cell.strip() for cell in head[start][1]]
-    repeated = {heading: _REPEATED for heading, count in Counter(header).items() if count > 1}
+    repeated = {heading: REPEATED for heading, count in Counter(header).items() if count > 1}
     for line_number, row, line in itertools.chain(head[start + 1 :], rows):
         if len(header) == 1:
             row = [line if len(row) > 1 and '"' not in line else separator.join(row)]
@@ -130,7 +62,8 @@ def _table_records(
                 f"{name}, line {line_number}: {len(row)} cells under {len(header)} headings. "
                 f"Put quotes around text that holds {separator!r}."
             )
-        yield line_number, dict(zip(header, row + [""] * len(header), strict=False)) | repeated
+        cells = dict(zip(header, row + [""] * len(header), strict=False))
+        yield f"line {line_number}", cells | repeated
 
 
 def _header_row(rows: list[list[str]], field: str) -> int:
@@ -199,22 +132,3 @@ def _rows(lines: Iterator[str], name: str, separator: str) -> Iterator[tuple[int
             yield start, row, taken[0]
         start += len(taken)
         taken.clear()
-
-
-def _choose_field(records: list[dict[str, Any]], name: str, field: str) -> str:
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    if field in keys and field:
-        return field
-    found = [key for key in keys if key.lower() == (field.lower() or "text")]
-    if not found and not field:
-        values = {k: [r[k] for r in records if isinstance(r.get(k), str)] for k in keys}
-        found = [key for key in keys if any(c.isalpha() for c in "".join(values[key]))]
-        length = {key: sum(map(len, values[key])) for key in found}
-        nested = sum(len(str(v)) for r in records for v in r.values() if isinstance(v, list | dict))
-        # Ids and labels beside a far longer field leave no doubt.
-        found = [key for key in found if 4 * length[key] > max(nested, *length.values())]
-    if len(found) != 1:
-        problem = f"has no field '{field}'" if field else "has no single obvious text field"
-        listed = ", ".join(key[:40] for key in keys[:30])
-        raise InputError(f"{name} {problem}. Choose one with --field: {listed}.")
-    return found[0]

@@ -1,0 +1,113 @@
+"""The text of each part of a split, with its labels in a file beside it."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnlm_cli.errors import warn
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.text.corpus.copy import Copy, read_back
+from rnnlm_cli.text.corpus.sources import PARTS
+from rnnlm_cli.text.corpus.split import Span
+from rnnlm_cli.text.sequences import as_text, sequences
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+
+_BLOCK_LABELS = 1 << 20
+
+
+class Parts:
+    def __init__(
+        self, copies: dict[str, Copy], spans: list[Span], work: Path, mode: str, watcher: Watcher
+    ) -> None:
+        """Writes them, and deletes the copies. A part with no sequences gets no file."""
+        self.texts = {part: work / f"{part}.txt" for part in PARTS}
+        self.labels = sorted({label for copy in copies.values() for label in copy.labels})
+        self._work, self._mode, self._watcher = work, mode, watcher
+        self._write(copies, spans)
+        for part in PARTS:
+            if not self.texts[part].stat().st_size:
+                self.texts[part].unlink()
+        self._mend_tiny_split()
+
+    def _files(self, part: str) -> list[Path]:
+        return [self.texts[part], self._work / f"{part}.labels"]
+
+    def _write(self, copies: dict[str, Copy], spans: list[Span]) -> None:
+        numbers = {label: np.int32(number).tobytes() for number, label in enumerate(self.labels)}
+        with contextlib.ExitStack() as stack:
+            files = {p: [stack.enter_context(f.open("wb")) for f in self._files(p)] for p in PARTS}
+            for source, copy in copies.items():
+                held_out, position = spans if source == "train" else [], 0
+                labels = [numbers[label] for label in copy.labels] or [b""]
+                with copy.path.open("rb") as file:
+                    for start, stop, part in [
+                        *held_out,
+                        (copy.size_bytes, copy.size_bytes, source),
+                    ]:
+                        for span, name in [((position, start), source), ((start, stop), part)]:
+                            for block, label in copy.sequences(file, *span, self._mode):
+                                files[name][0].write(as_text(block, self._mode).encode())
+                                files[name][1].write(labels[label] * len(block))
+                                self._watcher.preparing("Splitting", file.tell(), copy.size_bytes)
+                        position = stop
+                copy.delete()
+
+    def _mend_tiny_split(self) -> None:
+        """See that there is text both to train and to validate on, however few the sequences."""
+        with self.texts["train"].open("rb") as file:
+            blank = not any(
+                line.strip() for line in file
+            )  # a tiny stream may keep only blank lines
+        if blank:
+            donor = "valid" if self.texts["valid"].read_bytes().strip() else "test"
+            for given, taken in zip(self._files(donor), self._files("train"), strict=True):
+                given.replace(taken)
+        if not self.texts["valid"].exists():
+            why = "is one document" if self._mode == "document" else "is too short to split"
+            warn(f"The text {why}, so it is validated on itself.")
+            for own, same in zip(self._files("train"), self._files("valid"), strict=True):
+                same.write_bytes(own.read_bytes())
+
+    def blocks(self, part: str, stage: str) -> Iterator[list[str]]:
+        return sequences(read_back(self.texts[part], stage, self._watcher), self._mode)
+
+    def _numbers(self, part: str) -> Iterator[NDArray[np.int32]]:
+        with self._files(part)[1].open("rb") as file:
+            while len(numbers := np.fromfile(file, np.int32, _BLOCK_LABELS)):
+                yield numbers
+
+    def label_counts(self) -> dict[str, int]:
+        """Of training sequences."""
+        counts: Counter[int] = Counter()
+        for numbers in self._numbers("train"):
+            counts.update(dict(enumerate(np.bincount(numbers).tolist())))
+        return {label: counts[number] for number, label in enumerate(self.labels)}
+
+    def save_starts(self, part: str, tokenizer: Tokenizer) -> None:
+        """Each sequence's label token, where `TokenStore` looks for it."""
+        ids = np.array([tokenizer.label_id(label) for label in self.labels], "<i4")
+        with (self._work / f"{part}.starts").open("wb") as file:
+            for numbers in self._numbers(part):
+                file.write(ids[numbers].tobytes())
+
+    def keep_held_out(self, folder: Path, label_field: str) -> dict[str, Path]:
+        """Put it into `folder`, and delete the rest. Plain text cannot mark labels or documents."""
+        kept = {}
+        for part in (part for part in ("valid", "test") if self.texts[part].exists()):
+            if not (label_field or self._mode == "document"):
+                kept[part] = self.texts[part].replace(folder / f"{part}.txt")
+                continue
+            kept[part] = folder / f"{part}.jsonl"
+            labels = (self.labels[n] for numbers in self._numbers(part) for n in numbers)
+            with kept[part].open("w", encoding="utf-8", newline="") as file:
+                for text in (text for block in self.blocks(part, "Saving") for text in block):
+                    record = {"text": text} | ({label_field: next(labels)} if label_field else {})
+                    file.write(json.dumps(record, ensure_ascii=False) + "\n")
+        for file_ in (file for part in PARTS for file in self._files(part)):
+            file_.unlink(missing_ok=True)
+        return kept

@@ -1,0 +1,1 @@
+"""Files of records: JSON, tables and Parquet, and the field that holds their text."""
