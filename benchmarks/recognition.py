@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import tempfile
 from pathlib import Path
 
 import jiwer
@@ -20,8 +21,9 @@ _SETS = {
 
 @functools.cache
 def _model(bench: Bench, clips: str) -> str:
+    """One that --keep has kept is used again."""
     text, time, _ = _SETS[clips]
-    return bench.train(clips, bench.corpus(f"ctc/{text}"), *FP32, "--time", time)["run"]
+    return bench.train(clips, bench.corpus(f"ctc/{text}"), *FP32, "--time", time, "--resume")["run"]
 
 
 def decoding(bench: Bench) -> Table:
@@ -42,7 +44,7 @@ def decoding(bench: Bench) -> Table:
             "--valid",
             Path(_model(bench, name), "valid.txt"),
             "--out",
-            arpa.with_suffix(".3"),
+            Path(tempfile.mkdtemp(dir=bench.folder), "trigram"),
         )
         rnnlm("ngram", bench.corpus(f"ctc/{text}"), *words, "--order", 3, "--arpa", arpa, *held_out)
         peer = run_module("benchmarks.peer_decoder", clips, labels, arpa, *weights)

@@ -18,7 +18,7 @@ from rnnlm_cli.text.normalise import harmless
 @flags.command(
     Decoding, Labelling, Mixing, Reading, Running,
     field="No effect here: no records are read.",
-    threads="For fitting a mixture. The search runs in numpy, which chooses its own threads.",
+    threads="Processes that share the clips. Each holds a copy of the model.",
     device="For fitting a mixture. The search always runs on the CPU.",
 )  # fmt: skip
 def decode(
@@ -37,9 +37,10 @@ def decode(
 ) -> None:
     """Turn a CTC recogniser's scores into transcripts."""
     from rnnlm_cli.inference.recognition.ctc.clips import score_files
-    from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords
+    from rnnlm_cli.inference.recognition.ctc.decoder import read_hotwords
     from rnnlm_cli.inference.recognition.ctc.job import Job
     from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
+    from rnnlm_cli.inference.recognition.ctc.processes import Searchers
     from rnnlm_cli.inference.recognition.nbest import read_references
     from rnnlm_cli.models.loading import load_to_generate, model_path
     from rnnlm_cli.storage.files import replacing
@@ -58,16 +59,18 @@ def decode(
     given |= {name: flags.as_utf8(given[name]) for name in Labelling.names() if name in given}
     with display, contextlib.ExitStack() as stack:
         job = Job(files, labels, references, given, display)
-        loaded = load_to_generate(path, given, display, decodes=bool(hotwords or reference))
-        decoder = Decoder(loaded, job.labels, names, display)
+        loaded = load_to_generate(
+            path, given, display, decodes=bool(hotwords or reference), uses_threads=True
+        )
+        searchers = Searchers(loaded, job.labels, names, job.processes, display)
         if tune:
-            job.tune(decoder)
+            job.tune(searchers)
         file = sys.stdout
         if out:
             file = stack.enter_context(
                 stack.enter_context(replacing(out)).open("w", encoding="utf-8")
             )
-        for line in job.lines(decoder):
+        for line in stack.enter_context(contextlib.closing(job.lines(searchers))):
             if out or not as_json:
                 display.clear()
                 print(line if out else harmless(line), file=file, flush=True)

@@ -41,7 +41,8 @@ class SubwordTokenizer(Tokenizer):
     def look_up(self, texts: list[str]) -> list[list[int]]:
         # Line by line, so that a word is the same tokens wherever the line happened to wrap.
         lines = "\n".join(texts).replace(WORD_START, STAND_IN).split("\n")
-        encoded = iter(self._processor.encode(lines, num_threads=2 if len(lines) > 99 else 1))
+        encode = self._processor.encode  # given a list, it starts threads, however short that is
+        encoded = iter(encode(lines, num_threads=2)) if len(lines) > 99 else map(encode, lines)
         rows = []
         for text in texts:
             row = next(encoded)

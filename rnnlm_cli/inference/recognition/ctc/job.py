@@ -1,22 +1,27 @@
 """Decoding all the clips of some files, with error rates and tuning."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from rnnlm_cli.config import Given
+from rnnlm_cli.config import Decoding, Given
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip, read_clips
-from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, search_options
+from rnnlm_cli.inference.recognition.ctc.decoder import search_options
 from rnnlm_cli.inference.recognition.ctc.labels import interpret, label_names
+from rnnlm_cli.inference.recognition.ctc.processes import Found, Searchers
 from rnnlm_cli.inference.recognition.ctc.tuning import WEIGHTS, Pool
 from rnnlm_cli.inference.recognition.error_rates import Judge
+from rnnlm_cli.machine import usable_cores
+
+_MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the model
+_FRAMES_PER_PROCESS = 2500  # fewer would not repay its start
 
 
 class Job:
-    """The clips are read again for each pass, so that only one is in memory."""
+    """The clips are read again for each pass, so that only a few are in memory."""
 
     def __init__(
         self,
@@ -63,29 +68,34 @@ class Job:
             )
         self._judge = Judge(ids, references) if references else None
 
-    def _pass(self, stage: str) -> Iterator[Clip]:
-        for done, clip in enumerate(read_clips(self._files), 1):
-            yield clip
+    @property
+    def processes(self) -> int:
+        useful = min(usable_cores(), _MOST_PROCESSES, self._frames // _FRAMES_PER_PROCESS)
+        return max(1, min(self._given.get("threads", useful), self._clips))
+
+    def _pass(
+        self, stage: str, searchers: Searchers, settings: Sequence[Decoding]
+    ) -> Iterator[tuple[Clip, Found]]:
+        for done, result in enumerate(searchers.searched(read_clips(self._files), settings), 1):
+            yield result
             self._watcher.worked(stage, done, self._clips)
 
-    def tune(self, decoder: Decoder) -> None:
+    def tune(self, searchers: Searchers) -> None:
         if not self._judge or not (free := [name for name in WEIGHTS if name not in self._given]):
             return
         pool = Pool(self._options, free)
         while settings := pool.next_settings():
-            for number, clip in enumerate(self._pass(f"Tuning, pass {pool.passes}")):
-                for options, found in zip(
-                    settings, decoder.transcripts(clip.log_probs, settings), strict=True
-                ):
+            searched = self._pass(f"Tuning, pass {pool.passes}", searchers, settings)
+            for number, (clip, searches) in enumerate(searched):
+                for options, found in zip(settings, searches, strict=True):
                     errors = [self._judge.errors(clip.id, transcript.text) for transcript in found]
                     pool.add(number, options, found, errors)
         self._options, self._tuned = pool.best, True
 
-    def lines(self, decoder: Decoder) -> Iterator[str]:
+    def lines(self, searchers: Searchers) -> Generator[str, None, None]:
         """`id words`, or with `nbest` the rows of a table that `rescore` reads."""
         options = self._options
-        for clip in self._pass("Decoding"):
-            (found,) = decoder.transcripts(clip.log_probs, [options])
+        for clip, (found,) in self._pass("Decoding", searchers, [options]):
             if self._judge:
                 texts = [self.labels.greedy(clip.log_probs), *(t.text for t in found)]
                 greedy, *errors = (self._judge.errors(clip.id, text) for text in texts)

@@ -48,6 +48,14 @@ def test_every_kind_of_scores_gives_the_same(decode, kind, convert):
     assert "column 0 ('<pad>'), and '|' separates words" in result.err
 
 
+def test_several_processes_give_what_one_gives_and_warn_once(decode):
+    np.savez("many.npz", **{f"{id_}{n}": x for n in range(5) for id_, x in CLIPS.items()})
+    flags = ["many.npz", "--nbest", 3, "--hotwords", write("names", "Farry\nZoe\n"), "--threads"]
+    one, two = decode(*flags, 1), decode(*flags, 2)
+    assert one.out == two.out and two.out.count("THE SEA\n") == 5
+    assert two.err.count("Warning") == 1 and "Zoe" in two.err
+
+
 def test_a_folder_and_a_single_file(decode):
     Path("folder").mkdir()
     for id_, scores in CLIPS.items():

@@ -1,0 +1,92 @@
+"""Sharing the clips out among processes. The search is mostly Python, so threads would not help."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from rnnlm_cli.arrays import Floats
+from rnnlm_cli.config import Decoding
+from rnnlm_cli.errors import RnnlmError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.recognition.ctc.clips import Clip
+from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
+from rnnlm_cli.inference.recognition.ctc.labels import Labels
+from rnnlm_cli.inference.recognition.ctc.search import Transcript
+from rnnlm_cli.models.interface import LanguageModel
+
+Found = list[list[Transcript]]  # for each of the settings
+_WAITING = 4  # clips for each process, so that a long clip does not hold the others up
+_decoder: Decoder  # of a helper process
+
+
+class Searchers:
+    """With a `count` of 1, this process searches. Otherwise it only hands the clips out."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        labels: Labels,
+        hotwords: list[str],
+        count: int,
+        watcher: Watcher,
+    ) -> None:
+        self._decoder, self._count = Decoder(model, labels, hotwords, watcher), count
+        self._makings = model, labels, hotwords
+
+    def searched(
+        self, clips: Iterable[Clip], settings: Sequence[Decoding]
+    ) -> Iterator[tuple[Clip, Found]]:
+        """In the order of the clips."""
+        if self._count == 1:
+            for clip in clips:
+                yield clip, list(self._decoder.transcripts(clip.log_probs, settings))
+            return
+        waiting: deque[tuple[Clip, Future[Found]]] = deque()
+        with self._pool() as pool:
+            for clip in clips:
+                waiting.append((clip, pool.submit(_search, clip.log_probs, settings)))
+                if len(waiting) == _WAITING * self._count:
+                    clip, future = waiting.popleft()
+                    yield clip, future.result()
+            yield from ((clip, future.result()) for clip, future in waiting)
+
+    @contextlib.contextmanager
+    def _pool(self) -> Iterator[ProcessPoolExecutor]:
+        context, others = multiprocessing.get_context("spawn"), multiprocessing.active_children()
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the helpers; our numpy has read it already
+        with ProcessPoolExecutor(self._count, context, _begin, self._makings) as pool:
+            try:
+                yield pool
+            except BrokenProcessPool as error:
+                raise RnnlmError(
+                    "A decoding process died, perhaps for lack of memory. Try --threads 1."
+                ) from error
+            except BaseException:  # do not wait for the clips that are under way
+                for helper in set(multiprocessing.active_children()) - set(others):
+                    helper.terminate()
+                raise
+
+
+def _begin(model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
+    global _decoder
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first process answers Ctrl-C
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with warnings.catch_warnings(action="ignore"):  # it has shown them, too
+        _decoder = Decoder(model, labels, hotwords, Watcher())
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _search(log_probs: Floats, settings: Sequence[Decoding]) -> Found:
+    return list(_decoder.transcripts(log_probs, settings))
