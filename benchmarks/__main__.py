@@ -4,12 +4,23 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpora, inference, learning, recognition, rivals, scale, speed, steering
-from benchmarks.bench import Bench
+from benchmarks import (
+    adapting,
+    corpora,
+    inference,
+    learning,
+    recognition,
+    rivals,
+    scale,
+    speed,
+    steering,
+)
+from benchmarks.bench import Bench, has_bf16
 
 SECTIONS = {
     "baseline": speed.baseline,
     "speed": speed.time_to_perplexity,
+    "bf16": speed.with_bf16,
     "long": speed.long_run,
     "novels": corpora.novels,
     "short": corpora.short_runs,
@@ -21,6 +32,8 @@ SECTIONS = {
     "acrostic": steering.acrostic,
     "decoding": recognition.decoding,
     "stepping": recognition.stepping,
+    "labels": adapting.labels,
+    "longer": adapting.longer,
     "inference": inference.rates,
     "scale": scale.growth,
     "techniques": learning.techniques,
@@ -48,7 +61,8 @@ with tempfile.TemporaryDirectory() as scratch:
     bench.folder.mkdir(exist_ok=True)
     lacking = ["novels", "short", "small", "rates"] * (not (texts and release))
     lacking += ["rivals-novels", "rivals-shakespeare", "keyboard", "acrostic"] * (not texts)
-    lacking += ["decoding", "stepping"] * (not texts)
+    lacking += ["decoding", "stepping", "labels"] * (not texts)
+    lacking += ["bf16"] * (not has_bf16())
     possible = [name for name in SECTIONS if name not in lacking]
     for name in options.sections or (["speed"] if options.quick else possible):
         bench.publish(name, SECTIONS[name](bench))

@@ -101,8 +101,15 @@ class Bench:
                 page.write_text(marked.sub(lambda _: text, before, count=1), "utf-8")
 
 
+def _processor_facts() -> str:
+    return Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+
+
+def has_bf16() -> bool:
+    return "avx512_bf16" in _processor_facts()
+
+
 def _hardware() -> str:
-    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    found = re.search(r"model name\s*: (.*)", info)
-    name = (found[1] if found else platform.processor()) + " with bf16" * ("avx512_bf16" in info)
+    found = re.search(r"model name\s*: (.*)", _processor_facts())
+    name = (found[1] if found else platform.processor()) + " with bf16" * has_bf16()
     return f"{usable_cores()} cores of an {name}, torch {version('torch').split('+')[0]}"

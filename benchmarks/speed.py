@@ -14,6 +14,8 @@ from benchmarks.bench import DOCS, FP32, Bench, Table, Timed, rnnlm, run_module
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
 _TIMED_BATCHES = 300
 _STREAM = ("--sequence", "stream")
+_HEADER = ("Work", "Budget, in baseline epochs", "Seconds", "Valid", "Target")
+_NAMES = itertools.count()
 
 
 def baseline(bench: Bench) -> Table:
@@ -34,32 +36,40 @@ def _score(run: Timed, *arguments: object) -> float:
     return rnnlm("eval", "--model", run["run"], *arguments)["perplexity"]
 
 
+def _add_row(
+    bench: Bench, table: Table, work: str, epochs: float, target: str, *flags: object, repeats: int
+) -> tuple[float, float]:
+    """Returns the longest time and the median perplexity."""
+    flags += ("--time", f"{epochs * _epoch_seconds(bench):.1f}s")
+    runs = [bench.train(f"speed-{next(_NAMES)}", *flags) for _ in range(repeats)]
+    found = sorted(_score(run, Path(run["run"], "valid.txt")) for run in runs)
+    shown = (f"{math.log(p):.3f}" if "nats" in target else f"{p:.1f}" for p in found)
+    seconds = max(run.seconds for run in runs)
+    table.append((work, f"{epochs:g}", f"{seconds:.1f}", ", ".join(shown), target))
+    return seconds, statistics.median(found)
+
+
 def time_to_perplexity(bench: Bench) -> Table:
-    unit, names = _epoch_seconds(bench), itertools.count()
-    table: Table = [("Work", "Budget, in baseline epochs", "Seconds", "Valid", "Target")]
-
-    def add(
-        work: str, epochs: float, target: str, *flags: object, repeats: int = 1
-    ) -> tuple[float, float]:
-        flags += ("--time", f"{epochs * unit:.1f}s")
-        runs = [bench.train(f"speed-{next(names)}", *flags) for _ in range(repeats)]
-        found = sorted(_score(run, Path(run["run"], "valid.txt")) for run in runs)
-        shown = (f"{math.log(p):.3f}" if "nats" in target else f"{p:.1f}" for p in found)
-        seconds = max(run.seconds for run in runs)
-        table.append((work, f"{epochs:g}", f"{seconds:.1f}", ", ".join(shown), target))
-        return seconds, statistics.median(found)
-
-    ptb, times = (bench.ptb, *_STREAM), bench.repeats
-    curve = [add("PTB `stream`", 6 / 50, "≤ 118.7", *ptb, *FP32, repeats=times)]
+    table: Table = [_HEADER]
+    add, ptb = functools.partial(_add_row, bench, table), (bench.ptb, *_STREAM, *FP32)
+    curve = [add("PTB `stream`", 6 / 50, "≤ 118.7", *ptb, repeats=bench.repeats)]
     if bench.quick:
         return table
-    curve += [add("PTB `stream`", epochs, "", *ptb, *FP32) for epochs in (6 / 25, 3 / 4)]
-    add("PTB `stream`, with bf16 if there is any", 6 / 50, "", *ptb, repeats=times)
+    curve += [add("PTB `stream`", epochs, "", *ptb, repeats=1) for epochs in (6 / 25, 3 / 4)]
+    unit = _epoch_seconds(bench)
     _plot([(unit * n, valid) for n, valid in enumerate(PUBLISHED_CURVE, 1)], curve)
     if bench.corpora:
         training, valid = bench.shakespeare()
         flags = (training, "--valid", valid, "--tokenizer", "char", *_STREAM, *FP32)
-        add("Tiny Shakespeare, `char`", 1 / 4, "≤ 1.47 nats", *flags, repeats=times)
+        add("Tiny Shakespeare, `char`", 1 / 4, "≤ 1.47 nats", *flags, repeats=bench.repeats)
+    return table
+
+
+def with_bf16(bench: Bench) -> Table:
+    table: Table = [_HEADER]
+    for precision, target in [("fp32", "≤ 118.7"), ("bf16", "")]:
+        work, flags = f"PTB `stream`, {precision}", (*_STREAM, "--precision", precision)
+        _add_row(bench, table, work, 6 / 50, target, bench.ptb, *flags, repeats=bench.repeats)
     return table
 
 
