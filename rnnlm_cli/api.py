@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -154,6 +154,8 @@ class Model:
         if isinstance(hotwords, str | os.PathLike):
             hotwords = read_hotwords(Path(hotwords), Reading())
         key = known, tuple(hotwords)
+        if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in key[1]):
+            raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
         warn_of_idle_flags(options, has_hotwords=key[1])
         if getattr(self._decoding, "key", None) != key:  # setting one up takes a moment
             self._decoding.decoder = Decoder(self._model, *key, Watcher())

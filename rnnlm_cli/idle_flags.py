@@ -10,7 +10,12 @@ from rnnlm_cli.errors import warn
 _ENCODING, _MACHINE, _TEXT = "encoding encoding_errors", "threads device", "field extract exclude"
 # The flags, when they are idle, and why. A condition's parameters name other flags, or facts.
 _CASES: list[tuple[str, Callable[..., Any], str]] = [
-    (_TEXT, lambda command: command in ("rescore", "decode"), "this command reads no corpus"),
+    (
+        "field extract",
+        lambda command: command in ("rescore", "decode"),
+        "this command reads no corpus",
+    ),
+    ("exclude", lambda command: command == "rescore", "this command reads no corpus"),
     (_TEXT, lambda reads_records: not reads_records, "no text of yours is read"),
     (
         _MACHINE,

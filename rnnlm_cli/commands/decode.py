@@ -14,10 +14,13 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.text.normalise import harmless
 
+_DEALT_WITH = ("field", "extract", "exclude")  # before the model is loaded
+
 
 @flags.command(
     Decoding, Labelling, Mixing, Reading, Running,
     field="No effect here: no records are read.",
+    extract="No effect here: no corpus is read.",
     threads="Processes that share the clips. Each holds a copy of the model.",
     device="For fitting a mixture. The search always runs on the CPU.",
 )  # fmt: skip
@@ -47,7 +50,10 @@ def decode(
 
     if tune and not reference:
         raise InputError("--tune needs --reference, to know which transcripts are right.")
-    files, path, reading = score_files(scores), model_path(model, display), Reading.among(given)
+    if Path(given.get("label", "")).suffix in (".json", ".txt"):
+        raise InputError("--label names a category. For the recogniser's labels, use --labels.")
+    reading = Reading.among(given)
+    files, path = score_files(scores, reading, display.note), model_path(model, display)
     labels = labels or labels_beside(scores)
     if out:
         require_out(out, [*files, labels, hotwords, reference], path, given)
@@ -57,6 +63,7 @@ def decode(
     names = read_hotwords(hotwords, reading) if hotwords else []
     references = read_references(reference, reading) if reference else {}
     given |= {name: flags.as_utf8(given[name]) for name in Labelling.names() if name in given}
+    given = {name: value for name, value in given.items() if name not in _DEALT_WITH}
     with display, contextlib.ExitStack() as stack:
         job = Job(files, labels, references, given, display)
         loaded = load_to_generate(

@@ -3,7 +3,7 @@
 import contextlib
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -11,14 +11,17 @@ import numpy as np
 from numpy.lib import format as npy
 
 from rnnlm_cli.arrays import Floats, log_softmax
+from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.readers import STDIN, expand
+from rnnlm_cli.text.readers import STDIN, chosen_files
 
 MAX_NUMBERS = 500_000_000  # in one clip
-_PADDING = (0, -100)  # what the short clips of a batch are filled up with
+_PADDING = (0, -100, -np.inf)  # what the short clips of a batch are filled up with
 _SUM_TOLERANCE = 0.02  # scores are often saved in 16 bits
-_HOW_TO_SAVE = "Save each clip's [frames, labels] scores with numpy.save or numpy.savez."
+_HOW_TO_SAVE = (
+    "Run the recogniser, and save each clip's [frames, labels] scores with numpy.save or savez."
+)
 
 
 class Clip(NamedTuple):
@@ -27,10 +30,10 @@ class Clip(NamedTuple):
     kind: str  # what the scores were
 
 
-def score_files(path: Path) -> list[Path]:
+def score_files(path: Path, reading: Reading, note: Callable[[str], None]) -> list[Path]:
     if path == STDIN:
         raise InputError(f"decode needs a file or a folder, not standard input. {_HOW_TO_SAVE}")
-    files = expand([path])
+    files = chosen_files([path], reading, note)
     if path.is_dir() and not (files := [f for f in files if f.suffix.lower() in (".npy", ".npz")]):
         raise InputError(f"The folder {path} has no .npy or .npz files. {_HOW_TO_SAVE}")
     return files
@@ -111,6 +114,11 @@ def as_log_probs(scores: Any, place: str) -> tuple[Floats, str]:
             f"{place} has only numbers from 0 to 1, but its frames do not add up to 1, so they are "
             "read as logits. If they are probabilities, give every label's column, the blank's too."
         )
+    elif scores.min() >= 0 and any(np.allclose(scores.sum(1), n, rtol=0.05) for n in (100, 255)):
+        warn(
+            f"The frames of {place} add up to 100 or 255, and are read as logits. If they are "
+            "probabilities, divide them so that they add up to 1."
+        )
     log_probs = log_softmax(scores)
     normalised = np.allclose(log_probs.max(1), scores.max(1), rtol=0, atol=_SUM_TOLERANCE)
     return log_probs, "log probabilities" if normalised else "logits"
@@ -136,14 +144,14 @@ def _checked(scores: Any, place: str) -> Floats:
     if not len(scores):
         return scores
     peaks = scores.max(1)
+    real = np.flatnonzero(~np.isin(peaks, _PADDING) | (peaks != scores.min(1)))
+    if len(real) and real[-1] + 1 < len(scores):
+        warn("Frames of only 0, -100 or -inf at the end of a clip are padding, and are left out.")
+        scores, peaks = scores[: real[-1] + 1], peaks[: real[-1] + 1]
     if len(bad := np.flatnonzero(~np.isfinite(peaks))):
         what = "NaN" if np.isnan(peaks[bad[0]]) else "infinite scores"
         raise InputError(
             f"{place} has {what} in frame {bad[0]}, counted from 0. Run the recogniser again; "
             "32-bit numbers often cure this."
         )
-    real = np.flatnonzero(~np.isin(peaks, _PADDING) | (peaks != scores.min(1)))
-    if len(real) and real[-1] + 1 < len(scores):
-        warn("Frames of only 0 or only -100 at the end of a clip are padding, and are left out.")
-        return scores[: real[-1] + 1]
     return scores

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.config import Decoding, Given
-from rnnlm_cli.errors import InputError, some_of
+from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip, read_clips
 from rnnlm_cli.inference.recognition.ctc.decoder import search_options
@@ -57,7 +57,7 @@ class Job:
         if not widths:
             interpreted(None, "")
         self._clips, self._frames = len(ids), int(counts.sum())
-        kind = " and ".join(sorted(kinds)) or "nothing"
+        kind = " and ".join(sorted(kinds)) or "no frames"
         watcher.note(f"{len(ids):,} clip{'s' * (len(ids) > 1)} of {kind}, labelled by {labels}.")
         watcher.note(self.labels.found)
         self.labels.check_blank(counts)
@@ -65,6 +65,11 @@ class Job:
             raise InputError(
                 f"These clips have no reference: {some_of(lacking)}. References are lines of "
                 f"`id words`, and the first id there is {next(iter(references))}."
+            )
+        if odd := self.labels.lacking("".join(references.get(id_, "") for id_ in ids)):
+            warn(
+                "The references have characters that the labels cannot write, so words with them "
+                f"always count as errors: {some_of(list(map(repr, sorted(odd))))}."
             )
         self._judge = Judge(ids, references) if references else None
 

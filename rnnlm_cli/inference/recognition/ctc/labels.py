@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.inference.recognition.error_rates import counts_characters
-from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.normalise import is_unspaced, normalise
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
 from rnnlm_cli.text.tokenizers.token_lists import in_order, listed_tokens, token_list_text
 
@@ -40,8 +41,18 @@ class Labels:
 
     @property
     def unspaced(self) -> bool:
-        """Whether they write a script in which each character counts as a word."""
+        """Whether they mostly write a script in which each character counts as a word."""
         return counts_characters(["".join(self.texts)])
+
+    def lacking(self, text: str) -> set[str]:
+        """The characters of `text` that they cannot write in any letter case."""
+        if any("\udc80" <= letter <= "\udcff" for letter in self._letters):  # bytes write all
+            return set()
+        return set(text.casefold()) - self._letters - {" "}
+
+    @cached_property
+    def _letters(self) -> set[str]:
+        return set("".join(self.texts).casefold())
 
     def counts(self, log_probs: Floats) -> Ids:
         """In how many frames each label is the likeliest."""
@@ -60,6 +71,12 @@ class Labels:
         path = itertools.groupby(log_probs.argmax(1).tolist() if len(log_probs) else [])
         text = "".join(self.texts[label] for label, _ in path)
         return tidy(text.encode(errors="surrogateescape").decode(errors="ignore"))
+
+
+@cache
+def is_a_word(character: str) -> bool:
+    """As in Chinese. A bilingual recogniser has such characters beside its letters."""
+    return is_unspaced(character)
 
 
 def tidy(text: str) -> str:
@@ -90,7 +107,9 @@ def _read(path: Path) -> list[str]:
     text = token_list_text(path)
     if _lacks_space(text):  # then a line of one space is that label, and not an empty line
         text = re.sub("^ $", "<space>", text, count=1, flags=re.MULTILINE)
-    names = listed_tokens(path, text, "Give a vocab.json with one id for each label.")
+    names = listed_tokens(
+        path, text, "Give a vocab.json with one id for each label, of one language."
+    )
     if path.name == "vocab.json" and (added := path.with_name("added_tokens.json")).is_file():
         try:  # Hugging Face keeps the last few labels there
             more = {id_: name for name, id_ in json.loads(token_list_text(added)).items()}

@@ -10,7 +10,7 @@ from typing import Any
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.contexts import Context, Contexts
 from rnnlm_cli.inference.recognition.ctc.hotwords import Hotwords, Matches
-from rnnlm_cli.inference.recognition.ctc.labels import Labels, tidy
+from rnnlm_cli.inference.recognition.ctc.labels import Labels, is_a_word, tidy
 from rnnlm_cli.inference.recognition.ctc.wording import Cut, Wording
 from rnnlm_cli.models.interface import LanguageModel
 
@@ -52,7 +52,7 @@ class Prefixes:
         self, model: LanguageModel, labels: Labels, hotwords: Iterable[str], watcher: Watcher
     ) -> None:
         self._contexts, self._wording = Contexts(model), Wording(model, labels, watcher)
-        self._hotwords, self._by_character = Hotwords(hotwords, labels), labels.unspaced
+        self._hotwords = Hotwords(hotwords, labels)
         self._eos = model.tokenizer.eos
 
     def root(self) -> Prefix:
@@ -83,7 +83,7 @@ class Prefixes:
         child.recent = (parent.recent + character)[-_RECENT_CHARACTERS:]
         child.matches = self._hotwords.after(parent.matches, character, begins_word)
         if character != " ":
-            child.words += begins_word or self._by_character
+            child.words += begins_word or is_a_word(character)
             space = " " * (begins_word and wording.spaced and not parent.first)
             child.cut = wording.cut(parent.cut.open + space + character, parent.first)
             final = child.cut.final

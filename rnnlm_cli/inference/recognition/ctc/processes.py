@@ -51,7 +51,7 @@ class Searchers:
         waiting: deque[tuple[Clip, Future[Found]]] = deque()
         with self._pool() as pool:
             for clip in clips:
-                waiting.append((clip, pool.submit(_search, clip.log_probs, settings)))
+                waiting.append((clip, _submit(pool, clip, settings)))
                 if len(waiting) == _WAITING * self._count:
                     clip, future = waiting.popleft()
                     yield clip, future.result()
@@ -74,11 +74,19 @@ class Searchers:
                 raise
 
 
+def _submit(pool: ProcessPoolExecutor, clip: Clip, settings: Sequence[Decoding]) -> Future[Found]:
+    """It may start a helper, which inherits deafness to Ctrl-C: the first process answers that."""
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        return pool.submit(_search, clip.log_probs, settings)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
 def _begin(model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
     global _decoder
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first process answers Ctrl-C
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    with warnings.catch_warnings(action="ignore"):  # it has shown them, too
+    with warnings.catch_warnings(action="ignore"):  # the first process has shown them
         _decoder = Decoder(model, labels, hotwords, Watcher())
 
 

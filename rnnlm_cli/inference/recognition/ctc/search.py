@@ -38,7 +38,7 @@ def search(
     """The best first. The empty prefix is taken out of `start`, so that it can be freed."""
     weight, bonus, favour = options.lm_weight, options.word_bonus, options.hotword_bonus
     # What is this far behind the best seldom recovers. A wide beam keeps everything.
-    margin = 8 + options.beam / 24
+    margin, comeback = (8 + options.beam / 24) * max(1, weight), _COMEBACK_NATS * max(1, weight)
 
     def prior(prefix: Prefix) -> float:
         return weight * prefix.log_prob + bonus * prefix.words + favour * prefix.matches.credit
@@ -53,7 +53,7 @@ def search(
         found: dict[Key, float] = {}
         floor = _best_earned(beam, options) + frame[0][0] - margin
         if len(beam) == options.beam:  # a newcomer must be able to pass the last
-            floor = max(floor, beam[-1][0] + frame[0][0] - _COMEBACK_NATS - max(0, bonus - 1))
+            floor = max(floor, beam[-1][0] + frame[0][0] - comeback - max(0, bonus - 1))
         for score, acoustic, (prefix, last) in beam:
             for log_prob, label in frame:
                 if score + log_prob < floor:
@@ -61,7 +61,7 @@ def search(
                 grown = prefix if label == last else prefixes.then(prefix, labels.texts[label])
                 _add(found, (grown, label), acoustic + log_prob)
         prefixes.score([prefix for prefix, _ in found])
-        beam = _pruned(scored(found), options, margin)
+        beam = _pruned(scored(found), options, margin, comeback)
 
     ended: dict[Prefix, float] = {}
     for _, acoustic, (prefix, _) in beam:
@@ -94,7 +94,7 @@ def _best_earned(ranked: Beam, options: Decoding) -> float:
     return best
 
 
-def _pruned(ranked: Beam, options: Decoding, margin: float) -> Beam:
+def _pruned(ranked: Beam, options: Decoding, margin: float, comeback: float) -> Beam:
     """Of texts that differ only far back, the best will stay ahead. The rest would fill the beam.
 
     They are dropped, unless a list of hypotheses is wanted and there is room.
@@ -107,7 +107,7 @@ def _pruned(ranked: Beam, options: Decoding, margin: float) -> Beam:
         score, _, (prefix, label) = entry
         if score < floor or len(kept) == options.beam:
             break
-        if score >= leaders.setdefault((prefix.recent, label), score) - _COMEBACK_NATS:
+        if score >= leaders.setdefault((prefix.recent, label), score) - comeback:
             kept.append(entry)
         elif options.nbest:
             spare.append(entry)

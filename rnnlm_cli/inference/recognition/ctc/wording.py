@@ -10,13 +10,14 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
-from rnnlm_cli.inference.recognition.ctc.labels import Labels
+from rnnlm_cli.inference.recognition.ctc.labels import Labels, is_a_word
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.text.normalise import normalised_prompt
 from rnnlm_cli.text.tokenizers.growing import OPEN_CHARACTERS, Cutter, settle
 
 _CACHED = 100_000
 _LONGEST_WORD = 8  # characters, where unspaced text is cut into a model's words
+_FOREIGN_SHARE = 0.98
 _STRAY_SHARE = 0.005  # of the letters: a text with fewer in one case does not use that case
 
 
@@ -34,9 +35,12 @@ class Cut(NamedTuple):
 class Wording:
     def __init__(self, model: LanguageModel, labels: Labels, watcher: Watcher) -> None:
         self._tokenizer = tokenizer = model.tokenizer
-        self._cutter, self._case = Cutter(tokenizer), _letter_case(model, labels, watcher)
+        written = _some_text(model)
+        _check_script(written, labels)
+        self._cutter = Cutter(tokenizer)
+        self._case = str if tokenizer.lowercase else _letter_case(written, labels, watcher)
         self.spaced = not self._cutter.unspaced
-        self._segments = tokenizer.kind == "word" and labels.unspaced
+        self._segments = tokenizer.kind == "word" and any(map(is_a_word, "".join(labels.texts)))
         self.cut = functools.lru_cache(_CACHED)(self._cut)
         if self.spaced and not (labels.unspaced or " " in "".join(labels.texts)):
             warn("No label separates words, so each clip is one word. Name one with --separator.")
@@ -69,7 +73,7 @@ class Wording:
 
     def _words(self, text: str) -> list[str]:
         text = self._prepared(text).strip()
-        if not self._segments:
+        if not (self._segments and any(map(is_a_word, text))):
             return [text]
         words = []
         while text:
@@ -82,12 +86,20 @@ class Wording:
         return words
 
 
-def _letter_case(model: LanguageModel, labels: Labels, watcher: Watcher) -> Callable[[str], str]:
+def _check_script(written: str, labels: Labels) -> None:
+    letters = [letter for letter in written.casefold() if letter.isalpha()]
+    lacking = labels.lacking("".join(letters))
+    if letters and sum(letter in lacking for letter in letters) > _FOREIGN_SHARE * len(letters):
+        warn(
+            f"The model writes letters that the labels lack, such as {''.join(letters[:8])!r}, so "
+            "it seems to be for another language. Name the right one with --model."
+        )
+
+
+def _letter_case(written: str, labels: Labels, watcher: Watcher) -> Callable[[str], str]:
     """What puts the labels' text into the model's case, going by what the model writes."""
-    heard = "".join(labels.texts)
-    if model.tokenizer.lowercase or labels.unspaced or not (own := _cases(heard)):
+    if not (own := _cases("".join(labels.texts))) or labels.unspaced:
         return str
-    written = _some_text(model)
     if not (known := _cases(written)) or known == own:
         return str
     if len(known) == 2:

@@ -10,6 +10,9 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.arrays import log_softmax
+from rnnlm_cli.config import Decoding
+from rnnlm_cli.inference.recognition.ctc.search import Transcript
+from rnnlm_cli.inference.recognition.ctc.tuning import WEIGHTS, Pool
 from tests.inference.recognition.ctc.test_search import spoken
 from tests.tools import ROOT, write
 
@@ -37,6 +40,7 @@ def decode(cli, word_run):
         ("logits", lambda x: x + 3),
         ("logits", lambda x: np.asfortranarray(x + 3, "f2")[None]),
         ("log probabilities", log_softmax),
+        ("logits", lambda x: np.pad(x + 3, [(0, len(x)), (0, 0)], constant_values=-np.inf)),
         ("probabilities", lambda x: np.exp(log_softmax(x)).astype("f2")),
         ("probabilities", lambda x: np.pad(np.exp(log_softmax(x)), [(0, len(x)), (0, 0)])),
     ],
@@ -61,6 +65,7 @@ def test_a_folder_and_a_single_file(decode):
     for id_, scores in CLIPS.items():
         np.save(f"folder/{id_} 1.npy", scores)
     assert decode("folder").out == "none_1\none_1 THE FERRY\ntwo_1 THE SEA\n"
+    assert decode("folder", "--exclude", "*one*").out == "two_1 THE SEA\n"
     assert decode("folder/none 1.npy", "--labels", "vocab.json").out == "none_1\n"
 
 
@@ -122,6 +127,30 @@ def test_tuning_finds_weights_that_give_its_result_again_and_says_what_it_used(d
     again = decode(*flags, *tuned.err.rstrip(".\n").split()[-4:])
     assert again.json == tuned.json | {"tuned": False}
     assert decode(*flags, "--tune", "--word-bonus", 0.3).json["word_bonus"] == 0.3
+
+
+def test_tuning_keeps_the_defaults_if_what_it_expected_to_be_better_is_worse():
+    pool, defaults = Pool(Decoding(), list(WEIGHTS)), Decoding()
+    while settings := pool.next_settings():
+        for options in settings:  # only the defaults find the right text, which no weights favour
+            found = [
+                Transcript("right", -99, -99, 1),
+                Transcript("a", -9, -1, 9),
+                Transcript("b", -1, -9, 1),
+            ]
+            is_default = (options.lm_weight, options.word_bonus) == (
+                defaults.lm_weight,
+                defaults.word_bonus,
+            )
+            pool.add(0, options, found[not is_default :], [0, 1, 2][not is_default :])
+    assert pool.passes > 1 and pool.best == defaults
+
+
+def test_what_would_spoil_the_figures_gets_a_warning(decode):
+    marked = write("marked", "one The ferry!\ntwo THE SEA\nnone\n")
+    assert "count as errors: '!'" in decode("clips.npz", "--reference", marked).err
+    np.save("percent.npy", 100 * np.exp(log_softmax(CLIPS["two"])))
+    assert "add up to 100" in decode("percent.npy").err
 
 
 def test_rescore_reads_the_n_best_list(cli, decode, word_run):

@@ -108,6 +108,20 @@ def test_a_model_of_chinese_words_reads_the_longest_that_fit():
     assert score == pytest.approx(0.1 * math.log(10) * model.score("老周 茶馆 老 " * 8), abs=1e-3)
 
 
+def test_letters_among_the_labels_change_nothing_for_chinese():
+    model, labels = Model(random_model(["老周", "老", "茶馆", "周"])), ["<pad>", *"老周茶馆"]
+    scores, english = spoken("周老周茶馆", labels), [f"▁word{n}" for n in range(30)]
+    wider = np.pad(scores, [(0, 0), (0, 30)], constant_values=-99)
+    options = {"hotwords": ["老周"], "nbest": 1}
+    expected = dict(model.decode(scores, labels, **options))
+    assert dict(model.decode(wider, labels + english, **options)) == pytest.approx(expected)
+
+
+def test_a_model_of_another_script_is_named(chinese_run):
+    with pytest.warns(RnnlmWarning, match="another language"):
+        rnnlm_cli.load(chinese_run).decode(random_probs(LETTERS), LETTERS)
+
+
 def test_a_character_may_come_as_bytes(chinese_run):
     labels = ["<blk>", "▁", "周", *(f"<0x{byte:02X}>" for byte in "茶".encode())]
     assert rnnlm_cli.load(chinese_run).decode(30 * np.eye(6)[[1, 3, 4, 0, 5, 2]], labels) == "茶周"
