@@ -262,6 +262,12 @@ class Optimizing(Group):
         auto=True,
     )
     lookup_pace: float = setting(1.0, "The lookup rows' rate, over --lr.", NOT_HUGE, auto=True)
+    mark_weight: float = setting(
+        0.0,
+        "Extra weight in the loss for where the punctuation and the end of a text go.",
+        between(0, 100),
+        auto=True,
+    )
     schedule: str = setting(
         "linear",
         "linear: warm up, hold, decay to zero. halving: hold for 30%, then halve nine times.",
@@ -339,6 +345,7 @@ OPERATIONAL = (*Running.names(), *Operating.names())
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
     "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
+    "mark_weight",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (

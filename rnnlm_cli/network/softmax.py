@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlm_cli.network.marks import Marks
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
 # Logits are made a tile at a time: it stays in cache, and memory does not grow with
@@ -58,6 +59,7 @@ class _SummedLogLoss(torch.autograd.Function):
         own: Tensor | None,
         columns: Tensor,
         log_q: Tensor | None,
+        marks: Marks | None,
     ) -> Tensor:
         """`own` and `log_q` are each target's logit and correction, from `sampled_loss`."""
         loss, d_own = h.new_zeros(()), None if own is None else torch.empty_like(own)
@@ -83,7 +85,10 @@ class _SummedLogLoss(torch.autograd.Function):
             if log_q is not None:  # what the loss would be without the target's correction
                 p = target_log_p[:, 0].to(loss.dtype).exp()
                 loss += ((p * log_q[block].expm1()).log1p() - log_q[block]).sum()
-            d_target = target_log_p.expm1_()  # p − 1 at the target
+            if marks:
+                d_target = marks.weigh(d_logits[: len(target)], target, target_log_p.exp_())
+            else:
+                d_target = target_log_p.expm1_()  # p − 1 at the target
             d_logits[len(target) :] = 0
             if d_own is None:
                 d_logits.scatter_(1, target, d_target)
@@ -98,16 +103,15 @@ class _SummedLogLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> Any:
-        return (
-            *(None if gradient is None else gradient * scale for gradient in ctx.gradients),
-            None,
-            None,
-        )
+        scaled = (None if gradient is None else gradient * scale for gradient in ctx.gradients)
+        return *scaled, None, None, None
 
 
-def exact_loss(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """Nats, summed over `[tokens, width]` features."""
-    return _SummedLogLoss.apply(h, weight, bias, None, targets, None)
+def exact_loss(
+    h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, marks: Marks | None = None
+) -> Tensor:
+    """Nats, summed over `[tokens, width]` features. `marks` change only the gradient."""
+    return _SummedLogLoss.apply(h, weight, bias, None, targets, None, marks)
 
 
 def sampled_loss(
@@ -118,6 +122,7 @@ def sampled_loss(
     log_inclusion: Tensor,
     target_log_inclusion: Tensor,
     target_columns: Tensor,
+    marks: Marks | None = None,
 ) -> Tensor:
     """The same loss, with the sum over the vocabulary estimated from some candidates.
 
@@ -131,4 +136,4 @@ def sampled_loss(
     weight = _padded(candidate_weight, 0.0, spare=1)
     bias = _padded(candidate_bias - log_inclusion, IMPOSSIBLE, spare=1)
     own, columns = target_logits - target_log_inclusion, target_columns % len(weight)
-    return _SummedLogLoss.apply(h, weight, bias, own, columns, target_log_inclusion)
+    return _SummedLogLoss.apply(h, weight, bias, own, columns, target_log_inclusion, marks)

@@ -16,6 +16,7 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
 from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.marks import Marks, mark_tokens
 from rnnlm_cli.network.rows import summed_rows
 from rnnlm_cli.network.runtime import choose_device, to_arrays
 from rnnlm_cli.network.softmax import exact_loss, sampled_loss
@@ -50,6 +51,7 @@ class LanguageTask(Task):
             inclusion_probabilities(counts, settings.candidates * times, tokenizer.never_predicted)
             for times in (1, FINISH_CANDIDATES)
         ]
+        self._mark_tokens = mark_tokens(tokenizer, counts) if settings.mark_weight else []
         self._check_text = corpus.valid.excerpt(
             validation.check_tokens, settings.sequence == "stream"
         )
@@ -93,10 +95,14 @@ class LanguageTask(Task):
         return h.index_select(0, self._batched.tensor(real)), targets[real]
 
     def _exact_loss(self, h: Tensor, targets: Ids) -> Tensor:
-        network = self.network
-        return exact_loss(
-            h, network.output_weight, network.output_bias, self._batched.tensor(targets)
-        )
+        network, marks = self.network, self._marks(np.array(self._mark_tokens))
+        weight, bias = network.output_weight, network.output_bias
+        return exact_loss(h, weight, bias, self._batched.tensor(targets), marks)
+
+    def _marks(self, columns: Ids) -> Marks | None:
+        if not len(columns):
+            return None
+        return Marks(self._batched.tensor(columns.astype(np.int64)), self._settings.mark_weight)
 
     def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
         tensor, sizes = self._batched.tensor, [len(targets), len(candidates)]
@@ -113,6 +119,7 @@ class LanguageTask(Task):
             log_inclusion=tensor(np.log(inclusion[candidates])),
             target_log_inclusion=tensor(np.log(inclusion[targets])),
             target_columns=tensor(columns[targets].astype(np.int64)),
+            marks=self._marks(columns[[t for t in self._mark_tokens if inclusion[t] == 1]]),
         )
 
     def log_probs(self, text: Encoded) -> Floats:

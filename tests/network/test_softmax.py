@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from rnnlm_cli.network import softmax
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.network.marks import Marks
 
 
 @pytest.fixture
@@ -24,13 +25,13 @@ def with_gradients(loss, layer):
     return loss, *torch.autograd.grad(3 * loss, layer[:3])
 
 
-def sampled(layer, candidates, inclusion):
+def sampled(layer, candidates, inclusion, marks=None):
     h, weight, bias, targets = layer
     columns = torch.full((30,), -1).index_copy(0, candidates, torch.arange(len(candidates)))
     own = (h * weight[targets]).sum(1) + bias[targets]
     log_q = inclusion[candidates].log(), inclusion[targets].log()
     return softmax.sampled_loss(
-        h, own, weight[candidates], bias[candidates], *log_q, columns[targets]
+        h, own, weight[candidates], bias[candidates], *log_q, columns[targets], marks
     )
 
 
@@ -50,6 +51,19 @@ def test_sampled_softmax_with_every_word_a_candidate_is_exact(layer):
     loss = sampled(layer, torch.arange(30), torch.ones(30).double())
     expected = with_gradients(plain_loss(*layer), layer)
     torch.testing.assert_close(with_gradients(loss, layer), expected)
+
+
+def test_marks_add_the_gradient_of_a_log_loss_over_them_and_all_the_rest(layer):
+    h, weight, bias, targets = layer
+    marks = Marks(targets[:3].unique(), 4.0)
+    p = (h @ weight.T + bias).softmax(1)
+    outcome = torch.where(
+        torch.isin(targets, marks.columns), p[range(9), targets], 1 - p[:, marks.columns].sum(1)
+    )
+    _, *gradients = with_gradients(plain_loss(*layer) - 4 * outcome.log().sum(), layer)
+    everyone = torch.arange(30), torch.ones(30).double()
+    for loss in (softmax.exact_loss(*layer, marks), sampled(layer, *everyone, marks)):
+        torch.testing.assert_close(with_gradients(loss, layer), (plain_loss(*layer), *gradients))
 
 
 def test_the_sampled_denominator_is_unbiased(layer):

@@ -127,6 +127,13 @@ def test_labels_follow_the_items_of_a_list_and_survive_a_resume(cli, monkeypatch
     assert same_weights("a", "b")
 
 
+def test_marks_get_more_weight_only_where_a_label_fixes_the_length(cli, run):
+    ragged = [(label, text * (1 + n % 5)) for n, (label, text) in enumerate(rows(100))]
+    cli("train", table("t.csv", ragged), "--label", "kind", *QUICK, "--out", "r")
+    assert "mark_weight = 4.0" in (run / "config.toml").read_text()
+    assert "mark_weight = 0.0" in Path("r/config.toml").read_text()
+
+
 def test_faults_of_training_are_named(cli):
     corpus = table("words.csv", rows(50))
     for arguments, cause in [

@@ -6,6 +6,7 @@ docs/training.md explains each rule.
 import dataclasses
 import itertools
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from rnnlm_cli.choices import Plan
@@ -82,11 +83,22 @@ def plan_training(
             "a little lower, to go on from a trained model",
         )
         plan.settle("embedding_start", "random", "--init-from gives the starting weights")
+    if corpus.tokenizer.labels and _labels_fix_lengths(corpus):
+        plan.choose("mark_weight", 4.0, "each label has its own length, as a verse form does")
     least_count = tables.settle(plan, corpus, earlier + epochs, room, fine_tuning)
     size.require_size(plan, vocab_size, taken_bytes, inherits)
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
     _plan_regularisation(plan, corpus, earlier + epochs, tokens / (rows * steps), fine_tuning)
     return Planned(epochs * tokens * token_seconds, least_count)
+
+
+def _labels_fix_lengths(corpus: Corpus) -> bool:
+    """In prose, punctuation is hard to predict, and stressing it costs 5% of the perplexity."""
+    text = corpus.train.excerpt(200_000, in_runs=False)
+    assert text.starts is not None
+    counts = Counter(zip(text.starts.tolist(), text.lengths.tolist(), strict=True))
+    commonest = {label: count for (label, _), count in reversed(counts.most_common())}
+    return sum(count for count in commonest.values() if count >= 10) > counts.total() / 2
 
 
 def _budget(seconds: float | None, tokens: int) -> float:
