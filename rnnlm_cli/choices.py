@@ -46,7 +46,8 @@ class Plan:
     def choices(self) -> list[Choice]:
         """What the user gave, and the few choices that a person may want to change."""
         names = [n for n in self._values if self.reasons.get(n) == GIVEN or n in _SHOWN]
-        return [Choice(n, self._values[n], self.reasons[n]) for n in names if n in self.reasons]
+        values = self._values | {"exclude": " ".join(self._values["exclude"])}
+        return [Choice(n, values[n], self.reasons[n]) for n in names if n in self.reasons]
 
     def as_toml(self, names: Sequence[str]) -> str:
         """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""

@@ -116,7 +116,9 @@ def command(
             for group in groups
             for f in fields[group]
         ]
-        run.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        added.sort(key=lambda p: first.index(p.name) if p.name in first else len(first))
+        own = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in own]
+        run.__signature__ = inspect.Signature(added + own)  # type: ignore[attr-defined]
         run.__annotations__ = {p.name: p.annotation for p in own + added}
         return run
 

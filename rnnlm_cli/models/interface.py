@@ -79,10 +79,15 @@ class LanguageModel(ABC):
         """Each one's token and its count of training sequences."""
         return self.tokenizer.labels
 
-    def with_label(self, label: str) -> Self:
+    @property
+    def label_blind_share(self) -> float:
+        """Of the probability, what comes from a part that knows no labels."""
+        return 0.0 if self.labels else 1.0
+
+    def with_label(self, label: str, name: str = "This model") -> Self:
         if not self.labels:
             raise InputError(
-                "This model has no labels, so leave out --label. `train --label` learns them."
+                f"{name} has no labels, so leave out --label. `train --label` learns them."
             )
         chosen = copy.copy(self)
         chosen.label = self.tokenizer.known_label(" ".join(normalise(label).split()))

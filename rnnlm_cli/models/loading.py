@@ -35,11 +35,11 @@ def load_model(path: Path, given: Given) -> LanguageModel:
     """A run trained `--with-ngram` is the mixture of its two parts, unless `--part` names one."""
     model = _load(path, given)
     model.paths = (path.absolute(),)
-    return _labelled(model, given)
+    return _labelled(model, path, given)
 
 
-def _labelled(model: Model, given: Given) -> Model:
-    return model.with_label(given["label"]) if "label" in given else model
+def _labelled(model: Model, path: Path, given: Given) -> Model:
+    return model.with_label(given["label"], str(path)) if "label" in given else model
 
 
 def _load(path: Path, given: Given) -> LanguageModel:
@@ -88,7 +88,7 @@ def load_recurrent(path: Path, given: Given, watcher: Watcher) -> RecurrentModel
         raise InputError("This command works only on the recurrent part. Leave out --part ngram.")
     if run.record.order:
         watcher.note(f"Using only the recurrent part of {path}, without its n-gram model.")
-    return _labelled(RecurrentModel.load(run, how_to_run(given)), given)
+    return _labelled(RecurrentModel.load(run, how_to_run(given)), path, given)
 
 
 def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False) -> LanguageModel:
@@ -139,6 +139,8 @@ def _mixed(
     second = load_model(
         other, {name: value for name, value in given.items() if name not in Part.names()}
     )
+    if second.labels and not first.labels:
+        raise InputError(f"Only {other} has labels. Give that one to --model, and {path} to --mix.")
     runs = [Run.open(named) for named in (path, other) if named.is_dir()]
     try:
         mixture = Mixture(first, second)
@@ -216,6 +218,8 @@ def text_or_held_out(
 ) -> tuple[list[Path], Reading]:
     """The text named, or else the run's test text, or else its validation text."""
     if text:
+        if model.is_dir():
+            _recall_reading(Run.open(model, "recurrent", "ngram"), given, watcher)
         return chosen_files(text, reading := Reading.among(given), watcher.note), reading
     if model.is_file():
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
@@ -225,6 +229,12 @@ def text_or_held_out(
     decodes = reads_own or Path(given.get("mix", model)).is_file()
     warn_of_idle_flags(given, reads_text=reads_own, decodes=decodes)
     return [path], Reading()
+
+
+def _recall_reading(run: Run, given: Given, watcher: Watcher) -> None:
+    used = {n: getattr(run.settings(), n) for n in ("field", "extract") if n not in given}
+    if flags := " ".join(f"--{name} {quoted(value)}" for name, value in used.items() if value):
+        watcher.note(f"{run.path} was trained with {flags}. Add that for a file of the same kind.")
 
 
 def opening(

@@ -25,8 +25,6 @@ class Mixture(LanguageModel):
     mix_weight: float
 
     def __init__(self, first: LanguageModel, second: LanguageModel, weight: float = 0.5) -> None:
-        if second.labels and not first.labels:
-            raise InputError("Only the second has labels. Give that one to --model.")
         if lacking := [
             label for label in first.labels if second.labels and label not in second.labels
         ]:
@@ -54,6 +52,11 @@ class Mixture(LanguageModel):
     @property
     def labels(self) -> Mapping[str, Sequence[int]]:
         return self.first.labels
+
+    @property
+    def label_blind_share(self) -> float:
+        first, second = (model.label_blind_share for model in (self.first, self.second))
+        return (1 - self.mix_weight) * first + self.mix_weight * second
 
     def start(self, bos: bool = True) -> int:
         return super().start() if bos or self.labels else ABSENT

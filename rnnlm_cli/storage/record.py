@@ -69,7 +69,7 @@ class Record:
     state: str = "preparing"  # then training, then finished
     paths: dict[str, list[str]]  # the corpus; and valid, test and init_from, if they were named
     given: Given = field(default_factory=dict)
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of each part's text
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of each part, and of the labels
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
     lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
     outside_tokens: bool = False  # the tokenizer came from another tool, here or in a parent

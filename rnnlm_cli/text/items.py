@@ -50,8 +50,7 @@ def read_items(
         fields.report()
         if reading.extract:
             note(extractor.report())
-        else:
-            warn_of_clutter(examined)
+        warn_of_clutter(examined, bool(reading.extract))
 
 
 def _texts(

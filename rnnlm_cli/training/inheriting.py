@@ -1,14 +1,16 @@
 """`--init-from`: what a run takes over from its parent. No torch."""
 
+import contextlib
 import dataclasses
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Conditioning, Reading, Shape, flag
+from rnnlm_cli.config import Conditioning, Reading, Settings, Shape, flag
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.recurrent_model import RecurrentModel
@@ -16,6 +18,7 @@ from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values
 from rnnlm_cli.network.weights import LOOKUP, LOOKUP_KEYS, TABLES
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.training.request import Request
@@ -25,8 +28,8 @@ _ORDER = ("seed", "batch_size", "bptt")
 _NOISE = 0.5  # of a new vector, over the spread of the old ones
 
 
-def with_parents_text(request: Request) -> Request:
-    """With no corpus, or with the parent's, the text is found and read as the parent's was."""
+def with_parents_text(request: Request, watcher: Watcher) -> Request:
+    """With no corpus, or with the parent's under any name, the text is read as it was then."""
     if not request.init_from:
         return request
     parent = Run.open(request.init_from, "recurrent")
@@ -45,13 +48,27 @@ def with_parents_text(request: Request) -> Request:
             for part in ("valid", "test")
         )
         request = dataclasses.replace(request, corpus=paths["corpus"], valid=valid, test=test)
-    elif [path.name for path in request.corpus] != [path.name for path in paths["corpus"]]:
-        return request
     settings, usual = vars(parent.settings()), vars(Reading()) | vars(Conditioning())
     reading = {n: settings[n] for n in usual if settings[n] != usual[n] and n not in request.given}
-    return dataclasses.replace(
+    alike = dataclasses.replace(
         request, given=reading | request.given, from_config=request.from_config.union(reading)
     )
+    in_place = request.paths()["corpus"] == parent.record.paths["corpus"]
+    if not (reading and (in_place or _holds_the_text(alike, parent))):
+        return request
+    watcher.note(
+        f"Reading the text as {parent.path} did, with its {', '.join(map(flag, reading))}."
+    )
+    return alike
+
+
+def _holds_the_text(request: Request, parent: Run) -> bool:
+    if not all(path.is_file() or path.is_dir() for path in request.corpus):  # a pipe is read once
+        return False
+    with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+        files, settings = request.sources(Watcher()).train, Settings.among(request.given)
+        return has_fingerprint(files, settings, parent.record.fingerprints["train"])
+    return False
 
 
 def keep_the_shape(plan: Plan, model: RecurrentModel, parent: Path) -> None:
@@ -81,15 +98,24 @@ def start_from(
     if model.labels and not corpus.tokenizer.labels:
         warn(f"{parent.path} has labels, and this run will have none. --label keeps them.")
     ours, theirs = run.record, parent.record
-    if ours.fingerprints["train"] != theirs.fingerprints["train"]:
+    changed = [
+        n for n in ("train", "labels") if ours.fingerprints.get(n) != theirs.fingerprints.get(n)
+    ]
+    if changed:
         if theirs.order:
             watcher.note(
                 f"Using only the recurrent part of {parent.path}, without its n-gram model."
             )
-        if ours.paths["corpus"] == theirs.paths["corpus"] != [str(STDIN)]:
+        if changed == ["labels"]:
+            warn(f"The text has other labels than for {parent.path}, so the model is fine-tuned.")
+        elif ours.paths["corpus"] == theirs.paths["corpus"] != [str(STDIN)]:
             warn(
                 f"The corpus has changed since {parent.path} was trained, or is now read with "
                 "other flags. So it is taken as new text, and the model is fine-tuned on it."
+            )
+        else:
+            watcher.note(
+                f"This is not the text of {parent.path}, so the model is fine-tuned on it."
             )
         return
     trained = theirs.summary.tokens_trained if theirs.summary else 0

@@ -102,14 +102,14 @@ class LanguageTask(Task):
     def _marks(self, columns: Ids) -> Marks | None:
         if not len(columns):
             return None
-        return Marks(self._batched.tensor(columns.astype(np.int64)), self._settings.mark_weight)
+        return Marks(self._batched.tensor(columns), self._settings.mark_weight)
 
     def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
         tensor, sizes = self._batched.tensor, [len(targets), len(candidates)]
         ids = tensor(np.concatenate([targets, candidates]))
         rows = summed_rows(self.network.output_weight, ids[:, None]).split(sizes)
         biases = self.network.bias.index_select(0, ids).split(sizes)
-        columns = np.full(len(self.network.bias), -1, np.int32)
+        columns = np.full(len(self.network.bias), -1, np.int64)
         columns[candidates] = np.arange(len(candidates))
         return sampled_loss(
             h,
@@ -118,7 +118,7 @@ class LanguageTask(Task):
             candidate_bias=biases[1],
             log_inclusion=tensor(np.log(inclusion[candidates])),
             target_log_inclusion=tensor(np.log(inclusion[targets])),
-            target_columns=tensor(columns[targets].astype(np.int64)),
+            target_columns=tensor(columns[targets]),
             marks=self._marks(columns[[t for t in self._mark_tokens if inclusion[t] == 1]]),
         )
 

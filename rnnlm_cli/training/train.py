@@ -42,7 +42,7 @@ def train(request: Request, watcher: Watcher) -> Summary:
         if request.resume and (run := _run_to_resume(request, watcher)):
             with run.locked():
                 return _resume(Run.open(run.path), request, watcher)
-        request = with_parents_text(request)
+        request = with_parents_text(request, watcher)
         sources = request.sources(watcher)
         facts = {"paths": request.paths(), "given": request.given}
         with Run.create(request.out, request.corpus[0], "recurrent", **facts) as run:

@@ -150,6 +150,15 @@ def test_extract_keeps_the_first_group_or_else_the_match(cli):
     assert "regular expression" in cli("ngram", path, "--extract", "(", status=2).err
 
 
+def test_what_extract_leaves_and_the_headers_of_long_proteins_are_noticed(cli):
+    err = cli("ngram", CASES / "chat.txt", "--extract", " - (.*)", "--out", "r").err
+    assert "still begin with a sender" in err
+    assert "trained with --extract ' - (.*)'" in cli("eval", CASES / "chat.txt", "-m", "r").err
+    fasta = write("p.fa", "".join(f">sp|{n}\n" + "MKVLAAGIVG\n" * 9 for n in range(20)))
+    assert "headers that begin with >" in cli("ngram", fasta).err
+    assert "after:  (dropped)" in cli("ngram", fasta, "--extract", "^([^>].*)").err
+
+
 def test_exclude_leaves_files_out_in_every_command(cli):
     for name in ("a.txt", "README.md", "old/b.txt", "new/c.png"):
         write(f"d/{name}", ENGLISH.read_bytes() if name == "a.txt" else b"\x89PNG\r\n")

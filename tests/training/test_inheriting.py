@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -31,10 +32,35 @@ def test_with_no_corpus_it_goes_on_with_the_parents_text_split_and_flags(cli):
     )
     assert same_weights("b", "c")
 
+    cli("train", shutil.copy(chat, "renamed.txt"), "--init-from", "a", "--epochs", 3, "--out", "d")
+    assert same_weights("b", "d")
+    other = cli(
+        "train", write("new/chat.txt", "no colon\n" * 30), "--init-from", "a", "--epochs", 1
+    )
+    assert "fine-tuned" in other.err and "--extract" not in other.err
+
     write(chat, Path(chat).read_text() + "1/1/24, 9:00 AM - A: more\n")
     assert "has changed" in cli("train", "--init-from", "a", "--epochs", 1).err
     Path(chat).unlink()
     assert "no longer at" in cli("train", "--init-from", "a", status=2).err
+
+
+def test_other_labels_or_another_validation_text_are_noticed(cli):
+    def table(*labels):
+        lines = PLAIN.read_text("utf-8").splitlines()
+        rows = "".join(f"{labels[n % 2]},{line}\n" for n, line in enumerate(lines))
+        return write("t.csv", "who,text\n" + rows)
+
+    valid, more = (
+        write("v.csv", "who,text\nx,the fox\n"),
+        ["train", "--init-from", "a", "--epochs", 1],
+    )
+    cli("train", table("x", "y"), "--valid", valid, "--label", "who", *QUICK, "--out", "a")
+    assert not re.search("other labels|is not that of", cli(*more).err)
+    assert "other labels" in cli(*more, "--label", "").err
+    table("y", "x"), write(valid, "who,text\nx,the dog\n")
+    err = cli(*more).err
+    assert "other labels" in err and "validation text is not that of" in err
 
 
 @pytest.mark.parametrize("sequence", ["line", "stream"])

@@ -107,6 +107,7 @@ def test_mixtures_agree_however_they_are_scored(cli, run):
         total = cli("eval", corpus, *flags, "--json").json["log10_prob"]
         scored = cli("score", corpus, *flags, "--json").rows
         assert sum(row["log10_prob"] for row in scored) == pytest.approx(total, rel=1e-5)
+    assert "knows no labels" in cli("sample", "-m", run, "--mix", "n", "--mix-weight", 0.5).err
     model = rnnlm_cli.load(run, mix="n", mix_weight=0.5, label="late")
     (sample,) = model.sample(seed=0)
     assert sample.log10_prob == pytest.approx(model.score(sample.text), abs=1e-4)

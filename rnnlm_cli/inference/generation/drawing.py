@@ -9,12 +9,14 @@ from functools import cache
 import numpy as np
 
 from rnnlm_cli.config import Given, Sampling
+from rnnlm_cli.errors import warn
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.models.interface import LanguageModel
 
 _ROUND = 256  # labels drawn at once
 _DOCUMENT_TOKENS = 10_000
+_NOTABLE_SHARE = 0.05
 
 
 def sampling_options(model: LanguageModel, given: Given) -> Sampling:
@@ -35,6 +37,11 @@ def draw(
         prompt.warn_of_what_is_lost()
         return chosen, prompt
 
+    if model.labels and (share := model.label_blind_share) > _NOTABLE_SHARE:
+        warn(
+            f"{share:.0%} of this mixture knows no labels, so samples may not keep to theirs. "
+            "Use --part recurrent, or leave out --mix."
+        )
     if model.label or not model.labels:
         yield from generate(*prompted(None), options, seed, endless)
         return

@@ -74,6 +74,16 @@ class Copy:
             raise InputError(f"{display_name(files[0])} {what}. Give a file that holds text.")
         self.fingerprint = digest.hexdigest()
 
+    def label_fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(list(self.labels)).encode())
+        for first in range(0, len(self._units), _BLOCK_UNITS):
+            digest.update(self._units[first : first + _BLOCK_UNITS, 1].tobytes())
+        return digest.hexdigest()
+
+    @property
+    def labels_look_like_ids(self) -> bool:
+        return len(self.labels) > max(_MANY_UNITS, self._records / 2)
+
     def _record_units(self, texts: list[str], encoded: list[bytes], start: int) -> bytes:
         """Where each begins, and its label's number."""
         rows = []

@@ -58,7 +58,7 @@ class Parent:
 @dataclass(frozen=True)
 class Prepared:
     corpus: Corpus
-    fingerprints: dict[str, str]  # of each part's files
+    fingerprints: dict[str, str]  # of each part's files, and of the corpus's labels
     split: Split
     drew_its_split: bool
     seen: Hashes
@@ -107,8 +107,12 @@ def prepare(
         drawn = [] if sources.valid else [part for part in PARTS if part not in copies]
         split, spans = fair_split(corpus, Split(seed=plan.get("seed"), sequence=mode, parts=drawn))
     _require_known_labels(copies, tokenizer)
+    if corpus.labels_look_like_ids:
+        warn(f"Most records have a '{label}' of their own. Is it an id, and not a category?")
+    fingerprints = {part: made.fingerprint for part, made in copies.items()}
+    fingerprints |= {"labels": corpus.label_fingerprint()} if label else {}
     parts = Parts(copies, spans, work, mode, watcher)
-    fingerprints, texts = {part: made.fingerprint for part, made in copies.items()}, parts.texts
+    texts = parts.texts
 
     added: list[str] = []
     if tokenizer is None:
@@ -143,8 +147,8 @@ def prepare(
         for block in parts.blocks(part, "Encoding held-out text"):
             originals.add(tokenizer.encode(block))
     kept = parts.keep_held_out(folder, label)
-    if parent and inherits and "valid" in parent.held_out:
-        _check_inherited(parent, kept["valid"])
+    if parent and (inherits or (same_text and parent.lends_weights)) and "valid" in parent.held_out:
+        _check_inherited(parent, kept["valid"], given=bool(sources.valid))
 
     _report_leaks(leaks.shares(), fingerprints, parent)
     if valid.tokens < _FEW_HELD_OUT_TOKENS or valid.sequences == 1 == train.sequences:
@@ -214,11 +218,15 @@ def _look_at(corpus: Copy, tokenizer: Tokenizer | None, plan: Plan) -> Tokenizer
     return tokenizer
 
 
-def _check_inherited(parent: Parent, valid: Path) -> None:
+def _check_inherited(parent: Parent, valid: Path, given: bool) -> None:
     def words(path: Path) -> list[str]:
         return [w for block in read_items([path], Reading()) for w in " ".join(block.texts).split()]
 
-    if words(parent.held_out["valid"]) != words(valid):
+    if words(parent.held_out["valid"]) == words(valid):
+        return
+    if given:
+        warn(f"The validation text is not that of {parent.path}, so do not compare their figures.")
+    else:
         warn(
             f"The split of {parent.path} could not be repeated, so it may have been trained on "
             "this run's held-out text. Give new text to --valid and --test."

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from rnnlm_cli.choices import Plan
+from rnnlm_cli.choices import GIVEN, Plan
 from rnnlm_cli.config import Settings
 from rnnlm_cli.network.weights import saved_bytes
 from rnnlm_cli.storage.record import Validation
@@ -77,11 +77,9 @@ def plan_training(
         plan.settle("lr", lr, "a learning rate that suits a small alphabet")
     _plan_optimizer(plan, fine_tuning)
     if earlier_epochs is not None:
-        plan.settle(
-            "lr",
-            round(_AGAIN_LR * plan.get("lr"), 4),
-            "a little lower, to go on from a trained model",
-        )
+        if plan.reasons["lr"] != GIVEN:
+            lr = round(_AGAIN_LR * plan.get("lr"), 4)
+            plan.fix("lr", lr, "a little lower, to go on from a trained model")
         plan.settle("embedding_start", "random", "--init-from gives the starting weights")
     if corpus.tokenizer.labels and _labels_fix_lengths(corpus):
         plan.choose("mark_weight", 4.0, "each label has its own length, as a verse form does")
