@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch.random import fork_rng
 
-from rnnlm_cli.arrays import Floats
 from rnnlm_cli.choices import Plan
 from rnnlm_cli.config import Given, Settings, parse_seconds
 from rnnlm_cli.errors import warn
@@ -20,10 +19,15 @@ from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.prepare import Corpus
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.counting import frequent_ngrams, vectors_from_neighbours
 from rnnlm_cli.training.distributed.launch import leading
 from rnnlm_cli.training.distributed.team import Team
+from rnnlm_cli.training.improving import (
+    BLEND_CHECKS,
+    keep_the_parent,
+    log_probs_before,
+    try_a_blend,
+)
 from rnnlm_cli.training.language_task import LanguageTask
 from rnnlm_cli.training.loop import Trainer
 from rnnlm_cli.training.ngram_part import add_ngram, fit_mixture
@@ -128,11 +132,13 @@ def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
             )
         trigram = _cheap_trigram(corpus, settings, validation.final_tokens)
         text = corpus.valid.excerpt(validation.final_tokens, settings.sequence == "stream")
-        before = _log_probs_before(run, task, text)
+        before = log_probs_before(run, task, text)
         trainer.fit()
         if team.size > 1 and trainer.at.step > first_step:
             megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
             watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
+        if run.record.continues:
+            try_a_blend(run, task, trainer, watcher)
         log_probs = task.log_probs(text)
     figures: dict[str, Any] = {"tokens_trained": trainer.at.tokens, "trigram_perplexity": trigram}
     mixes = settings.with_ngram
@@ -141,28 +147,13 @@ def fit(run: Run, corpus: Corpus, plan: Plan, watcher: Watcher) -> Summary:
         figures["start_perplexity"] = perplexity(-float(start.mean()))
         worse = after.mean() < start.mean() or log_probs.mean() < before.mean()
         if run.record.continues and worse:
-            warn(
-                "More training did not help, so this run keeps its parent's weights. More text or "
-                "a larger model may help."
-            )
-            facts = {"valid_loss": -float(before.mean()), "step": 0}
-            write_arrays(run.model_path, read_arrays(run.initial_path)[0], facts)
+            keep_the_parent(run, before)
             log_probs = before
     if mixes:
         log_probs, parts = fit_mixture(run, text, log_probs)
         figures |= parts
     final = -float(log_probs.mean()), len(log_probs)
     return finish(run, corpus, settings.sequence, *final, seconds=trainer.budget.clock(), **figures)
-
-
-def _log_probs_before(run: Run, task: LanguageTask, text: Encoded) -> Floats | None:
-    """Those of the weights from --init-from. They are saved for a later sitting."""
-    path = run.work / "start.safetensors"
-    if "init_from" in run.record.paths and not (path.exists() or run.checkpoint_path.exists()):
-        task.network.eval()
-        write_arrays(path, {"log_probs": task.log_probs(text)}, {})
-        task.network.train()
-    return read_arrays(path)[0]["log_probs"] if path.exists() else None
 
 
 def assemble(
@@ -174,6 +165,7 @@ def assemble(
     task = LanguageTask(corpus, settings, run.record.validation)
     if run.initial_path.exists():
         load_weights(task.network, read_arrays(run.initial_path)[0], whole=False)
+    task.final_validation_ratio += BLEND_CHECKS * run.record.continues
     trainer = Trainer(task, settings, run, watcher, task.validation.checks, team)
     if run.record.continues and not trainer.at.step:
         trainer.at.epoch, trainer.at.batch = task.position_after(run.record.earlier_tokens)

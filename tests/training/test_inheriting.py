@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import rnnlm_cli
+from rnnlm_cli.training.language_task import LanguageTask
 from rnnlm_cli.training.step import Learner
 from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, same_weights, write
 
@@ -86,6 +88,18 @@ def test_the_result_is_never_worse_than_the_parent(cli, extra):
     found = cli("eval", "b/valid.txt", "-m", "b", "--json").json["perplexity"]
     assert found == pytest.approx(result.json["valid_perplexity"], rel=1e-5)
     assert found == pytest.approx(parent["valid_perplexity"], rel=1e-5)
+
+
+def test_an_average_with_the_parent_is_kept_if_it_does_best(cli, monkeypatch):
+    cli("train", PLAIN, *QUICK, "--out", "a")
+    command, validate = ["train", "--init-from", "a", "--epochs", 3, "--out"], LanguageTask.validate
+    assert "An average" not in cli(*command, "b").err
+    checks = len(Path("b/metrics.jsonl").read_text().splitlines())
+    gains = iter([0] * checks + [9])
+    monkeypatch.setattr(LanguageTask, "validate", lambda task: validate(task) - next(gains))
+    assert "An average" in cli(*command, "c").err
+    a, b, c = (load_file(f"{run}/model.safetensors")["bias"] for run in "abc")
+    assert c == pytest.approx(0.4 * a + 0.6 * b, abs=1e-5)
 
 
 def test_it_resumes_and_advises_a_larger_model(cli, monkeypatch):
