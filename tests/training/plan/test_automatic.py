@@ -14,6 +14,7 @@ from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
 class Words(bytes):
     """Stands in for a tokenizer of that length."""
 
+    labels = ()
     kind = "word"
 
 
