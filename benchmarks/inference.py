@@ -1,6 +1,5 @@
 """How fast a trained model scores and samples, once it is loaded."""
 
-import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import torch
 
 import rnnlm_cli
 from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.models.loading import load_recurrent
 
@@ -30,10 +30,11 @@ def median_rates(*works: Work) -> list[float]:
 
 
 def rates(bench: Bench) -> Table:
-    trained = bench.train("rates", bench.ptb, "--config", CONFIGS / "ptb-inference.toml")
+    config = ("--config", CONFIGS / "ptb-inference.toml")
+    trained = bench.train("rates", bench.ptb, *config)
     run, test = Path(trained["run"]), bench.ptb / "test.txt"
     model = rnnlm_cli.load(run, device="cpu")
-    network = load_recurrent(run, {"device": "cpu"}).batched.network
+    network = load_recurrent(run, {"device": "cpu"}, Watcher()).batched.network
     lstm, table = network.stack.layers[0], network.embedding
     torch.set_num_threads(usable_cores())
     square = torch.randn(2048, 2048)
@@ -57,10 +58,9 @@ def rates(bench: Bench) -> Table:
 
     flops, scored = median_rates(products, lambda: model.evaluate(test).tokens)
     share = 2 * trained["parameters"] * scored / flops
-    # Lines end at different times, so their batch thins out. Read as a stream, it stays full.
-    config = shutil.copytree(run, bench.folder / "as-stream") / "config.toml"
-    config.write_text(config.read_text().replace('"line"', '"stream"'))
-    stream = rnnlm_cli.load(config.parent)
+    # Lines end at different times, so their batch thins out. A stream's stays full.
+    flags = ("--sequence", "stream", "--epochs", 0.1)
+    stream = rnnlm_cli.load(bench.train("stream-rates", bench.ptb, *config, *flags)["run"])
     plain, one, many, full = median_rates(
         plain_loop, sampling(model, 1, 40), sampling(model, 64, 5), sampling(stream, 64, 1)
     )
