@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.system.machine import usable_cores
 
 WIDTH, LAYERS, DROPOUT = 200, 2, 0.2
 EPOCHS, BATCH, EVAL_BATCH, STEPS, LR, CLIP = 6, 20, 10, 35, 20.0, 0.25

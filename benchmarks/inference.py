@@ -12,8 +12,8 @@ import torch
 import rnnlm_cli
 from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.system.machine import usable_cores
 
 Work = Callable[[], float]  # returns how much it did
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.bench import CONFIGS, FP32, Bench, Table, rnnlm
-from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system.machine import usable_cores
 
 
 def techniques(bench: Bench) -> Table:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
-from rnnlm_cli.config import Reading
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.sequences import read_texts
 

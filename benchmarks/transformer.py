@@ -19,11 +19,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
-from rnnlm_cli.process_tuning import tune_process
-from rnnlm_cli.training.optimizer import Memory, muon
-from rnnlm_cli.training.plan.schedule import lr_factor
+from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system.process_tuning import tune_process
+from rnnlm_cli.training.fit.optimizer import Memory, muon
+from rnnlm_cli.training.fit.schedule import lr_factor
 
 HEAD = 32  # features
 CANDIDATES, FINISH_FROM = 640, 0.85  # and four times as many in the last steps

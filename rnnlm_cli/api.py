@@ -12,22 +12,26 @@ import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Completing, Decoding, Mixing, Reading, Running, Sampling, Settings
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
 from rnnlm_cli.inference.generation.drawing import draw, sampling_options
-from rnnlm_cli.inference.generation.filters import Sieve
+from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.recognition.ctc.clips import as_log_probs
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords, search_options
 from rnnlm_cli.inference.recognition.ctc.labels import LabelSource, interpret, label_names
 from rnnlm_cli.inference.score import Scored, Scorer
-from rnnlm_cli.inference.stepping import State, Walker
+from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed, warn_if_fitted_on
+from rnnlm_cli.settings.idle_flags import (
+    warn_of_idle_flags,
+    warn_of_idle_sampling_flags,
+)
+from rnnlm_cli.settings.inference import Completing, Decoding, Mixing, Sampling
+from rnnlm_cli.settings.training import Reading, Running, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
@@ -98,14 +102,14 @@ class Model:
 
     def start(self, prompt: str = "") -> State:
         """The state before a sentence, or after the words of `prompt`."""
-        return self._walker.start(prompt)
+        return self._word_stepper.start(prompt)
 
     def advance(self, state: State, word: str) -> tuple[float, State]:
         """The log10 probability of one more word, and the state after it. The old one stays valid.
 
         For a model of text without spaces, `word` is any piece of text.
         """
-        return self._walker.advance([state], [word])[0]
+        return self._word_stepper.advance([state], [word])[0]
 
     def advance_batch(
         self, states: Iterable[State], words: Iterable[str]
@@ -118,19 +122,19 @@ class Model:
             raise InputError(
                 f"Each state needs one word: {len(states)} states, {len(words)} words."
             )
-        return self._walker.advance(states, words)
+        return self._word_stepper.advance(states, words)
 
     def finish(self, state: State) -> float:
         """The log10 probability that the sentence ends here."""
-        return self._walker.finish(state)
+        return self._word_stepper.finish(state)
 
     def word_scores(self, sentence: str) -> list[float]:
         """A log10 probability for each word, and then one for the end. They add up to `score`."""
-        return self._walker.word_scores(sentence)
+        return self._word_stepper.word_scores(sentence)
 
     @cached_property
-    def _walker(self) -> Walker:
-        return Walker(self._model)
+    def _word_stepper(self) -> WordStepper:
+        return WordStepper(self._model)
 
     def decode(
         self,
@@ -156,7 +160,8 @@ class Model:
         key = known, tuple(hotwords)
         if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in key[1]):
             raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
-        warn_of_idle_flags(options, has_hotwords=key[1])
+        if not key[1]:
+            warn_of_idle_flags(options, ["hotword_bonus"], "there are no --hotwords")
         if getattr(self._decoding, "key", None) != key:  # setting one up takes a moment
             self._decoding.decoder = Decoder(self._model, *key, Watcher())
             self._decoding.key = key
@@ -201,13 +206,15 @@ class Model:
             raise InputError("accept must be a function that takes a text.")
         model = self._model if label is None else self._model.with_label(str(label))
         sampling = sampling_options(model, Sampling.checked(options))
-        warn_of_idle_flags(Sampling.checked(options) | ({} if seed is None else {"seed": seed}))
+        warn_of_idle_sampling_flags(
+            Sampling.checked(options) | ({} if seed is None else {"seed": seed})
+        )
         if not (accept or sampling.unique or sampling.new):
             return [s for s in draw(model, prompt, sampling, seed) if isinstance(s, Sample)]
-        sieve = Sieve(model, sampling, accept)
-        samples = list(sieve.samples(prompt, seed))
-        if shortfall := sieve.shortfall():
-            warn(f"{shortfall} {sieve.report()}")
+        sample_filter = SampleFilter(model, sampling, accept)
+        samples = list(sample_filter.samples(prompt, seed))
+        if shortfall := sample_filter.shortfall():
+            warn(f"{shortfall} {sample_filter.report()}")
         return samples
 
     def complete(self, prompt: str = "", count: int = 5) -> list[tuple[str, float]]:

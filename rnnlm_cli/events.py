@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rnnlm_cli.stopwatch import Stopwatch
+from rnnlm_cli.system.stopwatch import Stopwatch
 
 
 class Choice(NamedTuple):

@@ -11,14 +11,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from rnnlm_cli import machine
-from rnnlm_cli.config import Settings
 from rnnlm_cli.errors import quoted
 from rnnlm_cli.network.runtime import choose_device, full_precision
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.run import _is_locked
+from rnnlm_cli.system import machine
 from rnnlm_cli.training.distributed import helpers
-from rnnlm_cli.training.step import Learner
+from rnnlm_cli.training.fit.step import Learner
 from tests.tools import ENGLISH, QUICK, finish, precision, start, write
 
 WITHOUT_DISTRIBUTED = """

@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rnnlm_cli.config import Running, Settings
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network import cells
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values
 from rnnlm_cli.network.runtime import saved_weights
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
-from rnnlm_cli.training.step import Learner
+from rnnlm_cli.training.fit.step import Learner
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

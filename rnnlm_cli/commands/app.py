@@ -19,8 +19,8 @@ from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
 from rnnlm_cli.commands.train import train
-from rnnlm_cli.process_tuning import tune_process
-from rnnlm_cli.training.interrupts import stop_signals
+from rnnlm_cli.system.interrupts import stop_signals
+from rnnlm_cli.system.process_tuning import tune_process
 
 app = App(
     help="Train a recurrent language model on your own text, and put it to work.",

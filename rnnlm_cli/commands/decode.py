@@ -8,19 +8,26 @@ from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.commands.recognition import Reference, Tune, require_out, show_report
-from rnnlm_cli.config import Decoding, Given, Labelling, Mixing, Reading, Running
+from rnnlm_cli.commands.recognition import (
+    Reference,
+    Tune,
+    require_out,
+    show_report,
+    warn_if_nothing_to_tune,
+)
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    warn_of_idle_flags,
+)
+from rnnlm_cli.settings.inference import Decoding, Labelling, Mixing
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
-
-_DEALT_WITH = ("field", "extract", "exclude")  # before the model is loaded
 
 
 @flags.command(
     Decoding, Labelling, Mixing, Reading, Running,
-    field="No effect here: no records are read.",
-    extract="No effect here: no corpus is read.",
+    without=["field", "extract"],
     threads="Processes that share the clips. Each holds a copy of the model.",
     device="For fitting a mixture. The search always runs on the CPU.",
 )  # fmt: skip
@@ -57,13 +64,16 @@ def decode(
     labels = labels or labels_beside(scores)
     if out:
         require_out(out, [*files, labels, hotwords, reference], path, given)
-    warn_of_idle_flags(
-        given | {"as_json": True} if as_json else given, to_file=out, has_hotwords=hotwords
-    )
+    if as_json and not out:
+        warn_of_idle_flags(given, ["nbest"], "--json takes the list's place; add --out")
+    if not hotwords:
+        warn_of_idle_flags(given, ["hotword_bonus"], "there are no --hotwords")
+    if tune:
+        warn_if_nothing_to_tune(given)
     names = read_hotwords(hotwords, reading) if hotwords else []
     references = read_references(reference, reading) if reference else {}
     given |= {name: flags.as_utf8(given[name]) for name in Labelling.names() if name in given}
-    given = {name: value for name, value in given.items() if name not in _DEALT_WITH}
+    given.pop("exclude", None)  # it chose among the clips, and is not for --fit-on
     with display, contextlib.ExitStack() as stack:
         job = Job(files, labels, references, given, display)
         loaded = load_to_generate(

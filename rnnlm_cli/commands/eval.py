@@ -9,8 +9,10 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import figure, print_json, print_rows
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Mixing, Reading, Running
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Mixing
+from rnnlm_cli.settings.training import Reading, Running
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.evaluate import Evaluation

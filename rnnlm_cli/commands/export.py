@@ -9,8 +9,10 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Part, Running
 from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Part
+from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.normalise import harmless
 
 

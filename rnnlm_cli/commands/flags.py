@@ -7,19 +7,22 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 from typer.core import TyperCommand, TyperOption
 
-from rnnlm_cli import config
 from rnnlm_cli.commands.output import say, silence
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import SIGNAL_SETTINGS, Group, Reading, Settings, flag
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
-from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings import group as settings_group
+from rnnlm_cli.settings.group import Group, flag
+from rnnlm_cli.settings.idle_flags import (
+    ENCODING_FLAGS,
+)
+from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Reading, Settings
 from rnnlm_cli.text.normalise import harmless
 
 Model = Annotated[
@@ -77,19 +80,18 @@ class App(Typer):
 
 
 def command(
-    *groups: type[Group], only: tuple[str, ...] = (), first: tuple[str, ...] = (), **helps: str
+    *groups: type[Group], without: Sequence[str] = (), first: Sequence[str] = (), **helps: str
 ) -> Callable[[Command], Command]:
     """Give a command a flag for each setting in `groups`, and friendly errors.
 
     Its `given` parameter receives the settings that the user typed, checked, and `display` is
     where its notes go. `helps` replace the help of settings that mean something else here.
-    Those in `first` are listed on the first screen of the help.
+    Those in `first` are listed on the first screen of the help, and those in `without` get no flag.
     """
-    fields = {g: [f for f in dataclasses.fields(g) if not only or f.name in only] for g in groups}
+    fields = {g: [f for f in dataclasses.fields(g) if f.name not in without] for g in groups}
 
     def decorate(function: Command) -> Command:
         wanted = inspect.signature(function).parameters
-        defaults = {name: getattr(p.default, "default", p.default) for name, p in wanted.items()}
 
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
@@ -101,8 +103,6 @@ def command(
                 display = Display(PROCESS_STARTED)
                 extras = {"given": given, "display": display}
                 with display.showing_warnings():
-                    typed = {n: v for n, v in arguments.items() if v != defaults[n]} | given
-                    warn_of_idle_flags(typed, command=function.__name__)
                     function(**arguments, **{name: extras[name] for name in extras.keys() & wanted})
                 sys.stdout.flush()
             except (RnnlmError, OSError, MemoryError, KeyboardInterrupt) as error:
@@ -132,8 +132,8 @@ def as_utf8(argument: str) -> str:
 
 def signal_training(**helps: str) -> Callable[[Command], Command]:
     helps["seed"] = "Fixes every random choice."
-    only = (*SIGNAL_SETTINGS, "encoding", "encoding_errors")
-    return command(Settings, only=only, first=(), **helps)
+    wanted = (*SIGNAL_SETTINGS, *ENCODING_FLAGS)
+    return command(Settings, without=[n for n in Settings.names() if n not in wanted], **helps)
 
 
 def _parameter(
@@ -146,7 +146,7 @@ def _parameter(
         show_default=default or False,
         rich_help_panel=panel,
     )
-    kind: Any = list[str] if field.type == config.Texts else field.type
+    kind: Any = list[str] if field.type == settings_group.Texts else field.type
     return inspect.Parameter(
         field.name,
         inspect.Parameter.KEYWORD_ONLY,

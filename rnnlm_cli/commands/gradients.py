@@ -11,8 +11,10 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Part, Reading, Running
 from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Part
+from rnnlm_cli.settings.training import Reading, Running
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.gradient_flow import GradientFlow
@@ -23,7 +25,7 @@ _MEASURED = (
 )
 
 
-@flags.command(Part, Reading, Running)
+@flags.command(Part, Reading, Running, without=["device"])
 def gradients(
     given: Given,
     display: Display,
@@ -41,7 +43,9 @@ def gradients(
     paths = model or [model_path(None, display)]
     if len(paths) > 1 and Path("-") in (text or []):
         raise InputError("Standard input can be read only once. Give several models a file.")
-    for path, loaded in [(path, load_recurrent(path, given, display)) for path in paths]:
+    for path, loaded in [
+        (path, load_recurrent(path, given | {"device": "cpu"}, display)) for path in paths
+    ]:
         from rnnlm_cli.insight.gradient_flow import gradient_flow
 
         files, reading = text_or_held_out(text, given, path, display)

@@ -8,8 +8,12 @@ from typer import Argument, Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Reading, Running
 from rnnlm_cli.errors import needing_extra, quoted
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    SELECTING_FLAGS,
+)
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
@@ -59,9 +63,7 @@ def train(
 
 
 @app.command("eval")
-@flags.command(
-    Reading, Running, only=("encoding", "encoding_errors", "threads", "device"), encoding=_CSV
-)
+@flags.command(Reading, Running, without=SELECTING_FLAGS, encoding=_CSV)
 def eval_command(
     given: Given,
     display: Display,

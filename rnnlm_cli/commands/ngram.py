@@ -7,7 +7,8 @@ from typer import Argument, Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.train import show_summary
-from rnnlm_cli.config import Given, Reading, Tokenizing
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Reading, Tokenizing
 
 
 @flags.command(Tokenizing, Reading, seed="Chooses which text is held out.")

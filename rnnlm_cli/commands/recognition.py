@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from rnnlm_cli.commands.output import print_json, print_rows, say
-from rnnlm_cli.config import Given
+from rnnlm_cli.errors import warn
+from rnnlm_cli.settings.group import Given
 
 Reference = Annotated[Path | None, Option(help="True transcripts, as `id words`, for error rates.")]
 Tune = Annotated[bool, Option("--tune", help="Search for the best weights.")]
@@ -19,6 +20,11 @@ def require_out(out: Path, inputs: list[Path | None], model: Path, given: Given)
 
     models = [model, Path(given["mix"])] if "mix" in given else [model]
     require_writable(out, [*inputs, *models, *(file for m in models for file in m.glob("*"))])
+
+
+def warn_if_nothing_to_tune(given: Given) -> None:
+    if "lm_weight" in given and "word_bonus" in given:
+        warn("--tune has no effect: --lm-weight and --word-bonus fix both weights.")
 
 
 def show_report(report: dict[str, Any], as_json: bool, to_stdout: bool) -> None:

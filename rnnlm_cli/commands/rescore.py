@@ -6,15 +6,25 @@ from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.commands.recognition import Reference, Tune, require_out, show_report
-from rnnlm_cli.config import Given, Mixing, Reading, Rescoring, Running
-from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.commands.recognition import (
+    Reference,
+    Tune,
+    require_out,
+    show_report,
+    warn_if_nothing_to_tune,
+)
+from rnnlm_cli.errors import warn
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    SELECTING_FLAGS,
+    warn_of_idle_flags,
+)
+from rnnlm_cli.settings.inference import Mixing, Rescoring
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
 
 
-@flags.command(
-    Rescoring, Mixing, Reading, Running, field="No effect here: a list has fixed columns."
-)
+@flags.command(Rescoring, Mixing, Reading, Running, without=SELECTING_FLAGS)
 def rescore(
     given: Given,
     display: Display,
@@ -40,15 +50,20 @@ def rescore(
     chooses = not costs or bool(reference)
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=not chooses)
     references = read_references(reference, reading) if reference else lists.references
-    warn_of_idle_flags(
-        given | {name: True for name, value in [("costs", costs), ("as_json", as_json)] if value},
-        chooses=chooses or references,
-        has_kaldi_costs=lists.has_kaldi_costs,
-        to_file=out,
-    )
+    if not lists.has_kaldi_costs:
+        reason = "this list has no separate acoustic and language model costs"
+        warn_of_idle_flags(given, ["acoustic_scale", "old_lm_weight"], reason)
+    if not chooses and not references:
+        reason = "--costs writes the model's own costs, without weights"
+        warn_of_idle_flags(given, Rescoring.names(), reason)
+    if costs and as_json and not out:
+        warn("--costs has no effect: --json takes their place; add --out.")
+    if tune:
+        warn_if_nothing_to_tune(given)
     with display:
         loaded = load_mixed(path, given, display)
-        warn_of_idle_flags(given, spells_all="<0x00>" in loaded.tokenizer.tokens)
+        if "<0x00>" in loaded.tokenizer.tokens:
+            warn_of_idle_flags(given, ["unk_penalty"], "this model has no unknown words")
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
 
     if costs:

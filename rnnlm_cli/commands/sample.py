@@ -9,8 +9,13 @@ from typer import Option
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.config import Given, Mixing, Reading, Running, Sampling
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    warn_of_idle_sampling_flags,
+)
+from rnnlm_cli.settings.inference import Mixing, Sampling
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
@@ -40,6 +45,8 @@ def sample(
     from rnnlm_cli.inference.generation.drawing import sampling_options
     from rnnlm_cli.models.loading import load_to_generate, model_path
 
+    own_flags = {"seed": seed, "beam": beam}
+    warn_of_idle_sampling_flags(given | {n: v for n, v in own_flags.items() if v is not None})
     loaded, prompt = (
         load_to_generate(model_path(model, display), given, display),
         flags.as_utf8(prompt),
@@ -79,27 +86,27 @@ def _continue(
 ) -> None:
     from rnnlm_cli.inference.generation.beam import beam_search
     from rnnlm_cli.inference.generation.drawing import draw
-    from rnnlm_cli.inference.generation.filters import Sieve
+    from rnnlm_cli.inference.generation.filters import SampleFilter
     from rnnlm_cli.inference.generation.prompt import Prompt
 
-    sieve, drawn = Sieve(model, options), not model.label
+    sample_filter, drawn = SampleFilter(model, options), not model.label
     lines = model.sequence == "line" or (model.sequence == "stream" and options.judges_sequences)
     between = "\n" if lines or options.count == 1 else "\n\n"
     between = "\n\n* * *\n\n" if model.sequence == "document" and options.count > 1 else between
     if beam:
         prompt = Prompt(model, typed)
         prompt.warn_of_what_is_lost()
-        _list(found := beam_search(model, prompt, beam, options, sieve.passes), as_json)
+        _list(found := beam_search(model, prompt, beam, options, sample_filter.passes), as_json)
         if options.new:
             advice = " A wider --beam may find more." * (0 < len(found) < beam)
-            say(f"Dropped {sieve.dropped.total():,} texts that are not new.{advice}")
+            say(f"Dropped {sample_filter.dropped.total():,} texts that are not new.{advice}")
         if not found:
             raise InputError("The search found no text to give. Use a wider --beam.")
     elif options.unique or options.new:
-        for passed in sieve.samples(typed, seed):
+        for passed in sample_filter.samples(typed, seed):
             _write([passed.text, passed], between, as_json, drawn)
-        say(sieve.report())
-        if shortfall := sieve.shortfall():
+        say(sample_filter.report())
+        if shortfall := sample_filter.shortfall():
             raise InputError(shortfall)
     else:
         _write(draw(model, typed, options, seed), between, as_json, drawn)

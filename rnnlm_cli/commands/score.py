@@ -11,8 +11,10 @@ from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.spreadsheet import require_table_name, table_writer
-from rnnlm_cli.config import Given, Mixing, Reading, Running
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Mixing
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
 
 _COLUMNS = {

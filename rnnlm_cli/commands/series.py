@@ -12,8 +12,9 @@ from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.spreadsheet import defused
-from rnnlm_cli.config import Given, Reading, Running
 from rnnlm_cli.errors import needing_extra, quoted
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:

@@ -4,17 +4,18 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli import config
 from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.output import duration, figure, print_json, print_rows, say
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.errors import quoted, some_of
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import TRAINING_GROUPS, Operating
 from rnnlm_cli.storage.record import Summary
 
 
-@flags.command(*config.TRAINING_GROUPS, first=("time", "max_size", "field", "label"))
+@flags.command(*TRAINING_GROUPS, first=("time", "max_size", "field", "label"))
 def train(
-    given: config.Given,
+    given: Given,
     display: Display,
     corpus: list[Path] | None = Argument(None, help="Text files or folders; - is standard input."),
     valid: flags.Valid = None,
@@ -24,7 +25,7 @@ def train(
         None,
         "--config",
         help="Settings in TOML. Flags outrank them.",
-        rich_help_panel=config.Operating.__doc__,
+        rich_help_panel=Operating.__doc__,
     ),
     resume: bool = Option(False, "--resume", help="Continue an interrupted run."),
     init_from: Path | None = Option(

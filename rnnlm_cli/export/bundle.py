@@ -6,7 +6,6 @@ from typing import Any
 
 import onnx
 
-from rnnlm_cli.config import Given
 from rnnlm_cli.errors import InputError, RnnlmError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export import check
@@ -14,6 +13,7 @@ from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
 from rnnlm_cli.models.loading import load_recurrent, text_to_fit
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.settings.group import Given
 from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
-from rnnlm_cli.idle_flags import warn_of_idle_flags
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State, Stream, score_rows
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.items import Block, Note, read_items
 from rnnlm_cli.text.labels import like
 from rnnlm_cli.text.sequences import MULTILINE, documents, sequences_of
@@ -78,11 +77,12 @@ class Scorer:
 
         With `context`, each follows on from the one before it, up to an empty one.
         """
-        mode, flags = self._model.sequence, {"context": True} if context else {}
+        mode = self._model.sequence
         label = self._model.label_field()
         own_labels = label and not label.overruled
         forgets = self._model.order and mode not in MULTILINE
-        warn_of_idle_flags(flags, forgets_lines=forgets)
+        if context and forgets:
+            warn("--context has no effect: this n-gram model starts anew on every line.")
         if context and mode == "line" and not (forgets or own_labels):
             warn(
                 "This model was trained on single lines, and has not learnt to use --context. "
@@ -96,7 +96,10 @@ class Scorer:
                 apart = (
                     own_labels or mode == "document" or (block.are_records and mode == "paragraph")
                 )
-                warn_of_idle_flags(flags, records_are_paragraphs=apart)
+                if context and apart:
+                    warn(
+                        "--context has no effect: to this model, each record or document stands alone."
+                    )
                 if apart or not context:
                     yield self.alone(block.texts), block
                 elif mode == "paragraph":

@@ -14,7 +14,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.text.normalise import normalise, normalised_prompt
-from rnnlm_cli.text.tokenizers.growing import Cutter, settle
+from rnnlm_cli.text.tokenizers.unfinished import Cutter, settle
 
 _BATCH = 256
 
@@ -56,7 +56,7 @@ class _Move:
     first: bool
 
 
-class Walker:
+class WordStepper:
     def __init__(self, model: LanguageModel) -> None:
         self._model, self._tokenizer = model, model.tokenizer
         self._cutter, self._fingerprint = Cutter(model.tokenizer), model.fingerprint()

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.config import Given, Reading, Sampling, read_config
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.drawing import draw
@@ -17,6 +16,9 @@ from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model, opening
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.training import Reading, read_config
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Tokenizer

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.arrays import PAD, Arrays, Floats, Ids
-from rnnlm_cli.config import Running, Settings
 from rnnlm_cli.models.scoring import State
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.runtime import choose_device, computing, full_precision, load_weights
 from rnnlm_cli.network.softmax import target_log_probs
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 

@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from rnnlm_cli.config import Given, Mixing, Part, Reading, Running
 from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.idle_flags import warn_of_idle_flags
-from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.ngram.arpa import read_arpa
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    ENCODING_FLAGS,
+    MACHINE_FLAGS,
+    SELECTING_FLAGS,
+    warn_of_idle_flags,
+)
+from rnnlm_cli.settings.inference import Mixing, Part
+from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.storage.run import Run, newest_run
+from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.text.corpus.seen import share_seen
 from rnnlm_cli.text.readers import STDIN, chosen_files, expand
 from rnnlm_cli.text.sequences import read_texts
@@ -72,7 +79,8 @@ def _parts(path: Path) -> list[str]:
 def _require_part(path: Path, parts: list[str], given: Given) -> None:
     if given.get("part", parts[0]) not in parts:
         raise InputError(f"{path} has no {given['part']} part. Leave out --part.")
-    warn_of_idle_flags(given, has_two_parts=len(parts) == 2)
+    if len(parts) == 1:
+        warn_of_idle_flags(given, ["part"], "this model has only one part")
 
 
 def how_to_run(given: Given) -> Running:
@@ -105,7 +113,10 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
     elif "mix_weight" in given:
         remedy = "Leave out --part." if "part" in given else "Name the second with --mix."
         raise InputError(f"--mix-weight needs two models. {remedy}")
-    warn_of_idle_flags(given, uses_torch=not model.order, fits=adapts or model.fitted_on)
+    if model.order:
+        warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
+    if not adapts and not model.fitted_on:
+        warn_of_idle_flags(given, ["fit_on"], "no --mix weight, --cache or --dynamic is fitted")
     return model
 
 
@@ -124,13 +135,15 @@ def load_to_generate(
     reads = reads or "fit_on" in given
     fits = "fit_on" in given or ("mix" in given and Mixing.among(given).mix_weight == "auto")
     decodes |= reads or path.is_file() or Path(given.get("mix", path)).is_file()
-    checked = {n: v for n, v in given.items() if not (uses_threads and n == "threads")}
-    warn_of_idle_flags(checked, decodes=decodes, reads_records=reads, only_steps=not fits)
-    return load_mixed(
-        path,
-        given if fits else {n: v for n, v in given.items() if n not in Running.names()},
-        watcher,
-    )
+    if not reads:
+        warn_of_idle_flags(given, SELECTING_FLAGS, "no text of yours is read")
+    if not decodes:
+        warn_of_idle_flags(given, ENCODING_FLAGS, "no text file of yours is read")
+    if not fits:
+        reason = "this work runs on the CPU in numpy, which chooses its own threads"
+        warn_of_idle_flags(given, ["device"] if uses_threads else MACHINE_FLAGS, reason)
+        given = {name: value for name, value in given.items() if name not in MACHINE_FLAGS}
+    return load_mixed(path, given, watcher)
 
 
 def _mixed(
@@ -225,9 +238,10 @@ def text_or_held_out(
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
     path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
     watcher.note(f"Using {path}, the run's held-out text.")
-    reads_own = "fit_on" in given
-    decodes = reads_own or Path(given.get("mix", model)).is_file()
-    warn_of_idle_flags(given, reads_text=reads_own, decodes=decodes)
+    if "fit_on" not in given:
+        warn_of_idle_flags(given, SELECTING_FLAGS, "a run's held-out text is read as it is")
+        if not Path(given.get("mix", model)).is_file():
+            warn_of_idle_flags(given, ENCODING_FLAGS, "no text file of yours is read")
     return [path], Reading()
 
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
-from rnnlm_cli.config import Running, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
 from rnnlm_cli.network.stepper import Stepper
 from rnnlm_cli.network.weights import Weights, weight_shapes
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnlm_cli.config import Settings
 from rnnlm_cli.network.lookup import keys_of, place_values, rows_of
-from rnnlm_cli.network.rows import summed_rows
+from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.network.stack import RecurrentStack, locked_dropout
 from rnnlm_cli.network.weights import (
     IMPOSSIBLE,
@@ -20,6 +19,7 @@ from rnnlm_cli.network.weights import (
     history_length,
     weight_shapes,
 )
+from rnnlm_cli.settings.training import Settings
 
 
 class LanguageNetwork(nn.Module):

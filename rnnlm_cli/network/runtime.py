@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError
-from rnnlm_cli.forks import usable_threads
 from rnnlm_cli.network.weights import LOOKUP
+from rnnlm_cli.system.forks import usable_threads
 
 
 def choose_device(name: str) -> torch.device:

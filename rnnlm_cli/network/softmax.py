@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.marks import Marks
+from rnnlm_cli.network.punctuation_loss import Marks
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
 # Logits are made a tile at a time: it stays in cache, and memory does not grow with

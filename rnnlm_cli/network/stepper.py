@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.config import Shape
 from rnnlm_cli.network.cells import CELLS
 from rnnlm_cli.network.lookup import keys_of, place_values, rows_of
 from rnnlm_cli.network.weights import NORM_EPSILON, Weights, history_length
+from rnnlm_cli.settings.training import Shape
 
 # Every 16-bit number in 32 bits. Looking one up is quicker than numpy's conversion.
 _WIDENED = np.arange(1 << 16, dtype="u2").view("f2").astype("f4")

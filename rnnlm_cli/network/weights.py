@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays
-from rnnlm_cli.config import Shape
 from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.settings.training import Shape
 
 NORM_EPSILON = 1e-6
 IMPOSSIBLE = -1e30  # a logit whose probability is 0, without the NaNs that -inf brings

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.ngram.estimate import LOG10_ZERO
 from rnnlm_cli.ngram.table import Level, Table
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import OPENERS, decoded_blocks

@@ -6,19 +6,20 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import SIGNAL_SETTINGS, Given, Settings
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.machine import usable_cores
 from rnnlm_cli.models.loading import how_to_run
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
 from rnnlm_cli.network.stack import RecurrentStack
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Settings
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.training.distributed.team import Team
-from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.fit.loop import Trainer
+from rnnlm_cli.training.fit.task import Task
 from rnnlm_cli.training.plan.cost import require_memory
-from rnnlm_cli.training.task import Task
 
 _CHECKS = 10
 

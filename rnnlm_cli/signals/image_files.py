@@ -13,9 +13,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rnnlm_cli.config import Given, Reading
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    ENCODING_FLAGS,
+    warn_of_idle_flags,
+)
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.signals.pictures import Pixels, open_picture, resized
 from rnnlm_cli.text.readers import byte_blocks, decoded_blocks, expand
 from rnnlm_cli.text.records.tables import find_separator
@@ -36,8 +40,13 @@ def read_labelled(path: Path, labels: Path | None, label_column: str, given: Giv
     if path.is_file() and path.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is one picture. Give a folder with a folder for each class.")
     kind = "folder" if path.is_dir() else "idx" if next(byte_blocks(path))[:2] == b"\0\0" else "csv"
-    named = {"labels": labels, "label_column": label_column != "auto"}
-    warn_of_idle_flags(given | {name: True for name in named if named[name]}, pictures_in=kind)
+    if labels and kind != "idx":
+        warn("--labels has no effect: only IDX pictures have a label file.")
+    if kind != "csv":
+        reason = "these pictures are not in a CSV file"
+        warn_of_idle_flags(given, ENCODING_FLAGS, reason)
+        if label_column != "auto":
+            warn(f"--label-column has no effect: {reason}.")
     if kind == "folder":
         return _from_folder(path, files)
     if kind == "csv":

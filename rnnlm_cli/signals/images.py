@@ -10,15 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.config import Given, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.signals.fitting import SignalNetwork, fit, start_plan
 from rnnlm_cli.signals.image_files import Labelled
 from rnnlm_cli.signals.pictures import Pixels, Style
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.task import Batch, Task
+from rnnlm_cli.training.fit.task import Batch, Task
 
 MAX_CLASSES = 1000
 _ROWS_TO_TRAIN = 3e6  # about half a minute on two cores

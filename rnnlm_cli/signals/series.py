@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.config import Given, Settings
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.signals import forecaster
 from rnnlm_cli.signals.dates import Calendar
 from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
@@ -22,7 +23,7 @@ from rnnlm_cli.signals.forecaster import Framing, half_widths, past_errors, roll
 from rnnlm_cli.signals.series_file import Series
 from rnnlm_cli.storage.files import read_arrays, write_arrays
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.task import Batch, Task
+from rnnlm_cli.training.fit.task import Batch, Task
 
 _HISTORY_FILE = "series.safetensors"
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 5000  # for validation, and again for the test

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.signals.dates import Calendar, place, read_dates
 from rnnlm_cli.signals.table import Table, numeric_columns, read_numbers, read_table
 

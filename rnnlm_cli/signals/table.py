@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 from rnnlm_cli.text.records.tables import NO_VALUE, find_separator

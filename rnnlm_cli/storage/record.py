@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from rnnlm_cli.config import Given
+from rnnlm_cli.settings.group import Given
 
 FORMAT_VERSION = 2
 

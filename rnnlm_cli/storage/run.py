@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from rnnlm_cli.config import (
+from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
+from rnnlm_cli.events import Check
+from rnnlm_cli.settings.training import (
     SIGNAL_SETTINGS,
     SINCE_FORMAT_2,
     Reading,
@@ -22,8 +24,6 @@ from rnnlm_cli.config import (
     Tokenizing,
     read_config,
 )
-from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
-from rnnlm_cli.events import Check
 from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
 from rnnlm_cli.storage.record import FORMAT_VERSION, Record
 from rnnlm_cli.text.corpus.seen import NONE, Hashes

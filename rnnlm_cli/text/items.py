@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.extract import Extractor, warn_of_clutter
 from rnnlm_cli.text.labels import LabelField
 from rnnlm_cli.text.normalise import normalised_lines

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.foreign import foreign_kind
 
 STDIN = Path("-")

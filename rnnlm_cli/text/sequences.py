@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, like
 from rnnlm_cli.text.normalise import is_unspaced

@@ -9,8 +9,8 @@ from rnnlm_cli.network.runtime import load_weights
 from rnnlm_cli.storage.files import read_arrays, write_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.language_task import LanguageTask
-from rnnlm_cli.training.loop import Trainer
+from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fit.loop import Trainer
 
 BLEND_CHECKS = 4  # trying the blend takes about as long as so many checks
 _PARENTS_SHARE = 0.4

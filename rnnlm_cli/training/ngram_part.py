@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import parse_seconds
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.ngram.estimate import estimate
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.prepare import Corpus

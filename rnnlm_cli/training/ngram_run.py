@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Reading, Tokenizing
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Choice, Watcher, perplexity
-from rnnlm_cli.machine import free_bytes
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Reading, Tokenizing
 from rnnlm_cli.storage.files import require_writable, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer

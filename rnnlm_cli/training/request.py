@@ -4,10 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import LEARNT_TOKENIZERS, SINCE_FORMAT_2, Given, Settings, read_config
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS, Given
+from rnnlm_cli.settings.idle_flags import (
+    warn_of_idle_flags,
+)
+from rnnlm_cli.settings.training import SINCE_FORMAT_2, Settings, read_config
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, is_run
@@ -75,11 +78,14 @@ def prepare_run(
     parent = _as_parent(lender, lends_weights=bool(request.init_from)) if lender else None
     made = prepare(sources, parent, plan, run.work, run.path, watcher)
     kind = plan.get("tokenizer")
-    warn_of_idle_flags(
-        request.flags,
-        tokens_from=kind if kind in LEARNT_TOKENIZERS or made.added else "outside",
-        uses_seed=made.drew_its_split or run.record.kind == "recurrent",
-    )
+    if kind == "bpe":
+        warn_of_idle_flags(request.flags, ["min_count"], "bpe keeps every word, in pieces")
+    elif kind not in LEARNT_TOKENIZERS and not made.added:
+        reason = "the tokenizer that you named already has its vocabulary"
+        warn_of_idle_flags(request.flags, ["min_count", "vocab_size"], reason)
+    if run.record.kind == "ngram" and not made.drew_its_split:
+        reason = "it only chooses the held-out text, which is already chosen"
+        warn_of_idle_flags(request.flags, ["seed"], reason)
     run.save_tokenizer(made.corpus.tokenizer)
     write_atomically(run.seen_path, made.seen.tobytes())
     write_atomically(run.originals_path, made.originals.tobytes())

@@ -6,30 +6,33 @@ import numpy as np
 import torch
 from torch.random import fork_rng
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Given, Settings, parse_seconds
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.idle_flags import warn_of_idle_flags
-from rnnlm_cli.machine import torchrun_placement
 from rnnlm_cli.network.lookup import UNUSED
 from rnnlm_cli.network.runtime import choose_device, computing, load_weights
 from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import (
+    warn_of_idle_flags,
+)
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system.machine import torchrun_placement
 from rnnlm_cli.text.corpus.prepare import Corpus
-from rnnlm_cli.training.counting import frequent_ngrams, vectors_from_neighbours
 from rnnlm_cli.training.distributed.launch import leading
 from rnnlm_cli.training.distributed.team import Team
+from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.improving import (
     BLEND_CHECKS,
     keep_the_parent,
     log_probs_before,
     try_a_blend,
 )
-from rnnlm_cli.training.language_task import LanguageTask
-from rnnlm_cli.training.loop import Trainer
 from rnnlm_cli.training.ngram_part import add_ngram, fit_mixture
 from rnnlm_cli.training.ngram_run import trigram_perplexity
 from rnnlm_cli.training.plan import cost
@@ -41,6 +44,7 @@ from rnnlm_cli.training.plan.automatic import (
 )
 from rnnlm_cli.training.plan.size import in_megabytes, int8_bytes
 from rnnlm_cli.training.request import finish
+from rnnlm_cli.training.start.first_weights import frequent_ngrams, vectors_from_neighbours
 
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
@@ -75,14 +79,17 @@ def plan_and_fit(run: Run, corpus: Corpus, plan: Plan, flags: Given, watcher: Wa
     if not fine_tuning:
         _start_from_counts(run, corpus, plan, planned.least_count)
     settings = plan.settings
-    warn_of_idle_flags(
-        flags,
-        exact_softmax=settings.softmax == "exact",
-        under_torchrun=placement,
-        has_tables=settings.lookup_rows,
-        fine_tuning=fine_tuning,
-        token_kind=corpus.tokenizer.kind,
-    )
+    if settings.softmax == "exact":
+        warn_of_idle_flags(flags, ["candidates"], "this run uses the exact softmax")
+    if not settings.lookup_rows:
+        reason = "this network has no lookup tables; --lookup-rows adds them"
+        warn_of_idle_flags(flags, ["lookup_order", "lookup_dropout", "lookup_pace"], reason)
+    if corpus.tokenizer.kind == "char":
+        warn_of_idle_flags(flags, ["spelling_pace"], "each token is one character")
+    if fine_tuning:
+        warn_of_idle_flags(flags, ["embedding_start"], "--init-from gives the starting weights")
+    if placement:
+        warn_of_idle_flags(flags, ["workers"], "torchrun sets the number of workers")
     write_atomically(run.config_path, plan.as_toml(Settings.names()))
     validation = plan_validation(settings, corpus, planned.seconds, timed=bool(seconds))
     run.begin(parameters=cost.parameters(settings, vocab_size), validation=validation)

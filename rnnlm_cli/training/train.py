@@ -8,20 +8,21 @@ import importlib
 import shutil
 from pathlib import Path
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import OPERATIONAL, Given, Running, Settings, flag
 from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.machine import cores_each, torchrun_placement
 from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import Given, flag
+from rnnlm_cli.settings.training import OPERATIONAL, Running, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run, all_runs, is_run
+from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.training.inheriting import keep_the_shape, start_from, with_parents_text
 from rnnlm_cli.training.request import Request, prepare_run
+from rnnlm_cli.training.start.parent import keep_the_shape, start_from, with_parents_text
 
 
 def served_as_helper(request: Request) -> bool:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.insight.gradient_flow import gradient_flow, state_gradient_norms
+from rnnlm_cli.settings.training import Reading
 from tests.tools import ENGLISH, random_model, write
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.config import Shape
 from rnnlm_cli.export import check, graph
 from rnnlm_cli.export.quantise import quantise
 from rnnlm_cli.network import cells, stack
 from rnnlm_cli.network.weights import weight_shapes
+from rnnlm_cli.settings.training import Shape
 from tests.tools import CELLS, random_model
 
 TEXT = np.random.default_rng(0).integers(2, 8, 100)

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.network.rows import summed_rows
+from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training import counting
+from rnnlm_cli.training.start import first_weights
 from tests.tools import random_model
 
 SENTENCES = st.lists(st.lists(st.integers(3, 6), max_size=9), min_size=1, max_size=30)
@@ -37,7 +37,9 @@ def test_the_commonest_ngrams_of_the_inputs_get_the_rows(sentences, stream, orde
         for end in range(n, len(row) + 1)
     )
     expected = sorted((k for k in counts if counts[k] >= least), key=lambda k: (-counts[k], k))
-    found = counting.frequent_ngrams(stored(sentences), None if stream else 1, order, least, most)
+    found = first_weights.frequent_ngrams(
+        stored(sentences), None if stream else 1, order, least, most
+    )
     assert found.tolist() == [0, *sorted(expected[: most - 1])]
 
 
@@ -96,6 +98,6 @@ def test_tokens_with_the_same_neighbours_start_with_the_same_vectors():
     random = np.random.default_rng(0)
     store = stored((random.integers(10, size=(3000, 3)) + np.array([3, 13, 23])).tolist(), 33)
     torch.manual_seed(0)
-    vectors = counting.vectors_from_neighbours(store, 3)[3:]
+    vectors = first_weights.vectors_from_neighbours(store, 3)[3:]
     nearest = (vectors @ vectors.T).argsort(1, descending=True)[:, :10]
     assert (nearest // 10 == torch.arange(30)[:, None] // 10).all()

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from rnnlm_cli.network import softmax
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
-from rnnlm_cli.network.marks import Marks
+from rnnlm_cli.network.punctuation_loss import Marks
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import rnnlm_cli
 from rnnlm_cli.commands.app import app
-from rnnlm_cli.config import Settings
+from rnnlm_cli.settings.training import Settings
 from tests.reference import leaves
 from tests.tools import ENGLISH, FIXTURES, write
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.signals.series_file import read_series
 from rnnlm_cli.storage.files import read_facts
 from tests.tools import CASES, same_weights, write

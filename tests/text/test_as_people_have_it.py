@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, RnnlmWarning
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.records import formats
 from rnnlm_cli.text.sequences import read_texts
 from tests.tools import CASES, ENGLISH, QUICK, same_weights, write

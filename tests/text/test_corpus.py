@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.arrays import PAD
-from rnnlm_cli.config import Settings
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus import store
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.batches import TextBatches
+from rnnlm_cli.training.fit.batches import TextBatches
 from tests.tools import ENGLISH, QUICK, same_weights, write
 
 MODES = st.sampled_from(["line", "stream"])

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text import readers
 from rnnlm_cli.text.sequences import read_sequences
 from tests.tools import CHINESE, ENGLISH, QUICK, same_weights, write

@@ -7,8 +7,8 @@ import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.choices import Plan
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
 from rnnlm_cli.text.tokenizers.outside import load_outside

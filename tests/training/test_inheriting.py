@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import rnnlm_cli
-from rnnlm_cli.training.language_task import LanguageTask
-from rnnlm_cli.training.step import Learner
+from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fit.step import Learner
 from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, same_weights, write
 
 PLAIN = CASES / "plain.txt"

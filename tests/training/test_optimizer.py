@@ -4,9 +4,9 @@ import math
 import pytest
 import torch
 
-from rnnlm_cli.config import Settings
-from rnnlm_cli.training import optimizer
-from rnnlm_cli.training.plan.schedule import lr_factor
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training.fit import optimizer
+from rnnlm_cli.training.fit.schedule import lr_factor
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from rnnlm_cli.config import Settings
-from rnnlm_cli.training.optimizer import Optimizer
-from rnnlm_cli.training.sharing import Groups, spelling_groups
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training.fit.optimizer import Optimizer
+from rnnlm_cli.training.fit.spelling_groups import Groups, spelling_groups
 from tests.tools import ENGLISH, interrupt_at, same_weights
 
 WORDS = ["merger", "mergers", "Merger", "walked", "talked", "sea", "港"]

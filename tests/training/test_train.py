@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from rnnlm_cli import machine
-from rnnlm_cli.config import read_config
+from rnnlm_cli.settings.training import read_config
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.language_task import LanguageTask
+from rnnlm_cli.system import machine
+from rnnlm_cli.training.fit.language_task import LanguageTask
 from tests.tools import CELLS, CHINESE, ENGLISH, QUICK, ROOT, same_weights, write
 
 PATTERN = "one two three four five six\nsix five four three two one\n" * 150

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rnnlm_cli.config import Given
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.adaptive.cache import Cache
@@ -12,6 +11,7 @@ from rnnlm_cli.inference.adaptive.dynamic import Dynamic
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import text_to_fit
 from rnnlm_cli.models.scoring import TextScorer
+from rnnlm_cli.settings.group import Given
 
 
 class Adapted(NamedTuple):

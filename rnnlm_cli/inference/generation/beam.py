@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.prompt import Continuation, Prompt, Sample
 from rnnlm_cli.inference.generation.rules import Rules
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.inference import Sampling
 
 
 def beam_search(

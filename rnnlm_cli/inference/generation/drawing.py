@@ -8,11 +8,12 @@ from functools import cache
 
 import numpy as np
 
-from rnnlm_cli.config import Given, Sampling
 from rnnlm_cli.errors import warn
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Sampling
 
 _ROUND = 256  # labels drawn at once
 _DOCUMENT_TOKENS = 10_000

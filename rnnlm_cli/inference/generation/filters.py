@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.inference.generation.drawing import draw
 from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.originals import Originals, hashes_of
@@ -23,7 +23,7 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 _PATIENCE = 2000  # samples dropped in a row
 
 
-class Sieve:
+class SampleFilter:
     def __init__(
         self, model: LanguageModel, options: Sampling, accept: Callable[[str], object] | None = None
     ) -> None:

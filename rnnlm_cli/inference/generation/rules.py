@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.inference.generation.automaton import DEAD
 from rnnlm_cli.inference.generation.pattern import NEVER, Counts, Pattern, Place
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 

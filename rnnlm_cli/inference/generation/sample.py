@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.prompt import Continuation, Prompt, Sample
 from rnnlm_cli.inference.generation.rules import Rules
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.network.weights import IMPOSSIBLE
+from rnnlm_cli.settings.inference import Sampling
 
 BATCH = 64
 _BLOCK = 128

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rnnlm_cli.config import Reading, Rescoring
 from rnnlm_cli.errors import InputError, some_of
+from rnnlm_cli.settings.inference import Rescoring
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 

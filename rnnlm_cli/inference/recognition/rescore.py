@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.config import Given, Rescoring
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.error_rates import Judge, counts_characters, units
 from rnnlm_cli.inference.recognition.nbest import Hypothesis
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Rescoring
 
 # <unk> stands for all unseen words together. One of them is this much less likely, in nats.
 UNKNOWN_WORD_NATS = math.log(100_000)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import LEARNT_TOKENIZERS, MAX_VOCAB_SIZE
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
+from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 # Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.

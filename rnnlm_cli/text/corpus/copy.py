@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.config import Reading, Settings
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.text.items import as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
 from rnnlm_cli.text.readers import display_name

@@ -4,10 +4,11 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import LEARNT_TOKENIZERS, Reading
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.originals import Originals

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, needing_extra
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.readers import STDIN, bare_suffix, decoded_blocks, display_name
 from rnnlm_cli.text.records.fields import HEAD_RECORDS, Record
 from rnnlm_cli.text.records.tables import table_records, table_separator

@@ -4,8 +4,8 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rnnlm_cli.choices import Plan
 from rnnlm_cli.errors import warn
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.labels import listed
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer, all_prepared
 from rnnlm_cli.text.tokenizers.vocabulary import count_tokens

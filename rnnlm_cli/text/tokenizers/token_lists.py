@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from rnnlm_cli.config import MAX_VOCAB_SIZE
 from rnnlm_cli.errors import InputError, quoted
+from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
 from rnnlm_cli.text.readers import byte_blocks
 
 _COUNTS = " If the numbers are counts, keep only the first column."

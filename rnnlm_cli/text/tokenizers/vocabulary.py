@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import parse_bytes
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer, all_prepared

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from torch import distributed
 
-from rnnlm_cli.config import Settings
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.distributed.team import NO_START, WorkerLostError
 
 _INTERFACE = "GLOO_SOCKET_IFNAME"

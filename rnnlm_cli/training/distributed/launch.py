@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import distributed
 
-from rnnlm_cli.config import Settings
 from rnnlm_cli.errors import InputError, quoted
-from rnnlm_cli.machine import Placement, torchrun_placement
 from rnnlm_cli.network.runtime import choose_device
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system.machine import Placement, torchrun_placement
 from rnnlm_cli.training.distributed.helpers import local_helpers
 from rnnlm_cli.training.distributed.team import NO_START, Team, WorkerLostError, noticing_losses
 

@@ -11,7 +11,7 @@ from torch import Tensor, distributed, nn
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.network.runtime import is_out_of_memory
-from rnnlm_cli.training.task import Batch
+from rnnlm_cli.training.fit.task import Batch
 
 NO_START = "The workers could not start"
 

@@ -12,8 +12,8 @@ from torch import distributed
 
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.machine import Placement, cores_each
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.system.machine import Placement, cores_each
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.distributed.launch import briefed, joined
 from rnnlm_cli.training.distributed.team import WorkerLostError

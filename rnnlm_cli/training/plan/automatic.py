@@ -9,9 +9,9 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from rnnlm_cli.choices import GIVEN, Plan
-from rnnlm_cli.config import Settings
 from rnnlm_cli.network.weights import saved_bytes
+from rnnlm_cli.settings.choices import GIVEN, Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.plan import cost, size, tables

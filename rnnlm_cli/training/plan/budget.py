@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rnnlm_cli.training.checkpoint import Position
+from rnnlm_cli.training.fit.checkpoint import Position
 
 _EXIT_SECONDS = 0.5
 _TIME_USED = 0.99  # the last validation is long in a long run, and its length only a guess

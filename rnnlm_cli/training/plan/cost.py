@@ -6,14 +6,14 @@ import time
 
 import torch
 
-from rnnlm_cli.config import Settings
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.machine import free_bytes
 from rnnlm_cli.network.cells import CELLS
 from rnnlm_cli.network.runtime import mixed_precision
 from rnnlm_cli.network.stack import MODULES
 from rnnlm_cli.network.weights import LOOKUP_KEYS, weight_shapes
-from rnnlm_cli.training.language_task import FINISH_CANDIDATES, FINISH_FROM
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.system.machine import free_bytes
+from rnnlm_cli.training.fit.language_task import FINISH_CANDIDATES, FINISH_FROM
 
 # The reference machine has two AVX2 cores. Plans without --time use these figures alone, so that
 # they are the same everywhere.

@@ -4,10 +4,12 @@ import dataclasses
 import math
 from typing import Any
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Settings, flag, parse_bytes
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes, weight_shapes
+from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import flag
+from rnnlm_cli.settings.training import Settings
 
 _USUAL_LIMIT = 100e6  # for what the plan chooses
 _SIZES = ("hidden", "layers", "embedding", "lookup_rows")

@@ -1,8 +1,8 @@
 """The plan for lookup tables, the direct path and the start from counts: each where it pays."""
 
-from rnnlm_cli.choices import Plan
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.lookup import longest_order
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.plan.size import rows_that_fit
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli import InputError
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.automaton import START, compiled
 from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.settings.inference import Sampling
 from tests.inference.generation.brute_force import all_texts, samples, tiny
 from tests.tools import random_model
 

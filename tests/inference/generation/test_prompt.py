@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.settings.inference import Sampling
 from tests.inference.generation import brute_force as brute
 from tests.inference.generation.brute_force import samples, tiny
 from tests.tools import random_model

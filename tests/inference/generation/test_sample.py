@@ -5,11 +5,11 @@ import os
 import numpy as np
 import pytest
 
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.generation.sample import choose
 from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.settings.inference import Sampling
 from tests.inference.generation.brute_force import samples
 from tests.tools import CELLS, finish, random_model, start, with_flag
 

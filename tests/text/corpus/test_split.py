@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.config import Reading
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.parts import Parts
 from rnnlm_cli.text.corpus.split import Split, fair_split

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Settings, parse_bytes
 from rnnlm_cli.network.weights import saved_bytes
+from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rnnlm_cli.training.checkpoint import Position
+from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.budget import Budget
 

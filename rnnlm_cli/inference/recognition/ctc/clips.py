@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from rnnlm_cli.arrays import Floats, log_softmax
-from rnnlm_cli.config import Reading
 from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import STDIN, chosen_files
 

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.config import Decoding, Given, Reading
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.labels import Labels
 from rnnlm_cli.inference.recognition.ctc.prefixes import Prefixes
 from rnnlm_cli.inference.recognition.ctc.search import Transcript, search
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Decoding
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.sequences import read_texts
 
 _SHARED_FRAMES = 3000  # the tree of a longer clip is too large to keep whole

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_cli.config import Decoding, Given
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip, read_clips
@@ -14,7 +13,9 @@ from rnnlm_cli.inference.recognition.ctc.labels import interpret, label_names
 from rnnlm_cli.inference.recognition.ctc.processes import Found, Searchers
 from rnnlm_cli.inference.recognition.ctc.tuning import WEIGHTS, Pool
 from rnnlm_cli.inference.recognition.error_rates import Judge
-from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Decoding
+from rnnlm_cli.system.machine import usable_cores
 
 _MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the model
 _FRAMES_PER_PROCESS = 2500  # fewer would not repay its start

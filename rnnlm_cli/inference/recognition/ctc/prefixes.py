@@ -11,7 +11,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.contexts import Context, Contexts
 from rnnlm_cli.inference.recognition.ctc.hotwords import Hotwords, Matches
 from rnnlm_cli.inference.recognition.ctc.labels import Labels, is_a_word, tidy
-from rnnlm_cli.inference.recognition.ctc.wording import Cut, Wording
+from rnnlm_cli.inference.recognition.ctc.model_tokens import Cut, ModelTokens
 from rnnlm_cli.models.interface import LanguageModel
 
 _RECENT_CHARACTERS = 12
@@ -51,7 +51,7 @@ class Prefixes:
     def __init__(
         self, model: LanguageModel, labels: Labels, hotwords: Iterable[str], watcher: Watcher
     ) -> None:
-        self._contexts, self._wording = Contexts(model), Wording(model, labels, watcher)
+        self._contexts, self._model_tokens = Contexts(model), ModelTokens(model, labels, watcher)
         self._hotwords = Hotwords(hotwords, labels)
         self._eos = model.tokenizer.eos
 
@@ -78,16 +78,16 @@ class Prefixes:
             if not character:
                 child.unfinished = utf8.getstate()[0].decode(errors="surrogateescape")
                 return child
-        begins_word, wording = parent.recent[-1] == " ", self._wording
+        begins_word, model_tokens = parent.recent[-1] == " ", self._model_tokens
         child.letters = parent.letters, character
         child.recent = (parent.recent + character)[-_RECENT_CHARACTERS:]
         child.matches = self._hotwords.after(parent.matches, character, begins_word)
         if character != " ":
             child.words += begins_word or is_a_word(character)
-            space = " " * (begins_word and wording.spaced and not parent.first)
-            child.cut = wording.cut(parent.cut.open + space + character, parent.first)
+            space = " " * (begins_word and model_tokens.spaced and not parent.first)
+            child.cut = model_tokens.cut(parent.cut.open + space + character, parent.first)
             final = child.cut.final
-        elif wording.spaced:
+        elif model_tokens.spaced:
             child.cut, final = _NOTHING, parent.cut.tokens
         else:  # the model reads no spaces
             final = ()

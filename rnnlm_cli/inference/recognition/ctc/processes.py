@@ -12,7 +12,6 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.config import Decoding
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip
@@ -20,6 +19,7 @@ from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
 from rnnlm_cli.inference.recognition.ctc.labels import Labels
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.inference import Decoding
 
 Found = list[list[Transcript]]  # for each of the settings
 _WAITING = 4  # clips for each process, so that a long clip does not hold the others up

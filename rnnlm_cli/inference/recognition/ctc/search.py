@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.config import Decoding
 from rnnlm_cli.inference.recognition.ctc.labels import Labels
 from rnnlm_cli.inference.recognition.ctc.prefixes import Prefix, Prefixes
+from rnnlm_cli.settings.inference import Decoding
 
 _FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
 _COMEBACK_NATS = 1.0  # the most that a hypothesis is expected to gain on a close rival

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_cli.config import Decoding
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
+from rnnlm_cli.settings.inference import Decoding
 
 WEIGHTS = ("lm_weight", "word_bonus")
 _FIRST_TRIES = [(0.3, 1.0), (1.0, 0.5)]  # beside the defaults

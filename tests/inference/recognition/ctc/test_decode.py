@@ -10,9 +10,9 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.config import Decoding
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
 from rnnlm_cli.inference.recognition.ctc.tuning import WEIGHTS, Pool
+from rnnlm_cli.settings.inference import Decoding
 from tests.inference.recognition.ctc.test_search import spoken
 from tests.tools import ROOT, write
 

@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from rnnlm_cli.config import Settings
 from rnnlm_cli.events import Check, Watcher
 from rnnlm_cli.network.runtime import saved_weights
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import read_facts, write_arrays
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.checkpoint import Position, Tally
-from rnnlm_cli.training.plan.schedule import learning_rate
-from rnnlm_cli.training.task import Task
+from rnnlm_cli.training.fit.checkpoint import Position, Tally
+from rnnlm_cli.training.fit.schedule import learning_rate
+from rnnlm_cli.training.fit.task import Task
 
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 

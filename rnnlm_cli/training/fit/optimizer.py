@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.config import Settings
-from rnnlm_cli.network.rows import coalesced
+from rnnlm_cli.network.sparse_rows import coalesced
 from rnnlm_cli.network.weights import LOOKUP, TABLES
-from rnnlm_cli.training.sharing import Groups
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training.fit.spelling_groups import Groups
 
 Memory = dict[str, Tensor]  # what a rule remembers about one parameter
 Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr

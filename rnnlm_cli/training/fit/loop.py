@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator
 
-from rnnlm_cli.config import Settings, parse_seconds
 from rnnlm_cli.errors import RnnlmError, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import load_weights
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.checkpoint import Position, load_checkpoint, save_checkpoint
+from rnnlm_cli.system.interrupts import deferred_interrupts
 from rnnlm_cli.training.distributed.team import Team
-from rnnlm_cli.training.interrupts import deferred_interrupts
+from rnnlm_cli.training.fit.checkpoint import Position, load_checkpoint, save_checkpoint
+from rnnlm_cli.training.fit.step import Learner
+from rnnlm_cli.training.fit.task import Batch, Task
+from rnnlm_cli.training.fit.validation import Validator
 from rnnlm_cli.training.plan.budget import Budget
-from rnnlm_cli.training.step import Learner
-from rnnlm_cli.training.task import Batch, Task
-from rnnlm_cli.training.validation import Validator
 
 
 class Trainer:

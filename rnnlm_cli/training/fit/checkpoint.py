@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.runtime import load_weights, to_arrays
 from rnnlm_cli.storage.files import read_arrays, write_arrays
-from rnnlm_cli.training.optimizer import Optimizer
+from rnnlm_cli.training.fit.optimizer import Optimizer
 
 
 @dataclass

@@ -5,8 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from rnnlm_cli.config import Given, Settings
 from rnnlm_cli.events import Choice
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Settings
 
 T = TypeVar("T")
 GIVEN = "as given"

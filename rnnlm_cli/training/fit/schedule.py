@@ -2,8 +2,8 @@
 
 import math
 
-from rnnlm_cli.config import Settings
-from rnnlm_cli.training.checkpoint import Position
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training.fit.checkpoint import Position
 
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.8

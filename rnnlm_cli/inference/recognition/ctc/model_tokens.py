@@ -5,15 +5,15 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rnnlm_cli.config import Sampling
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.inference.recognition.ctc.labels import Labels, is_a_word
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.text.normalise import normalised_prompt
-from rnnlm_cli.text.tokenizers.growing import OPEN_CHARACTERS, Cutter, settle
+from rnnlm_cli.text.tokenizers.unfinished import OPEN_CHARACTERS, Cutter, settle
 
 _CACHED = 100_000
 _LONGEST_WORD = 8  # characters, where unspaced text is cut into a model's words
@@ -32,7 +32,7 @@ class Cut(NamedTuple):
     span: slice | None
 
 
-class Wording:
+class ModelTokens:
     def __init__(self, model: LanguageModel, labels: Labels, watcher: Watcher) -> None:
         self._tokenizer = tokenizer = model.tokenizer
         written = _some_text(model)

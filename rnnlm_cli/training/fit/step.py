@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.config import Settings
 from rnnlm_cli.network.runtime import mixed_precision
-from rnnlm_cli.training.checkpoint import Position
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.distributed.team import Team
-from rnnlm_cli.training.optimizer import Optimizer
-from rnnlm_cli.training.plan.schedule import learning_rate
-from rnnlm_cli.training.task import Batch, Task
+from rnnlm_cli.training.fit.checkpoint import Position
+from rnnlm_cli.training.fit.optimizer import Optimizer
+from rnnlm_cli.training.fit.schedule import learning_rate
+from rnnlm_cli.training.fit.task import Batch, Task
 
 _MOST_SKIPPED_IN_A_ROW = 20
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Ids
-from rnnlm_cli.config import Settings
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.corpus.store import TokenStore
-from rnnlm_cli.training.task import Batch
+from rnnlm_cli.training.fit.task import Batch
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
 # runs of neighbours from all over the corpus.

@@ -15,7 +15,7 @@ import time
 
 import psutil
 
-from rnnlm_cli.machine import usable_cores
+from rnnlm_cli.system.machine import usable_cores
 
 _LOOK_EVERY_SECONDS = 0.25
 

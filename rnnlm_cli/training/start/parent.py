@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays
-from rnnlm_cli.choices import Plan
-from rnnlm_cli.config import Conditioning, Reading, Settings, Shape, flag
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values
 from rnnlm_cli.network.weights import LOOKUP, LOOKUP_KEYS, TABLES
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import flag
+from rnnlm_cli.settings.training import Conditioning, Reading, Settings, Shape
 from rnnlm_cli.storage.files import write_arrays
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint

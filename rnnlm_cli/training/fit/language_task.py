@@ -9,23 +9,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.config import Running, Sampling, Settings
 from rnnlm_cli.inference.generation.drawing import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.marks import Marks, mark_tokens
-from rnnlm_cli.network.rows import summed_rows
+from rnnlm_cli.network.punctuation_loss import Marks, mark_tokens
 from rnnlm_cli.network.runtime import choose_device, to_arrays
 from rnnlm_cli.network.softmax import exact_loss, sampled_loss
+from rnnlm_cli.network.sparse_rows import summed_rows
+from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.batches import TextBatches
-from rnnlm_cli.training.sharing import spelling_groups
-from rnnlm_cli.training.task import Batch, Task
+from rnnlm_cli.training.fit.batches import TextBatches
+from rnnlm_cli.training.fit.spelling_groups import spelling_groups
+from rnnlm_cli.training.fit.task import Batch, Task
 
 # The last steps settle the probabilities of rare words, so they get a closer estimate.
 FINISH_FROM, FINISH_CANDIDATES = 0.85, 4

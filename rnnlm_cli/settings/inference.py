@@ -1,0 +1,104 @@
+"""The settings of the commands that use a trained model."""
+
+from dataclasses import dataclass
+
+from rnnlm_cli.settings.checks import FINITE, NOT_NEGATIVE, Rule, between, matching, one_of
+from rnnlm_cli.settings.group import Group, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Group):
+    """Sampling"""
+
+    count: int = setting(1, "Samples to make.", between(1, 1_000_000))
+    max_tokens: int = setting(
+        200, "Most tokens in one sample; for a document, 10,000 by default.", between(1, 10_000_000)
+    )
+    temperature: float = setting(1.0, "Below 1 is safer, above 1 wilder, 0 greedy.", NOT_NEGATIVE)
+    top_k: int = setting(0, "Draw from the K likeliest tokens; 0 for all.", NOT_NEGATIVE)
+    top_p: float = setting(
+        1.0,
+        "Draw from the likeliest tokens that make up this much probability.",
+        Rule(lambda value: 0 < value <= 1, "above 0 and at most 1"),
+    )
+    allow_unk: bool = setting(False, "Let the model generate <unk>.")
+    pattern: str = setting("", "A regular expression that each sample matches, with its prompt.")
+    unique: bool = setting(False, "Give no sample twice.")
+    new: bool = setting(False, "Give no sample that is a sequence of the training text.")
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-5 or self.top_k == 1
+
+    @property
+    def judges_sequences(self) -> bool:
+        """If so, a sample of a stream is one line."""
+        return bool(self.pattern or self.unique or self.new)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completing(Group):
+    """Suggestions"""
+
+    count: int = setting(5, "Words to suggest.", between(1, 1000))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part(Group):
+    """Labels and mixing"""
+
+    label: str = setting("", "Of a run trained with --label, the category to use.")
+    part: str = setting(
+        "",
+        "Of a run trained --with-ngram, use only this part: recurrent or ngram.",
+        one_of("recurrent", "ngram"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing(Part):
+    """Labels and mixing"""
+
+    mix: str = setting("", "A second model, to interpolate with token by token.")
+    mix_weight: str = setting(
+        "auto",
+        "The second model's weight. auto fits it to the text of --fit-on.",
+        matching(r"auto|0(\.\d*)?|\.\d+|1(\.0*)?", "auto or a number from 0 to 1"),
+    )
+    fit_on: str = setting(
+        "", "The text to fit weights and settings on. The default is the run's validation text."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rescoring(Group):
+    """Weights"""
+
+    lm_weight: float = setting(0.3, "Weight of the model's natural-log probability.", FINITE)
+    word_bonus: float = setting(0.0, "Added for each word.", FINITE)
+    unk_penalty: float = setting(10.0, "Subtracted for each unknown word.", FINITE, auto=True)
+    acoustic_scale: float = setting(0.1, "Weight of a Kaldi list's acoustic cost.", FINITE)
+    old_lm_weight: float = setting(1.0, "Weight of a Kaldi list's own LM cost.", FINITE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding(Group):
+    """Search"""
+
+    beam: int = setting(24, "Hypotheses kept after each frame.", between(1, 10_000))
+    lm_weight: float = setting(
+        0.6, "Weight of the model's natural-log probability.", between(0, 100)
+    )
+    word_bonus: float = setting(0.5, "Added for each word.", between(-1000, 1000))
+    hotword_bonus: float = setting(8.0, "Added for each of the --hotwords.", between(0, 1000))
+    nbest: int = setting(
+        0, "List this many hypotheses for a clip, with scores.", between(1, 10_000)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling(Group):
+    """Labels"""
+
+    blank: str = setting("", "The CTC blank: a label, or a column counted from 0.", auto=True)
+    separator: str = setting("", "The label between words, or its column.", auto=True)

@@ -1,0 +1,233 @@
+"""The settings of reading text and of training. A run's config.toml holds them."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.checks import (
+    DURATION,
+    NOT_HUGE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SEED,
+    SIZE,
+    Rule,
+    between,
+    is_pattern,
+    is_text_encoding,
+    matching,
+    one_of,
+)
+from rnnlm_cli.settings.group import Given, Group, Texts, setting
+
+MAX_VOCAB_SIZE = 2_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Group):
+    """Reading files"""
+
+    encoding: str = setting(
+        "utf-8",
+        "How the files are encoded: utf-8, gb18030, shift_jis, latin-1, utf-16...",
+        Rule(is_text_encoding, "an encoding that Python knows, such as gb18030 or latin-1"),
+    )
+    encoding_errors: str = setting(
+        "strict",
+        "What to do with an invalid byte: strict (stop), replace, ignore or backslashreplace.",
+        one_of("strict", "replace", "ignore", "backslashreplace"),
+    )
+    field: str = setting("", "The column or JSON path with the text: body, messages[].text")
+    extract: str = setting(
+        "",
+        "A regular expression. Keep its first group in each line; drop lines that do not match.",
+        Rule(is_pattern, "a valid regular expression"),
+    )
+    exclude: Texts = setting((), "Leave out a folder's files that match, as '*.md'. Repeatable.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditioning(Group):
+    """Labels"""
+
+    label: str = setting("", "The field with each record's category. One model learns them all.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokenizing(Group):
+    """Tokens and sequences"""
+
+    tokenizer: str = setting(
+        "auto", "auto, word, char, bpe, or a run folder, SentencePiece model or token list."
+    )
+    vocab_size: int = setting(
+        MAX_VOCAB_SIZE, "Largest vocabulary, with special tokens.", between(4, MAX_VOCAB_SIZE),
+        auto=True,
+    )  # fmt: skip
+    min_count: int = setting(1, "Rarer words or characters become <unk>.", POSITIVE, auto=True)
+    lowercase: bool = setting(False, "Lower-case all text, now and whenever the model is used.")
+    sequence: str = setting(
+        "auto",
+        "What the model reads as one text: auto, line, paragraph, document (a file or a record), "
+        "or stream (everything).",
+        one_of("auto", "line", "paragraph", "document", "stream"),
+    )
+    seed: int = setting(0, "Fixes the split and every other random choice.", SEED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape(Group):
+    """Network"""
+
+    cell: str = setting("lstm", "lstm, gru or elman.", one_of("lstm", "gru", "elman"))
+    hidden: int = setting(128, "Units in each layer.", between(1, 16_384), auto=True)
+    layers: int = setting(1, "Recurrent layers.", between(1, 32), auto=True)
+    embedding: int = setting(128, "Width of a token's vector.", between(1, 16_384), auto=True)
+    textbook: bool = setting(
+        False, "The classic network: untied output; no normalisation, gain or residual path."
+    )
+    lookup_rows: int = setting(
+        0, "Learnt rows for the commonest n-grams; 0 for none.", between(0, 50_000_000), auto=True
+    )
+    lookup_order: int = setting(
+        3, "Tokens in the longest of those n-grams.", between(1, 12), auto=True
+    )
+    direct_path: str = setting(
+        "off", "on or off: a matrix from the input to the output.", one_of("on", "off"), auto=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regularising(Group):
+    """Regularisation"""
+
+    dropout: float = setting(0.0, "Dropout on each layer's output.", PROBABILITY, auto=True)
+    input_dropout: float = setting(0.0, "Dropout on the input features.", PROBABILITY, auto=True)
+    embedding_dropout: float = setting(0.0, "Dropout on whole tokens.", PROBABILITY, auto=True)
+    weight_dropout: float = setting(0.0, "Dropout on recurrent weights.", PROBABILITY, auto=True)
+    lookup_dropout: float = setting(0.0, "Dropout on whole lookup rows.", PROBABILITY, auto=True)
+    weight_decay: float = setting(0.0, "Decay of the layers' matrices.", NOT_NEGATIVE, auto=True)
+    embedding_decay: float = setting(0.0, "Decay of the embeddings.", NOT_NEGATIVE, auto=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizing(Group):
+    """Training"""
+
+    time: str = setting("", "Fit the whole command into this long: 90s, 5m, 2h.", DURATION)
+    max_size: str = setting("", "Fit the saved weights into this much: 800kB, 5MB, 1GB.", SIZE)
+    with_ngram: bool = setting(False, "Also estimate an n-gram model, and mix the two.")
+    epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
+    batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
+    bptt: int = setting(32, "Most tokens a gradient goes back.", between(1, 65_536), auto=True)
+    optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
+    lr: float = setting(0.02, "Peak learning rate.", NOT_HUGE, auto=True)
+    embedding_pace: float = setting(1.0, "The embedding's rate, over --lr.", NOT_HUGE, auto=True)
+    spelling_pace: float = setting(
+        0.0,
+        "The rate at which tokens that are spelt alike learn from each other, over --lr.",
+        between(0, 100),
+        auto=True,
+    )
+    lookup_pace: float = setting(1.0, "The lookup rows' rate, over --lr.", NOT_HUGE, auto=True)
+    mark_weight: float = setting(
+        0.0,
+        "Extra weight in the loss for where the punctuation and the end of a text go.",
+        between(0, 100),
+        auto=True,
+    )
+    schedule: str = setting(
+        "linear",
+        "linear: warm up, hold, decay to zero. halving: hold for 30%, then halve nine times.",
+        one_of("linear", "halving"),
+    )
+    clip: float = setting(1.0, "Largest norm of the mean loss's gradient.", POSITIVE, auto=True)
+    softmax: str = setting(
+        "exact",
+        "exact or sampled, for training. Reported figures always use the exact one.",
+        one_of("exact", "sampled"),
+        auto=True,
+    )
+    backprop: str = setting(
+        "whole",
+        "whole: one backward pass for a batch. per-step: one for each time step, which gives the "
+        "same gradient more slowly.",
+        one_of("whole", "per-step"),
+    )
+    candidates: int = setting(384, "Words a sampled softmax draws.", POSITIVE, auto=True)
+    embedding_start: str = setting(
+        "random",
+        "random, or counts: tokens with similar neighbours start with similar vectors.",
+        one_of("random", "counts"),
+        auto=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Group):
+    """Machine"""
+
+    threads: int = setting(1, "CPU threads.", between(1, 1024), auto=True)
+    device: str = setting(
+        "auto",
+        "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N or mps.",
+        matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda or mps"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operating(Group):
+    """How the run is carried out"""
+
+    workers: int = setting(1, "Processes that share each batch.", between(1, 256))
+    precision: str = setting(
+        "auto",
+        "auto trains in 16 bits if the hardware can; fp32 does not. Scores always use fp32.",
+        one_of("auto", "fp32"),
+    )
+    tensorboard: bool = setting(False, "Also log to the run's tensorboard folder.")
+    checkpoint_every: str = setting("60s", "Time between checkpoints.", DURATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(
+    Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Conditioning, Reading
+):
+    """Settings"""
+
+
+# In the order that `train --help` shows them.
+TRAINING_GROUPS = (
+    Reading,
+    Conditioning,
+    Tokenizing,
+    Shape,
+    Optimizing,
+    Regularising,
+    Operating,
+    Running,
+)
+# These say how a run is carried out, not what it computes: they may change on --resume.
+OPERATIONAL = (*Running.names(), *Operating.names())
+# A run saved before these existed has their defaults.
+SINCE_FORMAT_2 = (
+    "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
+    "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
+    "mark_weight",
+)  # fmt: skip
+# Those that bear on series and images too.
+SIGNAL_SETTINGS = (
+    "cell", "hidden", "layers", "dropout", "weight_decay", "epochs", "batch_size", "lr", "seed",
+    "threads", "device",
+)  # fmt: skip
+
+
+def read_config(path: Path) -> Given:
+    try:
+        return Settings.checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"In the config {path}: {error}") from error

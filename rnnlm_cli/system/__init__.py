@@ -1,0 +1,1 @@
+"""The machine and the process: cores, memory, the clock, forks and signals."""
