@@ -4,31 +4,34 @@ import io
 import signal
 import sys
 
+from typer import Exit, Option
+
+from rnnlm_cli import __version__
 from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.complete import complete
 from rnnlm_cli.commands.decode import decode
 from rnnlm_cli.commands.eval import eval_command
 from rnnlm_cli.commands.export import export
-from rnnlm_cli.commands.flags import App
 from rnnlm_cli.commands.gradients import gradients
 from rnnlm_cli.commands.ngram import ngram
-from rnnlm_cli.commands.output import Unbreakable
+from rnnlm_cli.commands.parsing import App
 from rnnlm_cli.commands.report import report
 from rnnlm_cli.commands.rescore import rescore
 from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
+from rnnlm_cli.commands.terminal.output import Unbreakable
 from rnnlm_cli.commands.train import train
 from rnnlm_cli.system.interrupts import stop_signals
 from rnnlm_cli.system.process_tuning import tune_process
 
 app = App(
-    help="Train a recurrent language model on your own text, and put it to work.",
-    epilog='Start with: rnnlm train corpus.txt, then rnnlm eval, then rnnlm sample --prompt "..."',
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
+    """Train a recurrent language model on your own text, and put it to work.
+
+    rnnlm train corpus.txt
+    rnnlm eval
+    rnnlm sample --prompt "Once upon"
+    """
 )
 for command in (train, eval_command, sample, complete, score, decode, rescore, ngram, export):
     name = command.__name__.removesuffix("_command")
@@ -37,6 +40,19 @@ for command in (runs, gradients, report):
     app.command(rich_help_panel="Looking inside")(command)
 app.add_typer(series.app, name="series", rich_help_panel="Other sequences")
 app.add_typer(images.app, name="images", rich_help_panel="Other sequences")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rnnlm {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _flags_before_the_command(
+    version: bool = Option(False, "--version", callback=_show_version, help="Show the version."),
+) -> None:
+    pass
 
 
 def main() -> None:

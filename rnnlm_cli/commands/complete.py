@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json, print_rows
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.output import print_json
+from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Completing, Mixing
@@ -20,18 +21,23 @@ if TYPE_CHECKING:
 
 @flags.command(
     Completing, Mixing, Reading, Running,
-    threads="For fitting a mixture. Suggestions run in numpy, which chooses its own threads.",
-    device="For fitting a mixture. Suggestions always run on the CPU.",
+    threads="Threads for fitting a mixture. Suggestions run in numpy, which chooses its own.",
+    device="The device for fitting a mixture. Suggestions always run on the CPU.",
 )  # fmt: skip
 def complete(
     given: Given,
     display: Display,
-    prompt: str = Option("", "--prompt", "-p", help="What has been typed so far."),
+    prompt: str = Option("", "--prompt", "-p", metavar="TEXT", help="What has been typed so far."),
     model: flags.Model = None,
-    simulate: Path | None = Option(None, help="Type this text, and count the keystrokes saved."),
+    simulate: Path | None = Option(
+        None, metavar="FILE", help="Type this text, and count the keystrokes saved."
+    ),
     as_json: flags.Json = False,
 ) -> None:
-    """Suggest the next word, or finish the word being typed."""
+    """Suggest the next word, or finish the word being typed.
+
+    rnnlm complete --prompt "See you tom" --count 3
+    """
     from rnnlm_cli.inference.generation.keyboard import Keyboard
     from rnnlm_cli.models.loading import load_to_generate, model_path
     from rnnlm_cli.text.readers import chosen_files
@@ -41,17 +47,23 @@ def complete(
         raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
     with display:
         loaded = load_to_generate(model_path(model, display), given, display, bool(simulate))
-        keyboard, count = Keyboard(loaded), Completing.among(given).count
+        keyboard = Keyboard(loaded)
+        count = Completing.among(given).count
         if simulate:
-            files = chosen_files([simulate], reading := Reading.among(given), display.note)
+            reading = Reading.among(given)
+            files = chosen_files([simulate], reading, display.note)
             blocks = read_texts(files, reading, loaded.sequence, 500, display.note)
             texts = itertools.chain.from_iterable(display.counting("Typing", blocks))
             result = keyboard.simulate(texts, count)
         else:
             words = keyboard.suggest(flags.as_utf8(prompt), count)
     if simulate:
-        print_json(result) if as_json else _show(result, count)
-        return
+        _show_savings(result, count, as_json)
+    else:
+        _show_suggestions(words, as_json)
+
+
+def _show_suggestions(words: list[tuple[str, float]], as_json: bool) -> None:
     if not words:
         warn("This model knows no word that begins like the last one of the prompt.")
     if as_json:
@@ -61,7 +73,10 @@ def complete(
         print_rows([(f"{probability:.3g}", word) for word, probability in words], "<<")
 
 
-def _show(result: "Typing", count: int) -> None:
+def _show_savings(result: "Typing", count: int, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
     keys = f"{result.keystrokes:,} keys in place of {result.keystrokes_without_suggestions:,}"
     rows = [
         ("keystroke savings", f"{result.keystroke_savings:.1f}%", f"{keys}, with --count {count}"),

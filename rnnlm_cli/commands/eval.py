@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import figure, print_json, print_rows
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.output import figure, print_json, show
+from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Mixing
@@ -28,19 +29,23 @@ def eval_command(
     dynamic: bool = Option(False, "--dynamic", help="Learn from the text already scored."),
     as_json: flags.Json = False,
 ) -> None:
-    """Measure a model's exact perplexity on a text."""
+    """Measure a model's exact perplexity on a text.
+
+    rnnlm eval
+    rnnlm eval test.txt --model runs/corpus --cache
+    """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
     from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.text.sequences import read_texts
 
-    if cache and dynamic:
-        raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
-    method = "cache" if cache else "dynamic" if dynamic else None
+    method = _adaptive_method(cache, dynamic)
     with display:
         path = model_path(model, display)
         files, reading = text_or_held_out(text, given, path, display)
         loaded = load_mixed(path, given, display, adapts=bool(method))
-        scorer, tuned, fitted_on = None, None, loaded.fitted_on
+        scorer = None
+        tuned = None
+        fitted_on = loaded.fitted_on
         if method:
             from rnnlm_cli.inference.adaptive.tuning import adapt
 
@@ -52,20 +57,29 @@ def eval_command(
         warn_of_unknown_tokens(result)
     if as_json:
         extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": loaded.mix_weight}
-        extras |= {"label": loaded.label} if loaded.labels else {}
-        print_json(
-            dataclasses.asdict(result) | extras | {"fitted_on": fitted_on and str(fitted_on)}
-        )
+        if loaded.labels:
+            extras["label"] = loaded.label
+        extras["fitted_on"] = str(fitted_on) if fitted_on else None
+        print_json(dataclasses.asdict(result) | extras)
         return
     if tuned:
         settings = ", ".join(f"{name} {value:g}" for name, value in tuned.items())
-        print(f"Adaptive result ({method}: {settings}). Compare it only with other adaptive ones.")
+        show(f"Adaptive result ({method}: {settings}). Compare it only with other adaptive ones.")
     _show(result, loaded.tokenizer.kind)
+
+
+def _adaptive_method(cache: bool, dynamic: bool) -> str | None:
+    if cache and dynamic:
+        raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
+    if cache:
+        return "cache"
+    return "dynamic" if dynamic else None
 
 
 def _show(result: "Evaluation", tokenizer: str) -> None:
     nats = result.cross_entropy_bits * math.log(2)
-    across, word = "comparable across tokenizers", result.word_perplexity
+    across = "comparable across tokenizers"
+    word = result.word_perplexity
     tokens = f"{tokenizer} tokens, with an <eos> for each of {result.sequences:,} sequences"
     rows = [
         ("perplexity", figure(result.perplexity), "comparable only with the same tokenizer"),

@@ -7,8 +7,8 @@ from rich.filesize import decimal
 from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.output import print_json, say
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part
@@ -22,19 +22,31 @@ def export(
     display: Display,
     model: flags.RunFolder = None,
     form: Literal["onnx", "sherpa-online", "sherpa-offline"] = Option(
-        "onnx", "--format", help="onnx, sherpa-online or sherpa-offline."
+        "onnx", "--format", metavar="NAME", help="onnx, sherpa-online or sherpa-offline."
     ),
-    int8: bool = Option(False, "--int8", help="Use 8-bit weights: a quarter of the size."),
+    int8: bool = Option(
+        False, "--int8", help="Use 8-bit weights, which take a quarter of the space."
+    ),
     out: Path | None = Option(
-        None, help="The graph; other files go beside it.", show_default="export/<run>.onnx"
+        None,
+        metavar="FILE",
+        help="The graph to write. Other files go beside it.",
+        show_default="export/<run>.onnx",
     ),
     as_json: flags.Json = False,
 ) -> None:
-    """Write the model as an ONNX graph, checked against the original."""
+    """Write the model as an ONNX graph, checked against the original.
+
+    rnnlm export --int8 --out model.onnx
+    """
     from rnnlm_cli.models.loading import model_path
 
     run = model_path(model, display)
-    name = run.resolve().name + f".{form}" * (form != "onnx") + ".int8" * int8
+    name = run.resolve().name
+    if form != "onnx":
+        name += f".{form}"
+    if int8:
+        name += ".int8"
     with needing_extra("export"):
         from rnnlm_cli.export import bundle
     result = bundle.export(run, out or Path("export", f"{name}.onnx"), form, int8, given, display)

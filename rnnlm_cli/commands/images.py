@@ -6,30 +6,37 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json, print_rows, say
+from rnnlm_cli.commands.parsing import App
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.output import print_json, say, show
+from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import (
-    SELECTING_FLAGS,
-)
+from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS
 from rnnlm_cli.settings.training import Reading, Running
-from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.image_files import Labelled
     from rnnlm_cli.signals.images import Classifier
 
-app = flags.App(help="Classify small pictures, read row by row.", no_args_is_help=True)
+app = App(
+    """Classify small pictures, read row by row.
+
+    rnnlm images train digits.csv
+    rnnlm images classify picture.png
+    """
+)
 _CSV = "How a CSV file of pictures is encoded."
 Pictures = Annotated[
     Path, Argument(help="An IDX or CSV file, or a folder with a folder for each class.")
 ]
 Labels = Annotated[
-    Path | None, Option(help="The IDX file of labels.", show_default="found by its name")
+    Path | None,
+    Option(metavar="FILE", help="The IDX file of labels.", show_default="found by its name"),
 ]
 LabelColumn = Annotated[
-    Literal["auto", "first", "last"], Option(help="A CSV's label: first or last.")
+    Literal["auto", "first", "last"],
+    Option(metavar="WHICH", help="The CSV column with the label: first or last."),
 ]
 
 
@@ -42,22 +49,28 @@ def train(
     labels: Labels = None,
     label_column: LabelColumn = "auto",
     output: Literal["softmax", "sigmoid"] = Option(
-        "softmax", help="softmax: the classes share a probability of 1. sigmoid: each gets its own."
+        "softmax",
+        metavar="NAME",
+        help="softmax makes the classes' probabilities add up to 1; sigmoid does not.",
     ),
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Train a classifier on labelled pictures."""
+    """Train a classifier on labelled pictures.
+
+    rnnlm images train digits.csv --label-column first
+    """
     data = _read(pictures, labels, label_column, given)
     from rnnlm_cli.signals.images import train_images
 
-    display.measure, display.unit = "loss", "pictures"
+    display.measure = "loss"
+    display.unit = "pictures"
     with display:
         summary = train_images(data, pictures, out, output, given, display)
     if as_json:
         print_json(summary)
         return
-    print(f"Accuracy {summary['accuracy']:.2%} on {summary['images']:,} validation pictures.")
+    show(f"Accuracy {summary['accuracy']:.2%} on {summary['images']:,} validation pictures.")
     model = f"--model {quoted(summary['run'])}"
     say(f"Next:\n  rnnlm images eval {model} TEST\n  rnnlm images classify {model} picture.png")
 
@@ -73,18 +86,20 @@ def eval_command(
     model: flags.RunFolder = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Measure accuracy on labelled pictures, and show the confusion matrix."""
-    result = _classifier(model, given, display).evaluate(
-        _read(pictures, labels, label_column, given)
-    )
+    """Measure accuracy on labelled pictures, and show the confusion matrix.
+
+    rnnlm images eval test-digits.csv
+    """
+    classifier = _classifier(model, given, display)
+    result = classifier.evaluate(_read(pictures, labels, label_column, given))
     if as_json:
         print_json(result)
         return
     names = result["classes"]
-    print(f"Accuracy {result['accuracy']:.2%} on {result['images']:,} pictures.")
-    print("A row for each true class, a column for each guess:")
+    show(f"Accuracy {result['accuracy']:.2%} on {result['images']:,} pictures.")
+    show("A row for each true class, a column for each guess:")
     rows = [(name, *map(str, row)) for name, row in zip(names, result["confusion"], strict=True)]
-    print_rows([("", *names), *rows], "<" + ">" * len(names))
+    print_table([("", *names), *rows], "<" + ">" * len(names))
 
 
 @app.command()
@@ -96,20 +111,28 @@ def classify(
     model: flags.RunFolder = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Print each picture's likeliest label and its probability."""
+    """Print each picture's likeliest label and its probability.
+
+    rnnlm images classify picture.png
+    """
     from rnnlm_cli.text.readers import expand
 
-    found, classifier = expand(files), _classifier(model, given, display)
+    found = expand(files)
+    classifier = _classifier(model, given, display)
     from rnnlm_cli.signals.image_files import SUFFIXES
     from rnnlm_cli.signals.pictures import open_picture
 
-    for file in (f for f in found if f in files or f.suffix.lower() in SUFFIXES):
-        (row,) = classifier.probabilities(classifier.style.conform(open_picture(file))[None])
-        label, probability = classifier.classes[row.argmax()], float(row.max())
+    for file in found:
+        if file not in files and file.suffix.lower() not in SUFFIXES:
+            continue  # a folder may hold other files than pictures
+        picture = classifier.style.conform(open_picture(file))
+        (probabilities,) = classifier.probabilities(picture[None])
+        label = classifier.classes[probabilities.argmax()]
+        probability = float(probabilities.max())
         if as_json:
             print_json({"file": str(file), "label": label, "probability": probability})
         else:
-            print(harmless(f"{file}\t{label}\t{probability:.3f}"))
+            show(f"{file}\t{label}\t{probability:.3f}")
 
 
 def _read(path: Path, labels: Path | None, label_column: str, given: Given) -> "Labelled":

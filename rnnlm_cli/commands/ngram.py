@@ -16,14 +16,19 @@ def ngram(
     given: Given,
     display: Display,
     corpus: list[Path] = Argument(help="Files or folders; - is standard input."),
-    order: int = Option(3, min=1, max=6, help="Tokens in the longest n-gram."),
-    arpa: Path | None = Option(None, help="Also write the model to this ARPA file."),
+    order: int = Option(3, min=1, max=6, metavar="N", help="Tokens in the longest n-gram."),
+    arpa: Path | None = Option(
+        None, metavar="FILE", help="Also write the model to this ARPA file."
+    ),
     valid: flags.Valid = None,
     test: flags.Test = None,
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Estimate a Kneser-Ney n-gram model: the baseline to beat, or to mix with."""
+    """Estimate a Kneser-Ney n-gram model. Use it as a baseline, or in a mixture.
+
+    rnnlm ngram corpus.txt --order 5 --arpa corpus.arpa
+    """
     from rnnlm_cli.training.ngram_run import train_ngram
     from rnnlm_cli.training.request import Request
 

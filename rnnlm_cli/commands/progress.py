@@ -2,15 +2,17 @@
 
 import contextlib
 import math
-import shutil
 import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
 from rich import filesize
+from rich.cells import cell_len
 
-from rnnlm_cli.commands.output import duration, figure, print_rows, say
+from rnnlm_cli.commands.terminal.output import duration, figure, say
+from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands.terminal.wrapping import terminal_width, wrap
 from rnnlm_cli.errors import RnnlmWarning
 from rnnlm_cli.events import Check, Choice, Watcher, perplexity
 from rnnlm_cli.text.normalise import harmless
@@ -19,16 +21,20 @@ _QUIET_SECONDS = 30  # without a terminal, the longest time between two lines
 
 
 class Display(Watcher):
-    measure, unit = "perplexity", "tokens"  # series and images have others
+    # Series and images have others.
+    measure = "perplexity"
+    unit = "tokens"
 
     def __init__(self, started: float | None = None) -> None:
         super().__init__(started)
         self._terminal = sys.stderr.isatty()
         self._bar: Any = None
-        self._stage, self._headed = "", False
+        self._stage = ""
+        self._has_heading = False
         self._last_line = self.clock()
         self._first: tuple[float, float] | None = None  # time and progress of the first step
-        self._tokens, self._loss = 0, math.nan
+        self._tokens = 0
+        self._loss = math.nan  # a running mean
 
     def __enter__(self) -> Self:
         return self
@@ -42,7 +48,8 @@ class Display(Watcher):
     @contextlib.contextmanager
     def showing_warnings(self) -> Iterator[None]:
         """Within it, each of the library's warnings becomes a line, once."""
-        shown, usual = set(), warnings.showwarning
+        shown = set()
+        usual = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
             if category is not RnnlmWarning:
@@ -83,11 +90,14 @@ class Display(Watcher):
     def stepped(self, progress: float, loss: float, tokens: int) -> None:
         now = self.clock()
         if self._first is None:
-            self._first, self._loss = (now, progress), loss
+            self._first = (now, progress)
+            self._loss = loss
             return
         self._tokens += tokens
         self._loss += 0.05 * (loss - self._loss)
-        elapsed, gained = max(1e-9, now - self._first[0]), progress - self._first[1]
+        first_time, first_progress = self._first
+        elapsed = max(1e-9, now - first_time)
+        gained = progress - first_progress
         left = duration(elapsed * (1 - progress) / gained) if gained > 0 else "?"
         status = f"loss {self._loss:.4g}, {self._tokens / elapsed:,.0f} {self.unit}/s, {left} left"
         if self._terminal:
@@ -99,21 +109,21 @@ class Display(Watcher):
             self._say(f"{progress:.0%}: {status}")
 
     def checked(self, check: Check, sample: str) -> None:
-        if not self._headed:
+        if not self._has_heading:
             heading = f"   time  epoch  train loss  valid {self.measure}"
-            self._say(heading + "  sample" * bool(sample), "bold")
-            self._headed = True
+            self._say(f"{heading}  sample" if sample else heading, "bold")
+            self._has_heading = True
         loss = check.valid_loss
         valid = figure(perplexity(loss) if self.measure == "perplexity" else loss)
         row = (
             f"{duration(check.seconds):>7}  {check.epoch:5.1f}  {figure(check.train_loss):>10}  "
-            f"{valid:>{len(self.measure) + 6}}  {harmless(' '.join(sample.split()))}"
+            f"{valid:>{len(self.measure) + 6}}  "
         )
-        if self._terminal:
-            from rich.cells import set_cell_size
-
-            row = set_cell_size(row, shutil.get_terminal_size().columns - 1)
-        self._say(row.rstrip())
+        sample = harmless(" ".join(sample.split()))
+        width = terminal_width(sys.stderr)
+        if width:
+            sample = _opening(sample, width - len(row) - 1)
+        self._say((row + sample).rstrip())
 
     def _say(self, message: str, style: str = "") -> None:
         self.clear()
@@ -133,4 +143,11 @@ class Display(Watcher):
     def _close_bar(self) -> None:
         if self._bar is not None:
             self._bar.close()
-        self._bar, self._stage = None, ""
+        self._bar = None
+        self._stage = ""
+
+
+def _opening(text: str, width: int) -> str:
+    """As many whole words as fit."""
+    first_line = wrap(text, width)[0]
+    return first_line if cell_len(first_line) <= width else ""

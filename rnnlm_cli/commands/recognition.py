@@ -6,11 +6,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from rnnlm_cli.commands.output import print_json, print_rows, say
+from rnnlm_cli.commands.terminal.output import print_json, say
+from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
 
-Reference = Annotated[Path | None, Option(help="True transcripts, as `id words`, for error rates.")]
+Reference = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="True transcripts, for error rates. Each line has an id and words."
+    ),
+]
 Tune = Annotated[bool, Option("--tune", help="Search for the best weights.")]
 _SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned")
 
@@ -18,8 +24,11 @@ _SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned")
 def require_out(out: Path, inputs: list[Path | None], model: Path, given: Given) -> None:
     from rnnlm_cli.storage.files import require_writable
 
-    models = [model, Path(given["mix"])] if "mix" in given else [model]
-    require_writable(out, [*inputs, *models, *(file for m in models for file in m.glob("*"))])
+    models = [model]
+    if "mix" in given:
+        models.append(Path(given["mix"]))
+    model_files = [file for folder in models for file in folder.glob("*")]
+    require_writable(out, [*inputs, *models, *model_files])
 
 
 def warn_if_nothing_to_tune(given: Given) -> None:
@@ -44,11 +53,20 @@ def show_report(report: dict[str, Any], as_json: bool, to_stdout: bool) -> None:
 
 def _row(name: str, report: dict[str, Any]) -> tuple[str, str, str]:
     value = report[name]
-    if name != "wer_change":
-        shown = f"{value:g}" if isinstance(value, float) else str(value)
-        return name, f"{value:.2f}%" if "wer" in name else shown, ""
-    low, high = report["wer_change_low"], report["wer_change_high"]
-    if low is None:
-        return name, f"{value:+.2f}", "points; one utterance gives no interval"
-    chance = ", so it may be chance" * bool(value and low <= 0 <= high)
-    return name, f"{value:+.2f}", f"points; 95% interval {low:+.2f} to {high:+.2f}{chance}"
+    if name == "wer_change":
+        interval = _interval(value, report["wer_change_low"], report["wer_change_high"])
+        return name, f"{value:+.2f}", f"points; {interval}"
+    if "wer" in name:
+        return name, f"{value:.2f}%", ""
+    if isinstance(value, float):
+        return name, f"{value:g}", ""
+    return name, str(value), ""
+
+
+def _interval(change: float, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return "one utterance gives no interval"
+    interval = f"95% interval {low:+.2f} to {high:+.2f}"
+    if change != 0 and low <= 0 <= high:
+        interval += ", so it may be chance"
+    return interval

@@ -5,8 +5,8 @@ from pathlib import Path
 from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.output import print_json
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part
@@ -18,10 +18,14 @@ def report(
     given: Given,
     display: Display,
     run: list[Path] | None = Argument(None, help="Runs to compare.", show_default="the newest run"),
-    out: Path = Option(Path("report.html"), help="The page to write."),
+    out: Path = Option(Path("report.html"), metavar="FILE", help="The page to write."),
     as_json: flags.Json = False,
 ) -> None:
-    """Write one offline HTML page: curves, gradient flow, surprisal, samples and neighbours."""
+    """Write an offline HTML page about one or more runs. It shows loss curves, gradient flow,
+    surprisal, samples and similar words.
+
+    rnnlm report runs/lstm runs/gru --out cells.html
+    """
     from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.files import require_writable, write_atomically
 

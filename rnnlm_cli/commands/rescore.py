@@ -13,15 +13,12 @@ from rnnlm_cli.commands.recognition import (
     show_report,
     warn_if_nothing_to_tune,
 )
+from rnnlm_cli.commands.terminal.output import show
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import (
-    SELECTING_FLAGS,
-    warn_of_idle_flags,
-)
+from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS, warn_of_idle_flags
 from rnnlm_cli.settings.inference import Mixing, Rescoring
 from rnnlm_cli.settings.training import Reading, Running
-from rnnlm_cli.text.normalise import harmless
 
 
 @flags.command(Rescoring, Mixing, Reading, Running, without=SELECTING_FLAGS)
@@ -32,11 +29,14 @@ def rescore(
     model: flags.Model = None,
     reference: Reference = None,
     tune: Tune = False,
-    out: Path | None = Option(None, help="Write the winners here, not to stdout."),
+    out: Path | None = Option(None, metavar="FILE", help="Write the winners here, not to stdout."),
     costs: bool = Option(False, "--costs", help="Write each hypothesis's cost, for Kaldi."),
     as_json: flags.Json = False,
 ) -> None:
-    """Pick the best of a speech recogniser's hypotheses."""
+    """Pick the best of a speech recogniser's hypotheses.
+
+    rnnlm rescore nbest.tsv --reference truth.txt --tune
+    """
     from rnnlm_cli.inference.recognition.nbest import FILE_NAMES, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import load_mixed, model_path
@@ -47,13 +47,13 @@ def rescore(
         read = [file for file in nbest.rglob("*") if file.name in FILE_NAMES]
         require_out(out, [nbest, reference, *read], path, given)
     reading = Reading.among(given)
-    chooses = not costs or bool(reference)
-    lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=not chooses)
+    only_costs = costs and not reference
+    lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=only_costs)
     references = read_references(reference, reading) if reference else lists.references
     if not lists.has_kaldi_costs:
         reason = "this list has no separate acoustic and language model costs"
         warn_of_idle_flags(given, ["acoustic_scale", "old_lm_weight"], reason)
-    if not chooses and not references:
+    if only_costs and not references:
         reason = "--costs writes the model's own costs, without weights"
         warn_of_idle_flags(given, Rescoring.names(), reason)
     if costs and as_json and not out:
@@ -67,11 +67,12 @@ def rescore(
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
 
     if costs:
-        lines = [f"{h.key} {c:.4f}" for h, c in zip(lists.hypotheses, result.costs, strict=True)]
+        pairs = zip(lists.hypotheses, result.costs, strict=True)
+        lines = [f"{hypothesis.key} {cost:.4f}" for hypothesis, cost in pairs]
     else:
         lines = [f"{winner.utterance} {winner.text}".rstrip() for winner in result.winners]
     if out:
         write_atomically(out, "\n".join(lines) + "\n")
     elif not as_json:
-        print(harmless("\n".join(lines)))
+        show("\n".join(lines))
     show_report(result.report, as_json, to_stdout=bool(out))

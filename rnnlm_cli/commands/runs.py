@@ -1,22 +1,41 @@
 """`rnnlm runs`"""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rich import filesize
 from typer import Argument
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import figure, print_json, print_rows, say
+from rnnlm_cli.commands.terminal.output import figure, print_json, say
+from rnnlm_cli.commands.terminal.tables import print_table, table_width
+from rnnlm_cli.commands.terminal.wrapping import terminal_width
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import perplexity
 
 if TYPE_CHECKING:
     from rnnlm_cli.storage.run import Run
+
+_ALIGNMENTS = {
+    "run": "<",
+    "corpus": "<",
+    "cell": "<",
+    "parameters": ">",
+    "size": ">",
+    "state": "<",
+    "perplexity": ">",
+}
 
 
 @flags.command()
 def runs(
     folder: Path = Argument(Path("runs"), help="Where to look."), as_json: flags.Json = False
 ) -> None:
-    """List the runs, newest first."""
+    """List the runs, newest first.
+
+    rnnlm runs
+    """
     from rnnlm_cli.storage.run import all_runs
 
     found = [_describe(run) for run in all_runs(folder)]
@@ -26,35 +45,73 @@ def runs(
         for run in found:
             print_json(run)
     else:
-        rows = [
-            (
-                run["run"],
-                ", ".join(Path(file).name for file in run["corpus"])[:20],
-                f"{run['parameters']:,}" if run["parameters"] else "n/a",
-                run["state"],
-                figure(run["valid_perplexity"]),
-            )
-            for run in found
-        ]
-        header = ("run", "corpus", "parameters", "state", "perplexity")
-        print_rows([header, *rows], "<<><>")
+        _show([_cells(run) for run in found])
 
 
 def _describe(run: "Run") -> dict[str, Any]:
-    from rnnlm_cli.events import perplexity
-
-    record, summary = run.record, run.record.summary
-    so_far = (
-        [] if summary or record.kind != "recurrent" else [r["valid_loss"] for r in run.metrics()]
-    )
-    unfinished = "running" if run.is_busy else "interrupted"
-    best = perplexity(min(so_far)) if so_far else None
+    record = run.record
+    parameters = record.summary.parameters if record.summary else record.parameters
+    saved_bytes = sum(file.stat().st_size for file in run.path.glob("*.safetensors"))
     return {
         "run": str(run.path),
         "kind": record.kind,
         "corpus": record.paths["corpus"],
-        "parameters": summary.parameters if summary else record.parameters or None,
-        "state": "finished" if record.state == "finished" else unfinished,
-        "valid_perplexity": summary.valid_perplexity if summary else best,
+        "cell": _cell(run),
+        "parameters": parameters or None,
+        "saved_bytes": saved_bytes or None,
+        "state": _state(run),
+        "valid_perplexity": _best_perplexity(run),
         "created": record.created,
     }
+
+
+def _cell(run: "Run") -> str | None:
+    if run.record.kind == "ngram":
+        return None
+    try:
+        return run.settings().cell
+    except InputError:  # its settings are not chosen yet, or are damaged
+        return None
+
+
+def _state(run: "Run") -> str:
+    if run.record.state == "finished":
+        return "finished"
+    return "running" if run.is_busy else "interrupted"
+
+
+def _best_perplexity(run: "Run") -> float | None:
+    if run.record.summary:
+        return run.record.summary.valid_perplexity
+    if run.record.kind != "recurrent":
+        return None
+    return min((perplexity(check["valid_loss"]) for check in run.metrics()), default=None)
+
+
+def _cells(run: dict[str, Any]) -> dict[str, str]:
+    first, *others = run["corpus"]
+    corpus = Path(first).name
+    if others:
+        corpus += f" +{len(others)}"
+    return {
+        "run": run["run"],
+        "corpus": corpus,
+        "cell": "n-gram" if run["kind"] == "ngram" else run["cell"] or "n/a",
+        "parameters": f"{run['parameters']:,}" if run["parameters"] else "n/a",
+        "size": filesize.decimal(run["saved_bytes"]) if run["saved_bytes"] else "n/a",
+        "state": run["state"],
+        "perplexity": figure(run["valid_perplexity"]),
+    }
+
+
+def _show(runs: list[dict[str, str]]) -> None:
+    columns = list(_ALIGNMENTS)
+
+    def table() -> list[list[str]]:
+        return [columns, *([run[name] for name in columns] for run in runs)]
+
+    # Where room is short, these go: a run's name usually tells its corpus, and its size the other.
+    for name in ("corpus", "parameters"):
+        if table_width(table()) > (terminal_width(sys.stdout) or 80):
+            columns.remove(name)
+    print_table(table(), "".join(_ALIGNMENTS[name] for name in columns))

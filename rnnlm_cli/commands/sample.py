@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING
 from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json, say
 from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.output import TextStream, print_json, say, show
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import (
-    warn_of_idle_sampling_flags,
-)
+from rnnlm_cli.settings.idle_flags import warn_of_idle_sampling_flags
 from rnnlm_cli.settings.inference import Mixing, Sampling
 from rnnlm_cli.settings.training import Reading, Running
-from rnnlm_cli.text.normalise import harmless
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.generation.prompt import Sample
@@ -25,36 +22,45 @@ if TYPE_CHECKING:
 
 @flags.command(
     Sampling, Mixing, Reading, Running,
-    encoding="How an ARPA model or --fit-on is encoded. Prompts are always UTF-8.",
-    threads="For fitting a mixture. Sampling runs in numpy, which chooses its own threads.",
-    device="For fitting a mixture. Sampling always runs on the CPU.",
+    encoding="The encoding of an ARPA model or of --fit-on. Prompts are always UTF-8.",
+    threads="Threads for fitting a mixture. Sampling runs in numpy, which chooses its own.",
+    device="The device for fitting a mixture. Sampling always runs on the CPU.",
 )  # fmt: skip
 def sample(
     given: Given,
     display: Display,
-    prompt: str = Option("", "--prompt", "-p", help="Text to continue."),
+    prompt: str = Option("", "--prompt", "-p", metavar="TEXT", help="Text to continue."),
     model: flags.Model = None,
-    seed: int | None = Option(None, min=0, help="Makes samples repeatable.", show_default="random"),
-    beam: int | None = Option(
-        None, min=1, max=1000, help="List this many of the likeliest continuations."
+    seed: int | None = Option(
+        None, min=0, metavar="N", help="Makes the samples repeatable.", show_default="random"
     ),
-    interactive: bool = Option(False, "--interactive", "-i", help="Ask for prompts."),
+    beam: int | None = Option(
+        None, min=1, max=1000, metavar="N", help="List the N likeliest continuations."
+    ),
+    interactive: bool = Option(False, "--interactive", "-i", help="Ask for prompts, one by one."),
     as_json: flags.Json = False,
 ) -> None:
-    """Generate text, from a prompt or from nothing."""
+    """Generate text, from a prompt or from nothing.
+
+    rnnlm sample --prompt "Once upon" --count 3 --temperature 0.8
+    rnnlm sample --model runs/names --count 20 --new --unique
+    """
     from rnnlm_cli.inference.generation.drawing import sampling_options
     from rnnlm_cli.models.loading import load_to_generate, model_path
 
     own_flags = {"seed": seed, "beam": beam}
-    warn_of_idle_sampling_flags(given | {n: v for n, v in own_flags.items() if v is not None})
-    loaded, prompt = (
-        load_to_generate(model_path(model, display), given, display),
-        flags.as_utf8(prompt),
-    )
-    options = sampling_options(loaded, given | {"pattern": flags.as_utf8(given.get("pattern", ""))})
-    for typed in _typed_lines(prompt) if interactive else [prompt]:
+    own_given = {name: value for name, value in own_flags.items() if value is not None}
+    warn_of_idle_sampling_flags(given | own_given)
+    loaded = load_to_generate(model_path(model, display), given, display)
+    options = sampling_options(loaded, given)
+    prompt = flags.as_utf8(prompt)
+    prompts = _typed_lines(prompt) if interactive else [prompt]
+    for typed in prompts:
         try:
-            _continue(loaded, typed, options, seed, beam, as_json)
+            if beam:
+                _list_likeliest(loaded, typed, options, beam, as_json)
+            else:
+                _draw_samples(loaded, typed, options, seed, as_json)
         except InputError as error:
             if not (interactive and sys.stdin.isatty()):
                 raise
@@ -64,76 +70,95 @@ def sample(
 def _typed_lines(first: str) -> Iterator[str]:
     if first:
         yield first
-    terminal = sys.stdin.isatty()
-    if terminal:
-        say("Type the start of a text and press Enter. Ctrl-D leaves.", "dim")
+    at_terminal = sys.stdin.isatty()
+    if at_terminal:
+        say("Type the start of a text and press Enter. Press Ctrl-D to leave.", "dim")
     while True:
-        print("> " * terminal, end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.buffer.readline()):
-            print("\n" * terminal, end="", file=sys.stderr)
-            return
+        if at_terminal:
+            print("> ", end="", file=sys.stderr, flush=True)
+        line = sys.stdin.buffer.readline()
+        if not line:
+            break
         yield line.decode(errors="replace").rstrip("\r\n")
         sys.stdout.flush()
+    if at_terminal:
+        print(file=sys.stderr)
 
 
-def _continue(
-    model: "LanguageModel",
-    typed: str,
-    options: Sampling,
-    seed: int | None,
-    beam: int | None,
-    as_json: bool,
+def _list_likeliest(
+    model: "LanguageModel", typed: str, options: Sampling, beam: int, as_json: bool
 ) -> None:
     from rnnlm_cli.inference.generation.beam import beam_search
-    from rnnlm_cli.inference.generation.drawing import draw
     from rnnlm_cli.inference.generation.filters import SampleFilter
     from rnnlm_cli.inference.generation.prompt import Prompt
 
-    sample_filter, drawn = SampleFilter(model, options), not model.label
-    lines = model.sequence == "line" or (model.sequence == "stream" and options.judges_sequences)
-    between = "\n" if lines or options.count == 1 else "\n\n"
-    between = "\n\n* * *\n\n" if model.sequence == "document" and options.count > 1 else between
-    if beam:
-        prompt = Prompt(model, typed)
-        prompt.warn_of_what_is_lost()
-        _list(found := beam_search(model, prompt, beam, options, sample_filter.passes), as_json)
-        if options.new:
-            advice = " A wider --beam may find more." * (0 < len(found) < beam)
-            say(f"Dropped {sample_filter.dropped.total():,} texts that are not new.{advice}")
-        if not found:
-            raise InputError("The search found no text to give. Use a wider --beam.")
-    elif options.unique or options.new:
-        for passed in sample_filter.samples(typed, seed):
-            _write([passed.text, passed], between, as_json, drawn)
-        say(sample_filter.report())
-        if shortfall := sample_filter.shortfall():
-            raise InputError(shortfall)
-    else:
-        _write(draw(model, typed, options, seed), between, as_json, drawn)
-
-
-def _list(samples: list["Sample"], as_json: bool) -> None:
+    sample_filter = SampleFilter(model, options)
+    prompt = Prompt(model, typed)
+    prompt.warn_of_what_is_lost()
+    samples = beam_search(model, prompt, beam, options, sample_filter.passes)
     for found in samples:
         if as_json:
             _print_json(found)
         else:
-            text = found.text.replace("\n", "\n" + " " * 11)
-            print(harmless(f"{10**found.log10_prob:9.3g}  {text}"))
+            probability = f"{10**found.log10_prob:9.3g}  "
+            indent = " " * len(probability)
+            show(probability + found.text.replace("\n", "\n" + indent), indent)
+    if options.new:
+        message = f"Dropped {sample_filter.dropped.total():,} texts that are not new."
+        if 0 < len(samples) < beam:
+            message += " A wider --beam may find more."
+        say(message)
+    if not samples:
+        raise InputError("The search found no text to give. Use a wider --beam.")
 
 
-def _write(items: Iterable["str | Sample"], between: str, as_json: bool, drawn: bool) -> None:
+def _draw_samples(
+    model: "LanguageModel", typed: str, options: Sampling, seed: int | None, as_json: bool
+) -> None:
+    from rnnlm_cli.inference.generation.drawing import draw
+    from rnnlm_cli.inference.generation.filters import SampleFilter
+
+    if not (options.unique or options.new):
+        _print_samples(draw(model, typed, options, seed), model, options, as_json)
+        return
+    sample_filter = SampleFilter(model, options)
+    for passed in sample_filter.samples(typed, seed):
+        _print_samples([passed.text, passed], model, options, as_json)
+    say(sample_filter.report())
+    shortfall = sample_filter.shortfall()
+    if shortfall:
+        raise InputError(shortfall)
+
+
+def _print_samples(
+    items: Iterable["str | Sample"], model: "LanguageModel", options: Sampling, as_json: bool
+) -> None:
+    """`items` has the pieces of a sample's text as they are drawn, and then the whole sample."""
+    stream = TextStream()
     for item in items:
-        if not as_json:
-            sys.stdout.write(harmless(item) if isinstance(item, str) else "\n")
-            sys.stdout.flush()
-            if not isinstance(item, str):
-                if drawn and item.label:
-                    say(f"  (label: {item.label})", "dim")
-                print(between[1:], end="", flush=True)
-        elif not isinstance(item, str):
+        if isinstance(item, str):
+            if not as_json:
+                stream.write(item)
+        elif as_json:
             _print_json(item)
+        else:
+            stream.write("\n")
+            if item.label and not model.label:  # the label was drawn too
+                say(f"  (label: {item.label})", "dim")
+            stream.write(_separator(model, options))
+
+
+def _separator(model: "LanguageModel", options: Sampling) -> str:
+    """What shows where a sample of several lines ends."""
+    if options.count == 1 or model.sequence == "line":
+        return ""
+    if model.sequence == "stream" and options.judges_sequences:
+        return ""
+    return "\n* * *\n\n" if model.sequence == "document" else "\n"
 
 
 def _print_json(sample: "Sample") -> None:
-    keys = ["text", "tokens", "log10_prob", "finished", *["label"] * bool(sample.label)]
+    keys = ["text", "tokens", "log10_prob", "finished"]
+    if sample.label:
+        keys.append("label")
     print_json({key: getattr(sample, key) for key in keys})

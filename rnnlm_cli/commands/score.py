@@ -3,22 +3,27 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typer import Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.output import print_json
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.spreadsheet import require_table_name, table_writer
+from rnnlm_cli.commands.terminal.output import print_json, show
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Mixing
 from rnnlm_cli.settings.training import Reading, Running
-from rnnlm_cli.text.normalise import harmless
 
+if TYPE_CHECKING:
+    from rnnlm_cli.inference.score import Scored
+    from rnnlm_cli.models.interface import LanguageModel
+
+Row = dict[str, Any]
+# The three tables. The last two are also keys in the JSON.
 _COLUMNS = {
-    "": "log10_prob tokens oov perplexity text",
+    "per_text": "log10_prob tokens oov perplexity text",
     "per_token": "sentence_id token_id token surprisal entropy text word_id oov",
     "per_word": "sentence_id word_id word surprisal tokens oov",
 }
@@ -30,22 +35,24 @@ def score(
     display: Display,
     text: flags.Texts = None,
     model: flags.Model = None,
-    per_token: bool = Option(False, "--per-token", help="One row for each token."),
-    per_word: bool = Option(False, "--per-word", help="One row for each word."),
+    per_token: bool = Option(False, "--per-token", help="Give a row for each token."),
+    per_word: bool = Option(False, "--per-word", help="Give a row for each word."),
     context: bool = Option(False, "--context", help="Read each line after those above it."),
-    out: Path | None = Option(None, help="Write a .csv or .tsv table for a spreadsheet here."),
+    out: Path | None = Option(
+        None, metavar="FILE", help="Write a .csv or .tsv table for a spreadsheet here."
+    ),
     as_json: flags.Json = False,
 ) -> None:
-    """Score every line or record of a text, as tab-separated rows in the same order."""
-    from rnnlm_cli.inference.breakdown import token_rows, word_rows
+    """Score every line or record of a text. The rows are tab-separated, in the text's order.
+
+    rnnlm score sentences.txt
+    rnnlm score sentences.txt --per-word --out surprisal.csv
+    """
     from rnnlm_cli.inference.score import Scorer
     from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.storage.files import require_writable
-    from rnnlm_cli.text.readers import bare_suffix
-    from rnnlm_cli.text.records.formats import SUFFIXES
 
-    if per_token and per_word:
-        raise InputError("--per-token and --per-word are two different tables. Choose one.")
+    table = _chosen_table(per_token, per_word)
     path = model_path(model, display)
     files, reading = text_or_held_out(text, given, path, display)
     if out:
@@ -53,42 +60,76 @@ def score(
         require_writable(out, files)
     loaded = load_mixed(path, given, display)
     warn_if_fitted_on(files, loaded.fitted_on)
-    detail = "per_token" if per_token else "per_word" if per_word else ""
-    columns, headed = _COLUMNS[detail].split(), False
-    numbered = reading.extract or loaded.sequence == "document"
-    numbered = numbered or any(bare_suffix(file) in SUFFIXES for file in files)
-    columns += ["label"] * bool(loaded.labels)
-    header = columns if detail else ["record", *columns]
+
+    columns = _COLUMNS[table].split()
+    if loaded.labels:
+        columns.append("label")
     note = display.note if text else None
-    with table_writer(out, header) if out else contextlib.nullcontext() as write:
-        for found, block in Scorer(loaded, entropy=per_token).of_files(
-            files, reading, context, note
-        ):
+    blocks = Scorer(loaded, entropy=per_token).of_files(files, reading, context, note)
+    header_is_due = not (out or as_json)
+    with contextlib.ExitStack() as stack:
+        if out:
+            header = ["record", *columns] if table == "per_text" else columns
+            write_row = stack.enter_context(table_writer(out, header))
+        for scores, block in blocks:
             if len(files) == 1 and not block.are_records and "\n" in block.texts[0]:
                 display.note("This model reads a file as one document. Records get a row each.")
-            for scored, number in zip(found, block.numbers, strict=False):
-                label = getattr(scored.text, "label", loaded.label)
-                labelled = {"label": loaded.tokenizer.known_label(label)} if label else {}
-                totals = scored.totals() | {"text": scored.text, "record": number} | labelled
-                rows: list[dict[str, Any]] = [totals]
-                if detail:
-                    parts = (token_rows if per_token else word_rows)(scored, loaded.tokenizer)
-                    rows = [{"sentence_id": number} | part | labelled for part in parts]
+            if header_is_due:
+                numbered = block.are_records or _needs_numbers(files, reading, loaded)
+                if table == "per_text" and numbered:
+                    columns.append("record")
+                show("\t".join(columns))
+                header_is_due = False
+            for scored, number in zip(scores, block.numbers, strict=False):
+                result, rows = _result_and_rows(scored, number, table, loaded)
                 if as_json:
-                    print_json(totals | ({detail: parts} if detail else {}))
-                elif not (headed or write):
-                    columns += ["record"] * bool(not detail and (block.are_records or numbered))
-                    headed = True
-                    print(*columns, sep="\t")
+                    print_json(result)
                 for row in rows:
-                    if write:
-                        write(row)
+                    if out:
+                        write_row(row)
                     elif not as_json:
-                        print("\t".join(_cell(row[name]) for name in columns))
+                        show("\t".join(_cell(row[name]) for name in columns))
             sys.stdout.flush()  # a pipe gets its answers before the next read can block
+
+
+def _chosen_table(per_token: bool, per_word: bool) -> str:
+    if per_token and per_word:
+        raise InputError("--per-token and --per-word are two different tables. Choose one.")
+    if per_token:
+        return "per_token"
+    return "per_word" if per_word else "per_text"
+
+
+def _needs_numbers(files: list[Path], reading: Reading, model: "LanguageModel") -> bool:
+    """Whether the rows may fail to match the lines of the input one for one."""
+    from rnnlm_cli.text.readers import bare_suffix
+    from rnnlm_cli.text.records.formats import SUFFIXES
+
+    if reading.extract or model.sequence == "document":
+        return True
+    return any(bare_suffix(file) in SUFFIXES for file in files)
+
+
+def _result_and_rows(
+    scored: "Scored", number: int, table: str, model: "LanguageModel"
+) -> tuple[Row, list[Row]]:
+    """One text's scores, as an object for JSON and as the rows of the table."""
+    from rnnlm_cli.inference.breakdown import token_rows, word_rows
+
+    label = getattr(scored.text, "label", model.label)
+    labelled = {"label": model.tokenizer.known_label(label)} if label else {}
+    totals = scored.totals() | {"text": scored.text, "record": number} | labelled
+    if table == "per_text":
+        return totals, [totals]
+    if table == "per_token":
+        parts = token_rows(scored, model.tokenizer)
+    else:
+        parts = word_rows(scored, model.tokenizer)
+    rows = [{"sentence_id": number} | part | labelled for part in parts]
+    return totals | {table: parts}, rows
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6f}"
-    return harmless(str(value)).replace("\t", "\\t").replace("\n", "\\n")
+    return str(value).replace("\t", "\\t").replace("\n", "\\n")

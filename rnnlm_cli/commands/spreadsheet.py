@@ -16,7 +16,8 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 def defused(text: str) -> str:
     """With a ' before whatever a spreadsheet would run as a formula."""
-    return "'" * bool(re.match(r"['\s]*[=+\-@]", text)) + text
+    looks_like_formula = re.match(r"['\s]*[=+\-@]", text)
+    return f"'{text}" if looks_like_formula else text
 
 
 def require_table_name(path: Path) -> None:
@@ -29,12 +30,15 @@ def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[dict[s
     """Yields a function that adds a row. The file appears only when all rows are there."""
     from rnnlm_cli.storage.files import replacing
 
-    separator, plain = _SEPARATORS[path.suffix.lower()], True
+    separator = _SEPARATORS[path.suffix.lower()]
+    all_ascii = True
 
     def write(row: dict[str, Any]) -> None:
-        nonlocal plain
-        cells = [defused(row[n]) if isinstance(row[n], str) else row[n] for n in header]
-        plain = plain and all(str(cell).isascii() for cell in cells)
+        nonlocal all_ascii
+        values = [row[name] for name in header]
+        cells = [defused(value) if isinstance(value, str) else value for value in values]
+        if not all(str(cell).isascii() for cell in cells):
+            all_ascii = False
         writer.writerow(cells)
 
     with (
@@ -45,6 +49,6 @@ def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[dict[s
         yield write
         rows.seek(0)
         # Excel needs the byte-order mark to know that a file is UTF-8.
-        with partial.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
+        with partial.open("w", encoding="utf-8" if all_ascii else "utf-8-sig", newline="") as file:
             file.write(separator.join(header) + "\r\n")
             shutil.copyfileobj(rows, file)

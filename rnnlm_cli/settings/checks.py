@@ -1,6 +1,5 @@
 """What a setting's value may be, and how durations and sizes are written."""
 
-import codecs
 import math
 import re
 from collections.abc import Callable
@@ -41,7 +40,10 @@ def parse_bytes(size: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmg])(i?)b?|b)", size.strip().lower())
     if not match:
         return math.nan
-    return float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")
+    number, prefix, binary = match.groups()
+    base = 1024 if binary else 1000
+    power = {None: 0, "k": 1, "m": 2, "g": 3}[prefix]
+    return float(number) * base**power
 
 
 def is_text_encoding(name: str) -> bool:
@@ -49,14 +51,15 @@ def is_text_encoding(name: str) -> bool:
         "".encode(name)
     except (LookupError, ValueError):
         return False
-    return bool(codecs.lookup(name))
+    return True
 
 
 def is_pattern(pattern: str) -> bool:
     try:
-        return bool(re.compile(pattern))
+        re.compile(pattern)
     except (re.error, OverflowError, RecursionError):
         return False
+    return True
 
 
 ANYTHING = Rule(lambda value: True, "")
@@ -68,5 +71,4 @@ FINITE = Rule(lambda value: abs(value) <= 1e30, "a number from -1e30 to 1e30")
 PROBABILITY = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
 SEED = between(0, 2**32 - 1)
 DURATION = Rule(lambda value: 0 < parse_seconds(value) <= 1e30, "a duration such as 90s, 5m or 2h")
-
 SIZE = Rule(lambda value: 0 < parse_bytes(value) <= 1e30, "a size such as 800kB, 5MB or 1GB")

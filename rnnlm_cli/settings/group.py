@@ -16,9 +16,15 @@ Texts = tuple[str, ...]  # of a flag that can be repeated
 LEARNT_TOKENIZERS = ("word", "char", "bpe")
 
 
-def setting(default: Any, help: str, rule: Rule = ANYTHING, *, auto: bool = False) -> Any:
-    """Declare a field. With `auto` the plan chooses, and `default` is only its starting point."""
-    return dataclasses.field(default=default, metadata={"help": help, "rule": rule, "auto": auto})
+def setting(
+    default: Any, help: str, rule: Rule = ANYTHING, *, auto: bool = False, metavar: str = "NAME"
+) -> Any:
+    """Declare a field. With `auto` the plan chooses, and `default` is only its starting point.
+
+    `metavar` stands for the value of a text setting in the help.
+    """
+    metadata = {"help": help, "rule": rule, "auto": auto, "metavar": metavar}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def flag(name: str) -> str:
@@ -32,17 +38,13 @@ class Group:
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Given:
-        """`values` with their names, types and ranges checked, less those that are None."""
+        """Check the names, types and ranges of `values`, and leave out those that are None."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         given = {}
         for key, value in values.items():
             name = key.replace("-", "_").lower()
             if name not in fields:
-                close = difflib.get_close_matches(name, fields, n=1)
-                hint = (
-                    f"Did you mean '{close[0]}'?" if close else f"These exist: {', '.join(fields)}."
-                )
-                raise InputError(f"There is no setting '{key}'. {hint}")
+                raise InputError(f"There is no setting '{key}'. {_hint(name, list(fields))}")
             if value is not None:
                 given[name] = _checked_value(fields[name], value)
         return given
@@ -50,11 +52,19 @@ class Group:
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
         """This group's settings, picked out of `values`."""
-        return cls(**cls.checked({name: values[name] for name in cls.names() if name in values}))
+        own = {name: values[name] for name in cls.names() if name in values}
+        return cls(**cls.checked(own))
 
     @classmethod
     def names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
+
+
+def _hint(unknown: str, names: list[str]) -> str:
+    close = difflib.get_close_matches(unknown, names, n=1)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return f"These exist: {', '.join(names)}."
 
 
 def _checked_value(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -12,19 +12,25 @@ class Sampling(Group):
 
     count: int = setting(1, "Samples to make.", between(1, 1_000_000))
     max_tokens: int = setting(
-        200, "Most tokens in one sample; for a document, 10,000 by default.", between(1, 10_000_000)
+        200,
+        "Most tokens in a sample. For a model of documents, the default is 10,000.",
+        between(1, 10_000_000),
     )
-    temperature: float = setting(1.0, "Below 1 is safer, above 1 wilder, 0 greedy.", NOT_NEGATIVE)
-    top_k: int = setting(0, "Draw from the K likeliest tokens; 0 for all.", NOT_NEGATIVE)
+    temperature: float = setting(
+        1.0,
+        "Lower values favour the likelier tokens, and 0 always takes the likeliest.",
+        NOT_NEGATIVE,
+    )
+    top_k: int = setting(0, "Draw from the N likeliest tokens; 0 for all.", NOT_NEGATIVE)
     top_p: float = setting(
         1.0,
         "Draw from the likeliest tokens that make up this much probability.",
         Rule(lambda value: 0 < value <= 1, "above 0 and at most 1"),
     )
     allow_unk: bool = setting(False, "Let the model generate <unk>.")
-    pattern: str = setting("", "A regular expression that each sample matches, with its prompt.")
-    unique: bool = setting(False, "Give no sample twice.")
-    new: bool = setting(False, "Give no sample that is a sequence of the training text.")
+    pattern: str = setting("", "Each sample, with its prompt, must match this.", metavar="REGEX")
+    unique: bool = setting(False, "Never give the same sample twice.")
+    new: bool = setting(False, "Never give a sample that is in the training text.")
 
     @property
     def is_greedy(self) -> bool:
@@ -47,10 +53,10 @@ class Completing(Group):
 class Part(Group):
     """Labels and mixing"""
 
-    label: str = setting("", "Of a run trained with --label, the category to use.")
+    label: str = setting("", "The category to use, in a run trained with --label.")
     part: str = setting(
         "",
-        "Of a run trained --with-ngram, use only this part: recurrent or ngram.",
+        "Use one part of a --with-ngram run: recurrent or ngram.",
         one_of("recurrent", "ngram"),
     )
 
@@ -59,14 +65,17 @@ class Part(Group):
 class Mixing(Part):
     """Labels and mixing"""
 
-    mix: str = setting("", "A second model, to interpolate with token by token.")
+    mix: str = setting("", "A second model, to mix with the first at every token.", metavar="RUN")
     mix_weight: str = setting(
         "auto",
         "The second model's weight. auto fits it to the text of --fit-on.",
         matching(r"auto|0(\.\d*)?|\.\d+|1(\.0*)?", "auto or a number from 0 to 1"),
+        metavar="X",
     )
     fit_on: str = setting(
-        "", "The text to fit weights and settings on. The default is the run's validation text."
+        "",
+        "The text to fit weights and settings on. The default is the run's validation text.",
+        metavar="FILE",
     )
 
 
@@ -75,8 +84,10 @@ class Rescoring(Group):
     """Weights"""
 
     lm_weight: float = setting(0.3, "Weight of the model's natural-log probability.", FINITE)
-    word_bonus: float = setting(0.0, "Added for each word.", FINITE)
-    unk_penalty: float = setting(10.0, "Subtracted for each unknown word.", FINITE, auto=True)
+    word_bonus: float = setting(0.0, "Added to the score for each word.", FINITE)
+    unk_penalty: float = setting(
+        10.0, "Subtracted from it for each unknown word.", FINITE, auto=True
+    )
     acoustic_scale: float = setting(0.1, "Weight of a Kaldi list's acoustic cost.", FINITE)
     old_lm_weight: float = setting(1.0, "Weight of a Kaldi list's own LM cost.", FINITE)
 
@@ -89,11 +100,9 @@ class Decoding(Group):
     lm_weight: float = setting(
         0.6, "Weight of the model's natural-log probability.", between(0, 100)
     )
-    word_bonus: float = setting(0.5, "Added for each word.", between(-1000, 1000))
+    word_bonus: float = setting(0.5, "Added to the score for each word.", between(-1000, 1000))
     hotword_bonus: float = setting(8.0, "Added for each of the --hotwords.", between(0, 1000))
-    nbest: int = setting(
-        0, "List this many hypotheses for a clip, with scores.", between(1, 10_000)
-    )
+    nbest: int = setting(0, "List N hypotheses for each clip, with scores.", between(1, 10_000))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,28 +31,31 @@ class Reading(Group):
 
     encoding: str = setting(
         "utf-8",
-        "How the files are encoded: utf-8, gb18030, shift_jis, latin-1, utf-16...",
+        "The files' encoding, such as gb18030.",
         Rule(is_text_encoding, "an encoding that Python knows, such as gb18030 or latin-1"),
     )
     encoding_errors: str = setting(
         "strict",
-        "What to do with an invalid byte: strict (stop), replace, ignore or backslashreplace.",
+        "What to do at an invalid byte: strict (stop), replace, ignore or backslashreplace.",
         one_of("strict", "replace", "ignore", "backslashreplace"),
     )
-    field: str = setting("", "The column or JSON path with the text: body, messages[].text")
+    field: str = setting("", "The column or JSON path (posts[].body) with the text.")
     extract: str = setting(
         "",
-        "A regular expression. Keep its first group in each line; drop lines that do not match.",
+        "Keep the first group of each line that matches, and drop the other lines.",
         Rule(is_pattern, "a valid regular expression"),
+        metavar="REGEX",
     )
-    exclude: Texts = setting((), "Leave out a folder's files that match, as '*.md'. Repeatable.")
+    exclude: Texts = setting(
+        (), "Skip files that match, such as '*.md'. Repeatable.", metavar="GLOB"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conditioning(Group):
     """Labels"""
 
-    label: str = setting("", "The field with each record's category. One model learns them all.")
+    label: str = setting("", "The field with a category that the model should learn.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,17 +63,17 @@ class Tokenizing(Group):
     """Tokens and sequences"""
 
     tokenizer: str = setting(
-        "auto", "auto, word, char, bpe, or a run folder, SentencePiece model or token list."
+        "auto", "word, char, bpe, or the path of a run, a SentencePiece model or a token list."
     )
     vocab_size: int = setting(
         MAX_VOCAB_SIZE, "Largest vocabulary, with special tokens.", between(4, MAX_VOCAB_SIZE),
         auto=True,
     )  # fmt: skip
-    min_count: int = setting(1, "Rarer words or characters become <unk>.", POSITIVE, auto=True)
-    lowercase: bool = setting(False, "Lower-case all text, now and whenever the model is used.")
+    min_count: int = setting(1, "Tokens seen fewer times become <unk>.", POSITIVE, auto=True)
+    lowercase: bool = setting(False, "Lower-case all text, also when the model is used.")
     sequence: str = setting(
         "auto",
-        "What the model reads as one text: auto, line, paragraph, document (a file or a record), "
+        "What the model reads as one text: line, paragraph, document (a file or a record), "
         "or stream (everything).",
         one_of("auto", "line", "paragraph", "document", "stream"),
     )
@@ -86,16 +89,19 @@ class Shape(Group):
     layers: int = setting(1, "Recurrent layers.", between(1, 32), auto=True)
     embedding: int = setting(128, "Width of a token's vector.", between(1, 16_384), auto=True)
     textbook: bool = setting(
-        False, "The classic network: untied output; no normalisation, gain or residual path."
+        False,
+        "The classic network, with an untied output and no normalisation, gain or residual path.",
     )
     lookup_rows: int = setting(
-        0, "Learnt rows for the commonest n-grams; 0 for none.", between(0, 50_000_000), auto=True
+        0, "N-grams that get a vector; 0 for none.", between(0, 50_000_000), auto=True
     )
-    lookup_order: int = setting(
-        3, "Tokens in the longest of those n-grams.", between(1, 12), auto=True
-    )
+    lookup_order: int = setting(3, "Tokens in the longest such n-gram.", between(1, 12), auto=True)
     direct_path: str = setting(
-        "off", "on or off: a matrix from the input to the output.", one_of("on", "off"), auto=True
+        "off",
+        "on adds a matrix from input to output.",
+        one_of("on", "off"),
+        auto=True,
+        metavar="on|off",
     )
 
 
@@ -108,58 +114,63 @@ class Regularising(Group):
     embedding_dropout: float = setting(0.0, "Dropout on whole tokens.", PROBABILITY, auto=True)
     weight_dropout: float = setting(0.0, "Dropout on recurrent weights.", PROBABILITY, auto=True)
     lookup_dropout: float = setting(0.0, "Dropout on whole lookup rows.", PROBABILITY, auto=True)
-    weight_decay: float = setting(0.0, "Decay of the layers' matrices.", NOT_NEGATIVE, auto=True)
-    embedding_decay: float = setting(0.0, "Decay of the embeddings.", NOT_NEGATIVE, auto=True)
+    weight_decay: float = setting(0.0, "Weight decay of the layers.", NOT_NEGATIVE, auto=True)
+    embedding_decay: float = setting(
+        0.0, "Weight decay of the embeddings.", NOT_NEGATIVE, auto=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizing(Group):
     """Training"""
 
-    time: str = setting("", "Fit the whole command into this long: 90s, 5m, 2h.", DURATION)
-    max_size: str = setting("", "Fit the saved weights into this much: 800kB, 5MB, 1GB.", SIZE)
+    time: str = setting(
+        "", "Finish within this time, such as 90s, 5m or 2h.", DURATION, metavar="TIME"
+    )
+    max_size: str = setting(
+        "", "Keep the saved weights within this size, such as 5MB.", SIZE, metavar="SIZE"
+    )
     with_ngram: bool = setting(False, "Also estimate an n-gram model, and mix the two.")
     epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
     batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
-    bptt: int = setting(32, "Most tokens a gradient goes back.", between(1, 65_536), auto=True)
+    bptt: int = setting(32, "Most steps that a gradient goes back.", between(1, 65_536), auto=True)
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
     lr: float = setting(0.02, "Peak learning rate.", NOT_HUGE, auto=True)
-    embedding_pace: float = setting(1.0, "The embedding's rate, over --lr.", NOT_HUGE, auto=True)
+    embedding_pace: float = setting(1.0, "Multiplies --lr for the embedding.", NOT_HUGE, auto=True)
     spelling_pace: float = setting(
         0.0,
-        "The rate at which tokens that are spelt alike learn from each other, over --lr.",
+        "Multiplies --lr for the updates that tokens with similar spellings share.",
         between(0, 100),
         auto=True,
     )
-    lookup_pace: float = setting(1.0, "The lookup rows' rate, over --lr.", NOT_HUGE, auto=True)
+    lookup_pace: float = setting(1.0, "Multiplies --lr for the lookup rows.", NOT_HUGE, auto=True)
     mark_weight: float = setting(
         0.0,
-        "Extra weight in the loss for where the punctuation and the end of a text go.",
+        "Extra weight in the loss for punctuation and for the end of a text.",
         between(0, 100),
         auto=True,
     )
     schedule: str = setting(
         "linear",
-        "linear: warm up, hold, decay to zero. halving: hold for 30%, then halve nine times.",
+        "How the learning rate falls: linear (to zero) or halving (nine times, after 30%).",
         one_of("linear", "halving"),
     )
-    clip: float = setting(1.0, "Largest norm of the mean loss's gradient.", POSITIVE, auto=True)
+    clip: float = setting(1.0, "Largest norm of the mean gradient.", POSITIVE, auto=True)
     softmax: str = setting(
         "exact",
-        "exact or sampled, for training. Reported figures always use the exact one.",
+        "exact or sampled, for training only.",
         one_of("exact", "sampled"),
         auto=True,
     )
     backprop: str = setting(
         "whole",
-        "whole: one backward pass for a batch. per-step: one for each time step, which gives the "
-        "same gradient more slowly.",
+        "whole, or per-step: a backward pass from each step, for the same gradient, slowly.",
         one_of("whole", "per-step"),
     )
-    candidates: int = setting(384, "Words a sampled softmax draws.", POSITIVE, auto=True)
+    candidates: int = setting(384, "Words that a sampled softmax draws.", POSITIVE, auto=True)
     embedding_start: str = setting(
         "random",
-        "random, or counts: tokens with similar neighbours start with similar vectors.",
+        "random, or counts: tokens with similar neighbours start alike.",
         one_of("random", "counts"),
         auto=True,
     )
@@ -172,7 +183,7 @@ class Running(Group):
     threads: int = setting(1, "CPU threads.", between(1, 1024), auto=True)
     device: str = setting(
         "auto",
-        "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N or mps.",
+        "cpu, cuda, cuda:N or mps. auto prefers CUDA to the CPU.",
         matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda or mps"),
     )
 
@@ -188,7 +199,7 @@ class Operating(Group):
         one_of("auto", "fp32"),
     )
     tensorboard: bool = setting(False, "Also log to the run's tensorboard folder.")
-    checkpoint_every: str = setting("60s", "Time between checkpoints.", DURATION)
+    checkpoint_every: str = setting("60s", "Time between checkpoints.", DURATION, metavar="TIME")
 
 
 @dataclass(frozen=True, kw_only=True)

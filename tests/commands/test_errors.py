@@ -3,7 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from rnnlm_cli.commands.app import app
 from tests.tools import CHINESE, ENGLISH, QUICK, advice, finish, interrupt_at, start, write
 
 
@@ -25,6 +27,10 @@ from tests.tools import CHINESE, ENGLISH, QUICK, advice, finish, interrupt_at, s
         (["train", ENGLISH, "--tokenizer", "wrod"], "word, char, bpe"),
         (["train", ENGLISH, "--encoding", "klingon"], "--encoding"),
         (["train", ENGLISH, "--hidden", 16_000, "--layers", 32], "GB"),
+        (["train", "--hiden", 3], "--hidden"),
+        (["train", "--hidden", "wide"], "`rnnlm train --help`"),
+        (["series", "trian"], "`rnnlm series --help`"),
+        (["--verison"], "`rnnlm --help`"),
         (["train", "--resume"], "no run to resume"),
         (["eval"], "rnnlm train"),
         (["eval", "--model", "nowhere"], "no run at nowhere"),
@@ -53,7 +59,12 @@ def test_a_missing_extra_says_what_to_install(cli, own_run, monkeypatch):
 
 @pytest.mark.parametrize(
     "arguments, barred",
-    [(["--help"], "numpy"), (["ngram", ENGLISH], "torch"), (["sample"], "torch")],
+    [
+        (["--help"], "numpy"),
+        (["--version"], "numpy"),
+        (["ngram", ENGLISH], "torch"),
+        (["sample"], "torch"),
+    ],
 )
 def test_light_commands_do_without_heavy_imports(own_run, arguments, barred):
     script = f"import sys; sys.modules['{barred}'] = None; import rnnlm_cli.__main__"
@@ -68,8 +79,9 @@ def test_a_huge_number_is_a_message(cli, flag):
 
 @pytest.mark.parametrize("flag", ["--lr", "--clip", "--weight-decay", "--embedding-decay"])
 def test_a_large_number_that_is_allowed_ends_without_a_traceback(flag):
-    process = start("train", ENGLISH, *QUICK, flag, "1e30")
-    assert "Traceback" not in process.communicate()[1]
+    result = CliRunner().invoke(app, ["train", str(ENGLISH), *QUICK, flag, "1e30"])
+    assert result.exception is None or isinstance(result.exception, SystemExit)
+    assert "Traceback" not in result.output
 
 
 def test_an_error_while_reading_is_not_blamed_on_a_full_disk(cli, monkeypatch):

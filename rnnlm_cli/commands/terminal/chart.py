@@ -1,11 +1,12 @@
 """Line charts in the terminal."""
 
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 
 import plotext
 
+from rnnlm_cli.commands.terminal.output import show
+from rnnlm_cli.commands.terminal.wrapping import terminal_width
 from rnnlm_cli.text.normalise import harmless
 
 _COLOURS = ("blue", "red", "green", "magenta", "cyan", "orange")
@@ -21,16 +22,16 @@ def print_chart(
     plotext.clear_figure()
     plotext.theme("clear")
     plotext.limit_size(False, False)
-    plotext.plot_size(min(100, shutil.get_terminal_size().columns), 18)
+    plotext.plot_size(min(100, terminal_width(sys.stdout) or 80), 18)
     legend = []
     for index, (name, (x, y)) in enumerate(lines.items()):
         marker = markers[index % len(markers)]
         plotext.plot(list(x), list(y), marker=marker, color=_COLOURS[index % len(_COLOURS)])
-        legend.append(f"{marker} {harmless(name)}")
+        legend.append(f"{marker} {name}")
     plotext.xticks(list(x_ticks), [harmless(label) for label in x_ticks.values()])
     if y_ticks:
         plotext.yticks(list(y_ticks), list(y_ticks.values()))
         plotext.ylim(min(y_ticks), max(y_ticks))
     chart = plotext.build().rstrip("\n")
     print(chart if sys.stdout.isatty() else plotext.uncolorize(chart))
-    print("  " + "   ".join(legend))
+    show("  " + "   ".join(legend))

@@ -1,0 +1,1 @@
+"""How results, messages and help are laid out."""
