@@ -26,20 +26,21 @@ from rnnlm_cli.system.interrupts import stop_signals
 from rnnlm_cli.system.process_tuning import tune_process
 
 app = App(
+    "rnnlm",
     """Train a recurrent language model on your own text, and put it to work.
 
     rnnlm train corpus.txt
     rnnlm eval
     rnnlm sample --prompt "Once upon"
-    """
+    """,
 )
 for command in (train, eval_command, sample, complete, score, decode, rescore, ngram, export):
     name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
 for command in (runs, gradients, report):
     app.command(rich_help_panel="Looking inside")(command)
-app.add_typer(series.app, name="series", rich_help_panel="Other sequences")
-app.add_typer(images.app, name="images", rich_help_panel="Other sequences")
+app.add_typer(series.app, rich_help_panel="Other sequences")
+app.add_typer(images.app, rich_help_panel="Other sequences")
 
 
 def _show_version(wanted: bool) -> None:

@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from rnnlm_cli.signals.images import Classifier
 
 app = App(
+    "images",
     """Classify small pictures, read row by row.
 
     rnnlm images train digits.csv
     rnnlm images classify picture.png
-    """
+    """,
 )
 _CSV = "How a CSV file of pictures is encoded."
 Pictures = Annotated[

@@ -18,8 +18,9 @@ UsageError: Any = BadParameter.__base__
 class App(Typer):
     """Commands with our own help and messages."""
 
-    def __init__(self, help: str) -> None:
+    def __init__(self, name: str, help: str) -> None:
         super().__init__(
+            name=name,
             cls=_Group,
             help=help,
             add_completion=False,

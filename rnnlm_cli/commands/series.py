@@ -23,11 +23,12 @@ if TYPE_CHECKING:
     from rnnlm_cli.signals.series import Forecast
 
 app = App(
+    "series",
     """Forecast the numeric columns of a CSV file.
 
     rnnlm series train sales.csv
     rnnlm series forecast --steps 12
-    """
+    """,
 )
 _MOST_CHARTS = 4
 

@@ -6,33 +6,27 @@ import pytest
 import typer.main
 
 from rnnlm_cli.commands.app import app
+from tests.reference import leaves
 from tests.tools import CASES, ENGLISH, QUICK, write
 
 PLAIN, ARPA = CASES / "plain.txt", CASES / "ok.arpa"
+COMMANDS = dict(leaves(typer.main.get_command(app), "rnnlm"))
 
 
-def commands(group=None, path=()):
-    for name, command in (group or typer.main.get_command(app)).commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, (*path, name))
-        else:
-            yield (*path, name), command
-
-
-@pytest.mark.parametrize(
-    "path, command", list(commands()), ids=lambda x: " ".join(x) if type(x) is tuple else ""
-)
-def test_every_flag_that_takes_one_value_refuses_two(cli, path, command):
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_flag_that_takes_one_value_refuses_two(capsys, name):
+    command = COMMANDS[name]
     options = [p for p in command.params if p.param_type_name == "option" and not p.is_flag]
-    repeatable = {(*path, p.opts[0]) for p in options if p.multiple}
+    repeatable = {f"{name} {p.opts[0]}" for p in options if p.multiple}
     assert repeatable <= {
-        (*path, "--exclude"),
-        ("gradients", "--model"),
-        ("series", "train", "--column"),
+        f"{name} --exclude",
+        "rnnlm gradients --model",
+        "rnnlm series train --column",
     }
     for option in (p for p in options if not p.multiple):
-        err = cli(*path, f"{option.opts[0]}=1", option.opts[-1], 2, status=2).err
-        assert f"{option.opts[0]} takes one value" in err
+        with pytest.raises(SystemExit, match="2"):
+            command.main([f"{option.opts[0]}=1", option.opts[-1], "2"], name)
+        assert f"{option.opts[0]} takes one value" in capsys.readouterr().err
 
 
 def test_a_flag_that_is_repeated_with_the_same_value_drops_nothing(cli):
@@ -78,7 +72,8 @@ def test_an_idle_flag_of_training_gets_a_warning(cli, command, idle):
 
 
 def test_a_runs_own_config_has_no_idle_flags(cli, word_run):
-    assert "no effect" not in cli("train", ENGLISH, "--config", word_run / "config.toml").err
+    config = word_run / "config.toml"
+    assert "no effect" not in cli("train", ENGLISH, "--config", config, "--epochs", 1).err
 
 
 @pytest.mark.parametrize("name", ["wiki_00", "data.txt", "data.csv"])
