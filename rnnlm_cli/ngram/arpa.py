@@ -5,10 +5,12 @@ import re
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rnnlm_cli.arrays import Ids
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.ngram.estimate import LOG10_ZERO
 from rnnlm_cli.ngram.table import Level, Table
@@ -22,46 +24,68 @@ MAX_NGRAMS = 50_000_000
 _SPECIALS = ("<unk>", "<s>", "</s>")
 _ESCAPED = {word: "\\" + word for word in (*_SPECIALS, "<UNK>")}  # where they are ordinary text
 _ROUNDING = 1e-3  # other tools leave a log probability of 0 slightly above it
-_NO_UNKNOWN_WORD = -100.0  # as KenLM scores it
+_LOWEST_LOG10 = 10 * LOG10_ZERO  # stands for -inf, which some tools write
+_LOG10_UNLISTED_UNK = -100.0  # as KenLM scores an unknown word, if the file has no <unk>
+_LINES_AT_ONCE = 100_000
 _COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,18})", re.IGNORECASE)
 _SECTION = re.compile(r"\\(\d{1,2})-grams:", re.IGNORECASE)
 
 
 def write_arpa(path: Path, table: Table, tokenizer: Tokenizer) -> None:
-    names = np.array([*map(_word, tokenizer.tokens), "<s>"], object)
-    names[[tokenizer.unk, tokenizer.eos]] = "<unk>", "</s>"
-    listed = np.delete(np.arange(len(names)), tokenizer.never_predicted)
+    # See `estimate`: the start of a sentence is the table's last token.
+    words = np.array([*map(_as_word, tokenizer.tokens), "<s>"], object)
+    words[tokenizer.unk] = "<unk>"
+    words[tokenizer.eos] = "</s>"
+    unigrams = np.delete(np.arange(len(words)), tokenizer.never_predicted)
     opener = OPENERS.get(path.suffix.lower(), open)
     with replacing(path) as partial, opener(partial, "wt", encoding="utf-8", newline="\n") as file:
-        sizes = [len(listed), *(len(level.keys) for level in table.levels[1:])]
+        sizes = [len(unigrams), *(len(level.keys) for level in table.levels[1:])]
         file.write("\\data\\\n")
         file.writelines(f"ngram {n}={size}\n" for n, size in enumerate(sizes, 1))
-        for n, level in enumerate(table.levels, 1):
+        for n, size in enumerate(sizes, 1):
             file.write(f"\n\\{n}-grams:\n")
-            entries = np.arange(len(level.keys)) if n > 1 else listed
-            for block in np.array_split(entries, len(entries) // 100_000 + 1):
-                columns = [map("{:.7g}".format, level.log10_probs[block].tolist())]
-                columns.append(map(" ".join, zip(*names[_tokens(table, n, block)], strict=True)))
-                if n < table.order:
-                    columns.append(map("{:.7g}".format, level.log10_backoffs[block].tolist()))
-                file.writelines("\t".join(row) + "\n" for row in zip(*columns, strict=True))
+            entries = unigrams if n == 1 else np.arange(size)
+            for block in np.array_split(entries, size // _LINES_AT_ONCE + 1):
+                file.writelines(_entry_lines(table, n, block, words))
         file.write("\n\\end\\\n")
 
 
-def _word(token: str) -> str:
+def _as_word(token: str) -> str:
     """A token as one ARPA word that cannot be taken for a special."""
     if token in _ESCAPED:
         return _ESCAPED[token]
-    return re.sub(r"[\s\0]", lambda m: f"<U+{ord(m[0]):04X}>", token)
+    return re.sub(r"[\s\0]", lambda match: f"<U+{ord(match[0]):04X}>", token)
 
 
-def _tokens(table: Table, n: int, entries: Ids) -> Ids:
-    """`[n, entries]`"""
-    columns = []
-    for level in table.levels[n - 1 :: -1]:
+def _entry_lines(table: Table, n: int, entries: Ids, words: NDArray[np.object_]) -> Iterator[str]:
+    """A line for each n-gram: its probability, its words and, below the top order, its back-off."""
+    level = table.levels[n - 1]
+    grams = zip(*words[_token_ids(table, n, entries)], strict=True)
+    columns = [_formatted(level.log10_probs[entries]), map(" ".join, grams)]
+    if n < table.order:
+        columns.append(_formatted(level.log10_backoffs[entries]))
+    return ("\t".join(row) + "\n" for row in zip(*columns, strict=True))
+
+
+def _formatted(values: Floats) -> Iterator[str]:
+    return map("{:.7g}".format, values.tolist())
+
+
+def _token_ids(table: Table, n: int, entries: Ids) -> Ids:
+    """The tokens of those n-grams, `[n, entries]`. A key gives the last token and the context."""
+    last_to_first = []
+    for level in reversed(table.levels[:n]):
         entries, tokens = np.divmod(level.keys[entries], table.vocab_size)
-        columns.append(tokens)
-    return np.stack(columns[::-1])
+        last_to_first.append(tokens)
+    return np.stack(last_to_first[::-1])
+
+
+class _Section(NamedTuple):
+    """The n-grams of one order, as the file lists them."""
+
+    ids: Ids  # [entries, n]
+    log10_probs: Floats
+    log10_backoffs: Floats
 
 
 def read_arpa(path: Path, reading: Reading) -> tuple[Table, Tokenizer]:
@@ -70,41 +94,56 @@ def read_arpa(path: Path, reading: Reading) -> tuple[Table, Tokenizer]:
     if reader.line.lower() != "\\end\\":
         raise reader.error("expected \\end\\")
 
-    plain = {escaped: word for word, escaped in _ESCAPED.items()}
-    tokens = [plain.get(word) or normalise(word) or word for word in reader.words]
+    unescaped = {escaped: word for word, escaped in _ESCAPED.items()}
+    tokens = [unescaped.get(word) or normalise(word) or word for word in reader.words]
     tokenizer = ListTokenizer(kind="word", tokens=tokens, unk=0, bos=1, eos=2)
-    size = len(tokens) + 1  # see `estimate`: the start of a sentence is the table's last token
-    grams = [np.where(ids == tokenizer.bos, size - 1, ids) for ids, _ in sections]
-    levels = []
-    contexts = [np.zeros(len(ids), np.int64) for ids in grams]
-    for n, (_, values) in enumerate(sections):
-        # Any prefix of a longer n-gram needs an entry, even if the file pruned it.
-        wanted = [c * size + ids[:, n] for c, ids in zip(contexts[n:], grams[n:], strict=True)]
-        keys = np.unique(np.concatenate(wanted)) if n else np.arange(size)
-        contexts[n:] = [np.searchsorted(keys, some) for some in wanted]
-        level = Level(keys, np.full(len(keys), np.nan, np.float32), np.zeros(len(keys), np.float32))
-        level.log10_probs[contexts[n]], level.log10_backoffs[contexts[n]] = values.T
-        levels.append(level)
+    start = len(tokens)  # see `estimate`: the start of a sentence is the table's last token
+    for section in sections:
+        section.ids[section.ids == tokenizer.bos] = start
+    levels = _levels(sections, vocab_size=start + 1)
+
     unigrams = levels[0].log10_probs
     if np.isnan(unigrams[tokenizer.eos]):
         raise InputError(f"{path} has no </s> among its unigrams, so it cannot score sentences.")
-    unigrams[[tokenizer.bos, -1]] = LOG10_ZERO
-    np.nan_to_num(unigrams, copy=False, nan=_NO_UNKNOWN_WORD)
+    unigrams[[tokenizer.bos, start]] = LOG10_ZERO
+    np.nan_to_num(unigrams, copy=False, nan=_LOG10_UNLISTED_UNK)
     return Table(levels), tokenizer
 
 
+def _levels(sections: list[_Section], vocab_size: int) -> list[Level]:
+    """Sort the sections into levels. Every prefix of an n-gram gets an entry, listed or not."""
+    levels = []
+    # For each n-gram of each section, the index of its prefix in the level that was built last.
+    prefixes = [np.zeros(len(section.ids), np.int64) for section in sections]
+    for n, section in enumerate(sections):
+        needed_keys = [
+            prefixes[k] * vocab_size + sections[k].ids[:, n] for k in range(n, len(sections))
+        ]
+        keys = np.arange(vocab_size) if n == 0 else np.unique(np.concatenate(needed_keys))
+        prefixes[n:] = [np.searchsorted(keys, needed) for needed in needed_keys]
+        log10_probs = np.full(len(keys), np.nan, np.float32)
+        log10_probs[prefixes[n]] = section.log10_probs
+        log10_backoffs = np.zeros(len(keys), np.float32)
+        log10_backoffs[prefixes[n]] = section.log10_backoffs
+        levels.append(Level(keys, log10_probs, log10_backoffs))
+    return levels
+
+
 class _Reader:
+    """Goes through the lines of an ARPA file that are not blank. `line` is the current one."""
+
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._lines = self._filled_lines(reading)
-        self._number, self.line = 0, ""
+        self._line_number = 0
+        self.line = ""
         self.words = list(_SPECIALS)
         self._ids = {word: id_ for id_, word in enumerate(_SPECIALS)}
 
     def _filled_lines(self, reading: Reading) -> Iterator[str]:
         for block in decoded_blocks(self._path, reading):
             for line in block.split("\n")[:-1]:
-                self._number += 1
+                self._line_number += 1
                 self.line = line.strip(" \t\ufeff")
                 if self.line:
                     yield self.line
@@ -112,10 +151,10 @@ class _Reader:
 
     def error(self, problem: str) -> InputError:
         found = repr(self.line[:60]) if self.line else "the end of the file"
-        return InputError(f"{self._path}, line {self._number}: {problem}, found {found}.")
+        return InputError(f"{self._path}, line {self._line_number}: {problem}, found {found}.")
 
     def header(self) -> list[int]:
-        """The counts after the first line of \\data\\ that has any. Ends on the line after them."""
+        """The number of n-grams of each order. Prose above them may mention \\data\\ too."""
         counts: list[int] = []
         in_data = False
         for line in self._lines:
@@ -137,39 +176,47 @@ class _Reader:
             )
         return counts
 
-    def section(self, n: int, count: int) -> tuple[Ids, np.ndarray]:
-        """`[entries, n]` ids, and `[entries, 2]` probabilities and back-offs."""
-        ids, values = array("q"), array("f")
+    def section(self, n: int, count: int) -> _Section:
+        ids = array("q")  # these take far less memory than lists
+        log10_probs = array("f")
+        log10_backoffs = array("f")
         heading = _SECTION.fullmatch(self.line)
         if heading and int(heading[1]) == n:
             for line in self._lines:
                 if line[0] == "\\":
                     break
-                self._entry(line, n, ids, values)
+                fields = [field for field in line.replace("\t", " ").split(" ") if field]
+                log10_prob, log10_backoff = self._numbers(fields, n)
+                log10_probs.append(log10_prob)
+                log10_backoffs.append(log10_backoff)
+                if n == 1:
+                    self._add_word(fields[1])
+                try:
+                    ids.extend([self._ids[word] for word in fields[1 : n + 1]])
+                except KeyError as error:
+                    raise self.error(f"the word {error} is not among the unigrams") from None
         elif count:
             raise self.error(f"expected \\{n}-grams:")
-        if len(values) != 2 * count:
-            raise self.error(f"the header promises {count:,} {n}-grams; after {len(values) // 2:,}")
-        return np.array(ids, np.int64).reshape(-1, n), np.array(values).reshape(-1, 2)
+        if len(log10_probs) != count:
+            raise self.error(f"the header promises {count:,} {n}-grams; after {len(log10_probs):,}")
+        grams = np.array(ids, np.int64).reshape(-1, n)
+        return _Section(grams, np.array(log10_probs), np.array(log10_backoffs))
 
-    def _entry(self, line: str, n: int, ids: "array[int]", values: "array[float]") -> None:
-        fields = [field for field in line.replace("\t", " ").split(" ") if field]
+    def _numbers(self, fields: list[str], n: int) -> tuple[float, float]:
+        """The probability and the back-off of an entry, whose back-off may be left out."""
         try:
-            log10_prob = max(float(fields[0]), LOG10_ZERO * 10)
-            backoff = max(float(fields[-1]), LOG10_ZERO * 10) if len(fields) == n + 2 else 0.0
-            if (
-                len(fields) not in (n + 1, n + 2)
-                or log10_prob > _ROUNDING
-                or not math.isfinite(log10_prob + backoff)
-            ):
-                raise ValueError
+            log10_prob = max(float(fields[0]), _LOWEST_LOG10)
+            log10_backoff = max(float(fields[-1]), _LOWEST_LOG10) if len(fields) == n + 2 else 0.0
         except ValueError:
-            raise self.error(f"expected a log probability, {n} word(s) and a back-off") from None
-        if n == 1 and fields[1] not in self._ids:
-            self._ids[fields[1]] = 0 if fields[1] == "<UNK>" else len(self.words)
-            self.words += [fields[1]] if fields[1] != "<UNK>" else []
-        try:
-            ids.extend([self._ids[word] for word in fields[1 : n + 1]])
-        except KeyError as error:
-            raise self.error(f"the word {error} is not among the unigrams") from None
-        values.extend((min(log10_prob, 0.0), backoff))
+            log10_prob = log10_backoff = math.nan
+        is_sound = log10_prob <= _ROUNDING and math.isfinite(log10_backoff)
+        if not is_sound or not n + 1 <= len(fields) <= n + 2:
+            raise self.error(f"expected a log probability, {n} word(s) and a back-off")
+        return min(log10_prob, 0.0), log10_backoff
+
+    def _add_word(self, word: str) -> None:
+        if word == "<UNK>":
+            self._ids[word] = self._ids["<unk>"]
+        elif word not in self._ids:
+            self._ids[word] = len(self.words)
+            self.words.append(word)

@@ -1,12 +1,12 @@
 """Interpolated modified Kneser-Ney (Chen and Goodman, 1998), with KenLM's conventions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.ngram.table import ABSENT, Level, Table, table_bytes
+from rnnlm_cli.ngram.table import ABSENT, Level, Mask, Table, table_bytes
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
@@ -14,59 +14,75 @@ LOG10_ZERO = -99.0  # as ARPA files write it
 
 
 class _Grams(NamedTuple):
+    """The distinct n-grams of one order, with keys as in `Level`."""
+
     keys: Ids
     counts: Ids
     suffixes: Ids  # the index, one level down, of each n-gram without its first token
-    opens_sentence: np.ndarray
+    opens_sentence: Mask
+
+
+class Pruning(NamedTuple):
+    """From `first_order` on, n-grams that are seen fewer than `min_count` times are left out."""
+
+    first_order: int
+    min_count: int
 
 
 class Estimate(NamedTuple):
     table: Table
     discounts: list[tuple[float, ...]]  # of each order, for counts of 1, 2, and 3 or more
-    fallback_orders: list[int]
-    pruning: tuple[int, int] | None  # from this order on, n-grams seen under so often are left out
+    fallback_orders: list[int]  # those that use FALLBACK_DISCOUNTS
+    pruning: Pruning | None
 
 
 def estimate(ids: Ids, tokenizer: Tokenizer, order: int, most_bytes: float = math.inf) -> Estimate:
-    """From sequences laid end to end, each with its <eos>.
+    """Estimate a model from sequences laid end to end, each with its <eos>.
 
     The table has one token more than the tokenizer: the last stands for the start of a sentence,
     since an outside tokenizer may use one id for both start and end.
     """
     start = len(tokenizer)
+    vocab_size = start + 1
     grams = _count(ids, tokenizer.eos, start, order)
-    pruning, kept = _pruned(grams, most_bytes)
-    predictable = np.ones(start + 1, bool)
+    pruning = _lightest_pruning(grams, most_bytes)
+    kept = _kept(grams, pruning) if pruning else []
+    predictable = np.ones(vocab_size, bool)
     predictable[[start, *tokenizer.never_predicted]] = False
 
     probs: list[Floats] = []
-    backoffs: list[Floats] = []
-    discounts, fallback_orders = [], []
+    context_weights: list[Floats] = []
+    discounts = []
+    fallback_orders = []
     for n, level in enumerate(grams):
-        counts = level.counts
-        if n + 1 < order:
-            # Below the top, an n-gram counts the distinct tokens seen before it, if any can be.
-            continuations = np.bincount(grams[n + 1].suffixes, minlength=len(counts))
-            counts = np.where(level.opens_sentence, counts, continuations)
-        if n == 0:
-            counts = counts * predictable
-        found = _discounts(counts)
-        discounts.append(found or FALLBACK_DISCOUNTS)
-        fallback_orders += [] if found else [n + 1]
+        counts = _adjusted_counts(grams, n)
+        if n == 0:  # unigrams have one context, the empty one, and a uniform distribution below
+            counts = np.where(predictable, counts, 0)
+            context_count = 1
+            lower_probs = predictable / predictable.sum()
+        else:
+            context_count = len(grams[n - 1].keys)
+            lower_probs = probs[-1][level.suffixes]
 
-        taken = np.array([0, *discounts[-1]])[counts.clip(max=3)]
+        level_discounts = _discounts(counts)
+        if level_discounts is None:
+            level_discounts = FALLBACK_DISCOUNTS
+            fallback_orders.append(n + 1)
+        discounts.append(level_discounts)
+        taken = np.array([0, *level_discounts])[counts.clip(max=3)]
         if pruning:  # what is left out gives all its weight to the order below
             taken = np.where(kept[n], taken, counts)
-        contexts, size = level.keys // (start + 1), len(grams[n - 1].keys) if n else 1
-        totals = np.bincount(contexts, counts, size)
-        freed = np.divide(
-            np.bincount(contexts, taken, size), totals, np.ones(size), where=totals > 0
-        )
-        lower = probs[-1][level.suffixes] if n else predictable / predictable.sum()
-        probs.append((counts - taken) / totals[contexts] + freed[contexts] * lower)
-        backoffs.append(freed)
 
-    backoffs = [*backoffs[1:], np.ones(0)]
+        # What is taken from a context's n-grams becomes the weight of the order below.
+        contexts = level.keys // vocab_size
+        totals = np.bincount(contexts, weights=counts, minlength=context_count)
+        taken_totals = np.bincount(contexts, weights=taken, minlength=context_count)
+        weights = np.divide(taken_totals, totals, out=np.ones(context_count), where=totals > 0)
+        probs.append((counts - taken) / totals[contexts] + weights[contexts] * lower_probs)
+        context_weights.append(weights)
+
+    # An n-gram's back-off is its weight as a context one level up. The top level has none.
+    backoffs = [*context_weights[1:], np.ones(0)]
     levels = [
         Level(level.keys, _log10(prob), _log10(backoff))
         for level, prob, backoff in zip(grams, probs, backoffs, strict=True)
@@ -75,54 +91,87 @@ def estimate(ids: Ids, tokenizer: Tokenizer, order: int, most_bytes: float = mat
     return Estimate(table, discounts, fallback_orders, pruning)
 
 
-def _pruned(grams: list[_Grams], most_bytes: float) -> tuple[tuple[int, int] | None, list[Any]]:
-    """The lightest pruning that fits, and the n-grams that it keeps at each level.
+def _adjusted_counts(grams: list[_Grams], n: int) -> Ids:
+    """Below the top order, an n-gram counts the distinct tokens that were seen before it.
+
+    Nothing can come before the start of a sentence, so such an n-gram keeps its own count.
+    """
+    level = grams[n]
+    if n == len(grams) - 1:
+        return level.counts
+    continuations = np.bincount(grams[n + 1].suffixes, minlength=len(level.counts))
+    return np.where(level.opens_sentence, level.counts, continuations)
+
+
+def _lightest_pruning(grams: list[_Grams], most_bytes: float) -> Pruning | None:
+    """None if the whole table fits in `most_bytes`."""
+    if table_bytes([len(level.keys) for level in grams]) <= most_bytes:
+        return None
+    # First the n-grams that are seen once go, from the top order down. Then the bar rises.
+    prunings = [Pruning(first_order, 2) for first_order in range(len(grams), 1, -1)]
+    prunings += [Pruning(2, round(1.5**power)) for power in range(3, 60)]
+    for pruning in prunings:
+        if table_bytes([int(mask.sum()) for mask in _kept(grams, pruning)]) <= most_bytes:
+            return pruning
+    return prunings[-1]
+
+
+def _kept(grams: list[_Grams], pruning: Pruning) -> list[Mask]:
+    """The n-grams that a pruning keeps at each level.
 
     No n-gram is commoner than its parts, so one that is kept has its context and its suffix.
     """
-    order = len(grams)
-    if table_bytes([len(level.keys) for level in grams]) <= most_bytes:
-        return None, []
-    steps = [(first, 2) for first in range(order, 1, -1)]
-    for first, least in [*steps, *((2, round(1.5**power)) for power in range(3, 60))]:
-        kept = [level.counts >= least * (n >= first) for n, level in enumerate(grams, 1)]
-        if table_bytes([int(some.sum()) for some in kept]) <= most_bytes:
-            break
-    return (first, least), kept
+    masks = []
+    for n, level in enumerate(grams, 1):
+        min_count = pruning.min_count if n >= pruning.first_order else 0
+        masks.append(level.counts >= min_count)
+    return masks
 
 
 def _count(ids: Ids, eos: int, start: int, order: int) -> list[_Grams]:
-    text = np.insert(ids, np.concatenate([[0], np.flatnonzero(ids[:-1] == eos) + 1]), start)
-    tokens = np.arange(start + 1)
-    grams = [_Grams(tokens, np.bincount(text, minlength=start + 1), tokens, tokens == start)]
+    """Count the n-grams of each order. None of them crosses the start of a sentence."""
+    vocab_size = start + 1
+    sentence_starts = np.concatenate([[0], np.flatnonzero(ids[:-1] == eos) + 1])
+    text = np.insert(ids, sentence_starts, start)
+    tokens = np.arange(vocab_size)
+    counts = np.bincount(text, minlength=vocab_size)
+    grams = [_Grams(keys=tokens, counts=counts, suffixes=tokens, opens_sentence=tokens == start)]
     ending_here = text  # the index of the n-gram that ends at each position
     for _ in range(1, order):
         positions = np.flatnonzero((ending_here[:-1] != ABSENT) & (text[1:] != start)) + 1
-        keys, indices, counts = _unique(ending_here[positions - 1] * (start + 1) + text[positions])
+        keys, indices, counts = _unique(ending_here[positions - 1] * vocab_size + text[positions])
         suffixes = np.empty_like(keys)
         suffixes[indices] = ending_here[positions]
-        grams.append(_Grams(keys, counts, suffixes, grams[-1].opens_sentence[keys // (start + 1)]))
+        opens_sentence = grams[-1].opens_sentence[keys // vocab_size]
+        grams.append(_Grams(keys, counts, suffixes, opens_sentence))
         ending_here = np.full(len(text), ABSENT)
         ending_here[positions] = indices
     return grams
 
 
 def _unique(keys: Ids) -> tuple[Ids, Ids, Ids]:
-    """`np.unique`, with its inverse and counts. Sorting values is far quicker than `argsort`."""
-    bits = len(keys).bit_length()
-    if not len(keys) or int(keys.max()).bit_length() + bits > 63:
+    """`np.unique`, with its inverse and counts.
+
+    Sorting values is far quicker than `argsort`. So each key carries its position in its low bits,
+    if 63 bits have room for both.
+    """
+    position_bits = len(keys).bit_length()
+    if not len(keys) or int(keys.max()).bit_length() + position_bits > 63:
         return np.unique(keys, return_inverse=True, return_counts=True)
-    packed = keys << bits | np.arange(len(keys))
+    packed = (keys << position_bits) | np.arange(len(keys))
     packed.sort()
-    ordered, inverse = packed >> bits, np.empty_like(keys)
+    ordered = packed >> position_bits
     is_new = np.append(True, ordered[1:] != ordered[:-1])
-    inverse[packed & ((1 << bits) - 1)] = is_new.cumsum() - 1
-    return ordered[is_new], inverse, np.diff(np.flatnonzero(is_new), append=len(keys))
+    position_mask = (1 << position_bits) - 1
+    inverse = np.empty_like(keys)
+    inverse[packed & position_mask] = is_new.cumsum() - 1
+    counts = np.diff(np.flatnonzero(is_new), append=len(keys))
+    return ordered[is_new], inverse, counts
 
 
 def _discounts(counts: Ids) -> tuple[float, ...] | None:
     """None where the counts of counts are too few, or too odd, to give sound discounts."""
-    n = np.bincount(counts.clip(max=5), minlength=5).tolist()
+    n = np.bincount(counts.clip(max=5), minlength=5).tolist()  # n[k] n-grams have the count k
     if not all(n[1:4]):
         return None
     y = n[1] / (n[1] + 2 * n[2])

@@ -1,18 +1,21 @@
 """A back-off n-gram model as sorted arrays."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids
 
 ABSENT = -1
+Mask = NDArray[np.bool_]
 
 
 def table_bytes(entries: list[int]) -> int:
-    """The size of a table's file, given the entries at each level. The top has no back-offs."""
-    return 200 + 300 * len(entries) + 16 * sum(entries) - 4 * entries[-1]
+    """The size of a table's file, given the number of entries at each level."""
+    header_bytes = 200 + 300 * len(entries)
+    # A key takes 8 bytes, and a probability and a back-off 4 each. The top has no back-offs.
+    return header_bytes + 16 * sum(entries[:-1]) + 12 * entries[-1]
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,10 @@ class Level:
         known = (contexts != ABSENT) & (tokens >= 0)
         if len(self.keys):
             keys = contexts[known] * vocab_size + tokens[known]
-            order, at = np.argsort(keys), np.empty_like(keys)  # in order, searches share the cache
-            at[order] = np.searchsorted(self.keys, keys[order]).clip(max=len(self.keys) - 1)
-            found[known] = np.where(self.keys[at] == keys, at, ABSENT)
+            order = np.argsort(keys)  # searches in sorted order make better use of the CPU's cache
+            places = np.empty_like(keys)
+            places[order] = np.searchsorted(self.keys, keys[order]).clip(max=len(self.keys) - 1)
+            found[known] = np.where(self.keys[places] == keys, places, ABSENT)
         return found
 
 
@@ -51,25 +55,34 @@ class Table:
     def order(self) -> int:
         return len(self.levels)
 
-    def only(self, kept: list[Any]) -> "Table":
-        """With the entries that each level's mask marks. Their contexts must be among them."""
-        levels = self.levels[:1]
-        for level, mask, below in zip(self.levels[1:], kept[1:], kept, strict=False):
-            contexts, tokens = np.divmod(level.keys[mask], self.vocab_size)
-            keys = (below.cumsum() - 1)[contexts] * self.vocab_size + tokens
-            backoffs = level.log10_backoffs[mask[: len(level.log10_backoffs)]]
-            levels.append(Level(keys, level.log10_probs[mask], backoffs))
+    def only(self, kept: list[Mask]) -> "Table":
+        """A table of the entries that each level's mask marks. Their contexts must be kept too."""
+        levels = [self.levels[0]]
+        for n in range(1, self.order):
+            level = self.levels[n]
+            contexts, tokens = np.divmod(level.keys[kept[n]], self.vocab_size)
+            new_indices = kept[n - 1].cumsum() - 1  # of the entries one level down
+            keys = new_indices[contexts] * self.vocab_size + tokens
+            backoffs = level.log10_backoffs
+            if len(backoffs):  # the top level has none
+                backoffs = backoffs[kept[n]]
+            levels.append(Level(keys, level.log10_probs[kept[n]], backoffs))
         return Table(levels)
 
     def as_arrays(self) -> Arrays:
-        levels = enumerate(self.levels, 1)
-        return {f"{n}.{name}": array for n, level in levels for name, array in vars(level).items()}
+        arrays = {}
+        for n, level in enumerate(self.levels, 1):
+            for name, array in vars(level).items():
+                arrays[f"{n}.{name}"] = array
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Table":
-        names = ("keys", "log10_probs", "log10_backoffs")
-        orders = range(1, len(arrays) // 3 + 1)
-        return cls([Level(*(arrays[f"{n}.{name}"] for name in names)) for n in orders])
+        names = [field.name for field in fields(Level)]
+        levels = []
+        for n in range(1, len(arrays) // len(names) + 1):
+            levels.append(Level(**{name: arrays[f"{n}.{name}"] for name in names}))
+        return cls(levels)
 
     def score(self, contexts: list[Ids], tokens: Ids) -> tuple[Floats, Ids]:
         """Each token's log10 probability, and the length of the longest n-gram that matched.
@@ -94,8 +107,11 @@ class Table:
         for n, context in enumerate(contexts, 1):
             if context != ABSENT:
                 log10_probs += self.levels[n - 1].log10_backoffs[context]
-                level, first_key = self.levels[n], context * self.vocab_size
-                span = slice(*np.searchsorted(level.keys, [first_key, first_key + self.vocab_size]))
-                listed = ~np.isnan(level.log10_probs[span])
-                log10_probs[level.keys[span][listed] - first_key] = level.log10_probs[span][listed]
+                level = self.levels[n]
+                first_key = context * self.vocab_size
+                start, end = np.searchsorted(level.keys, [first_key, first_key + self.vocab_size])
+                successors = level.keys[start:end] - first_key
+                own_log10_probs = level.log10_probs[start:end]
+                listed = ~np.isnan(own_log10_probs)
+                log10_probs[successors[listed]] = own_log10_probs[listed]
         return log10_probs
