@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.signals.table import Table
+from rnnlm_cli.signals.table import Table, first_row
 
 # Spellings that a general parser takes for something else, or not at all.
 _FORMATS = {
@@ -22,8 +22,11 @@ _FORMATS = {
     r"\d{4}\.\d\d": "%Y.%m",
     r"\d{4}-W\d\d-1": "%G-W%V-%u",
 }
-_COUNTED = {r"\d{5}": ("D", "1899-12-30"), r"\d{9,10}": ("s", "unix"), r"\d{13}": ("ms", "unix")}
-_RESPELT = {
+# Dates that count units since an origin: Excel's days, and Unix time.
+_COUNTS = {r"\d{5}": ("D", "1899-12-30"), r"\d{9,10}": ("s", "unix"), r"\d{13}": ("ms", "unix")}
+# Three numbers, or a year beside something else. A general parser would take any number for a date.
+_LOOKS_LIKE_A_DATE = r"\d\D+\d+\D+\d|\d{4}[^\d.]|[^\d.]\d{4}"
+_REWRITES = {
     "[年月]": "-",
     "[-日]$": "",
     r"^Q([1-4])\W*(\d{4})$": r"\2Q\1",
@@ -31,100 +34,121 @@ _RESPELT = {
     r"^(\d{4})-?W(\d\d)$": r"\1-W\2-1",
     r"[ T]00:00(:00)?(Z|[-+]\d\d:?\d\d)$": "",  # midnight is that day, wherever it was
 }
-_DAY = 86_400
-_SEASONS = {"months": 12, "workdays": 5}
+_DAY = 86_400  # seconds
+_SEASONS_BY_UNIT = {"months": 12, "workdays": 5}
 _SEASONS_BY_SECONDS = {_DAY: 7, 7 * _DAY: 52, 3600: 24, 1800: 48, 900: 96}
 
 
 @dataclass(frozen=True)
 class Calendar:
     unit: str  # months, workdays, seconds, or rows where there are no dates
-    step: int
-    last: str
+    step: int  # units from one value to the next
+    last: str  # the date of the last value, or the number of its row
 
     @property
     def season(self) -> int:
         """Steps after which a pattern is apt to repeat; 1 for none."""
         if self.unit == "seconds":
             return _SEASONS_BY_SECONDS.get(self.step, 1)
-        length = _SEASONS.get(self.unit, 1)
+        length = _SEASONS_BY_UNIT.get(self.unit, 1)
         return length // self.step if length % self.step == 0 else 1
 
     def label(self, ahead: int) -> str:
         """The date that many steps after the last one."""
         if self.unit == "rows":
             return str(int(self.last) + ahead)
-        last, count = pd.Timestamp(self.last), ahead * self.step
+        last = pd.Timestamp(self.last)
+        count = ahead * self.step
         if self.unit == "workdays":
             date = last + pd.offsets.BDay(count)
         elif self.unit == "months" and last.is_month_end:
             date = last + pd.offsets.MonthEnd(count)
         else:
             date = last + pd.DateOffset(**{self.unit: count})
-        return str(date if self.unit == "seconds" and self.step % _DAY else date.date())
+        has_time_of_day = self.unit == "seconds" and self.step % _DAY != 0
+        return str(date) if has_time_of_day else str(date.date())
 
 
 def read_dates(table: Table, text: pd.Series) -> pd.Series | None:
-    """None if that column does not hold dates."""
-    if not _readings(text[text != ""][:20], 0.5):
+    """The dates in that column, or None if it holds something else."""
+    first_cells = text[text != ""][:20]
+    if not any(dates.notna().mean() > 0.5 for dates in _readings(first_cells)):
         return None
-    readings = _readings(text, 0)
-    whole = [dates for dates in readings if dates.notna().all()]
-    if not whole:
-        row = max(readings, key=pd.Series.count).isna().idxmax()
+    readings = _readings(text)
+    if not readings:
+        raise table.error(text.index[0], "most rows after this one have no date. Write YYYY-MM-DD.")
+    complete = [dates for dates in readings if dates.notna().all()]
+    if not complete:
+        row = first_row(max(readings, key=pd.Series.count).isna())
         raise table.error(row, f"{text[row][:40]!r} is not a date.")
-    # 01/02/2024: the reading that skips fewer dates is the right one.
-    whole.sort(key=lambda dates: place(dates)[0].max())
-    first, last = whole[0], whole[-1]
-    if not first.equals(last) and place(first)[0].max() == place(last)[0].max():
-        row = (first != last).idxmax()
+    dates = complete[0] if len(complete) == 1 else _likelier(table, text, *complete)
+    if dates.duplicated().any():
+        row = first_row(dates.duplicated())
+        raise table.error(row, f"the date {text[row]} appears twice. Keep one row for each date.")
+    return dates
+
+
+def _likelier(
+    table: Table, text: pd.Series, month_first: pd.Series, day_first: pd.Series
+) -> pd.Series:
+    """Of the two readings of dates such as 01/02/2024, the one that skips fewer dates."""
+    month_first_steps = steps_and_calendar(month_first)[0].max()
+    day_first_steps = steps_and_calendar(day_first)[0].max()
+    if month_first_steps == day_first_steps and not month_first.equals(day_first):
+        row = first_row(month_first != day_first)
         raise table.error(
             row, f"{text[row]} may have the day or the month first. Write YYYY-MM-DD."
         )
-    if first.duplicated().any():
-        row = first.duplicated().idxmax()
-        raise table.error(row, f"the date {text[row]} appears twice. Keep one row for each date.")
-    return first
+    return day_first if day_first_steps < month_first_steps else month_first
 
 
-def _readings(text: pd.Series, least_share: float) -> list[pd.Series]:
-    """Each way to read the column in which more than `least_share` of it are dates."""
-    for pattern, plain in _RESPELT.items():
-        text = text.str.replace(pattern, plain, regex=True)
-    counted = [c for pattern, c in _COUNTED.items() if text.str.fullmatch(pattern).all()]
-    known = [f for pattern, f in _FORMATS.items() if text.str.fullmatch(pattern).mean() > 0.5]
-    parsed = []
+def _readings(text: pd.Series) -> list[pd.Series]:
+    """Each way to read the column as dates, with NaT where a cell is not a date."""
+    for pattern, replacement in _REWRITES.items():
+        text = text.str.replace(pattern, replacement, regex=True)
+    for pattern, (unit, origin) in _COUNTS.items():
+        if text.str.fullmatch(pattern).all():
+            return [pd.to_datetime(text.astype(int), unit=unit, origin=origin)]
+    for pattern, date_format in _FORMATS.items():
+        if text.str.fullmatch(pattern).mean() > 0.5:
+            return [_parsed(text, date_format)]
+    if text.str.contains(_LOOKS_LIKE_A_DATE).mean() <= 0.5:
+        return []
+    if text.str.match(r"\d{4}").any():  # after a year, the month always comes first
+        return [_parsed(text, "mixed")]
+    return [_parsed(text, "mixed"), _parsed(text, "mixed", day_first=True)]
+
+
+def _parsed(text: pd.Series, date_format: str, day_first: bool = False) -> pd.Series:
     with warnings.catch_warnings(action="ignore"):
-        if counted:
-            unit, origin = counted[0]
-            parsed = [pd.to_datetime(text.astype(int), unit=unit, origin=origin, utc=True)]
-        elif known:
-            parsed = [pd.to_datetime(text, format=known[0], errors="coerce", utc=True)]
-        elif text.str.contains(r"\d\D+\d+\D+\d|\d{4}[^\d.]|[^\d.]\d{4}").mean() > 0.5:
-            parsed = [
-                pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
-                for day_first in {False, not text.str.match(r"\d{4}").any()}
-            ]
-    parsed = [dates.dt.tz_localize(None) for dates in parsed]
-    if not counted and not text.str.contains(r"\d{4}").any():  # two-digit years lie in the past
-        soon = pd.Timestamp.now() + pd.DateOffset(years=1)
-        parsed = [dates.where(dates < soon, dates - pd.DateOffset(years=100)) for dates in parsed]
-    return [dates for dates in parsed if dates.notna().mean() > least_share]
+        dates = pd.to_datetime(
+            text, format=date_format, dayfirst=day_first, errors="coerce", utc=True
+        )
+    dates = dates.dt.tz_localize(None)
+    if text.str.contains(r"\d{4}").any():
+        return dates
+    soon = pd.Timestamp.now() + pd.DateOffset(years=1)  # two-digit years lie in the past
+    return dates.where(dates < soon, dates - pd.DateOffset(years=100))
 
 
-def place(dates: pd.Series) -> tuple[Ids, Calendar]:
-    """How many steps each date lies after the earliest."""
-    seconds = dates.to_numpy("datetime64[s]")
-    days, months = seconds.astype("datetime64[D]"), seconds.astype("datetime64[M]")
-    unit, ticks, weekdays = "seconds", seconds.astype(np.int64), dates.dt.day_of_week.nunique()
-    if (
-        len(np.unique(months)) == len(dates)
-        and np.diff(np.sort(days)).astype(int).min(initial=28) >= 28
-    ):
-        unit, ticks = "months", months.astype(np.int64)
-    elif (np.is_busday(days) & (days == seconds)).all() and weekdays == 5:
-        unit, ticks = "workdays", np.busday_count(days.min(), days)
-    gaps = np.diff(np.unique(ticks))
+def steps_and_calendar(dates: pd.Series) -> tuple[Ids, Calendar]:
+    """How many steps each date lies after the earliest, and the calendar of those steps."""
+    unit, times = _in_units(dates)
+    gaps = np.diff(np.unique(times))
     step = int(pd.Series(gaps).mode()[0]) if len(gaps) else 1
-    places = np.round((ticks - ticks.min()) / step).astype(np.int64)
-    return places, Calendar(unit, step, dates.max().isoformat())
+    steps = np.round((times - times.min()) / step).astype(np.int64)
+    return steps, Calendar(unit, step, dates.max().isoformat())
+
+
+def _in_units(dates: pd.Series) -> tuple[str, Ids]:
+    """The unit in which the dates are evenly spaced, and each date as a count of that unit."""
+    seconds = dates.to_numpy("datetime64[s]")
+    days = seconds.astype("datetime64[D]")
+    months = seconds.astype("datetime64[M]")
+    gaps_in_days = np.diff(np.sort(days)).astype(int)
+    if len(np.unique(months)) == len(dates) and (gaps_in_days >= 28).all():
+        return "months", months.astype(np.int64)
+    all_at_midnight = (days == seconds).all()
+    if all_at_midnight and np.is_busday(days).all() and dates.dt.day_of_week.nunique() == 5:
+        return "workdays", np.busday_count(days.min(), days)
+    return "seconds", seconds.astype(np.int64)

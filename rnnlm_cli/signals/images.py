@@ -13,6 +13,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.signals.fitting import SignalNetwork, fit, start_plan
@@ -49,6 +50,15 @@ def _logits(network: SignalNetwork, pixels: Pixels) -> Tensor:
     return torch.cat([network(network.tensor(as_sequence(part)))[-1].cpu() for part in parts])
 
 
+def _randomly_moved(pictures: Floats, shift: int, random: np.random.Generator) -> Floats:
+    """Each of `[rows, pictures, columns]` moved by up to `shift` pixels. Its edges are repeated."""
+    rows, count, columns = pictures.shape
+    down, right = random.integers(-shift, shift, (2, count, 1), endpoint=True)
+    from_rows = (np.arange(rows)[:, None, None] - down).clip(0, rows - 1)
+    from_columns = (np.arange(columns) - right).clip(0, columns - 1)
+    return pictures[from_rows, np.arange(count)[:, None], from_columns]
+
+
 class ImageTask(Task):
     network: SignalNetwork
 
@@ -56,11 +66,16 @@ class ImageTask(Task):
         self, settings: Settings, pixels: Pixels, classes: Ids, valid: Ids, output: str, shift: int
     ) -> None:
         """Trains on all but the `valid` pictures, each moved by up to `shift` pixels."""
-        self._settings, self._pixels, self._classes = settings, pixels, classes
-        self._train, self._valid = np.setdiff1d(np.arange(len(pixels)), valid), valid
-        self._output, self._shift = output, shift
+        self._settings = settings
+        self._pixels = pixels
+        self._classes = classes
+        self._train = np.setdiff1d(np.arange(len(pixels)), valid)
+        self._valid = valid
+        self._output = output
+        self._shift = shift
         self.network = SignalNetwork(settings, pixels.shape[2], int(classes.max()) + 1)
-        self.tokens_per_epoch, self.usual_batch_tokens = len(self._train), settings.batch_size
+        self.tokens_per_epoch = len(self._train)
+        self.usual_batch_tokens = settings.batch_size
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         order = np.random.default_rng([self._settings.seed, epoch]).permutation(self._train)
@@ -72,13 +87,7 @@ class ImageTask(Task):
     def losses(
         self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
     ) -> tuple[list[Tensor], None]:
-        rows, count, columns = batch.inputs.shape
-        down, right = random.integers(-self._shift, self._shift, (2, count, 1), endpoint=True)
-        moved = batch.inputs[
-            (np.arange(rows)[:, None, None] - down).clip(0, rows - 1),
-            np.arange(count)[:, None],
-            (np.arange(columns) - right).clip(0, columns - 1),
-        ]
+        moved = _randomly_moved(batch.inputs, self._shift, random)
         logits = self.network(self.network.tensor(moved))[-1]
         classes = torch.as_tensor(batch.targets[0], device=logits.device)
         return [summed_loss(logits, classes, self._output)], None
@@ -92,7 +101,7 @@ class ImageTask(Task):
 def train_images(
     data: Labelled, source: Path, out: Path | None, output: str, given: Given, watcher: Watcher
 ) -> dict[str, Any]:
-    names = sorted(set(data.labels.tolist()), key=lambda n: n.zfill(9) if n.isdecimal() else n)
+    names = sorted(set(data.labels.tolist()), key=_numbers_in_order)
     if not 2 <= len(names) <= min(MAX_CLASSES, len(data.labels) // 2):
         raise InputError(
             f"{source} has {len(data.labels):,} pictures in {len(names):,} class(es). Training "
@@ -100,18 +109,10 @@ def train_images(
         )
     classes = _numbered(data.labels, names)
     plan = start_plan(given)
-    # Shuffled, and then evenly from each class: files are often sorted by label.
-    order = np.random.default_rng(plan.get("seed")).permutation(len(classes))
-    every = min(len(order) // 2, max(10, len(order) // 5000))
-    valid = order[np.argsort(classes[order], kind="stable")][every - 1 :: every]
+    valid = _held_out(classes, plan.get("seed"))
     style = Style.learn(np.delete(data.pixels, valid, axis=0))
-    shift = style.rows // 14 if style.extent else 0
-
-    usual = {"hidden": 128, "dropout": 0.1, "weight_decay": 0.05, "lr": 0.01}
-    for name, value in (usual | {"batch_size": min(64, max(4, len(order) // 10))}).items():
-        plan.choose(name, value, "a usual value for small pictures")
-    epochs = min(40.0, max(1.0, round(_ROWS_TO_TRAIN / (len(order) * style.rows), 1)))
-    plan.choose("epochs", epochs, "about a minute at most on two cores")
+    shift = style.rows // 14 if style.extent else 0  # only centred drawings need to be moved about
+    _choose_settings(plan, len(classes), style.rows)
     facts = {
         "features_and_outputs": [style.columns, len(names)],
         "classes": names,
@@ -121,7 +122,7 @@ def train_images(
     with Run.create(out, source, "images", **facts) as run:
         network = fit(
             run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),
-            f"{len(order) - len(valid):,} pictures of {style.rows} × {style.columns} in "
+            f"{len(classes) - len(valid):,} pictures of {style.rows} × {style.columns} in "
             f"{len(names)} classes", watcher,
         )  # fmt: skip
         classifier = Classifier(run, network, plan.get("threads"))
@@ -131,9 +132,37 @@ def train_images(
     return run.record.results
 
 
+def _numbers_in_order(name: str) -> str:
+    """A key that sorts "2" before "10"."""
+    return name.zfill(9) if name.isdecimal() else name
+
+
+def _held_out(classes: Ids, seed: int) -> Ids:
+    """A random tenth of each class, or less of a large set."""
+    shuffled = np.random.default_rng(seed).permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    stride = min(len(classes) // 2, max(10, len(classes) // 5000))
+    return by_class[stride - 1 :: stride]
+
+
+def _choose_settings(plan: Plan, pictures: int, rows: int) -> None:
+    usual = {
+        "hidden": 128,
+        "dropout": 0.1,
+        "weight_decay": 0.05,
+        "lr": 0.01,
+        "batch_size": min(64, max(4, pictures // 10)),
+    }
+    for name, value in usual.items():
+        plan.choose(name, value, "a usual value for small pictures")
+    epochs = round(_ROWS_TO_TRAIN / (pictures * rows), 1)
+    plan.choose("epochs", min(40.0, max(1.0, epochs)), "about a minute at most on two cores")
+
+
 def _numbered(labels: Any, names: list[str]) -> Ids:
     numbers = {name: number for number, name in enumerate(names)}
-    if unknown := sorted(set(labels.tolist()) - numbers.keys()):
+    unknown = sorted(set(labels.tolist()) - numbers.keys())
+    if unknown:
         raise InputError(
             f"The model has no class {', '.join(unknown[:10])}. It knows {', '.join(names[:20])}."
         )
@@ -142,8 +171,10 @@ def _numbered(labels: Any, names: list[str]) -> Ids:
 
 class Classifier:
     def __init__(self, run: Run, network: SignalNetwork, threads: int) -> None:
-        self._network, self._threads = network, threads
-        self.classes, self._output = list(run.record.classes), run.record.output
+        self._network = network
+        self._threads = threads
+        self._output = run.record.output
+        self.classes = list(run.record.classes)
         self.style = Style(**run.record.style)
 
     def probabilities(self, conformed: Pixels) -> Floats:
@@ -152,10 +183,11 @@ class Classifier:
             return probabilities(_logits(self._network, conformed).double(), self._output).numpy()
 
     def evaluate(self, data: Labelled) -> dict[str, Any]:
-        truth, count = _numbered(data.labels, self.classes), len(self.classes)
+        truth = _numbered(data.labels, self.classes)
         conformed = np.stack([self.style.conform(picture) for picture in data.pixels])
         guesses = self.probabilities(conformed).argmax(1)
-        confusion = np.bincount(truth * count + guesses, minlength=count**2).reshape(count, count)
+        confusion = np.zeros((len(self.classes), len(self.classes)), np.int64)
+        np.add.at(confusion, (truth, guesses), 1)
         return {
             "accuracy": float((truth == guesses).mean()),
             "images": len(truth),

@@ -14,6 +14,7 @@ from rnnlm_cli.errors import InputError
 Pixels = NDArray[np.uint8]
 _PHOTO_SIDE = 64  # a larger picture may be a photograph or a scan
 _INK = 64  # brighter than this, on a background of 0
+_SAME_SHADE = 30  # shades that differ by no more than this are one background
 
 
 def open_picture(path: Path) -> Pixels:
@@ -44,17 +45,22 @@ def _border(pixels: NDArray[Any]) -> NDArray[Any]:
 
 def _centre(pixels: Pixels) -> tuple[float, float]:
     """The row and column of the centre of mass."""
-    row, column = (np.average(np.arange(len(m)), weights=m + 1e-9) for m in map(pixels.sum, (1, 0)))
+    row_mass = pixels.sum(axis=1) + 1e-9  # so that a blank picture has a centre too
+    column_mass = pixels.sum(axis=0) + 1e-9
+    row = np.average(np.arange(len(row_mass)), weights=row_mass)
+    column = np.average(np.arange(len(column_mass)), weights=column_mass)
     return float(row), float(column)
 
 
 def _cropped(pixels: Pixels) -> Pixels:
-    """To all but the outermost hundredth of the ink, which leaves a stray speck outside."""
-    spans = []
-    for ink in map((pixels > _INK).sum, (1, 0)):
-        first, last = np.searchsorted(ink.cumsum(), ink.sum() * np.array([0.005, 0.995]))
-        spans.append(slice(first, last + 1))
-    return pixels[spans[0], spans[1]]
+    is_ink = pixels > _INK
+    return pixels[_inked_span(is_ink.sum(axis=1)), _inked_span(is_ink.sum(axis=0))]
+
+
+def _inked_span(ink: NDArray[Any]) -> slice:
+    """The lines that hold all but the outermost hundredth of the ink, so not a stray speck."""
+    first, last = np.searchsorted(ink.cumsum(), ink.sum() * np.array([0.005, 0.995]))
+    return slice(first, last + 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,30 +76,34 @@ class Style:
     @classmethod
     def learn(cls, pictures: Pixels) -> Self:
         _, rows, columns = pictures.shape
-        some = pictures[:: 1 + len(pictures) // 500]
-        ground = int(np.median(_border(some)))
-        if (np.abs(np.median(_border(some), axis=1) - ground) > 30).mean() > 0.05:
+        sample = pictures[:: 1 + len(pictures) // 500]
+        ground = int(np.median(_border(sample)))
+        has_other_ground = np.abs(np.median(_border(sample), axis=1) - ground) > _SAME_SHADE
+        if has_other_ground.mean() > 0.05:
             return cls(rows=rows, columns=columns)
-        drawings = [_drawing(picture) for picture in some]
+        drawings = [_drawing(picture) for picture in sample]
         centres = np.array([_centre(drawing) for drawing in drawings])
-        wander, centre = centres.std(0) / (rows, columns), centres.mean(0).tolist()
         extents = [max(_cropped(drawing).shape) for drawing in drawings]
-        centred = wander.max() < 0.03 and np.std(extents) < 0.06 * rows
-        extent = int(np.median(extents)) if centred else None
+        same_place = (centres.std(axis=0) / (rows, columns)).max() < 0.03
+        same_size = np.std(extents) < 0.06 * rows
+        extent = int(np.median(extents)) if same_place and same_size else None
+        centre = centres.mean(axis=0).tolist()
         return cls(rows=rows, columns=columns, ground=ground, extent=extent, centre=centre)
 
     def conform(self, picture: Pixels) -> Pixels:
+        """The picture at the training size, and with the training background and position."""
         if self.ground is None:
             return resized(picture, self.rows, self.columns)
-        same_ground = abs(np.median(_border(picture)) - self.ground) <= 30
-        if same_ground and (picture.shape == (self.rows, self.columns) or not self.extent):
+        same_ground = abs(np.median(_border(picture)) - self.ground) <= _SAME_SHADE
+        same_shape = picture.shape == (self.rows, self.columns)
+        if same_ground and (same_shape or not self.extent):
             return resized(picture, self.rows, self.columns)
         drawing = _drawing(picture)
-        if self.extent and picture.shape != (self.rows, self.columns):
+        if self.extent and not same_shape:
             drawing = self._in_the_middle(_cropped(drawing), self.extent)
         ink = 255 if self.ground < 128 else 0
-        shares = resized(drawing, self.rows, self.columns) / 255
-        return (self.ground + shares * (ink - self.ground)).round().astype(np.uint8)
+        ink_shares = resized(drawing, self.rows, self.columns) / 255
+        return (self.ground + ink_shares * (ink - self.ground)).round().astype(np.uint8)
 
     def _in_the_middle(self, drawing: Pixels, extent: int) -> Pixels:
         rows, columns = (max(1, round(n * extent / max(drawing.shape))) for n in drawing.shape)
@@ -110,7 +120,8 @@ def _drawing(picture: Pixels) -> Pixels:
     """Light on black at full contrast, whatever the paper was and however it was lit."""
     if min(picture.shape) > _PHOTO_SIDE:
         shrink = min(1, 4 * _PHOTO_SIDE / min(picture.shape))
-        picture = resized(picture, *(round(side * shrink) for side in picture.shape))
+        rows, columns = (round(side * shrink) for side in picture.shape)
+        picture = resized(picture, rows, columns)
         picture = picture[3:-3, 3:-3]  # a scan may have a frame
         ink = np.abs(picture - _paper(picture))
         ink = (ink - 0.15 * ink.max()).clip(min=0)  # and paper has grain
@@ -120,12 +131,16 @@ def _drawing(picture: Pixels) -> Pixels:
 
 
 def _paper(picture: Pixels) -> NDArray[np.float64]:
-    """The plane that fits the border best, apart from where ink touches it."""
-    terms = np.stack([np.ones(picture.shape), *np.indices(picture.shape)])
-    places, shades = _border(terms).T, _border(picture)
-    plane = np.array([np.median(shades), 0, 0])
+    """The shade of the paper at each pixel, as a + b × row + c × column.
+
+    It is fitted to the border, a few times over, each time without the pixels that look like ink.
+    """
+    terms = np.stack([np.ones(picture.shape), *np.indices(picture.shape)])  # 1, row, column
+    border_terms = _border(terms).T
+    shades = _border(picture)
+    coefficients = np.array([np.median(shades), 0, 0])
     for _ in range(3):
-        misses = np.abs(shades - places @ plane)
-        near = misses <= 3 * np.median(misses) + 2
-        plane = np.linalg.lstsq(places[near], shades[near])[0]
-    return np.tensordot(plane, terms, 1)
+        misses = np.abs(shades - border_terms @ coefficients)
+        is_paper = misses <= 3 * np.median(misses) + 2
+        coefficients = np.linalg.lstsq(border_terms[is_paper], shades[is_paper])[0]
+    return np.tensordot(coefficients, terms, 1)

@@ -1,6 +1,7 @@
 """A table as an evenly spaced series, oldest first."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,13 @@ from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.signals.dates import Calendar, place, read_dates
-from rnnlm_cli.signals.table import Table, numeric_columns, read_numbers, read_table
+from rnnlm_cli.signals.dates import Calendar, read_dates, steps_and_calendar
+from rnnlm_cli.signals.decimals import read_numbers
+from rnnlm_cli.signals.table import Table, first_row, last_row, numeric_columns, read_table
 
 FEWEST_ROWS = 30
 _TIME_HEADING = re.compile(r"date|datum|time|year|month|week|day|period|index|^t$|^id$|年|日期")
+# The headings of a date that is spread over several columns, and what joins its parts.
 _SPLIT_DATES = {
     ("year", "month", "day"): "-",
     ("year", "month"): "-",
@@ -34,34 +37,28 @@ def read_series(
     path: Path, wanted: list[str], decimal: str, reading: Reading, watcher: Watcher
 ) -> Series:
     table = read_table(path, reading)
-    cells = table.cells
-    numeric = numeric_columns(cells)
-    clocks, dates = _clocks(table, numeric)
-    columns = _chosen(table, wanted) or [c for c in numeric if c not in clocks] or numeric[-1:]
-    if unused := [c for c in cells if c not in columns + clocks and not wanted]:
-        watcher.note(f"Left out, as not numbers: {', '.join(unused)}.")
+    numeric = numeric_columns(table.cells)
+    time_columns, dates = _time_columns_and_dates(table, numeric)
+    if wanted:
+        columns = _named_columns(table, wanted)
+    else:
+        columns = [name for name in numeric if name not in time_columns] or numeric[-1:]
+        unused = [name for name in table.cells if name not in columns + time_columns]
+        if unused:
+            watcher.note(f"Left out, as not numbers: {', '.join(unused)}.")
     numbers = read_numbers(table, columns, decimal)
-    if (counts := numbers.count()).min() < FEWEST_ROWS:
-        raise InputError(
-            f"{table.name} is too short: '{counts.idxmin()}' has {counts.min()} value(s), and "
-            f"training needs {FEWEST_ROWS}.{' Choose others with --column.' * (len(columns) > 1)}"
-        )
-    known = numbers.notna().any(axis=1)
-    numbers = numbers.loc[known.idxmax() : known[::-1].idxmax()]  # dates may be filled in ahead
-    if (empty := numbers.isna()).any(axis=None):
-        warn(
-            f"{empty.sum(axis=None)} empty cell(s), the first in row {empty.any(axis=1).idxmax()}, "
-            "are filled in from their neighbours and left out of the one-step errors."
-        )
-    if len(numbers) < len(known):
-        warn(f"{len(known) - len(numbers)} row(s) of empty cells at the ends are dropped.")
+    _require_enough(table, numbers)
+    numbers = _without_empty_ends(numbers)
     if dates is not None:
         return _on_calendar(numbers, dates[numbers.index])
-    if clocks:
-        order = cells[clocks[0]].str.extract(r"(\d{4,}|^\d+$)")[0].astype(float)
-        numbers = numbers[::-1] if order.iloc[0] > order.iloc[-1] else numbers
-        (watcher.note if clocks[0] in numeric else warn)(
-            f"'{clocks[0]}' cannot be read as dates, so row {numbers.index[0]} is taken as the "
+
+    if time_columns:
+        name = time_columns[0]
+        if _is_newest_first(table.cells[name]):
+            numbers = numbers[::-1]
+        tell = watcher.note if name in numeric else warn
+        tell(
+            f"'{name}' cannot be read as dates, so row {numbers.index[0]} is taken as the "
             "oldest, and the rows as even steps. Dates are best written YYYY-MM-DD."
         )
     else:
@@ -69,64 +66,110 @@ def read_series(
     return Series(columns, numbers.to_numpy(), Calendar("rows", 1, str(len(numbers))))
 
 
-def _clocks(table: Table, numeric: list[str]) -> tuple[list[str], pd.Series | None]:
+def _require_enough(table: Table, numbers: pd.DataFrame) -> None:
+    counts = numbers.count()
+    if counts.min() < FEWEST_ROWS:
+        remedy = " Choose others with --column." if len(counts) > 1 else ""
+        raise InputError(
+            f"{table.name} is too short: '{counts.idxmin()}' has {counts.min()} value(s), and "
+            f"training needs {FEWEST_ROWS}.{remedy}"
+        )
+
+
+def _without_empty_ends(numbers: pd.DataFrame) -> pd.DataFrame:
+    """People write dates in advance. Those rows are dropped, and other gaps get a warning."""
+    has_value = numbers.notna().any(axis=1)
+    kept = numbers.loc[first_row(has_value) : last_row(has_value)]
+    is_empty = kept.isna()
+    if is_empty.any(axis=None):
+        row = first_row(is_empty.any(axis=1))
+        warn(
+            f"{is_empty.to_numpy().sum()} empty cell(s), the first in row {row}, "
+            "are filled in from their neighbours and left out of the one-step errors."
+        )
+    if len(kept) < len(numbers):
+        warn(f"{len(numbers) - len(kept)} row(s) of empty cells at the ends are dropped.")
+    return kept
+
+
+def _is_newest_first(times: pd.Series) -> bool:
+    years_or_counts = times.str.extract(r"(\d{4,}|^\d+$)")[0].astype(float)
+    return years_or_counts.iloc[0] > years_or_counts.iloc[-1]
+
+
+def _time_columns_and_dates(table: Table, numeric: list[str]) -> tuple[list[str], pd.Series | None]:
     """The columns that tell the time, and the dates that they give, if any."""
-    cells, named = table.cells, {name.lower(): name for name in table.cells}
-    for parts, glue in _SPLIT_DATES.items():
-        if all(part in named for part in parts):
-            found = [named[part] for part in parts]
-            text = cells[found[0]].str.cat(cells[found[1:]], sep=glue).str.replace("QQ", "Q")
-            timed = "time" not in parts or text.str.contains(":").all()
-            if timed and (dates := read_dates(table, text)) is not None:
-                return found, dates
-    clocks = [
-        name
-        for index, name in enumerate(cells)
-        if (_is_clock(name, cells[name], index) and len(numeric) > 1)
-        or (name not in numeric and cells[name].str.contains(r"\d").mean() > 0.5)
-    ]
-    for name in sorted(clocks, key=lambda name: name in numeric):
-        if (
-            name.lower() not in ("id", "index")
-            and (dates := read_dates(table, cells[name])) is not None
-        ):
-            return clocks, dates
-    return clocks, None
+    for columns, text in _split_dates(table.cells):
+        dates = read_dates(table, text)
+        if dates is not None:
+            return columns, dates
+
+    time_columns = []
+    for position, (name, text) in enumerate(table.cells.items()):
+        has_digits = name not in numeric and text.str.contains(r"\d").mean() > 0.5
+        if has_digits or (len(numeric) > 1 and _counts_time(name, text, position)):
+            time_columns.append(name)
+    for name in sorted(time_columns, key=lambda name: name in numeric):  # plain numbers last
+        if name.lower() not in ("id", "index"):
+            dates = read_dates(table, table.cells[name])
+            if dates is not None:
+                return time_columns, dates
+    return time_columns, None
 
 
-def _is_clock(name: str, text: pd.Series, index: int) -> bool:
-    """Numbers that only count the time: years, 202401, 12.2024, or a data frame's index."""
-    if text.str.fullmatch(r"(0\d|1[012])\.(1[5-9]|20)\d\d").all():
+def _split_dates(cells: pd.DataFrame) -> Iterator[tuple[list[str], pd.Series]]:
+    """Each group of columns that may hold the parts of a date, with those parts joined."""
+    by_lower_case = {name.lower(): name for name in cells}
+    for parts, joiner in _SPLIT_DATES.items():
+        if all(part in by_lower_case for part in parts):
+            columns = [by_lower_case[part] for part in parts]
+            text = cells[columns[0]].str.cat(cells[columns[1:]], sep=joiner)
+            if "time" not in parts or text.str.contains(":").all():  # or "time" is a duration
+                yield columns, text.str.replace("QQ", "Q")  # a quarter is written 1 or Q1
+
+
+def _counts_time(name: str, text: pd.Series, position: int) -> bool:
+    """Whether numbers only count the time: years, 202401, 12.2024, or a data frame's index."""
+    if text.str.fullmatch(r"(0\d|1[012])\.(1[5-9]|20)\d\d").all():  # 12.2024
         return True
-    steps = pd.to_numeric(text, errors="coerce").diff()[1:]
+    changes = pd.to_numeric(text, errors="coerce").diff()[1:]
+    share_in_one_direction = max((changes > 0).mean(), (changes < 0).mean())
     if _TIME_HEADING.search(name.lower()):
-        return max((steps > 0).mean(), (steps < 0).mean()) > 0.9
-    dated = text.str.fullmatch(r"(1[5-9]|20)\d\d(0\d|1[012])([0-3]\d)?").all()
-    counting = (steps.abs() == 1).all() and (name == "column 1" or not index)
-    return (dated or counting) and (steps.gt(0).all() or steps.lt(0).all())
+        return share_in_one_direction > 0.9
+    are_dates = text.str.fullmatch(r"(1[5-9]|20)\d\d(0\d|1[012])([0-3]\d)?").all()  # 202401(31)
+    is_index = position == 0 and (changes.abs() == 1).all()
+    return (are_dates or is_index) and share_in_one_direction == 1
 
 
-def _chosen(table: Table, wanted: list[str]) -> list[str]:
-    names = {name.casefold(): name for name in table.cells} | {name: name for name in table.cells}
+def _named_columns(table: Table, wanted: list[str]) -> list[str]:
+    """Those columns as the table spells them. Letter case matters only if it tells two apart."""
+    ignoring_case = {name.casefold(): name for name in table.cells}
+    columns = []
     for name in wanted:
-        if name not in names and name.casefold() not in names:
+        column = name if name in table.cells else ignoring_case.get(name.casefold())
+        if column is None:
             listed = ", ".join(table.cells)
             raise InputError(f"{table.name} has no column '{name}'. Its columns are: {listed}.")
-    return list(dict.fromkeys(names.get(name) or names[name.casefold()] for name in wanted))
+        if column not in columns:
+            columns.append(column)
+    return columns
 
 
 def _on_calendar(numbers: pd.DataFrame, dates: pd.Series) -> Series:
-    places, calendar = place(dates)
-    steps = int(places.max()) + 1
-    if steps > 2 * len(places) or len(set(places)) < len(places):
+    """Put each row at the step of its date, with NaN at the dates that the table skips."""
+    steps, calendar = steps_and_calendar(dates)
+    length = int(steps.max()) + 1
+    if length > 2 * len(steps) or len(set(steps)) < len(steps):
         warn("The dates are unevenly spaced. The rows are taken as even steps all the same.")
-        places, steps = places.argsort().argsort(), len(places)
-    elif steps > len(places):
-        first = calendar.label(int(np.setdiff1d(np.arange(steps), places)[0]) - steps + 1)
+        steps = steps.argsort().argsort()  # each row's rank
+        length = len(steps)
+    elif length > len(steps):
+        skipped = np.setdiff1d(np.arange(length), steps)
+        first_date = calendar.label(ahead=int(skipped[0]) - (length - 1))
         warn(
-            f"{steps - len(places)} skipped date(s), the first being {first}, are filled in from "
+            f"{len(skipped)} skipped date(s), the first being {first_date}, are filled in from "
             "their neighbours and left out of the one-step errors."
         )
-    values = np.full((steps, numbers.shape[1]), np.nan)
-    values[places] = numbers.to_numpy()
+    values = np.full((length, numbers.shape[1]), np.nan)
+    values[steps] = numbers.to_numpy()
     return Series(list(numbers), values, calendar)

@@ -1,7 +1,5 @@
-"""A CSV file as people save it, reduced to headed columns of text; and its numbers."""
+"""A CSV file as people save it, reduced to columns of text under their headings."""
 
-import csv
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,19 +7,21 @@ from typing import Any
 
 import pandas as pd
 
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
-from rnnlm_cli.text.records.tables import NO_VALUE, find_separator
+from rnnlm_cli.text.records.csv_rows import find_separator, read_rows
 
 MAX_CHARACTERS = 50_000_000
 MAX_COLUMNS = 200
+_NO_VALUE = r"(?i)|[-–.?]+|#?n/?a|nan|null"
+_UNITS = r"[(\[].*|\W+"  # such as (USD) or %
+_FOOTER = r"(?i)(grand )?total|sum|average|mean|source|note"
 _DECORATION = "[\\s'’_$€£¥%]"
-_TOTAL = r"(?i)(grand )?total|sum|average|mean|source|note"
-# Thousands, in threes or in Indian twos, and then the decimal mark.
+# G stands for the mark between groups of digits (threes, or Indian twos), D for the decimal mark.
 _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:G\d{2,3})*G\d{3}(?:D\d*)?|(?:\d+D?\d*|D\d+)(?:[eE][-+]?\d+)?)"
-_PATTERNS = {
+NUMBER_BY_DECIMAL_MARK = {
     ".": _NUMBER.replace("G", ",").replace("D", r"\."),
     ",": _NUMBER.replace("G", r"\.").replace("D", ","),
 }
@@ -38,141 +38,129 @@ class Table:
 
 
 def read_table(path: Path, reading: Reading) -> Table:
-    name, text = display_name(path), ""
+    name = display_name(path)
+    lines = _read_lines(path, reading)
+    separator = _separator(lines)
+    rows = {}
+    for row in read_rows(lines, name, separator):
+        if len(row.cells) > MAX_COLUMNS:
+            raise InputError(
+                f"{name} has {len(row.cells):,} columns, over the limit of {MAX_COLUMNS}."
+            )
+        cells = [cell.strip() for cell in row.cells]
+        if any(cells):
+            rows[row.number] = cells
+    if not rows:
+        raise InputError(f"{name} is empty. Give a CSV file with a column of numbers.")
+    width = max(len(cells) for cells in rows.values())
+    padded = [cells + [""] * (width - len(cells)) for cells in rows.values()]
+    return _data_under_headings(Table(name, pd.DataFrame(padded, index=list(rows)), separator))
+
+
+def _read_lines(path: Path, reading: Reading) -> list[str]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a CSV file.")
+    text = ""
     for block in decoded_blocks(expand([path])[0], reading):
         text += block
         if len(text) > MAX_CHARACTERS:
+            name = display_name(path)
             raise InputError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters.")
-    lines = ["" if line.lower().startswith("sep=") else line for line in normalised_lines(text)]
-    filled = [line for line in lines if line][:200]
-    if not filled:
-        raise InputError(f"{name} is empty. Give a CSV file with a column of numbers.")
-    separator = find_separator(filled)
-    if "," not in filled[0] and all(re.fullmatch(r"[-\d.]+(,\d+)?", row) for row in filled[1:]):
-        separator = ";"  # one column, with decimal commas
-    try:
-        width = max(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-        if width > MAX_COLUMNS:
-            raise InputError(f"{name} has {width:,} columns, over the limit of {MAX_COLUMNS}.")
-        cells = pd.read_csv(
-            io.StringIO("\n".join(lines)), sep=separator, names=range(width), dtype=str,
-            na_filter=False, skip_blank_lines=False, skipinitialspace=True,
-        )  # fmt: skip
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise InputError(f"{name} is broken CSV ({error}). Check its quotes.") from error
-    cells = cells.apply(lambda column: column.str.strip()).set_axis(cells.index + 1)
-    return _headed(Table(name, cells[(cells != "").any(axis=1)], separator))
+    # A line such as "sep=;" is a hint for Excel, and no row.
+    return ["" if line.lower().startswith("sep=") else line for line in normalised_lines(text)]
 
 
-def _headed(table: Table) -> Table:
-    """Less any title above the header, notes and totals below the data, and empty columns."""
-    cells, columns = table.cells, numeric_columns(table.cells)
-    if not columns:
+def _separator(lines: list[str]) -> str:
+    head = [line for line in lines if line][:200]
+    all_numbers = all(re.fullmatch(r"[-\d.]+(,\d+)?", line) for line in head[1:])
+    if head and all_numbers and "," not in head[0]:
+        return ";"  # there is one column, and its commas are decimal marks
+    return find_separator(head)
+
+
+def _data_under_headings(table: Table) -> Table:
+    """Drop any title above the header, notes and totals below the data, and empty columns."""
+    cells = table.cells
+    numeric = numeric_columns(cells)
+    if not numeric:
         raise InputError(f"{table.name} has no column of numbers.")
-    first, last = _data_rows(cells, columns)
-    above = cells.loc[: first - 1]
-    headings = list(
-        above.index[_heading_rows(above.to_numpy().tolist(), next(filter(None, columns), 0))]
-    )
-    names = cells.loc[headings[-1]] if headings else pd.Series("", cells.columns)
-    if headings and cells.shape[1] == 1:
-        first = headings[-1] + 1  # with nothing else to go by, all that follows is data
-    body = cells.loc[first:last]
-    body = body.loc[:, (body != "").any()]
-    if headings and not names[end := body.columns[-1]] and end in columns:
+    first, last = _data_rows(cells, numeric)
+    header_row = _header_row(cells.loc[: first - 1], numeric)
+    if header_row and cells.shape[1] == 1:
+        first = header_row + 1  # with nothing else to go by, all that follows is data
+    data = cells.loc[first:last]
+    data = data.loc[:, (data != "").any()]
+
+    headings = cells.loc[header_row] if header_row else pd.Series("", cells.columns)
+    last_column = data.columns[-1]
+    if header_row and last_column in numeric and not headings[last_column]:
         raise table.error(
-            (body[end] != "").idxmax(),
+            first_row(data[last_column] != ""),
             f"more cells than headings. Put quotes around numbers that hold {table.separator!r}.",
         )
-    labels = [names[c] or f"column {c + 1}" for c in body]
-    labels = [f"{n} ({i + 1})" if labels.count(n) > 1 else n for i, n in enumerate(labels)]
-    return Table(table.name, body.set_axis(labels, axis=1), table.separator)
+    names = [headings[column] or f"column {column + 1}" for column in data]
+    names = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
+    return Table(table.name, data.set_axis(names, axis=1), table.separator)
 
 
-def _heading_rows(rows: list[list[str]], column: int) -> list[int]:
-    """The rows that could be the header of a table with data in that column.
+def _header_row(above_data: pd.DataFrame, numeric: list[int]) -> int | None:
+    """The last row that names a column of numbers. A row of units counts only if it is alone."""
+    # A title stands in column 0, so a later column is the better guide.
+    later_columns = [column for column in numeric if column > 0]
+    names = above_data[later_columns[0] if later_columns else 0]
+    names = names[names != ""]
+    is_units = names.str.fullmatch(_NO_VALUE) | names.str.fullmatch(_UNITS)
+    if not is_units.all():
+        names = names[~is_units]
+    return names.index[-1] if len(names) else None
 
-    A title does not reach that far. A row of units, such as (USD), counts only if it is alone.
-    """
-    names = {n: name for n, row in enumerate(rows) if (name := "".join(row[column:][:1]).strip())}
-    return [n for n in names if not re.fullmatch(NO_VALUE + r"|[(\[].*|\W+", names[n])] or list(
-        names
-    )
 
+def _data_rows(cells: pd.DataFrame, numeric: list[int]) -> tuple[int, int]:
+    """The first and the last of the rows that begin as most rows do, with a date or a number."""
+    first_cells = cells[0]
+    has_number = cells[numeric].apply(_is_number).any(axis=1)
+    # The shape of "Jan. 2024" is "a 9", and that of "2024-01-31" is "9-9-9".
+    shapes = first_cells.str.replace(r"[^\W\d]+\.?", "a", regex=True)
+    shapes = shapes.str.replace(r"\d+", "9", regex=True)
+    usual_shape = shapes.mode()[0]
+    if 0 in numeric:
+        is_data = _is_number(first_cells)
+    elif "9" in usual_shape:
+        is_data = (shapes == usual_shape) | (has_number & first_cells.str.match(r"\d"))
+    else:
+        is_data = has_number
 
-def _data_rows(cells: pd.DataFrame, columns: list[Any]) -> tuple[int, int]:
-    """The first and the last: those that begin as most rows do, with a date or a number."""
-    key, numbered = cells[0], cells[columns].apply(is_number).any(axis=1)
-    shapes = key.str.replace(r"[^\W\d]+\.?", "a", regex=True).str.replace(r"\d+", "9", regex=True)
-    usual, alike = shapes.mode()[0], numbered
-    if 0 in columns:
-        alike = is_number(key)
-    elif "9" in usual:
-        alike = (shapes == usual) | (numbered & key.str.match(r"\d"))
-    first, last = alike.idxmax(), alike[::-1].idxmax()
-    # A faulty row at the end must be refused, not taken for a note.
-    faulty = (numbered | (cells.shape[1] == 1)) & ~key.str.match(_TOTAL)
-    while faulty.get(last + 1):
+    # A faulty row just after the data must be refused later, and not be taken for a note.
+    may_be_data = ~first_cells.str.match(_FOOTER)
+    if cells.shape[1] > 1:
+        may_be_data &= has_number
+    last = last_row(is_data)
+    while may_be_data.get(last + 1):
         last += 1
-    return first, last
+    return first_row(is_data), last
+
+
+def first_row(marked: pd.Series) -> int:
+    """The number of the first row that is True."""
+    return marked.idxmax()
+
+
+def last_row(marked: pd.Series) -> int:
+    return marked[::-1].idxmax()
 
 
 def numeric_columns(cells: pd.DataFrame) -> list[Any]:
-    meant = cells.apply(lambda column: ~column.str.fullmatch(NO_VALUE))
-    return [c for c in cells if is_number(cells[c]).sum() > 0.5 * meant[c].sum()]
+    """The columns in which most of the values are numbers."""
+    has_value = cells.apply(lambda column: ~column.str.fullmatch(_NO_VALUE))
+    return [name for name in cells if _is_number(cells[name]).sum() > has_value[name].sum() / 2]
 
 
-def _bare(column: pd.Series) -> pd.Series:
+def undecorated(column: pd.Series) -> pd.Series:
+    """Without currency signs and spaces, and with a plain minus: "($1 200)" becomes "-1200"."""
     column = column.str.replace(_DECORATION, "", regex=True).str.replace("−", "-")
     return column.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
 
 
-def is_number(column: pd.Series) -> pd.Series:
-    return _bare(column).str.fullmatch("|".join(f"(?:{p})" for p in _PATTERNS.values()))
-
-
-def read_numbers(table: Table, columns: list[str], decimal: str) -> pd.DataFrame:
-    """Floats, with NaN for an empty cell. `decimal` is '.', ',' or 'auto'."""
-    text = table.cells[columns].apply(_bare)
-    if decimal == "auto":
-        decimal = _decimal_mark(table, text.stack())
-    for column in columns:
-        typed = table.cells[column]
-        bad = typed[(typed != "") & ~text[column].str.fullmatch(_PATTERNS[decimal])]
-        if len(bad):
-            raise table.error(
-                bad.index[0],
-                f"{bad.iloc[0][:40]!r} under '{column}' is not a number with the decimal mark "
-                f"'{decimal}'. Correct it, or leave the cell empty.",
-            )
-    thousands = "," if decimal == "." else "."
-    plain = text.apply(lambda c: c.str.replace(thousands, "").str.replace(",", "."))
-    numbers = plain.where(plain != "").astype(float)
-    if len(huge := numbers.index[(numbers.abs() > 1e100).any(axis=1)]):
-        raise table.error(huge[0], "a number is beyond the limit of 1e100.")
-    return numbers
-
-
-def _decimal_mark(table: Table, cells: pd.Series) -> str:
-    fits = {mark: cells.str.fullmatch(pattern).sum() for mark, pattern in _PATTERNS.items()}
-    marked = cells[cells.str.contains("[.,]")]
-    if fits["."] != fits[","] or marked.empty:
-        return max(fits, key=fits.__getitem__)
-    # Every mark has three digits after it, so only the other values can tell what it is.
-    example, row = marked.iloc[0], marked.index[0][0]
-    mark, usual = "." if "." in example else ",", "," if table.separator == ";" else "."
-    if mark == "," == table.separator:
-        warn(f"Reading {example} as a whole number. --decimal , changes that.")
-        return "."
-    sizes = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").abs()
-    whole = sizes.drop(marked.index).dropna()
-    if len(whole) and sizes[marked.index].max() < whole.median() / 10:  # as in 950, 1.020
-        raise table.error(
-            row, f"{example} may have a decimal mark or a thousands mark. Say which is the "
-            "decimal mark: --decimal . or --decimal ,",
-        )  # fmt: skip
-    if mark != usual:
-        warn(f"Reading {example} with '{mark}' as its decimal mark. --decimal changes that.")
-    return mark
+def _is_number(column: pd.Series) -> pd.Series:
+    either_mark = "|".join(f"(?:{pattern})" for pattern in NUMBER_BY_DECIMAL_MARK.values())
+    return undecorated(column).str.fullmatch(either_mark)

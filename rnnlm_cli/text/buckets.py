@@ -1,5 +1,6 @@
-"""Grouping sequences of like length, so that little of a batch is padding."""
+"""Grouping sequences of similar length, so that little of a batch is padding."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,12 +9,12 @@ from rnnlm_cli.arrays import Ids
 
 
 def rounded_up(length: int) -> int:
-    """To one of eight lengths in each doubling.
+    """Round a length up to one of eight lengths in each doubling.
 
     oneDNN compiles code for each shape of batch that it meets, which takes time, and keeps it.
     """
-    step = 1 << max(0, length.bit_length() - 4)
-    return -(-length // step) * step
+    step = 2 ** max(0, length.bit_length() - 4)
+    return math.ceil(length / step) * step
 
 
 def length_buckets(lengths: Ids, tokens: int, window: int, fewest_rows: int = 1) -> Iterator[Ids]:

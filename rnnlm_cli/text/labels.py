@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from rnnlm_cli.errors import InputError
 
 MAX_LABELS = 10_000
-_LISTED = 50
+_MOST_LISTED = 50
 
 
 class Labelled(str):
@@ -30,18 +30,24 @@ class LabelField(NamedTuple):
     """Where a reader finds labels."""
 
     path: str
-    remedy: str  # if it finds none
-    skips: bool  # whether a record without one is left out, and not an error
-    overruled: bool = False  # by a chosen label: the field is then only known not to be the text
+    remedy: str  # the advice to give if it finds none
+    skips_unlabelled: bool  # whether a record without a label is left out, or is an error
+    # The user chose one label for all texts. The field is then not read, nor taken for the text.
+    overruled: bool = False
 
     @classmethod
     def to_train(cls, path: str) -> Self | None:
-        return cls(path, "--label needs a field of JSON, CSV or Parquet.", True) if path else None
+        if not path:
+            return None
+        return cls(path, "--label needs a field of JSON, CSV or Parquet.", skips_unlabelled=True)
 
 
 def listed(labels: Collection[str]) -> str:
-    more = f" and {len(labels) - _LISTED:,} more" * (len(labels) > _LISTED)
-    return ", ".join(repr(label[:60]) for label in list(labels)[:_LISTED]) + more
+    """The first few labels, for a message."""
+    shown = ", ".join(repr(label[:60]) for label in list(labels)[:_MOST_LISTED])
+    if len(labels) > _MOST_LISTED:
+        return f"{shown} and {len(labels) - _MOST_LISTED:,} more"
+    return shown
 
 
 def require_few_labels(labels: Collection[str]) -> None:

@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, cast
 
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.settings.training import Reading
@@ -38,80 +38,106 @@ def expand(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if path != STDIN and not path.exists():
             raise InputError(f"There is no file {path}. Check the name and the current folder.")
-        files += _inside(path) if path != STDIN and path.is_dir() else [path]
+        if path != STDIN and path.is_dir():
+            files += _files_inside(path)
+        else:
+            files.append(path)
     if files.count(STDIN) > 1:
         raise InputError("Standard input can be read only once. Give `-` only once.")
     return files
 
 
 def excluded(paths: Sequence[Path], globs: Sequence[str], note: Callable[[str], None]) -> set[Path]:
-    """The files of those folders whose name or path matches a glob, or that of a folder above."""
-    found: dict[str, set[Path]] = {glob: set() for glob in globs}
-    for folder in filter(Path.is_dir, paths if globs else []):
-        files = _inside(folder)
+    """The files inside those folders that the patterns of --exclude leave out."""
+    if not globs:
+        return set()
+    left_out: set[Path] = set()
+    used_globs = set()
+    for folder in filter(Path.is_dir, paths):
+        files = _files_inside(folder)
         for file in files:
-            inside = file.relative_to(folder)
-            ways = [inside, *inside.parents[:-1]]
-            names = {n for w in ways for n in (w.name, w.as_posix(), (folder / w).as_posix())}
-            for glob, matched in found.items():
-                pattern = Path(glob).as_posix()
-                if any(fnmatch.filter(names, p) for p in {pattern, pattern.removeprefix("**/")}):
-                    matched.add(file)
-        if set(files) <= set().union(*found.values()):
+            for glob in globs:
+                if _matches(glob, folder, file):
+                    left_out.add(file)
+                    used_globs.add(glob)
+        if left_out.issuperset(files):
             raise InputError(f"--exclude leaves no file of {folder}. Use a narrower pattern.")
-    for glob in (glob for glob in found if not found[glob]):
-        warn(f"--exclude has no effect: no file inside a folder that you named matches {glob!r}.")
-    if left_out := set[Path]().union(*found.values()):
+    for glob in dict.fromkeys(globs):
+        if glob not in used_globs:
+            warn(
+                f"--exclude has no effect: no file inside a folder that you named matches {glob!r}."
+            )
+    if left_out:
         note(f"--exclude leaves out {len(left_out):,} of the files: {some_of(sorted(left_out))}.")
     return left_out
+
+
+def _matches(glob: str, folder: Path, file: Path) -> bool:
+    """Whether the glob matches the name or path of the file, or of a subfolder that it is in."""
+    relative = file.relative_to(folder)
+    names = []
+    for path in [relative, *relative.parents[:-1]]:
+        names += [path.name, path.as_posix(), (folder / path).as_posix()]
+    pattern = Path(glob).as_posix()
+    return any(fnmatch.filter(names, form) for form in (pattern, pattern.removeprefix("**/")))
 
 
 def chosen_files(
     paths: Sequence[Path], reading: Reading, note: Callable[[str], None]
 ) -> list[Path]:
-    """`expand`, less what --exclude leaves out."""
+    """The files of `expand`, without those that --exclude leaves out."""
     left_out = excluded(paths, reading.exclude, note).difference(paths)
     return [file for file in expand(paths) if file not in left_out]
 
 
-def _inside(top: Path) -> list[Path]:
-    files: list[Path] = []
-    left_out, folders = [], [top]
+def _files_inside(top: Path) -> list[Path]:
+    """The files of a folder and its subfolders, in name order."""
+    files = []
+    left_out = set()
+    folders = [top]
     while folders:
+        folder = folders.pop()
         try:
-            entries = list((folder := folders.pop()).iterdir())
+            entries = list(folder.iterdir())
         except OSError as error:
             raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
-        is_run = (folder / "run.json").exists()
+        if (folder / "run.json").exists():
+            left_out.add(folder)
+            continue
         for entry in entries:
-            if entry.name[0] == "." or is_run:
-                left_out.append(entry if entry.name[0] == "." else folder)
-            elif entry.is_dir() and not entry.is_symlink():
+            is_hidden = entry.name.startswith(".")
+            if not is_hidden and entry.is_file():
+                files.append(entry)
+            elif not is_hidden and entry.is_dir() and not entry.is_symlink():
                 folders.append(entry)
-            else:
-                (files if entry.is_file() else left_out).append(entry)
+            elif entry.name not in _SYSTEM_FILES:
+                left_out.add(entry)
     if not files:
         raise InputError(f"The folder {top} has no files. Give one that holds text.")
-    if left_out := sorted({path for path in left_out if path.name not in _SYSTEM_FILES}):
+    if left_out:
         warn(
             "Hidden files, run folders and links to anything but a file are left out: "
-            f"{some_of(left_out)}. To read a file among them, name it."
+            f"{some_of(sorted(left_out))}. To read a file among them, name it."
         )
     return sorted(files)
 
 
 def bare_suffix(path: Path) -> str:
-    """In lower case, and without that of any compression."""
-    return Path(path.stem if path.suffix.lower() in OPENERS else path.name).suffix.lower()
+    """The suffix in lower case, ignoring any compression: '.csv' for 'a.CSV.gz'."""
+    if path.suffix.lower() in OPENERS:
+        path = path.with_suffix("")
+    return path.suffix.lower()
 
 
 def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None) -> Iterator[str]:
     """The text of a file as it arrives, in pieces of whole lines that each end in LF."""
-    name, limit = display_name(path), longest_line or MAX_LINE_CHARACTERS
+    name = display_name(path)
+    limit = longest_line or MAX_LINE_CHARACTERS
     decoder = io.IncrementalNewlineDecoder(
         codecs.getincrementaldecoder(reading.encoding)(reading.encoding_errors), translate=True
     )
-    line_number, unfinished, tool = 1, "", "jq -c" if longest_line else "fold -s -w 1000"
+    line_number = 1
+    unfinished = ""  # the start of a line whose end has not arrived yet
     for data in byte_blocks(path):
         state = decoder.getstate()
         try:
@@ -129,6 +155,7 @@ def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None
                 f"{reading.encoding}. {_ENCODING_ADVICE}"
             )
         if len(text.partition("\n")[0]) > limit:
+            tool = "jq -c" if longest_line else "fold -s -w 1000"  # only JSON has its own limit
             raise InputError(
                 f"{name}, line {line_number}: longer than the limit of {limit:,} "
                 f"characters. Break it into lines, for example with `{tool}`."
@@ -146,27 +173,29 @@ def _lines_before_error(decoder: io.IncrementalNewlineDecoder, data: bytes) -> i
     with contextlib.suppress(UnicodeError):
         for index in range(len(data)):
             lines += decoder.decode(data[index : index + 1]).count("\n")
-    carriage_return_pending = decoder.getstate()[1] & 1
-    return lines + carriage_return_pending
+    if decoder.getstate()[1] & 1:  # the decoder holds back a CR, to see whether an LF follows
+        lines += 1
+    return lines
 
 
 def byte_blocks(path: Path) -> Iterator[bytes]:
     """Whatever bytes are ready, so that a slow pipe is not waited on; last comes b''."""
     try:
         with _open(path) as file:
-            data = file.read1(_BLOCK_BYTES)  # type: ignore[attr-defined]
-            if kind := foreign_kind(data):
+            data = file.read1(_BLOCK_BYTES)
+            kind = foreign_kind(data)
+            if kind:
                 raise InputError(f"{display_name(path)} is {kind}.")
             while data:
                 yield data
-                data = file.read1(_BLOCK_BYTES)  # type: ignore[attr-defined]
+                data = file.read1(_BLOCK_BYTES)
             yield b""
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or cut off ({error})"
         raise InputError(f"Cannot read {display_name(path)}: {reason}.") from error
 
 
-def _open(path: Path) -> contextlib.AbstractContextManager[IO[bytes]]:
+def _open(path: Path) -> contextlib.AbstractContextManager[io.BufferedIOBase]:
     if path == STDIN:
-        return contextlib.nullcontext(sys.stdin.buffer)
+        return contextlib.nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
     return OPENERS.get(path.suffix.lower(), open)(path, "rb")

@@ -20,16 +20,19 @@ def read_sequences(
     files: Sequence[Path], reading: Reading, mode: str, note: Note, label: LabelField | None
 ) -> Iterator[list[str]]:
     """Blocks of sequences from several files. None runs on into the next file."""
-    for _, blocks in itertools.groupby(read_items(files, reading, note, label), lambda b: b.file):
+    items = read_items(files, reading, note, label)
+    for _, blocks in itertools.groupby(items, key=lambda block: block.file):
         if mode == "document":
-            yield from (list(filter(None, block.texts)) for block in documents(blocks))
+            for block in documents(blocks):
+                yield [text for text in block.texts if text]
         elif label:
             for block in blocks:
                 texts = [text for text in block.texts if text]
                 yield [like(text, part) for text in texts for part in sequences_of(text, mode)]
         else:
-            chunks = as_chunks(blocks, apart=mode == "paragraph")
-            yield from sequences(("".join(some).split("\n")[:-1] for _, some in chunks), mode)
+            chunked = as_chunks(blocks, apart=mode == "paragraph")
+            line_blocks = ("".join(chunks).split("\n")[:-1] for _, chunks in chunked)
+            yield from sequences(line_blocks, mode)
 
 
 def documents(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -41,9 +44,11 @@ def documents(blocks: Iterable[Block]) -> Iterator[Block]:
             yield block._replace(texts=[like(text, text.strip("\n")) for text in block.texts])
             continue
         lines += block.texts
-        require_short_document(size := size + sum(map(len, block.texts)))
+        size += sum(map(len, block.texts))
+        require_short_document(size)
     if lines:
-        yield Block(["\n".join(lines).strip("\n")], False, [block.file + 1], block.file)
+        text = "\n".join(lines).strip("\n")
+        yield Block([text], are_records=False, numbers=[block.file + 1], file=block.file)
 
 
 def require_short_document(size: int) -> None:
@@ -95,7 +100,8 @@ def sequences_of(text: str, mode: str) -> list[str]:
         return [text]
     if mode == "document":
         return [text.strip("\n")]
-    return list(itertools.chain.from_iterable(sequences([text.split("\n")], mode))) or [""]
+    found = [sequence for block in sequences([text.split("\n")], mode) for sequence in block]
+    return found or [""]
 
 
 def as_text(texts: list[str], mode: str) -> str:
@@ -111,7 +117,8 @@ def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
     text = "\n".join(sample)
     lines = [line for line in sample if line]
     words = text.split()
-    if sum(map(words.count, UNKNOWN_WORDS)) > len(words) / 2000:
+    unknown_words = sum(word in UNKNOWN_WORDS for word in words)
+    if unknown_words > len(words) / 2000:
         return "word", "the text has its own <unk>"
     if is_unspaced(text):
         return "char", "the text has no spaces between words"
@@ -145,15 +152,18 @@ def read_texts(
 ) -> Iterator[list[str]]:
     """The sequences of those files, in blocks of a size that suits a model."""
     block: list[str] = []
-    size, blank = 0, True
+    size = 0
+    has_text = False
     for texts in read_sequences(expand(paths), reading, sequence, note, label):
-        blank = blank and not any(texts)
+        if any(texts):
+            has_text = True
         for text in texts:
             if size >= most_characters:
                 yield block
-                block, size = [], 0
+                block = []
+                size = 0
             block.append(text)
             size += len(text) + 1
-    if blank:
+    if not has_text:
         raise InputError(f"{display_name(paths[0])} is empty or blank. Give a file with text.")
     yield block

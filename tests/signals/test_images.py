@@ -17,8 +17,10 @@ LABELS = np.arange(3).repeat(30)  # sorted, as files often are
 def shape(label, scale=1):
     """A bar lying, a bar standing, or a cross."""
     picture = np.zeros((12, 12), np.uint8)
-    picture[5:7, 2:10] |= np.uint8(255 * (label != 1))
-    picture[2:10, 5:7] |= np.uint8(255 * (label != 0))
+    if label != 1:
+        picture[5:7, 2:10] = 255
+    if label != 0:
+        picture[2:10, 5:7] = 255
     return picture.repeat(scale, 0).repeat(scale, 1)
 
 

@@ -48,6 +48,7 @@ SAVED = {
     "time zone": sheet("%Y-%m-%d 00:00:00+01:00"),
     "unknown heading": sheet("%m.%Y", head="Zeit,Price\n", separator=";"),
     "indexed": [f"{n - 1 if n else ''},{row}" for n, row in enumerate(sheet("%Y-%m"))],
+    "short rows": ["House prices\n", *sheet(), "Source: the office\n"],
 }
 
 
@@ -94,6 +95,8 @@ def test_skipped_dates_and_empty_cells_warn():
         (sheet() + sheet()[-1:], "row 122.*twice"),
         ([*sheet("%b %Y"), "Jan 1971,oops\n"], "row 122: 'oops'"),
         (sheet(number="{:,}".format), "more cells than headings"),
+        ([*sheet(), '"1971-01-01,5\n'], "line 122: broken CSV"),
+        ([*sheet()[:25], *(f"x{n},5\n" for n in range(60)), sheet()[-1]], "have no date"),
         (sheet()[:9], "too short"),
         (sheet(number=lambda v: german(int(v)), separator=";"), "--decimal"),
         (["a,b\n", "x,y\n"], "no column of numbers"),
@@ -114,7 +117,9 @@ def test_columns_are_all_numeric_ones_or_those_named():
 
 
 def test_a_trending_seasonal_series_is_learnt_and_continued(cli):
-    summary = cli("series", "train", write("s.csv", "".join(sheet())), "--json").json
+    summary = cli(
+        "series", "train", write("s.csv", "".join(sheet())), "--epochs", 40, "--json"
+    ).json
     changes = np.diff(VALUES)[-18:]
     assert summary["naive_mae"] == pytest.approx(np.abs(changes).mean())
     assert summary["drift_mae"] == pytest.approx(

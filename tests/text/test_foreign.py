@@ -21,7 +21,8 @@ PLAIN, ARPA = CASES / "plain.txt", CASES / "ok.arpa"
         (b"mmap lm http://kheafield.com/code format version 5\n\0\xff", "KenLM binary"),
         (b"SRILM_BINARY_NGRAM_002\n\xff", "-write-lm"),
         (b"\xd6\xfd\xb2\x7e\x06\0\0\0vector", "OpenFst"),
-        (gzip.compress(ARPA.read_bytes()), ".gz"),
+        (b"Trie Language Model\x03\0\0", "binary"),
+        (gzip.compress(ARPA.read_bytes(), mtime=0), ".gz"),
     ],
 )
 def test_a_model_that_cannot_be_used_is_called_what_it_is(cli, content, said):

@@ -74,6 +74,12 @@ def test_a_faulty_file_is_refused_with_its_cause(name, content, cause):
         lines_of(name, content)
 
 
+def test_quotes_in_a_tsv_file_may_be_quoting_or_text():
+    rows = ['"two\nlines"', '"opens', 'closes"', '"never closed', "last"]
+    content = "id\ttext\n" + "".join(f"1\t{row}\n" for row in rows)
+    assert list(filter(None, lines_of("a.tsv", content))) == ["two", "lines", *rows[1:]]
+
+
 def test_field_chooses_among_texts():
     assert lines_of("a.jsonl", '{"q": "why so", "a": "just so"}\n', field="a") == ["just so"]
 
@@ -124,4 +130,4 @@ def test_files_folders_and_standard_input_give_the_same_model(cli):
 )
 def test_real_books_in_older_encodings(cli, shared, name, encoding):
     assert ", line " in cli("train", shared / name, status=2).err
-    cli("train", shared / name, "--encoding", encoding, "--hidden", 8, "--epochs", 0.02)
+    cli("ngram", shared / name, "--encoding", encoding, "--order", 1)

@@ -2,160 +2,220 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.text.labels import LabelField, Labelled
 from rnnlm_cli.text.normalise import is_unspaced, normalise
-from rnnlm_cli.text.records.paths import ABSENT, Scopes, items_along, paths_holding, value_at
+from rnnlm_cli.text.records.paths import ABSENT, Scope, items_along, paths_holding, value_at
 
-HEAD_RECORDS = 200
+HEAD_RECORDS = 200  # the first records of a file, from which its layout is learnt
 REPEATED = object()  # the value of a column whose name is ambiguous
-Record = tuple[str, dict[str, Any]]  # with its place in the file
-_PATIENCE = 100_000  # records without the field, at the start of a file
+_BLOCK_CHARACTERS = 1_000_000
+_GIVE_UP_AFTER = 100_000  # records without the field, at the start of a file
 _LABEL_KINDS = (str, int, float, bool)
+Fields = dict[str, Any]
+
+
+class Record(NamedTuple):
+    place: str  # in the file, such as "line 7"
+    fields: Fields
 
 
 class FieldReader:
-    """For several files in turn. It counts what they lack."""
+    """Reads the text and label of records, one file after another, and counts what they lack."""
 
     def __init__(
         self, field: str, label: LabelField | None, note: Callable[[str], None] | None
     ) -> None:
-        self._field, self._note, self._label_path = field, note, label.path if label else ""
-        self._label = None if label and label.overruled else label
-        self._counts: Counter[str] = Counter()
-        self._path = ""
+        self._field = field
+        self._label = label
+        self._note = note
+        self._text_path = ""  # as the latest file spells it
+        self._label_path = ""
+        self._records = 0
+        self._without_text = 0
+        self._without_label = 0
+        self._joined_lists = 0
+        self._joined_without_spaces = 0
 
     def texts(self, records: Iterator[Record], name: str) -> Iterator[list[str | None]]:
-        """Normalised, and some at a time. A record that is left out gives None."""
-        first = list(itertools.islice(records, HEAD_RECORDS))
-        if not first:
+        """One file's normalised texts, in blocks. A record that is left out gives None."""
+        first_records = list(itertools.islice(records, HEAD_RECORDS))
+        if not first_records:
             return
-        head, label = [record for _, record in first], self._label
-        label_path = self._label_path and _spelt(self._label_path, head)
-        path = _spelt(self._field, head) if self._field else _obvious(head, name, label_path)
-        if self._note and not self._field and path != self._path:
+        head = [record.fields for record in first_records]
+        self._choose_paths(head, name)
+        yield from _in_blocks(self._read(itertools.chain(first_records, records), name, head))
+
+    def _choose_paths(self, head: list[Fields], name: str) -> None:
+        if self._label:
+            self._label_path = _as_the_file_spells(self._label.path, head)
+        if self._field:
+            self._text_path = _as_the_file_spells(self._field, head)
+            return
+        path = _obvious_text_field(head, name, self._label_path)
+        if self._note and path != self._text_path:
             self._note(
                 f"Reading '{path}', the obvious text field of {name}. --field names another."
             )
-        self._path, texts, size = path, list[str | None](), 0
-        seen = found = labelled = 0
-        for place, record in itertools.chain(first, records):
-            for scopes in items_along(path, (("", record),)):
-                if len(texts) == HEAD_RECORDS or (size > 1_000_000 and seen >= HEAD_RECORDS):
-                    yield texts
-                    texts, size = [], 0
-                if (text := self._text(value_at(path, scopes))) is ABSENT:
-                    raise _not_text(name, place, path, value_at(path, scopes), head)
-                seen, found, size = seen + 1, found + (text is not None), size + len(text or "")
-                self._counts.update(records=1, empty=value_at(path, scopes) in (ABSENT, None))
-                if label and text is not None:
-                    text = self._labelled(text, label_path, scopes, f"{name}, {place}", head)
-                    labelled += text is not None
-                texts.append(text)
-            if seen > _PATIENCE and not (labelled if label else found):
-                break
-        if not found:
-            raise InputError(f"{name} has no field '{self._field}'. {_choices(head)}")
-        if label and not labelled:
-            raise InputError(f"{name} has no labels in '{label.path}'. {_label_choices(head)}")
-        yield texts
+        self._text_path = path
 
-    def _text(self, value: Any) -> Any:
-        """None if there is no such field, and ABSENT if it holds something else."""
-        if value is ABSENT:
-            return None
+    def _read(
+        self, records: Iterable[Record], name: str, head: list[Fields]
+    ) -> Iterator[str | None]:
+        label = self._label if self._label and not self._label.overruled else None
+        records_before = self._records
+        found_field = False
+        found_usable = False  # a text that also has its label, if it needs one
+        for place, fields in records:
+            for scopes in items_along(self._text_path, [Scope("", fields)]):
+                self._records += 1
+                value = value_at(self._text_path, scopes)
+                if value is REPEATED:
+                    raise InputError(
+                        f"{name} has several columns named '{self._text_path}'. Rename all but one."
+                    )
+                text = self._text(value, f"{name}, {place}", head)
+                if text is not None:
+                    found_field = True
+                    if label:
+                        text = self._labelled(text, label, scopes, f"{name}, {place}", head)
+                if text is not None:
+                    found_usable = True
+                yield text
+            if not found_usable and self._records - records_before > _GIVE_UP_AFTER:
+                break
+        if not found_field:
+            raise InputError(f"{name} has no field '{self._field}'. {_text_choices(head)}")
+        if label and not found_usable:
+            raise InputError(f"{name} has no labels in '{label.path}'. {_label_choices(head)}")
+
+    def _text(self, value: Any, where: str, head: list[Fields]) -> str | None:
+        """None if the record lacks the field. A null is an empty text."""
+        if value is ABSENT or value is None:
+            self._without_text += 1
+            return None if value is ABSENT else ""
         if isinstance(value, list):
-            parts = [
-                p.get("text", "" if "type" in p else p) if isinstance(p, dict) else p for p in value
-            ]
-            if not all(isinstance(part, str) for part in parts):
-                return ABSENT
-            value = "".join(parts)
-            if len(parts) > 1 and not is_unspaced(value):
-                touching = all(part == part.strip() for part in parts)
-                self._counts.update(joined=1, touching=touching)
-        if not isinstance(value, str | None):
-            return ABSENT
-        return _clean(value or "")
+            value = self._joined(value)
+        if not isinstance(value, str):
+            raise InputError(f"{where}: '{self._text_path}' is not text. {_text_choices(head)}")
+        return _clean(value)
+
+    def _joined(self, parts: list[Any]) -> str | None:
+        """A text that is a list of parts, as in a chat export. None if it is some other list."""
+        texts = [_text_of_part(part) for part in parts]
+        if not all(isinstance(text, str) for text in texts):
+            return None
+        joined = "".join(texts)
+        if len(texts) > 1 and not is_unspaced(joined):
+            self._joined_lists += 1
+            if all(text == text.strip() for text in texts):
+                self._joined_without_spaces += 1
+        return joined
 
     def _labelled(
-        self, text: str, path: str, scopes: Scopes, place: str, head: list[Any]
-    ) -> str | None:
-        assert self._label
+        self, text: str, field: LabelField, scopes: list[Scope], where: str, head: list[Fields]
+    ) -> Labelled | None:
+        """None if the record has no label, and is left out."""
+        path = self._label_path
         value = value_at(path, scopes)
-        if isinstance(value, _LABEL_KINDS) and (label := " ".join(_clean(str(value)).split())):
-            return Labelled(text, label.lower() if isinstance(value, bool) else label)
-        if not (value is ABSENT or isinstance(value, str | None)):
-            raise InputError(f"{place}: '{path}' is not one label. {_label_choices(head)}")
-        if text and not self._label.skips:
-            raise InputError(f"{place}: there is no label in '{path}'. {self._label.remedy}")
-        self._counts.update(unlabelled=bool(text))
+        if isinstance(value, _LABEL_KINDS):
+            label = " ".join(_clean(str(value)).split())
+            if label:
+                return Labelled(text, label.lower() if isinstance(value, bool) else label)
+        elif value is not ABSENT and value is not None:
+            raise InputError(f"{where}: '{path}' is not one label. {_label_choices(head)}")
+        if text:
+            if not field.skips_unlabelled:
+                raise InputError(f"{where}: there is no label in '{path}'. {field.remedy}")
+            self._without_label += 1
         return None
 
     def report(self) -> None:
-        counts = self._counts
-        of_all = f"of the {counts['records']:,} records"
-        if counts["empty"]:
-            warn(f"{counts['empty']:,} {of_all} have no '{self._path}', so they give no text.")
-        if counts["unlabelled"] and self._label:
+        path = self._text_path
+        of_all = f"of the {self._records:,} records"
+        if self._without_text:
+            warn(f"{self._without_text:,} {of_all} have no '{path}', so they give no text.")
+        if self._without_label and self._label:
             warn(
-                f"{counts['unlabelled']:,} {of_all} have no '{self._label.path}', and are left out."
+                f"{self._without_label:,} {of_all} have no '{self._label.path}', and are left out."
             )
-        if 2 * counts["touching"] > counts["joined"]:
+        if self._joined_without_spaces > self._joined_lists / 2:
             warn(
-                f"'{self._path}' holds lists, whose parts are joined with no space between them. "
-                f"To take each part as a record, put [] after '{self._path}' in --field."
+                f"'{path}' holds lists, whose parts are joined with no space between them. "
+                f"To take each part as a record, put [] after '{path}' in --field."
             )
+
+
+def _in_blocks(texts: Iterator[str | None]) -> Iterator[list[str | None]]:
+    # The first block is never cut short: `as_chunks` learns from it whether records span lines.
+    yield list(itertools.islice(texts, HEAD_RECORDS))
+    block: list[str | None] = []
+    characters = 0
+    for text in texts:
+        block.append(text)
+        characters += len(text or "")
+        if len(block) == HEAD_RECORDS or characters > _BLOCK_CHARACTERS:
+            yield block
+            block = []
+            characters = 0
+    yield block
+
+
+def _text_of_part(part: Any) -> Any:
+    if isinstance(part, dict) and ("text" in part or "type" in part):
+        return part.get("text", "")  # a part such as {"type": "image"} adds nothing
+    return part
 
 
 def _clean(text: str) -> str:
     return normalise(text.encode(errors="replace").decode())  # JSON allows half an emoji
 
 
-def _spelt(path: str, head: list[Any]) -> str:
-    """As the file has it, where only the letter case differs. A file's own list needs no []."""
-    known = [
-        *dict.fromkeys(key for record in head for key in record),
-        *paths_holding(_LABEL_KINDS, head),
-    ]
+def _as_the_file_spells(path: str, head: list[Fields]) -> str:
+    """The file's own path, where that differs from the user's only in letter case."""
+    known = {key for fields in head for key in fields}
+    known.update(paths_holding(_LABEL_KINDS, head))
     if path in known:
         return path
-    path = "text" if path == "[]" else path.removeprefix("[].")
-    alike = {other for other in known if other.lower() == path.lower()}
-    return alike.pop() if len(alike) == 1 else path
+    alike = [other for other in known if other.lower() == path.lower()]
+    return alike[0] if len(alike) == 1 else path
 
 
-def _obvious(head: list[Any], name: str, label: str) -> str:
-    keys = list(dict.fromkeys(key for record in head for key in record if key != label))
-    if not (found := [key for key in keys if key.lower() == "text"]):
-        values = {k: "".join(r[k] for r in head if isinstance(r.get(k), str)) for k in keys}
-        length = {key: len(text) for key, text in values.items() if any(map(str.isalpha, text))}
-        nested = sum(len(str(v)) for r in head for v in r.values() if isinstance(v, list | dict))
-        # Ids and labels beside a far longer field leave no doubt.
-        found = [key for key in length if 4 * length[key] > max(nested, *length.values())]
+def _obvious_text_field(head: list[Fields], name: str, label_path: str) -> str:
+    """The field named 'text', or else the only one that holds much text."""
+    keys = {key for fields in head for key in fields if key != label_path}
+    found = [key for key in keys if key.lower() == "text"] or _longest_fields(head, keys)
     if len(found) != 1:
-        raise InputError(f"{name} has no single obvious text field. {_choices(head)}")
+        raise InputError(f"{name} has no single obvious text field. {_text_choices(head)}")
     return found[0]
 
 
-def _not_text(name: str, place: str, path: str, value: Any, head: list[Any]) -> InputError:
-    if value is REPEATED:
-        return InputError(f"{name} has several columns named '{path}'. Rename all but one.")
-    return InputError(f"{name}, {place}: '{path}' is not text. {_choices(head)}")
+def _longest_fields(head: list[Fields], keys: set[str]) -> list[str]:
+    """The keys that hold over a quarter as much text as the longest. Ids and labels hold less."""
+    lengths = {}
+    for key in keys:
+        text = "".join(fields[key] for fields in head if isinstance(fields.get(key), str))
+        if any(character.isalpha() for character in text):
+            lengths[key] = len(text)
+    values = [value for fields in head for value in fields.values()]
+    nested_length = sum(len(str(value)) for value in values if isinstance(value, list | dict))
+    longest = max([nested_length, *lengths.values()])
+    return [key for key, length in lengths.items() if length > longest / 4]
 
 
-def _choices(head: list[Any]) -> str:
+def _text_choices(head: list[Fields]) -> str:
     paths = _listed(paths_holding((str,), head))
     return f"Choose one with --field: {paths}." if paths else "None of its fields holds text."
 
 
-def _label_choices(head: list[Any]) -> str:
+def _label_choices(head: list[Fields]) -> str:
     return f"These fields have single values: {_listed(paths_holding(_LABEL_KINDS, head))}."
 
 
 def _listed(lengths: Counter[str]) -> str:
+    """The 30 paths with the most text, in the order of the file."""
     longest = dict(lengths.most_common(30))
     return ", ".join(path[:60] for path in lengths if path in longest)

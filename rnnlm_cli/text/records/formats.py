@@ -10,85 +10,109 @@ from typing import Any, NamedTuple
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.readers import STDIN, bare_suffix, decoded_blocks, display_name
-from rnnlm_cli.text.records.fields import HEAD_RECORDS, Record
+from rnnlm_cli.text.records.fields import HEAD_RECORDS, Fields, Record
 from rnnlm_cli.text.records.tables import table_records, table_separator
 
-_JSON = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*_JSON, ".csv", ".tsv", ".parquet")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
 MAX_JSON_CHARACTERS = 100_000_000  # of a file that is not JSON Lines, and so is loaded whole
-_SPACE = re.compile(r"\s*")
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*"')  # {"   [{"   or   ["
+_NOT_SPACE = re.compile(r"\S")
 
 
-class Opened(NamedTuple):
-    records: Iterator[Record] | None
-    text: Iterator[str] = iter(())  # of a plain file
+class OpenedFile(NamedTuple):
+    records: Iterator[Record] | None = None  # None for a plain file
+    text: Iterator[str] = iter(())  # of a plain file, in blocks
     is_blank: bool = False
 
 
-def open_file(path: Path, reading: Reading, label: str) -> Opened:
-    """Once a field is named, the content outranks the file's name."""
-    suffix, name = bare_suffix(path), display_name(path)
+def open_file(path: Path, reading: Reading, label: str) -> OpenedFile:
+    """If a field or a label is named, the content decides the format. Otherwise the suffix does."""
     if _is_parquet(path):
-        return Opened(_parquet_records(path))
+        return OpenedFile(_parquet_records(path))
+    suffix = bare_suffix(path)
+    name = display_name(path)
     blocks = decoded_blocks(path, reading, MAX_JSON_CHARACTERS if suffix == ".json" else None)
     if not (reading.field or label or suffix in SUFFIXES):
-        return Opened(None, blocks)
-    blocks, ahead = itertools.tee(blocks)
-    if not (head := list(itertools.islice(filter(str.strip, _lines(ahead)), HEAD_RECORDS))):
-        return Opened(None, blocks, is_blank=True)
-    if not re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*"', "".join(line[:99] for line in head[:3])):
-        if separator := table_separator(head, suffix, reading.field or label):
-            return Opened(table_records(_lines(blocks), name, separator, reading.field))
-        if suffix not in _JSON:
-            return Opened(None, blocks)
-    read = _json_lines if isinstance(_parsed(head[0]), dict) else _whole_json
-    return Opened(read(_lines(blocks), name))
+        return OpenedFile(text=blocks)
+
+    blocks, preview = itertools.tee(blocks)
+    filled_lines = (line for line in _lines(preview) if line.strip())
+    head = list(itertools.islice(filled_lines, HEAD_RECORDS))
+    if not head:
+        return OpenedFile(text=blocks, is_blank=True)
+    opening = "".join(line[:99] for line in head[:3])
+    if not _JSON_START.match(opening):
+        separator = table_separator(head, suffix, reading.field or label)
+        if separator:
+            return OpenedFile(table_records(_lines(blocks), name, separator, reading.field))
+        if suffix not in _JSON_SUFFIXES:
+            return OpenedFile(text=blocks)
+    if _json_object(head[0]) is not None:
+        return OpenedFile(_json_lines_records(_lines(blocks), name))
+    return OpenedFile(_whole_json_records(_lines(blocks), name))
 
 
 def _lines(blocks: Iterator[str]) -> Iterator[str]:
     return (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
 
 
-def _parsed(line: str) -> Any:
+def _json_object(line: str) -> Fields | None:
     try:
-        return json.loads(line)
+        value = json.loads(line)
     except (ValueError, RecursionError):
         return None
+    return value if isinstance(value, dict) else None
 
 
-def _json_lines(lines: Iterator[str], name: str) -> Iterator[Record]:
+def _json_lines_records(lines: Iterator[str], name: str) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
-        if line.strip():
-            if not isinstance(record := _parsed(line), dict):
-                raise InputError(
-                    f"{name}, line {number}: not a JSON object. JSON Lines has one on each line."
-                )
-            yield f"line {number}", record
+        if not line.strip():
+            continue
+        fields = _json_object(line)
+        if fields is None:
+            raise InputError(
+                f"{name}, line {number}: not a JSON object. JSON Lines has one on each line."
+            )
+        yield Record(f"line {number}", fields)
 
 
-def _whole_json(lines: Iterator[str], name: str) -> Iterator[Record]:
+def _whole_json_records(lines: Iterator[str], name: str) -> Iterator[Record]:
     """An object is a record, and so is each item of a list."""
-    kept, size = [], 0
+    number = 0
+    for value in _json_values(_whole_text(lines, name), name):
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            number += 1
+            yield Record(f"record {number}", item if isinstance(item, dict) else {"text": item})
+
+
+def _whole_text(lines: Iterator[str], name: str) -> str:
+    kept = []
+    characters = 0
     for line in lines:
         kept.append(line)
-        if (size := size + len(line)) > MAX_JSON_CHARACTERS:
+        characters += len(line)
+        if characters > MAX_JSON_CHARACTERS:
             raise InputError(
                 f"{name} is not JSON Lines, so it must be loaded whole, and it is over the "
                 f"limit of {MAX_JSON_CHARACTERS:,} characters. `jq -c '.[]'` makes JSON Lines."
             )
-    text, at, numbers = "\n".join(kept).rstrip(), 0, itertools.count(1)
-    del kept
-    while at < len(text):
+    return "\n".join(kept).rstrip()
+
+
+def _json_values(text: str, name: str) -> Iterator[Any]:
+    """A file may hold several values, one after another, as `jq` writes them."""
+    next_value = _NOT_SPACE.search(text)
+    while next_value:
         try:
-            value, at = json.JSONDecoder().raw_decode(text, _SPACE.match(text, at).end())  # type: ignore[union-attr]
+            value, end = json.JSONDecoder().raw_decode(text, next_value.start())
         except (ValueError, RecursionError) as error:
-            line_number, why = (
-                getattr(error, "lineno", 1),
-                getattr(error, "msg", "nested too deeply"),
-            )
-            raise InputError(f"{name}, line {line_number}: not valid JSON ({why}).") from error
-        for item in value if isinstance(value, list) else [value]:
-            yield f"record {next(numbers)}", item if isinstance(item, dict) else {"text": item}
+            line_number = getattr(error, "lineno", 1)
+            reason = getattr(error, "msg", "nested too deeply")
+            raise InputError(f"{name}, line {line_number}: not valid JSON ({reason}).") from error
+        yield value
+        next_value = _NOT_SPACE.search(text, end)
 
 
 def _is_parquet(path: Path) -> bool:
@@ -109,7 +133,8 @@ def _parquet_records(path: Path) -> Iterator[Record]:
             # Columns of bytes are audio or pictures, and most of a file's size.
             wanted = [c.name for c in file.schema_arrow if not re.search(r"binary\b", str(c.type))]
             batches = file.iter_batches(HEAD_RECORDS, columns=wanted, use_threads=False)
-            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                yield f"row {number}", row
+            rows = (row for batch in batches for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield Record(f"row {number}", row)
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a Parquet file, or it is damaged ({error}).") from error

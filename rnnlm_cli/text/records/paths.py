@@ -2,69 +2,85 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-ABSENT = object()
-# The record, and then the item of each list on the way, with the part of the path that led there.
-Scopes = tuple[tuple[str, Any], ...]
-_DEEPEST, _EXAMINED_ITEMS = 8, 200
+ABSENT = object()  # the value of a path that a record lacks
+_MAX_DEPTH = 8
+_EXAMINED_ITEMS = 200  # of each list
 
 
-def items_along(path: str, scopes: Scopes) -> Iterator[Scopes]:
-    """One for each item of the path's lists; just one if it has none, or the record lacks it."""
+class Scope(NamedTuple):
+    """The record, or an item of one of its lists."""
+
+    prefix: str  # the part of the path that leads here, such as "messages[]."
+    value: Any
+
+
+def items_along(path: str, scopes: list[Scope]) -> Iterator[list[Scope]]:
+    """For each item of the path's lists, the scopes from the record down to that item.
+
+    If the path has no list, or the record lacks it, the record is the only item.
+    """
     prefix, value = scopes[-1]
-    key, brackets, rest = path[len(prefix) :].partition("[]")
-    is_key = isinstance(value, dict) and path[len(prefix) :] in value
-    if not brackets or is_key or not isinstance(items := _get(value, key), list):
+    remaining = path[len(prefix) :]
+    key, brackets, after = remaining.partition("[]")
+    is_a_key = isinstance(value, dict) and remaining in value  # a key may have [] in its name
+    items = _follow(key, value) if brackets and not is_a_key else None
+    if not isinstance(items, list):
         yield scopes
         return
-    prefix += key + brackets + "." * rest.startswith(".")
+    prefix += f"{key}[]." if after.startswith(".") else f"{key}[]"
     for item in items:
-        yield from items_along(path, (*scopes, (prefix, item)))
+        yield from items_along(path, [*scopes, Scope(prefix, item)])
 
 
-def value_at(path: str, scopes: Scopes) -> Any:
-    """From the innermost item that the path leads through."""
+def value_at(path: str, scopes: list[Scope]) -> Any:
+    """The path's value in the innermost scope that has one, or ABSENT."""
     for prefix, value in reversed(scopes):
-        if path.startswith(prefix) and (found := _get(value, path[len(prefix) :])) is not ABSENT:
-            return found
+        if path.startswith(prefix):
+            found = _follow(path[len(prefix) :], value)
+            if found is not ABSENT:
+                return found
     return ABSENT
 
 
-def _get(value: Any, path: str) -> Any:
-    """A key with a dot in its name wins over the keys that it seems to join."""
+def _follow(path: str, value: Any) -> Any:
+    """The value at a path without lists. A key may have dots in its name: longer keys win."""
     if not path:
         return value
     if not isinstance(value, dict):
         return ABSENT
     if path in value:
         return value[path]
-    dot = len(path)
-    while (dot := path.rfind(".", 0, dot)) > 0:
-        if (
-            path[:dot] in value
-            and (found := _get(value[path[:dot]], path[dot + 1 :])) is not ABSENT
-        ):
-            return found
+    key = path.rpartition(".")[0]
+    while key:
+        if key in value:
+            found = _follow(path[len(key) + 1 :], value[key])
+            if found is not ABSENT:
+                return found
+        key = key.rpartition(".")[0]
     return ABSENT
 
 
 def paths_holding(kinds: tuple[type, ...], records: Iterable[Any]) -> Counter[str]:
-    """Each path to such values, with their length in all. Not those inside a text's parts."""
+    """Each path that leads to values of those types, with the total length of its values."""
     lengths: Counter[str] = Counter()
 
     def visit(path: str, value: Any, depth: int) -> None:
         if isinstance(value, kinds):
             lengths[path] += len(str(value))
-        elif isinstance(value, dict) and depth < _DEEPEST:
+        elif isinstance(value, dict) and depth < _MAX_DEPTH:
             for key, inner in value.items():
                 visit(f"{path}.{key}" if depth else key, inner, depth + 1)
-        elif isinstance(value, list) and depth < _DEEPEST:
+        elif isinstance(value, list) and depth < _MAX_DEPTH:
             for inner in value[:_EXAMINED_ITEMS]:
                 visit(f"{path}[]", inner, depth + 1)
 
     for record in records:
         visit("", record, 0)
-    return Counter(
-        {p: n for p, n in lengths.items() if "[]" not in p or p.rpartition("[]")[0] not in lengths}
-    )
+    # A field that is a string in one record and a list in another is a text made of parts.
+    # Its parts are not offered as fields.
+    parts = [path for path in lengths if "[]" in path and path.rpartition("[]")[0] in lengths]
+    for path in parts:
+        del lengths[path]
+    return lengths

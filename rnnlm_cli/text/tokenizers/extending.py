@@ -7,20 +7,18 @@ from collections.abc import Iterable
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer, all_prepared
+from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import count_tokens
 
 
 def with_new_tokens(tokenizer: Tokenizer, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer:
-    """The words or characters of a text that it lacks, the commonest first."""
+    """Add the words or characters of a text that the tokenizer lacks, the commonest first."""
     kind = tokenizer.kind
-    counts = count_tokens(
-        (all_prepared(block, kind, tokenizer.lowercase) for block in blocks), kind
-    )
-    least = plan.choose("min_count", 2 if kind == "word" else 1, "rarer new tokens stay <unk>")
-    frequent = [token for token, count in counts.most_common() if count >= least]
-    found = zip(frequent, tokenizer.look_up(frequent), strict=True)
-    new = [token for token, ids in found if ids == [MISSING]]
+    counts = count_tokens(blocks, kind, tokenizer.lowercase)
+    min_count = plan.choose("min_count", 2 if kind == "word" else 1, "rarer new tokens stay <unk>")
+    frequent = [token for token, count in counts.most_common() if count >= min_count]
+    looked_up = zip(frequent, tokenizer.look_up(frequent), strict=True)
+    new = [token for token, ids in looked_up if ids == [MISSING]]
     room = max(0, plan.get("vocab_size") - len(tokenizer))
     return dataclasses.replace(tokenizer, tokens=[*tokenizer.tokens, *new[:room]])
 
@@ -29,22 +27,30 @@ def with_labels(tokenizer: Tokenizer, field: str, counts: dict[str, int]) -> Tok
     """A token for each new label. With no `field`, the tokens of old labels are left unused."""
     if not field:
         return dataclasses.replace(tokenizer, labels={}, label_field="")
-    tokens, labels = list(tokenizer.tokens), {}
-    ids = {tokens[id_]: id_ for id_ in tokenizer.padding}
+    tokens = list(tokenizer.tokens)
+    # A label's token is never predicted, so it is listed with the padding.
+    padding_ids = {tokens[id_]: id_ for id_ in tokenizer.padding}
+    labels = {}
     for label in sorted({*tokenizer.labels, *counts}):
-        if (name := f"<label {label}>") not in ids:
-            ids[name] = len(tokens)
-            tokens.append(name)
-        labels[label] = [ids[name], counts.get(label, 0)]
-    if unseen := [label for label in counts if not counts[label] and label not in tokenizer.labels]:
+        token = f"<label {label}>"
+        if token not in padding_ids:
+            padding_ids[token] = len(tokens)
+            tokens.append(token)
+        labels[label] = [padding_ids[token], counts.get(label, 0)]
+    unseen = [label for label in counts if not counts[label] and label not in tokenizer.labels]
+    if unseen:
         warn(f"These labels are only in held-out text, so they are not learnt: {listed(unseen)}.")
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[label.casefold()].append(label)
-    if twins := [label for alike in spellings.values() if len(alike) > 1 for label in alike]:
-        warn(f"These labels differ only in letter case, and are learnt apart: {listed(twins)}.")
-    # Like padding, a label is never predicted. Nor is <bos>, which no text now begins with.
-    padding = sorted(ids.values())
+    _warn_of_case_twins(labels)
+    padding = sorted(padding_ids.values())
     return dataclasses.replace(
         tokenizer, tokens=tokens, padding=padding, labels=labels, label_field=field
     )
+
+
+def _warn_of_case_twins(labels: Iterable[str]) -> None:
+    groups = defaultdict(list)
+    for label in labels:
+        groups[label.casefold()].append(label)
+    twins = [label for group in groups.values() if len(group) > 1 for label in group]
+    if twins:
+        warn(f"These labels differ only in letter case, and are learnt apart: {listed(twins)}.")

@@ -19,14 +19,16 @@ _OTHER_SUBWORDS = {
     "subwords marked with @@": r".+@@",
     "byte-level subwords, marked with Ġ": r"Ġ.+",
 }
-_INSTEAD = "Give a SentencePiece model, or learn subwords with --tokenizer bpe."
+_NOT_TEXT = re.compile(r"<.+>|\[.+\]|#\d+|!?SIL|[SN][PS]N")  # specials, and Kaldi's SIL, #0, #1...
+_REMEDY = "Give a SentencePiece model, or learn subwords with --tokenizer bpe."
 
 
 def load_saved(path: Path) -> Tokenizer:
     try:
         saved = json.loads(path.read_text(encoding="utf-8"))
         if "model" in saved:
-            return SubwordTokenizer(**saved | {"model": base64.b64decode(saved["model"])})
+            saved["model"] = base64.b64decode(saved["model"])
+            return SubwordTokenizer(**saved)
         return ListTokenizer(**saved)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from error
@@ -38,8 +40,10 @@ def load_outside(path: Path, lowercase: bool) -> Tokenizer:
         raise InputError(
             f"--tokenizer must be auto, word, char, bpe or an existing path, not '{path}'."
         )
-    if path.is_dir() and not (path := path / RUN_FILE).exists():
-        raise InputError(f"{path.parent} has no {RUN_FILE}. Name a run, or the tokenizer's file.")
+    if path.is_dir():
+        if not (path / RUN_FILE).exists():
+            raise InputError(f"{path} has no {RUN_FILE}. Name a run, or the tokenizer's file.")
+        path = path / RUN_FILE
     try:
         with path.open("rb") as file:
             opening = file.read(200)
@@ -51,33 +55,40 @@ def load_outside(path: Path, lowercase: bool) -> Tokenizer:
         except (RuntimeError, TypeError) as error:
             raise InputError(f"{path} is not a SentencePiece model, or it is damaged.") from error
     text = token_list_text(path)
-    if re.match(r'\{\s*"kind":', text):
+    if re.match(r'\{\s*"kind":', text):  # how a run's own tokenizer.json begins
         saved = load_saved(path)
         return dataclasses.replace(saved, lowercase=saved.lowercase or lowercase)
-    return _from_list(path, listed_tokens(path, text, _INSTEAD), lowercase)
+    return _from_list(path, listed_tokens(path, text, _REMEDY), lowercase)
 
 
 def _from_list(path: Path, tokens: list[str], lowercase: bool) -> Tokenizer:
-    kind, separator = _list_kind(tokens), None
-    for name, pattern in _OTHER_SUBWORDS.items():
-        if sum(bool(re.fullmatch(pattern, token)) for token in tokens) > len(tokens) / 20:
+    for description, pattern in _OTHER_SUBWORDS.items():
+        marked = [token for token in tokens if re.fullmatch(pattern, token)]
+        if len(marked) > len(tokens) / 20:
             warn(
-                f"{path} lists {name}. rnnlm does not cut words in that way, so this suits only "
-                f"text that is already cut into those tokens. {_INSTEAD}"
+                f"{path} lists {description}. rnnlm does not cut words in that way, so this suits "
+                f"only text that is already cut into those tokens. {_REMEDY}"
             )
-    if kind == "char" and " " not in tokens:
-        names = [token.lower() for token in tokens]
-        separator = next((names.index(name) for name in SEPARATORS if name in names), None)
+    kind = _list_kind(tokens)
+    separator = _separator_id(tokens) if kind == "char" else None
     return ListTokenizer(
         kind=kind, lowercase=lowercase, separator=separator, **with_specials(tokens)
     )
 
 
 def _list_kind(tokens: list[str]) -> str:
-    """Going by the tokens that are neither specials nor Kaldi's SIL, #0, #1..."""
-    ordinary = [
-        token for token in tokens if not re.fullmatch(r"<.+>|\[.+\]|#\d+|!?SIL|[SN][PS]N", token)
-    ]
+    ordinary = [token for token in tokens if not _NOT_TEXT.fullmatch(token)]
     if any(token.startswith(WORD_START) for token in ordinary):
         return "piece"
     return "char" if all(len(token) == 1 for token in ordinary) else "word"
+
+
+def _separator_id(characters: list[str]) -> int | None:
+    """The token that stands for a space, in a list that has no space of its own."""
+    if " " in characters:
+        return None
+    names = [character.lower() for character in characters]
+    for name in SEPARATORS:
+        if name in names:
+            return names.index(name)
+    return None

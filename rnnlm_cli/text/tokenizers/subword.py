@@ -41,27 +41,34 @@ class SubwordTokenizer(Tokenizer):
     def look_up(self, texts: list[str]) -> list[list[int]]:
         # Line by line, so that a word is the same tokens wherever the line happened to wrap.
         lines = "\n".join(texts).replace(WORD_START, STAND_IN).split("\n")
-        encode = self._processor.encode  # given a list, it starts threads, however short that is
-        encoded = iter(encode(lines, num_threads=2)) if len(lines) > 99 else map(encode, lines)
+        encoded_lines = iter(self._encode_lines(lines))
         rows = []
         for text in texts:
-            row = next(encoded)
+            row = next(encoded_lines)
             for _ in range(text.count("\n")):
-                row += self._line_end + next(encoded)
-            rows.append([MISSING if t == self.unk else t for t in row] if self.unk in row else row)
+                row += self._line_end + next(encoded_lines)
+            if self.unk in row:
+                row = [MISSING if token == self.unk else token for token in row]
+            rows.append(row)
         return rows
+
+    def _encode_lines(self, lines: list[str]) -> list[list[int]]:
+        if len(lines) < 100:  # given a list, SentencePiece starts threads, however short it is
+            return [self._processor.encode(line) for line in lines]
+        return self._processor.encode(lines, num_threads=2)
 
     def split(self, text: str) -> list[str]:
         ids = self.look_up([text])[0]
         if MISSING in ids:  # only a model without byte tokens, whose pieces show what it lacks
             pieces = self._processor.encode(text.replace("\n", " "), out_type=str)
             return [piece.replace(WORD_START, " ") for piece in pieces]
-        return list(map(Detokenizer(self, at_line_start=False).push, ids))
+        detokenizer = Detokenizer(self, at_line_start=False)
+        return [detokenizer.push(token) for token in ids]
 
     def spelling(self, token: int) -> bytes:
         piece = self.tokens[token]
         if token < len(self._processor) and self._processor.is_byte(token):
-            return bytes([int(piece[1:-1], 16)])
+            return bytes([int(piece[1:-1], 16)])  # such as <0x0A>
         return piece.replace(WORD_START, " ").encode()
 
     def as_dict(self) -> dict[str, Any]:
@@ -70,9 +77,15 @@ class SubwordTokenizer(Tokenizer):
 
 def from_sentencepiece(model: bytes, lowercase: bool) -> SubwordTokenizer:
     processor = SentencePieceProcessor(model_proto=model)
-    declared = {role: getattr(processor, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
+    ids = {
+        "unk": processor.unk_id(),
+        "bos": processor.bos_id(),
+        "eos": processor.eos_id(),
+        "pad": processor.pad_id(),
+    }
+    declared = {role: id_ for role, id_ in ids.items() if id_ >= 0}  # -1 means that it has none
     tokens = [processor.id_to_piece(token) for token in range(len(processor))]
-    fields = with_specials(tokens, {role: token for role, token in declared.items() if token >= 0})
+    fields = with_specials(tokens, declared)
     return SubwordTokenizer(kind="bpe", model=model, lowercase=lowercase, **fields)
 
 

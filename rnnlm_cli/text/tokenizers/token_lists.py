@@ -8,39 +8,39 @@ from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
 from rnnlm_cli.text.readers import byte_blocks
 
-_COUNTS = " If the numbers are counts, keep only the first column."
+_IF_COUNTS = "If the numbers are counts, keep only the first column."
+# A token, and perhaps its id. The token may be a space if an id follows it.
+_LINE = re.compile(r"(?P<token>[^ \t]+| (?=[ \t]\d))(?:[ \t]+(?P<id>\d{1,9}))?")
 
 
 def token_list_text(path: Path) -> str:
-    """--encoding is for the corpus, so its advice would not help here."""
+    """The text of a token list. It is always UTF-8, because --encoding is for the corpus."""
     try:
-        return (
-            b"".join(byte_blocks(path))
-            .decode("utf-8-sig")
-            .replace("\r\n", "\n")
-            .replace("\r", "\n")
-        )
+        text = b"".join(byte_blocks(path)).decode("utf-8-sig")
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save the token list as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def listed_tokens(path: Path, text: str, instead: str) -> list[str]:
-    """In the order of their ids. `instead` is the advice for a JSON file of another kind."""
-    is_json = path.suffix == ".json" or re.match(r'\{\s*"[^\n]*":', text)
-    return in_order(path, _from_json(path, text, instead) if is_json else _listed(path, text))
+def listed_tokens(path: Path, text: str, remedy: str) -> list[str]:
+    """The tokens in the order of their ids. `remedy` is the advice for some other kind of JSON."""
+    if path.suffix == ".json" or re.match(r'\{\s*"[^\n]*":', text):
+        return in_order(path, _from_json(path, text, remedy))
+    return in_order(path, _from_lines(path, text))
 
 
 def in_order(path: Path | str, by_id: dict[int, str]) -> list[str]:
     if not 0 < len(by_id) <= MAX_VOCAB_SIZE:
         raise InputError(f"{path} must list from 1 to {MAX_VOCAB_SIZE:,} tokens.")
-    if gaps := set(range(len(by_id))) - by_id.keys():
+    gaps = set(range(len(by_id))) - by_id.keys()
+    if gaps:
         raise InputError(
-            f"{path} has no token with id {min(gaps)}. Ids must count up from 0.{_COUNTS}"
+            f"{path} has no token with id {min(gaps)}. Ids must count up from 0. {_IF_COUNTS}"
         )
     return [by_id[id_] for id_ in range(len(by_id))]
 
 
-def _from_json(path: Path, text: str, instead: str) -> dict[int, str]:
+def _from_json(path: Path, text: str, remedy: str) -> dict[int, str]:
     """A vocab.json, which maps each token to its id, or a plain list."""
     try:
         ids = json.loads(text)
@@ -49,33 +49,44 @@ def _from_json(path: Path, text: str, instead: str) -> dict[int, str]:
     if isinstance(ids, list) and all(isinstance(token, str) for token in ids):
         return dict(enumerate(ids))
     if isinstance(ids, dict) and isinstance(ids.get("model"), dict):
-        raise InputError(f"{path} is a Hugging Face tokenizer, which rnnlm cannot run. {instead}")
+        raise InputError(f"{path} is a Hugging Face tokenizer, which rnnlm cannot run. {remedy}")
     if not isinstance(ids, dict) or any(type(id_) is not int for id_ in ids.values()):
-        raise InputError(f"{path} does not map tokens to ids. {instead}")
+        raise InputError(f"{path} does not map tokens to ids. {remedy}")
     if len(set(ids.values())) < len(ids):
         raise InputError(f"{path} gives the same id to several tokens.")
     return {id_: token for token, id_ in ids.items()}
 
 
-def _listed(path: Path, text: str) -> dict[int, str]:
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t")]
-    if re.search(r"\A[^\t\n]+\t0\n", text) and re.search(r"\t-\d[\d.e+-]*$", text, re.MULTILINE):
+def _from_lines(path: Path, text: str) -> dict[int, str]:
+    first_score_is_zero = re.match(r"[^\t\n]+\t0\n", text)
+    if first_score_is_zero and re.search(r"\t-\d[\d.e+-]*$", text, re.MULTILINE):
         raise InputError(
             f"{path} is a SentencePiece .vocab file, which has scores, not ids. Give the model "
             f"that was made with it: --tokenizer {quoted(path.with_suffix('.model'))}"
         )
     by_id: dict[int, str] = {}
-    seen: dict[str, int] = {}  # the line of each token and id
-    for position, (line_number, line) in enumerate(lines[: MAX_VOCAB_SIZE + 1]):
-        match = re.fullmatch(r"([^ \t]+| (?=[ \t]\d))(?:[ \t]+(\d{1,9}))?", line.rstrip(" \t"))
+    line_of_token: dict[str, int] = {}
+    for line_number, line in enumerate(text.split("\n"), 1):
+        line = line.rstrip(" \t")
+        if not line:
+            continue
+        match = _LINE.fullmatch(line)
         if not match:
             raise InputError(f"{path}, line {line_number}: expected 'token' or 'token id'.")
-        token, id_ = match[1], int(match[2] or position)
-        for what in (f'Token "{token}"', f"Id {id_}"):
-            if (first := seen.setdefault(what, line_number)) != line_number:
-                raise InputError(
-                    f"{path}: {what} appears twice, on lines {first} and {line_number}."
-                    + _COUNTS * what.startswith("Id")
-                )
+        token = match["token"]
+        id_ = int(match["id"]) if match["id"] else len(by_id)
+        if token in line_of_token:
+            raise InputError(
+                f'{path}: Token "{token}" appears twice, on lines {line_of_token[token]} and '
+                f"{line_number}."
+            )
+        if id_ in by_id:
+            raise InputError(
+                f"{path}: Id {id_} appears twice, on lines {line_of_token[by_id[id_]]} and "
+                f"{line_number}. {_IF_COUNTS}"
+            )
         by_id[id_] = token
+        line_of_token[token] = line_number
+        if len(by_id) > MAX_VOCAB_SIZE:
+            break  # `in_order` refuses so long a list
     return by_id

@@ -5,10 +5,10 @@ import itertools
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,12 +29,12 @@ class Encoded:
     """Several texts end to end, each followed by <eos>."""
 
     ids: Ids
-    lengths: Ids  # a text, <eos> included
-    oov: NDArray[np.bool_]  # a token
+    lengths: Ids  # of each text, with its <eos>
+    oov: NDArray[np.bool_]  # for each token, whether the vocabulary lacks it
     starts: Ids | None = None  # each text's first input, if the texts have labels
 
     def rows(self, values: NDArray[Any]) -> list[NDArray[Any]]:
-        """Cut one value a token into one array a text."""
+        """Cut an array with a value for each token into an array for each text."""
         return np.split(values, np.cumsum(self.lengths))[:-1]
 
 
@@ -60,8 +60,10 @@ class Tokenizer(ABC):
 
     @cached_property
     def spellings(self) -> Spellings:
-        """Of the tokens that stand for text. So does <unk>, where it is a word."""
-        silent = {self.eos, *self.never_predicted, *[self.unk] * (self.kind != "word")}
+        """The spellings of the tokens that stand for text. Among words, <unk> is such a token."""
+        silent = {self.eos, *self.never_predicted}
+        if self.kind != "word":
+            silent.add(self.unk)
         return Spellings({t: self.spelling(t) for t in range(len(self)) if t not in silent})
 
     def start(self, sequence: str) -> int:
@@ -92,8 +94,10 @@ class Tokenizer(ABC):
 
     def has_marker(self, text: str, marker: str) -> bool:
         """Whether a text of words writes out its start, <s>, or its end, </s>."""
-        words = (text.lower() if self.lowercase else text).split() or [""]
-        return self.kind == "word" and words[0 if marker == "<s>" else -1] == marker
+        words = text.lower().split() if self.lowercase else text.split()
+        if self.kind != "word" or not words:
+            return False
+        return marker == (words[0] if marker == "<s>" else words[-1])
 
     def prepared(self, text: str) -> str:
         return prepared(text, self.kind, self.lowercase)
@@ -105,21 +109,30 @@ class Tokenizer(ABC):
             row.append(self.eos)
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.int64, lengths.sum())
+        return self._encoded(texts, ids, lengths)
+
+    def _encoded(self, texts: Sequence[str], ids: Ids, lengths: Ids) -> Encoded:
         oov = ids == MISSING
         ids[oov] = self.unk
-        return Encoded(ids, lengths, oov, self._starts(texts))
-
-    def _starts(self, texts: Sequence[str]) -> Ids | None:
-        if not (texts and isinstance(texts[0], Labelled)):
-            return None
-        return np.array([self.label_id(text.label) for text in texts])  # type: ignore[attr-defined]
+        if not texts or not isinstance(texts[0], Labelled):
+            return Encoded(ids, lengths, oov)
+        starts = [self.label_id(text.label) for text in cast(Sequence[Labelled], texts)]
+        return Encoded(ids, lengths, oov, np.array(starts))
 
     def as_dict(self) -> dict[str, Any]:
         """What `tokenizer.json` holds."""
-        names = ("kind", "lowercase", "unk", "bos", "eos")
-        lists = {"padding": list(self.padding), "tokens": list(self.tokens)}
-        labels = {"labels": self.labels, "label_field": self.label_field} if self.labels else {}
-        return {name: getattr(self, name) for name in names} | lists | labels
+        saved = {
+            "kind": self.kind,
+            "lowercase": self.lowercase,
+            "unk": self.unk,
+            "bos": self.bos,
+            "eos": self.eos,
+            "padding": list(self.padding),
+            "tokens": list(self.tokens),
+        }
+        if self.labels:
+            return saved | {"labels": self.labels, "label_field": self.label_field}
+        return saved
 
     @abstractmethod
     def look_up(self, texts: list[str]) -> list[list[int]]:
@@ -150,7 +163,7 @@ def prepared(text: str, kind: str, lowercase: bool) -> str:
 
 def all_prepared(texts: Sequence[str], kind: str, lowercase: bool) -> list[str]:
     """`prepared` for many texts, skipped where it could change none of them."""
-    if lowercase or "s>" in "".join(texts):
+    if lowercase or (kind == "word" and "s>" in "".join(texts)):
         return [prepared(text, kind, lowercase) for text in texts]
     return list(texts)
 
@@ -162,11 +175,14 @@ class ListTokenizer(Tokenizer):
     separator: int | None = None  # the token that a list of characters has for whitespace
 
     def as_dict(self) -> dict[str, Any]:
-        return super().as_dict() | ({} if self.separator is None else {"separator": self.separator})
+        saved = super().as_dict()
+        if self.separator is not None:
+            saved["separator"] = self.separator
+        return saved
 
     @cached_property
-    def _index(self) -> dict[str, int]:
-        """Specials stay out, so that a literal '<eos>' is text. A literal '<unk>' is <unk>."""
+    def _ids(self) -> dict[str, int]:
+        """The id for each spelling. A literal '<eos>' is ordinary text, but '<unk>' is <unk>."""
         specials = {self.bos, self.eos, *self.padding}
         index = {token: id_ for id_, token in enumerate(self.tokens) if id_ not in specials}
         if self.kind == "word":
@@ -178,26 +194,30 @@ class ListTokenizer(Tokenizer):
         return index
 
     @cached_property
-    def _longest(self) -> int:
+    def _longest_token(self) -> int:
         return max(map(len, self.tokens))
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         if self.kind != "word" or len(texts) < 100:
             return super().encode(texts)
+        # For many texts, it is quicker to look up each distinct word only once.
         words, indices = indexed_words(all_prepared(texts, self.kind, self.lowercase))
-        found = np.fromiter(map(self._index.get, words, itertools.repeat(MISSING)), np.int64)
-        ends = np.flatnonzero((np.array(words, object) == END)[indices])
-        ids = found[indices]
+        ids = np.array(self._ids_of(words), np.int64)[indices]
+        is_end = np.array(words, object) == END
+        ends = np.flatnonzero(is_end[indices])
         ids[ends] = self.eos
-        oov = ids == MISSING
-        return Encoded(
-            np.where(oov, self.unk, ids), np.diff(ends, prepend=-1), oov, self._starts(texts)
-        )
+        return self._encoded(texts, ids, lengths=np.diff(ends, prepend=-1))
 
     def look_up(self, texts: list[str]) -> list[list[int]]:
-        cut = {"word": str.split, "char": iter}.get(self.kind, self._pieces)
-        missing = itertools.repeat(MISSING)
-        return [list(map(self._index.get, cut(text), missing)) for text in texts]  # type: ignore[operator]
+        if self.kind == "word":
+            return [self._ids_of(text.split()) for text in texts]
+        if self.kind == "char":
+            return [self._ids_of(text) for text in texts]
+        return [self._ids_of(self._pieces(text)) for text in texts]
+
+    def _ids_of(self, tokens: Iterable[str]) -> list[int]:
+        # This is `self._ids.get(token, MISSING)` for each token, and quicker than a loop.
+        return list(map(self._ids.get, tokens, itertools.repeat(MISSING)))
 
     def split(self, text: str) -> list[str]:
         if self.kind == "word":
@@ -217,11 +237,14 @@ class ListTokenizer(Tokenizer):
         return text.encode()
 
     def _pieces(self, text: str) -> Iterator[str]:
+        """Each word as the longest pieces in the list, or single characters where none fits."""
         for word in text.split():
-            word, start = WORD_START + word, 0
+            word = WORD_START + word
+            start = 0
             while start < len(word):
-                ends = range(min(len(word), start + self._longest), start, -1)
-                end = next((end for end in ends if word[start:end] in self._index), start + 1)
+                end = min(len(word), start + self._longest_token)
+                while end > start + 1 and word[start:end] not in self._ids:
+                    end -= 1
                 yield word[start:end]
                 start = end
 
@@ -235,7 +258,7 @@ class Detokenizer:
         self._utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
 
     def push(self, token: int, shown: bytes = b"") -> str:
-        """`shown` is left out, if the token begins with it."""
+        """The text that the token adds. If it begins with the bytes `shown`, they are left out."""
         spelling = b"\n" if token == self._tokenizer.eos else self._tokenizer.spelling(token)
         spelling = spelling.removeprefix(shown)
         if self._at_line_start and self._tokenizer.marks_line_start:

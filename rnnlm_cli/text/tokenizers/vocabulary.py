@@ -23,23 +23,36 @@ _BPE_SAMPLE_BYTES = 4_000_000
 def learn_tokenizer(
     kind: str, blocks: Iterable[list[str]], size_bytes: int, plan: Plan
 ) -> Tokenizer:
-    lowercase = plan.get("lowercase")
-    if lowercase or kind == "word":
-        blocks = (all_prepared(block, kind, lowercase) for block in blocks)
     if kind == "bpe":
-        every = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
-        sample = list(itertools.islice(itertools.chain.from_iterable(blocks), 0, None, every))
-        suited = min(8000, max(500, round(3 * math.sqrt(size_bytes), -2)))
-        if plan.get("max_size"):  # leave room for vectors of a useful width
-            suited = min(suited, max(400, round(parse_bytes(plan.get("max_size")) / 800, -2)))
-        # Bytes and single characters come first; a large alphabet needs room of its own.
-        size = int(max(suited, 2 * len(set("".join(sample))) + 300))
-        size = plan.choose("vocab_size", size, "a longer text gets more subwords")
-        return learn_subwords(sample, size, lowercase)
+        return _learn_bpe(blocks, size_bytes, plan)
+    return _learn_list(kind, blocks, plan)
 
-    counts = count_tokens(blocks, kind)
+
+def _learn_bpe(blocks: Iterable[list[str]], size_bytes: int, plan: Plan) -> Tokenizer:
+    lowercase = plan.get("lowercase")
+    texts = itertools.chain.from_iterable(blocks)
+    step = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
+    sample = all_prepared(list(itertools.islice(texts, 0, None, step)), "bpe", lowercase)
+
+    size = round(3 * math.sqrt(size_bytes), -2)
+    size = min(8000, max(500, size))
+    if plan.get("max_size"):  # leave room for vectors of a useful width
+        affordable = round(parse_bytes(plan.get("max_size")) / 800, -2)
+        size = min(size, max(400, affordable))
+    # Bytes and single characters come first; a large alphabet needs room of its own.
+    alphabet = set("".join(sample))
+    size = max(size, 2 * len(alphabet) + 300)
+    vocab_size = plan.choose("vocab_size", int(size), "a longer text gets more subwords")
+    return learn_subwords(sample, vocab_size, lowercase)
+
+
+def _learn_list(kind: str, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer:
+    """The commonest words or characters."""
+    lowercase = plan.get("lowercase")
+    counts = count_tokens(blocks, kind, lowercase)
     if kind == "word":
-        if sum(counts.pop(word, 0) for word in UNKNOWN_WORDS):
+        own_unknown_words = sum(counts.pop(word, 0) for word in UNKNOWN_WORDS)
+        if own_unknown_words:
             plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
         elif any(count > 1 for count in counts.values()):
             plan.choose("min_count", 2, "words seen once become <unk>, so that it is learnt")
@@ -53,9 +66,10 @@ def learn_tokenizer(
     )
 
 
-def count_tokens(blocks: Iterable[list[str]], kind: str) -> Counter[str]:
+def count_tokens(blocks: Iterable[list[str]], kind: str, lowercase: bool) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
+        block = all_prepared(block, kind, lowercase)
         if kind == "word":
             words, indices = indexed_words(block)
             for word, count in zip(words, np.bincount(indices).tolist(), strict=True):
