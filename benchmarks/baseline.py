@@ -17,14 +17,22 @@ from torch import Tensor, nn
 
 from rnnlm_cli.system.machine import usable_cores
 
-WIDTH, LAYERS, DROPOUT = 200, 2, 0.2
-EPOCHS, BATCH, EVAL_BATCH, STEPS, LR, CLIP = 6, 20, 10, 35, 20.0, 0.25
+WIDTH = 200
+LAYERS = 2
+DROPOUT = 0.2
+EPOCHS = 6
+BATCH = 20
+EVAL_BATCH = 10
+STEPS = 35
+LR = 20.0
+CLIP = 0.25
 
 
 class Network(nn.Module):
     def __init__(self, words: int) -> None:
         super().__init__()
-        self.embedding, self.output = nn.Embedding(words, WIDTH), nn.Linear(WIDTH, words)
+        self.embedding = nn.Embedding(words, WIDTH)
+        self.output = nn.Linear(WIDTH, words)
         self.lstm = nn.LSTM(WIDTH, WIDTH, LAYERS, dropout=DROPOUT)
         self.dropout = nn.Dropout(DROPOUT)
         for weight in (self.embedding.weight, self.output.weight):
@@ -63,26 +71,33 @@ def perplexity(network: Network, columns: Tensor) -> float:
     return math.exp(total / (len(columns) - 1))
 
 
-def main(folder: Path, batches: int | None) -> None:
+def main() -> None:
+    folder = Path(sys.argv[1])
+    batches = int(sys.argv[2]) if len(sys.argv) > 2 else None
     torch.manual_seed(1111)
     torch.set_num_threads(usable_cores())
     vocabulary: dict[str, int] = {}
     training = read(folder / "train.txt", vocabulary, BATCH)
     valid = read(folder / "valid.txt", vocabulary, EVAL_BATCH)
-    network, lr, best = Network(len(vocabulary)), LR, math.inf
+    network = Network(len(vocabulary))
     began = time.perf_counter()
     if batches:
-        train(network, training[: batches * STEPS + 1], lr)
-        unrun = (time.perf_counter() - began) * (len(training) / (batches * STEPS) - 1)
+        timed = training[: batches * STEPS + 1]
+        train(network, timed, LR)
+        unrun = (time.perf_counter() - began) * (len(training) / len(timed) - 1)
         perplexity(network, valid)
         print(json.dumps({"seconds": EPOCHS * (time.perf_counter() - began + unrun)}))
         return
+    lr = LR
+    best = math.inf
     for _ in range(EPOCHS):
         train(network, training, lr)
         found = perplexity(network, valid)
-        lr, best = lr / 4 if found > best else lr, min(best, found)
+        if found > best:
+            lr /= 4
+        best = min(best, found)
         print(json.dumps({"seconds": time.perf_counter() - began, "valid": found}), flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else None)
+    main()

@@ -14,7 +14,8 @@ from typing import Any
 from rnnlm_cli.system.machine import usable_cores
 
 ROOT = Path(__file__).parents[1]
-DOCS, CONFIGS = ROOT / "docs", ROOT / "configs"
+DOCS = ROOT / "docs"
+CONFIGS = ROOT / "configs"
 FP32 = ("--precision", "fp32")
 Table = list[tuple[str, ...]]  # the header first
 # A small process in between: a child's peak memory starts from its parent's size.
@@ -36,54 +37,58 @@ class Timed:
         return self.rows[-1][key]
 
 
-def run_module(
-    *arguments: object, folder: Path | None = None, env: dict[str, str] | None = None
-) -> Timed:
-    """Python looks for the module in `folder` first."""
-    command = [sys.executable, "-m", *map(str, arguments)]
-    print("$", *command[2:], file=sys.stderr, flush=True)
+def run_process(words: list[str], env: dict[str, str]) -> Timed:
+    """Time `python -m` with these words."""
     done = subprocess.run(
-        [sys.executable, "-S", "-c", _TIMER, *command],
+        [sys.executable, "-S", "-c", _TIMER, sys.executable, "-m", *words],
         stdout=subprocess.PIPE,
-        cwd=folder,
-        env=os.environ | (env or {}),
+        env=os.environ | env,
     )
     if done.returncode:
         raise SystemExit("That command failed.")
     print(done.stdout.decode(), file=sys.stderr, flush=True)
     *rows, (seconds, peak) = map(json.loads, done.stdout.splitlines())
-    return Timed(rows, seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
+    peak_bytes = peak if sys.platform == "darwin" else peak * 1024
+    return Timed(rows, seconds, peak_bytes / 1e6)
 
 
-def rnnlm(*arguments: object, release: Path | None = None) -> Timed:
-    device = () if arguments[0] == "ngram" else ("--device", "cpu")
-    return run_module("rnnlm_cli", *arguments, *device, "--json", folder=release)
+def run_module(*arguments: object, env: dict[str, str] | None = None) -> Timed:
+    print("$", *arguments, file=sys.stderr, flush=True)
+    return run_process([str(argument) for argument in arguments], env or {})
 
 
-@dataclass(frozen=True)
+def rnnlm(*arguments: object) -> Timed:
+    device = () if arguments[0] in ("ngram", "gradients") else ("--device", "cpu")
+    return run_module("rnnlm_cli", *arguments, *device, "--json")
+
+
+def validation(run: Timed) -> Timed:
+    """What `eval` says of a trained run's whole validation text."""
+    return rnnlm("eval", Path(run["run"], "valid.txt"), "--model", run["run"])
+
+
+@dataclass(frozen=True, kw_only=True)
 class Bench:
     ptb: Path
     corpora: Path | None
-    release: Path | None  # a checkout of an earlier rnnlm
     repeats: int  # of the short runs
-    folder: Path
-    quick: bool
+    folder: Path  # for runs and other working files
+    docs: Path
+    quick: bool  # make only the shortest runs, and leave the docs alone
 
-    def train(self, name: str, *arguments: object, release: Path | None = None) -> Timed:
-        return rnnlm("train", *arguments, "--out", self.folder / name, release=release)
+    def train(self, name: str, *arguments: object) -> Timed:
+        return rnnlm("train", *arguments, "--out", self.folder / name)
 
-    def tenth(self) -> Path:
-        lines = (self.ptb / "train.txt").read_text().splitlines(keepends=True)
-        (path := self.folder / "tenth.txt").write_text("".join(lines[:4200]))
+    def write(self, name: str, text: str) -> Path:
+        path = self.folder / name
+        path.write_text(text, "utf-8")
         return path
 
     def shakespeare(self) -> tuple[Path, Path]:
         """The training and validation texts of nanoGPT's split."""
         text = self.corpus("books/tinyshakespeare.txt").read_text()
-        training, valid = self.folder / "a.txt", self.folder / "b.txt"
-        training.write_text(text[: int(0.9 * len(text))])
-        valid.write_text(text[int(0.9 * len(text)) :])
-        return training, valid
+        cut = int(0.9 * len(text))
+        return self.write("a.txt", text[:cut]), self.write("b.txt", text[cut:])
 
     def corpus(self, name: str) -> Path:
         if not self.corpora:
@@ -95,10 +100,14 @@ class Bench:
         text = "".join(f"| {' | '.join(row)} |\n" for row in rows)
         text += f"\n`make bench ARGS={name}` on {_hardware()}.\n"
         print(text, flush=True)
+        if self.quick:
+            return
         marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-        for page in [] if self.quick else DOCS.glob("*.md"):
-            if marked.search(before := page.read_text("utf-8")):
-                page.write_text(marked.sub(lambda _: text, before, count=1), "utf-8")
+        for page in self.docs.glob("*.md"):
+            before = page.read_text("utf-8")
+            found = marked.search(before)
+            if found:
+                page.write_text(before[: found.start()] + text + before[found.end() :], "utf-8")
 
 
 def _processor_facts() -> str:
@@ -111,5 +120,7 @@ def has_bf16() -> bool:
 
 def _hardware() -> str:
     found = re.search(r"model name\s*: (.*)", _processor_facts())
-    name = (found[1] if found else platform.processor()) + " with bf16" * has_bf16()
+    name = found[1] if found else platform.processor()
+    if has_bf16():
+        name += " with bf16"
     return f"{usable_cores()} cores of an {name}, torch {version('torch').split('+')[0]}"

@@ -7,25 +7,26 @@ from benchmarks.bench import CONFIGS, FP32, Bench, Table, rnnlm
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import usable_cores
 
+WINDOWS = (16, 32, 64, 128)  # the steps of the batches that `backprop` times
+
 
 def techniques(bench: Bench) -> Table:
     """At equal tokens, so that the perplexities do not depend on the machine's speed."""
     table: Table = [("PTB `stream`, one epoch, width 96", "Seconds", "Size", "Valid")]
     usual = ("--sequence", "stream", "--epochs", 1, "--hidden", 96, *FP32)
-    for index, (name, flags) in enumerate(
-        {
-            "Everything": (),
-            "No lookup tables": ("--lookup-rows", 0, "--direct-path", "on"),
-            "No direct path": ("--direct-path", "off"),
-            "A random first embedding": ("--embedding-start", "random"),
-            "No shared updates": ("--spelling-pace", 0),
-            "The exact softmax": ("--softmax", "exact"),
-            "Halving instead of linear decay": ("--schedule", "halving"),
-            "AdamW instead of Muon, and no tables": ("--optimizer", "adamw", "--lr", 0.01),
-            "`--textbook`": ("--textbook",),
-            "`--max-size 5MB`": ("--max-size", "5MB"),
-        }.items()
-    ):
+    cases = {
+        "Everything": (),
+        "No lookup tables": ("--lookup-rows", 0, "--direct-path", "on"),
+        "No direct path": ("--direct-path", "off"),
+        "A random first embedding": ("--embedding-start", "random"),
+        "No shared updates": ("--spelling-pace", 0),
+        "The exact softmax": ("--softmax", "exact"),
+        "Halving instead of linear decay": ("--schedule", "halving"),
+        "AdamW instead of Muon, and no tables": ("--optimizer", "adamw", "--lr", 0.01),
+        "`--textbook`": ("--textbook",),
+        "`--max-size 5MB`": ("--max-size", "5MB"),
+    }
+    for index, (name, flags) in enumerate(cases.items()):
         run = bench.train(f"t{index}", bench.ptb, *usual, *flags)
         valid = rnnlm("eval", bench.ptb / "valid.txt", "--model", run["run"])["perplexity"]
         size = f"{run['saved_bytes'] / 1e6:.1f} MB"
@@ -35,7 +36,8 @@ def techniques(bench: Bench) -> Table:
 
 def regularisers(bench: Bench) -> Table:
     """At equal epochs, so the runs may share the cores."""
-    text = bench.tenth()
+    lines = (bench.ptb / "train.txt").read_text().splitlines(keepends=True)
+    text = bench.write("tenth.txt", "".join(lines[:4200]))
     names = ("dropout", "input-dropout", "weight-dropout", "embedding-decay", "weight-decay")
     cases = {"Everything": ()} | {f"`--{name} 0`": (f"--{name}", 0) for name in names}
     cases["Adding `--embedding-dropout 0.1`"] = ("--embedding-dropout", 0.1)
@@ -61,21 +63,22 @@ def cells(bench: Bench) -> Table:
 
 
 def backprop(bench: Bench) -> Table:
-    text = bench.folder / "opening.txt"
-    text.write_text((bench.ptb / "train.txt").read_text()[:100_000])
+    opening = (bench.ptb / "train.txt").read_text()[:100_000]
+    text = bench.write("opening.txt", opening)
+    valid = bench.write("few.txt", "the end\n")
 
     def milliseconds(method: str, steps: int) -> float:
         flags = ("--config", CONFIGS / "elman-sgd.toml", "--tokenizer", "char", "--batch-size", 16)
         flags += ("--bptt", steps, "--backprop", method, "--valid", valid)
-        epochs = (20 if method == "per-step" else 200) * 16 * steps / 100_000
+        batches = 20 if method == "per-step" else 200
+        epochs = batches * 16 * steps / len(opening)
         run = bench.train(f"{method}-{steps}", text, *flags, "--epochs", epochs)
         first, *_, last = Run.open(Path(run["run"])).metrics()
         return 1000 * (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
 
-    valid = bench.folder / "few.txt"
-    valid.write_text("the end\n")
     table: Table = [("Steps", "`whole`, ms a batch", "`per-step`, ms a batch", "Ratio")]
-    for steps in (16, 32, 64, 128):
-        whole, per_step = milliseconds("whole", steps), milliseconds("per-step", steps)
+    for steps in WINDOWS:
+        whole = milliseconds("whole", steps)
+        per_step = milliseconds("per-step", steps)
         table.append((str(steps), f"{whole:.1f}", f"{per_step:.0f}", f"{per_step / whole:.0f}"))
     return table

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
 from benchmarks.inference import median_rates
 
 _FRAMES_PER_SECOND = 50
+STEPS = 100  # words that each of 64 states advances by
 # The text to learn from, the time for it, and the peer's best of seven settings on these clips.
 _SETS = {
     "librispeech": ("lm_train.novels.txt.gz", "5m", (0.3, 1, -10)),
@@ -21,7 +23,7 @@ _SETS = {
 
 @functools.cache
 def _model(bench: Bench, clips: str) -> str:
-    """One that --keep has kept is used again."""
+    """With --resume, a run that an earlier --keep has kept is used again."""
     text, time, _ = _SETS[clips]
     return bench.train(clips, bench.corpus(f"ctc/{text}"), *FP32, "--time", time, "--resume")["run"]
 
@@ -31,7 +33,8 @@ def decoding(bench: Bench) -> Table:
         raise SystemExit("This section needs: pip install --no-deps kenlm pyctcdecode pygtrie")
     table: Table = [("Clips", "Decoder", "Word errors", "Change, 95% interval", "Times real time")]
     for name, (text, time, weights) in _SETS.items():
-        clips, labels = bench.corpus(f"ctc/{name}.npz"), bench.corpus("ctc/vocab.json")
+        clips = bench.corpus(f"ctc/{name}.npz")
+        labels = bench.corpus("ctc/vocab.json")
         truth = bench.corpus(f"ctc/{name}.ref.txt")
         command = ("rnnlm_cli", "decode", clips, "--model", _model(bench, name), "--json")
         tuned = run_module(*command, "--reference", truth, "--tune")
@@ -39,7 +42,8 @@ def decoding(bench: Bench) -> Table:
         ours = run_module(*command, "--reference", truth, *flags)
 
         # With --valid, the trigram learns from the whole text. It is the one that lmplz makes.
-        arpa, words = bench.folder / f"{name}.arpa", ("--tokenizer", "word", "--min-count", 1)
+        arpa = bench.folder / f"{name}.arpa"
+        words = ("--tokenizer", "word", "--min-count", 1)
         held_out = (
             "--valid",
             Path(_model(bench, name), "valid.txt"),
@@ -69,18 +73,20 @@ def decoding(bench: Bench) -> Table:
 
 def stepping(bench: Bench) -> Table:
     run = _model(bench, "librispeech")
-    model, words = rnnlm_cli.load(run), Path(run, "valid.txt").read_text("utf-8").split()[:6400]
+    model = rnnlm_cli.load(run)
+    text = Path(run, "valid.txt").read_text("utf-8")
+    words = list(itertools.islice(itertools.cycle(text.split()), 64 * STEPS))
 
     def singly() -> float:
         state = model.start()
-        for word in words[:1000]:
+        for word in words[: 10 * STEPS]:
             _, state = model.advance(state, word)
-        return 1000
+        return 10 * STEPS
 
     def together() -> float:
         states = [model.start()] * 64
-        for time in range(100):
-            states = [state for _, state in model.advance_batch(states, words[time::100])]
+        for step in range(STEPS):
+            states = [state for _, state in model.advance_batch(states, words[step::STEPS])]
         return len(words)
 
     one, many = median_rates(singly, together)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
+from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module, validation
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.sequences import read_texts
@@ -21,6 +21,16 @@ _SHAKESPEARE = {
     5: "--width 96 --layers 4 --lr 0.02 --adam-lr 0.015 --decay 0.06 --context 128",
     15: "--width 96 --layers 6 --lr 0.015 --adam-lr 0.01 --decay 0.06 --dropout 0.05 --context 128",
 }
+
+
+def with_ngram(bench: Bench) -> Table:
+    table: Table = [("Novels, 27 MB", "Seconds", "Bits a character", "Size")]
+    for index, flags in enumerate(["--time 2m", "--time 2m --with-ngram"]):
+        run = bench.train(f"mixed-{index}", bench.corpus("novels"), *FP32, *flags.split())
+        bits = validation(run)["bits_per_character"]
+        size = f"{run['saved_bytes'] / 1e6:.0f} MB"
+        table.append((f"`{flags}`", f"{run.seconds:.0f}", f"{bits:.3f}", size))
+    return table
 
 
 def on_novels(bench: Bench) -> Table:
@@ -40,20 +50,20 @@ def _compare(
     counted = rnnlm("eval", valid, "--model", five["run"])
     bits_per_nat = counted["bits_per_character"] / math.log(counted["perplexity"])
     tokens = Run.open(Path(five["run"])).tokenizer()
-    train_ids, valid_ids = (
-        np.concatenate(
-            [tokens.encode(block).ids for block in read_texts([path], Reading(), "stream")]
-        )
-        for path in (training, valid)
-    )
+
+    def encoded(path: Path) -> np.ndarray:
+        blocks = read_texts([path], Reading(), "stream")
+        return np.concatenate([tokens.encode(block).ids for block in blocks])
+
     ids = bench.folder / f"{name}.npz"
-    np.savez(ids, train=train_ids, valid=np.append(tokens.eos, valid_ids), vocab_size=len(tokens))
+    valid_ids = np.append(tokens.eos, encoded(valid))
+    np.savez(ids, train=encoded(training), valid=valid_ids, vocab_size=len(tokens))
 
     def cell(bits: float, size_bytes: int) -> str:
         return f"{bits:.3f} ({size_bytes / 1e6:.1f} MB)"
 
     table: Table = [(name, "5-gram", "Transformer", "`rnnlm`")]
-    for minutes, shape in list(budgets.items())[: 1 if bench.quick else None]:
+    for minutes, shape in budgets.items():
         ours = bench.train(f"{name}-{minutes}", *flags, *FP32, "--time", f"{minutes}m")
         if Run.open(Path(ours["run"])).tokenizer().as_dict() != tokens.as_dict():
             raise SystemExit("The models have different tokens.")
@@ -67,4 +77,6 @@ def _compare(
                 cell(bits, ours["saved_bytes"]),
             )
         )
+        if bench.quick:
+            break
     return table

@@ -4,17 +4,18 @@ import functools
 import itertools
 import math
 import statistics
+from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from benchmarks.bench import DOCS, FP32, Bench, Table, Timed, rnnlm, run_module
+from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm, run_module, validation
 
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
 _TIMED_BATCHES = 300
 _STREAM = ("--sequence", "stream")
-_HEADER = ("Work", "Budget, in baseline epochs", "Seconds", "Valid", "Target")
+_HEADER = ("Work", "Budget, in baseline epochs", "Seconds", "Valid")
 _NAMES = itertools.count()
 
 
@@ -32,59 +33,70 @@ def _epoch_seconds(bench: Bench) -> float:
     return run_module("benchmarks.baseline", bench.ptb, _TIMED_BATCHES)["seconds"] / 6
 
 
+def _budget(bench: Bench, epochs: float) -> str:
+    """The time of that many epochs of the baseline, rounded up to a tenth of a second."""
+    return f"{math.ceil(10 * epochs * _epoch_seconds(bench)) / 10}s"
+
+
 def _score(run: Timed, *arguments: object) -> float:
     return rnnlm("eval", "--model", run["run"], *arguments)["perplexity"]
 
 
-def _add_row(
-    bench: Bench, table: Table, work: str, epochs: float, target: str, *flags: object, repeats: int
-) -> tuple[float, float]:
-    """Returns the longest time and the median perplexity."""
-    flags += ("--time", f"{epochs * _epoch_seconds(bench):.1f}s")
+@dataclass(frozen=True)
+class _Result:
+    """Of one or more runs with the same budget."""
+
+    epochs: float  # the budget, in epochs of the baseline
+    seconds: float  # of the longest run
+    perplexities: list[float]
+
+    def row(self, work: str, in_nats: bool = False) -> tuple[str, ...]:
+        shown = [f"{math.log(p):.3f}" if in_nats else f"{p:.1f}" for p in self.perplexities]
+        return work, f"{self.epochs:g}", f"{self.seconds:.1f}", ", ".join(shown)
+
+
+def _measure(bench: Bench, epochs: float, repeats: int, *flags: object) -> _Result:
+    flags += (*_STREAM, "--time", _budget(bench, epochs))
     runs = [bench.train(f"speed-{next(_NAMES)}", *flags) for _ in range(repeats)]
-    found = sorted(_score(run, Path(run["run"], "valid.txt")) for run in runs)
-    shown = (f"{math.log(p):.3f}" if "nats" in target else f"{p:.1f}" for p in found)
-    seconds = max(run.seconds for run in runs)
-    table.append((work, f"{epochs:g}", f"{seconds:.1f}", ", ".join(shown), target))
-    return seconds, statistics.median(found)
+    perplexities = sorted(validation(run)["perplexity"] for run in runs)
+    return _Result(epochs, max(run.seconds for run in runs), perplexities)
 
 
 def time_to_perplexity(bench: Bench) -> Table:
-    table: Table = [_HEADER]
-    add, ptb = functools.partial(_add_row, bench, table), (bench.ptb, *_STREAM, *FP32)
-    curve = [add("PTB `stream`", 6 / 50, "≤ 118.7", *ptb, repeats=bench.repeats)]
-    if bench.quick:
-        return table
-    curve += [add("PTB `stream`", epochs, "", *ptb, repeats=1) for epochs in (6 / 25, 3 / 4)]
-    unit = _epoch_seconds(bench)
-    _plot([(unit * n, valid) for n, valid in enumerate(PUBLISHED_CURVE, 1)], curve)
-    if bench.corpora:
+    results = [_measure(bench, 0.12, bench.repeats, bench.ptb, *FP32)]
+    if not bench.quick:
+        results += [_measure(bench, epochs, 1, bench.ptb, *FP32) for epochs in (0.24, 0.75)]
+        unit = _epoch_seconds(bench)
+        theirs = [(unit * epoch, valid) for epoch, valid in enumerate(PUBLISHED_CURVE, 1)]
+        ours = [(result.seconds, statistics.median(result.perplexities)) for result in results]
+        _plot(theirs, ours, bench.docs / "images" / "speed.png")
+    table: Table = [_HEADER, *(result.row("PTB `stream`") for result in results)]
+    if bench.corpora and not bench.quick:
         training, valid = bench.shakespeare()
-        flags = (training, "--valid", valid, "--tokenizer", "char", *_STREAM, *FP32)
-        add("Tiny Shakespeare, `char`", 1 / 4, "≤ 1.47 nats", *flags, repeats=bench.repeats)
+        flags = (training, "--valid", valid, "--tokenizer", "char", *FP32)
+        result = _measure(bench, 0.25, bench.repeats, *flags)
+        table.append(result.row("Tiny Shakespeare, `char`, in nats", in_nats=True))
     return table
 
 
 def with_bf16(bench: Bench) -> Table:
     table: Table = [_HEADER]
-    for precision, target in [("fp32", "≤ 118.7"), ("bf16", "")]:
-        work, flags = f"PTB `stream`, {precision}", (*_STREAM, "--precision", precision)
-        _add_row(bench, table, work, 6 / 50, target, bench.ptb, *flags, repeats=bench.repeats)
+    for name, precision in [("fp32", "fp32"), ("bf16", "auto")]:  # auto uses bf16 where it can
+        result = _measure(bench, 0.12, bench.repeats, bench.ptb, "--precision", precision)
+        table.append(result.row(f"PTB `stream`, {name}"))
     return table
 
 
 def long_run(bench: Bench) -> Table:
-    seconds = 8 * _epoch_seconds(bench)
-    run = bench.train("long", bench.ptb, *_STREAM, *FP32, "--time", f"{seconds:.0f}s")
+    run = bench.train("long", bench.ptb, *_STREAM, *FP32, "--time", _budget(bench, 8))
     results = _score(run, bench.ptb / "valid.txt"), _score(run), _score(run, "--cache")
     return [
-        ("PTB `stream`, 8 baseline epochs", "Seconds", "Valid", "Test", "Test with `--cache`"),
-        ("Result", f"{run.seconds:.0f}", *(f"{result:.1f}" for result in results)),
-        ("Target", "", "", "≤ 72", "≤ 64"),
+        ("Seconds", "Valid", "Test", "Test with `--cache`"),
+        (f"{run.seconds:.0f}", *(f"{result:.1f}" for result in results)),
     ]
 
 
-def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]]) -> None:
+def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]], path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*zip(*baseline, strict=True), "o-", color="#777777", label="baseline, by epoch")
@@ -96,4 +108,4 @@ def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]]) 
     axes.xaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    figure.savefig(DOCS / "images" / "speed.png", dpi=110)
+    figure.savefig(path, dpi=110)

@@ -26,7 +26,8 @@ from rnnlm_cli.training.fit.optimizer import Memory, muon
 from rnnlm_cli.training.fit.schedule import lr_factor
 
 HEAD = 32  # features
-CANDIDATES, FINISH_FROM = 640, 0.85  # and four times as many in the last steps
+CANDIDATES = 640
+FINISH_FROM = 0.85  # from this progress on, four times as many candidates are drawn
 
 
 def norm(x: Tensor) -> Tensor:
@@ -36,8 +37,10 @@ def norm(x: Tensor) -> Tensor:
 class Block(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.qkv, self.mix = nn.Linear(width, 3 * width, False), nn.Linear(width, width, False)
-        self.up, self.down = nn.Linear(width, 4 * width, False), nn.Linear(4 * width, width, False)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.mix = nn.Linear(width, width, bias=False)
+        self.up = nn.Linear(width, 4 * width, bias=False)
+        self.down = nn.Linear(4 * width, width, bias=False)
         self.dropout = nn.Dropout(dropout)
         nn.init.zeros_(self.mix.weight)
         nn.init.zeros_(self.down.weight)
@@ -79,7 +82,8 @@ class Transformer(nn.Module):
 
     def sampled_loss(self, h: Tensor, targets: Tensor, drawn: Tensor, log_q: Tensor) -> Tensor:
         """The target against the drawn tokens, each corrected for its chance q to be drawn."""
-        bias, ids = self.bias - log_q, torch.cat([targets, drawn])
+        bias = self.bias - log_q
+        ids = torch.cat([targets, drawn])
         own, rivals = functional.embedding(ids, self.embedding).split([len(targets), len(drawn)])
         target = (h * own).sum(1) + bias[targets]
         others = torch.addmm(bias[drawn], h, rivals.T).masked_fill_(
@@ -90,23 +94,35 @@ class Transformer(nn.Module):
 
 def train(ids: Tensor, vocab_size: int, options: argparse.Namespace) -> tuple[Transformer, int]:
     """Until the process is `options.seconds` old. Returns the network and the tokens trained."""
-    counts, random = np.bincount(ids, minlength=vocab_size), np.random.default_rng(0)
-    network, context = Transformer(counts, options), options.context
+    counts = np.bincount(ids, minlength=vocab_size)
+    random = np.random.default_rng(0)
+    network = Transformer(counts, options)
+    context = options.context
     matrices: dict[Tensor, Memory] = {weight: {} for weight in network.blocks.parameters()}
     groups = [{"params": [network.embedding], "weight_decay": options.decay}]
     groups += [{"params": [network.bias, network.gain], "weight_decay": 0.0}]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    inclusions = [inclusion_probabilities(counts, CANDIDATES * times, []) for times in (1, 4)]
-    began, end = time.time(), psutil.Process().create_time() + options.seconds
-    step, rows, batches = 0, options.tokens // context, []
-    while (progress := (time.time() - began) / (end - began)) < 1:
+    usual_inclusion = inclusion_probabilities(counts, CANDIDATES, [])
+    final_inclusion = inclusion_probabilities(counts, 4 * CANDIDATES, [])
+    began = time.time()
+    end = psutil.Process().create_time() + options.seconds
+    rows = options.tokens // context
+    step = 0
+    batches: list[Tensor] = []
+    while True:
+        now = time.time()
+        if now >= end:
+            break
+        progress = (now - began) / (end - began)
         if not batches:  # a new epoch, cut at other places
             windows = ids[random.integers(context) :].unfold(0, context + 1, context)
             batches = list(torch.randperm(len(windows)).split(rows))[:-1]
-        step, batch = step + 1, windows[batches.pop()]
-        h, targets = network(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten()
+        step += 1
+        batch = windows[batches.pop()]
+        h = network(batch[:, :-1]).flatten(0, 1)
+        targets = batch[:, 1:].flatten()
         if vocab_size > 2 * CANDIDATES:
-            inclusion = inclusions[progress > FINISH_FROM]
+            inclusion = final_inclusion if progress > FINISH_FROM else usual_inclusion
             drawn = torch.from_numpy(draw_candidates(inclusion, random))
             network.sampled_loss(h, targets, drawn, torch.from_numpy(inclusion).log()).backward()
         else:
@@ -127,7 +143,8 @@ def train(ids: Tensor, vocab_size: int, options: argparse.Namespace) -> tuple[Tr
 @torch.no_grad()
 def loss_nats(network: Transformer, ids: Tensor, context: int) -> float:
     """Exact, of every token after the first. Each sees at least half of the context, if it can."""
-    total, done = 0.0, 1
+    total = 0.0
+    done = 1
     while done < len(ids):
         stop = min(len(ids), done + context // 2)
         h = network(ids[None, max(0, stop - 1 - context) : stop - 1])[0, done - stop :]
