@@ -11,8 +11,6 @@ from rnnlm_cli.system import forks  # noqa: F401  # it must be in place before t
 if TYPE_CHECKING:
     from rnnlm_cli.api import Evaluation, Model, Sample, State, Summary, load, train
 
-__version__ = "0.3.0"
-
 __all__ = [
     "Evaluation",
     "InputError",

@@ -6,7 +6,6 @@ import sys
 
 from typer import Exit, Option
 
-from rnnlm_cli import __version__
 from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.complete import complete
 from rnnlm_cli.commands.decode import decode
@@ -24,6 +23,8 @@ from rnnlm_cli.commands.terminal.output import Unbreakable
 from rnnlm_cli.commands.train import train
 from rnnlm_cli.system.interrupts import stop_signals
 from rnnlm_cli.system.process_tuning import tune_process
+
+VERSION = "0.3.0"  # pyproject.toml reads it from here
 
 app = App(
     "rnnlm",
@@ -45,7 +46,7 @@ app.add_typer(images.app, rich_help_panel="Other sequences")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"rnnlm {__version__}")
+        print(f"rnnlm {VERSION}")
         raise Exit
 
 

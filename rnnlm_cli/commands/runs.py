@@ -32,7 +32,7 @@ _ALIGNMENTS = {
 def runs(
     folder: Path = Argument(Path("runs"), help="Where to look."), as_json: flags.Json = False
 ) -> None:
-    """List the runs, newest first.
+    """List the runs, newest first. Where room is short, it leaves out parameters and corpus.
 
     rnnlm runs
     """
@@ -110,8 +110,8 @@ def _show(runs: list[dict[str, str]]) -> None:
     def table() -> list[list[str]]:
         return [columns, *([run[name] for name in columns] for run in runs)]
 
-    # Where room is short, these go: a run's name usually tells its corpus, and its size the other.
-    for name in ("corpus", "parameters"):
+    # Where room is short, these columns go, since a run's size and name say much the same.
+    for name in ("parameters", "corpus"):
         if table_width(table()) > (terminal_width(sys.stdout) or 80):
             columns.remove(name)
     print_table(table(), "".join(_ALIGNMENTS[name] for name in columns))

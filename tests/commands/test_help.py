@@ -7,8 +7,7 @@ import tomllib
 import pytest
 import typer.main
 
-import rnnlm_cli
-from rnnlm_cli.commands.app import app
+from rnnlm_cli.commands.app import VERSION, app
 from tests.reference import leaves
 from tests.tools import ROOT
 
@@ -64,6 +63,7 @@ def test_a_group_without_a_command_shows_its_help(cli):
 
 
 def test_the_version_is_the_one_that_the_package_is_built_with(cli):
-    assert cli("--version").out == f"rnnlm {rnnlm_cli.__version__}\n"
+    assert cli("--version").out == f"rnnlm {VERSION}\n"
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    assert project["tool"]["setuptools"]["dynamic"]["version"] == {"attr": "rnnlm_cli.__version__"}
+    source = project["tool"]["setuptools"]["dynamic"]["version"]
+    assert source == {"attr": "rnnlm_cli.commands.app.VERSION"}
