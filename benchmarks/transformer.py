@@ -22,8 +22,8 @@ from torch.nn import functional
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import tune_process
-from rnnlm_cli.training.fit.optimizer import Memory, muon
 from rnnlm_cli.training.fit.schedule import lr_factor
+from rnnlm_cli.training.fit.update_rules import Memory, muon
 
 HEAD = 32  # features
 CANDIDATES = 640

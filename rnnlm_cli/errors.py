@@ -26,9 +26,11 @@ class RnnlmWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Commands print it. In Python, it points at the line that called the library."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("rnnlm_cli", "contextlib")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, RnnlmWarning, stacklevel=level)
 
 

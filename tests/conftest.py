@@ -1,8 +1,10 @@
+import functools
 import json
 import shutil
 from dataclasses import dataclass
 
 import pytest
+import typer.testing
 from hypothesis import settings
 from typer.testing import CliRunner
 
@@ -12,6 +14,8 @@ from tests.tools import CHINESE, ENGLISH, SHARED, TINY
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+# The runner would build all commands anew for each call.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,8 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network import cells
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values
-from rnnlm_cli.network.runtime import saved_weights
+from rnnlm_cli.network.module import Network
+from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
@@ -70,14 +71,20 @@ def random_model(words="abcde", kind="word", tokenizer=None, **settings):
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     if settings.lookup_rows:  # a random choice of the n-grams that there can be
-        digits = np.random.default_rng(0).integers(
-            1, len(tokenizer) + 1, (999, settings.lookup_order)
-        )
-        keys = keys_of(digits, place_values(len(tokenizer), settings.lookup_order))
+        ids = np.random.default_rng(0).integers(len(tokenizer), size=(999, settings.lookup_order))
+        keys = keys_of(ids, place_values(len(tokenizer), settings.lookup_order))
         chosen = np.random.default_rng(0).permutation(np.unique(keys))[: settings.lookup_rows - 1]
         listed = np.append(chosen, [0] + [UNUSED] * (settings.lookup_rows - 1 - len(chosen)))
         network.lookup_keys.copy_(torch.from_numpy(np.sort(listed)))
-    return RecurrentModel(settings, tokenizer, saved_weights(network), Running())
+    return RecurrentModel(settings, tokenizer, network.saved_weights(), Running())
+
+
+def network_of(**weights):
+    """A network of nothing but those weights, each a tensor and its update."""
+    network = Network([Weight(n, t.shape, ZEROS, update) for n, (t, update) in weights.items()])
+    for name, (tensor, _) in weights.items():
+        network.register_parameter(name, torch.nn.Parameter(tensor.detach().clone()))
+    return network
 
 
 def start(*arguments, launcher=RNNLM, **options):

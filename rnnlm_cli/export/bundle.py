@@ -53,17 +53,18 @@ def export(
 
     graph = build(model, form)
     if int8:
-        graph = quantise(graph, tied=not model.settings.textbook)
+        graph = quantise(graph, tied=model.roles.tied)
     data = graph.SerializeToString()
     found = check.compare(data, form, model, text_to_fit(model, run, {}, check.TOKENS)[1].ids)
-    if not (
-        found.perplexity_ratio < _INT8_REFUSE
-        if int8
-        else found.largest_difference < _FP32_TOLERANCE
-    ):
+    if int8:
+        agrees = found.perplexity_ratio < _INT8_REFUSE
+    else:
+        agrees = found.largest_difference < _FP32_TOLERANCE
+    if not agrees:
+        remedy = " Leave out --int8." if int8 else ""
         raise RnnlmError(
             f"The graph does not agree with the model, so nothing was written: log probabilities "
-            f"differ by up to {found.largest_difference:.2g}.{' Leave out --int8.' * int8}"
+            f"differ by up to {found.largest_difference:.2g}.{remedy}"
         )
     if found.perplexity_ratio > _INT8_WARN:
         warn(f"--int8 raises this model's perplexity by {found.perplexity_ratio - 1:.1%}.")
@@ -81,7 +82,12 @@ def export(
 
 
 def _limits(form: str, int8: bool) -> list[str]:
-    return [_SHALLOW_FUSION] * (form == "sherpa-online") + [_ONLY_ONNX_RUNTIME] * int8
+    limits = []
+    if form == "sherpa-online":
+        limits.append(_SHALLOW_FUSION)
+    if int8:
+        limits.append(_ONLY_ONNX_RUNTIME)
+    return limits
 
 
 def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, int8: bool) -> str:
@@ -109,7 +115,7 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, i
         "piece": "Split each word, with ▁ before it, into the longest listed pieces",
         "bpe": f"Encode each line with SentencePiece and {out.stem}.spm.model",
     }[tokenizer.kind]
-    lower = " and lower-casing" * tokenizer.lowercase
+    lower = " and lower-casing" if tokenizer.lowercase else ""
     tokens = (
         f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
         f"of {out.stem}.tokenizer.json; an unknown one is {tokenizer.unk}."

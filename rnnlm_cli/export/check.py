@@ -25,7 +25,8 @@ def compare(graph: bytes, form: str, model: RecurrentModel, text: Ids) -> Agreem
     text = np.resize(text, TOKENS)
     differences = []
     for batch, time in _SHAPES:
-        targets, text = text[: batch * time].reshape(batch, time).copy(), text[batch * time :]
+        targets = text[: batch * time].reshape(batch, time).copy()
+        text = text[batch * time :]
         targets[:, -1] = eos
         inputs = np.concatenate([np.full((batch, 1), start), targets[:, :-1]], axis=1)
         expected = model.score(inputs.T, targets.T, None)[0].T

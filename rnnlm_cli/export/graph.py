@@ -1,4 +1,8 @@
-"""The network, written node by node. Nothing is traced, so no axis can get frozen."""
+"""The network, written node by node. Nothing is traced, so no axis can get frozen.
+
+sherpa-onnx hands on just two arrays, h0 and c0. So a model with lookup tables packs its recent
+ids into them: each row ends with those ids + 1, newest first, and zeros are a fresh state.
+"""
 
 import math
 from typing import Any
@@ -10,8 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.cells import CELLS
-from rnnlm_cli.network.lookup import UNUSED, place_values
-from rnnlm_cli.network.weights import NORM_EPSILON, history_length
+from rnnlm_cli.network.lookup import TO_INPUT, TO_OUTPUT, UNUSED, remembered_ids
+from rnnlm_cli.network.weights import NORM_EPSILON
 
 OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
 ROW_TABLE, FOUND_ROWS = "row_table", "found_rows"
@@ -46,7 +50,8 @@ class _Builder:
 
 def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
     """`form` is onnx, sherpa-online or sherpa-offline."""
-    op, settings, tokenizer = _Builder(), model.settings, model.tokenizer
+    op = _Builder()
+    settings, tokenizer = model.settings, model.tokenizer
     start = model.start()
     interface = _offline if form == "sherpa-offline" else _stateful
     inputs, outputs = interface(op, model, form)
@@ -59,7 +64,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
         "model_type": "rnnlm",
         "version": 1,
         "num_layers": settings.layers,
-        "hidden_size": settings.hidden + history_length(settings),  # the width of the state
+        "hidden_size": _state_width(model),
         "vocab_size": len(tokenizer),
         "sos_id": start,
         "eos_id": tokenizer.eos,
@@ -68,11 +73,15 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
     return made
 
 
+def _state_width(model: RecurrentModel) -> int:
+    return model.settings.hidden + remembered_ids(model.settings)
+
+
 def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
-    settings, sherpa = model.settings, form == "sherpa-online"
+    settings = model.settings
     parts = [f"{part}0" for part in CELLS[settings.cell].state]
     h = _features(op, model, "x", parts)
-    if sherpa:
+    if form == "sherpa-online":
         name, shape = "log_softmax", ["batch", len(model.tokenizer)]
         _softmax(op, model, op("Gather", h, -1, axis=0), name)
         if "c0" not in parts:  # sherpa-onnx passes two states, whatever the cell
@@ -81,7 +90,7 @@ def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port
     else:
         name, shape = "log_probs", ["batch", "time", len(model.tokenizer)]
         _softmax(op, model, op("Transpose", h, perm=[1, 0, 2]), name)
-    state: list[int | str] = [settings.layers, "batch", settings.hidden + history_length(settings)]
+    state: list[int | str] = [settings.layers, "batch", _state_width(model)]
     inputs: list[Port] = [("x", TensorProto.INT64, ["batch", "time"])]
     outputs: list[Port] = [(name, TensorProto.FLOAT, shape)]  # type: ignore[list-item]
     inputs += [(part, TensorProto.FLOAT, state) for part in parts]
@@ -91,7 +100,8 @@ def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port
 
 def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
     """Zero-padded sentences with neither start nor end, to their summed losses."""
-    tokenizer, lengths = model.tokenizer, op("Unsqueeze", "x_lens", [1])
+    tokenizer = model.tokenizer
+    lengths = op("Unsqueeze", "x_lens", [1])
     start = op("Expand", [[model.start()]], op("Shape", lengths))
     inputs = op("Concat", start, "x", axis=1)
     times = op("Range", 0, op("Gather", op("Shape", inputs), 1), 1)
@@ -111,20 +121,21 @@ def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port]
 
 def _features(op: _Builder, model: RecurrentModel, ids: str, parts: list[str]) -> str:
     """`[batch, time]` ids to `[time, batch, width]`. Each part of the state gets its `next_`."""
-    settings, weights = model.settings, model.roles
+    weights = model.roles
     # `[width, vocab]`, as a product wants it. A tied model looks its inputs up there too.
     table = op.constant(weights.output.T, OUTPUT_TABLE)
-    source = weights.embedding.T if settings.textbook else table
+    source = table if weights.tied else weights.embedding.T
     x = op("Transpose", op("Gather", source, ids, axis=1, out=LOOK_UP), perm=[2, 1, 0])
-    if not settings.textbook:
+    if weights.design.normalises_input:
         square = op("ReduceMean", op("Mul", x, x), axes=[2])
         x = op("Div", x, op("Sqrt", op("Add", square, NORM_EPSILON)))
 
-    shortcuts, history = [], None
-    if weights.lookup is not None:
+    shortcuts = []
+    history = None
+    if weights.lookup:
         rows, history = _looked_up(op, model, ids, parts[:1])
-        x = op("Add", x, op("Gather", rows, 0, axis=2))
-        shortcuts.append(op("Gather", rows, 1, axis=2))
+        x = op("Add", x, op("Gather", rows, TO_INPUT, axis=2))
+        shortcuts.append(op("Gather", rows, TO_OUTPUT, axis=2))
     if weights.direct is not None:
         shortcuts.append(op("MatMul", x, weights.direct))
     h, states = _recurrence(op, model, x, parts)
@@ -143,20 +154,22 @@ def _looked_up(
     op: _Builder, model: RecurrentModel, ids: str, state: list[str]
 ) -> tuple[str, str | None]:
     """`[time, batch, 2, width]` sums of rows, and the `[1, batch, order - 1]` next history."""
-    settings, weights, order = model.settings, model.roles, model.settings.lookup_order
-    assert weights.lookup is not None
-    digits, back = op("Add", ids, 1), np.arange(order - 1, -1, -1)
+    lookup = model.roles.lookup
+    assert lookup
+    order = len(lookup.places)
+    digits = op("Add", ids, 1)
+    back = np.arange(order - 1, -1, -1)
     if state and order > 1:
-        places = settings.hidden + back[1:]
+        places = model.settings.hidden + back[1:]
         before = op("Gather", op("Gather", state[0], 0), places, axis=1)
         digits = op("Concat", op("Cast", before, to=TensorProto.INT64), digits, axis=1)
     elif order > 1:
         digits = op("Pad", digits, [0, order - 1, 0, 0])
     times = op("Unsqueeze", op("Range", 0, op("Gather", op("Shape", ids), 1), 1), [1])
     digits = op("Gather", digits, op("Add", times, back), axis=1)  # [batch, time, order]
-    keys = op("CumSum", op("Mul", digits, place_values(len(model.tokenizer), order)), 2)
-    rows = _rows_of(op, op("Where", op("Greater", digits, 0), keys, 0), weights.lookup_keys)
-    table = op.constant(weights.lookup.reshape(-1, 2, settings.embedding), ROW_TABLE)
+    keys = op("CumSum", op("Mul", digits, lookup.places), 2)
+    rows = _rows_of(op, op("Where", op("Greater", digits, 0), keys, 0), lookup.keys)
+    table = op.constant(lookup.rows, ROW_TABLE)
     found = op("Gather", table, op("Transpose", rows, perm=[2, 1, 0]), out=FOUND_ROWS)
     summed = op("ReduceSum", op("Cast", found, to=TensorProto.FLOAT), [0], keepdims=0)
     if not state or order == 1:
@@ -201,7 +214,7 @@ def _recurrence(
             layers.append(f"{part}_after_{depth}")
             op.nodes[-1].output.append(layers[-1])
         y = op("Squeeze", y, [1])
-        x = op("Add", x, y) if depth and not settings.textbook else y
+        x = op("Add", x, y) if depth and weights.design.residual else y
     return x, states
 
 

@@ -19,10 +19,12 @@ def quantise(graph: onnx.ModelProto, tied: bool) -> onnx.ModelProto:
         with tempfile.TemporaryDirectory() as folder:
             plain, small = Path(folder) / "plain.onnx", Path(folder) / "small.onnx"
             onnx.save(graph, plain)
+            # A tied table is read by a MatMul too, and is dealt with below.
+            operators = ["MatMul", "LSTM"] if tied else ["MatMul", "LSTM", "Gather"]
             quantize_dynamic(
                 plain,
                 small,
-                op_types_to_quantize=["MatMul", "LSTM"] + ["Gather"] * (not tied),
+                op_types_to_quantize=operators,
                 per_channel=True,
                 reduce_range=True,  # without VNNI, x86 saturates products of full 8-bit weights
             )
@@ -55,7 +57,8 @@ def _shrink_the_rows(graph: onnx.GraphProto) -> None:
 def _gather_bytes(graph: onnx.GraphProto, name: str, table: str, axis: int) -> None:
     """Make the Gather of that name read the table's 8-bit form, and drop the table."""
     place, node = next((i, node) for i, node in enumerate(graph.node) if node.name == name)
-    ids, (bytes_, unscaled, scales) = node.input[1], (f"{name}_{n}" for n in range(3))
+    ids = node.input[1]
+    bytes_, unscaled, scales = (f"{name}_{n}" for n in range(3))
     nodes = [
         helper.make_node("Gather", [f"{table}_quantized", ids], [bytes_], axis=axis),
         helper.make_node("Cast", [bytes_], [unscaled], to=TensorProto.FLOAT),

@@ -15,6 +15,7 @@ from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model, opening
+from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Sampling
@@ -55,7 +56,8 @@ class Findings:
 
 
 def examine(run: Run, name: str, given: Given) -> Findings:
-    model, valid = load_model(run.path, given), [run.held_out("valid")]
+    model = load_model(run.path, given)
+    valid = [run.held_out("valid")]
     text = next(
         read_texts(valid, Reading(), model.sequence, _VALID_CHARACTERS, label=model.label_field())
     )
@@ -69,18 +71,17 @@ def examine(run: Run, name: str, given: Given) -> Findings:
         coloured=_coloured(model, run),
         samples={temperature: _samples(model, temperature) for temperature in TEMPERATURES},
     )
-    if model.recurrent:
-        findings.neighbours = _neighbours(model.recurrent)
+    network = leading_network(model)
+    if network:
+        findings.neighbours = _neighbours(network)
         with contextlib.suppress(InputError):  # a text too short to follow a gradient through
-            findings.flow = gradient_flow(model.recurrent, valid, Reading(), _GRADIENT_LENGTH)
+            findings.flow = gradient_flow(network, valid, Reading(), _GRADIENT_LENGTH)
     return findings
 
 
 def _coloured(model: LanguageModel, run: Run) -> list[ShownToken]:
-    tokenizer, read = (
-        model.tokenizer,
-        opening(model, [run.held_out("valid")], Reading(), _COLOURED_TOKENS),
-    )
+    tokenizer = model.tokenizer
+    read = opening(model, [run.held_out("valid")], Reading(), _COLOURED_TOKENS)
     starts = iter(model.starts(read).tolist())
     shown, detokenizer = [], Detokenizer(tokenizer)
     previous, state = next(starts), None
@@ -101,11 +102,8 @@ def _samples(model: LanguageModel, temperature: float) -> list[str]:
     tokens = 120 if model.tokenizer.kind == "char" else 50
     options = Sampling(count=2, max_tokens=tokens, temperature=temperature)
     made = draw(model, "", options, seed=0)
-    return [
-        f"[{item.label}] " * bool(item.label) + item.text
-        for item in made
-        if isinstance(item, Sample)
-    ]
+    samples = [item for item in made if isinstance(item, Sample)]
+    return [f"[{s.label}] {s.text}" if s.label else s.text for s in samples]
 
 
 def _neighbours(model: RecurrentModel) -> dict[str, list[str]]:

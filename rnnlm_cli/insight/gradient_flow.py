@@ -83,19 +83,25 @@ def state_gradient_norms(network: LanguageNetwork, inputs: Ids, targets: Ids) ->
 
     The state is all that one step hands to the next: every layer's h, and an LSTM's c.
     """
-    states, hidden = [network.zero_state(inputs.shape[1]).requires_grad_()], network.stack.hidden
-    for ids in torch.from_numpy(inputs):
-        features, state = network(ids[None], states[-1])
-        states.append(state)
-    # The output is read from the last state, so that distance 0 is measured like the others.
-    h = states[-1][0].sum(0) if network.stack.residual else states[-1][0, -1]
-    recurrent = network.read_out(h[:, :hidden])
-    features = recurrent + (features[0] - recurrent).detach()  # the rest does not pass the state
-    loss = exact_loss(features, network.output_weight, network.output_bias, torch.tensor(targets))
-    gradients = torch.autograd.grad(loss, states[:0:-1])
-    return torch.stack(
-        [torch.linalg.vector_norm(g[..., :hidden], dim=(0, 1, 3)) for g in gradients]
-    )
+    stack = network.stack
+    stack_outputs = []
+    states = []
+    with stack.register_forward_hook(lambda _, __, result: stack_outputs.append(result[0])):
+        state = None
+        for ids in torch.from_numpy(inputs):
+            features, state = network(ids[None], state)
+            states.append(state)
+    weight, bias = network.output_weight, network.output_bias
+    loss = exact_loss(features[0], weight, bias, torch.tensor(targets))
+
+    earlier = [part for state in reversed(states[:-1]) for part in state.cell_parts]
+    of_output, *of_earlier = torch.autograd.grad(loss, [stack_outputs[-1], *earlier])
+    # The last state counts only through the stack's output. That is the top layer's h, or with
+    # residual paths the sum of every layer's h, each of which then gets the same gradient.
+    layers_read = len(stack.layers) if stack.residual else 1
+    last_norm = torch.linalg.vector_norm(of_output, dim=2) * math.sqrt(layers_read)
+    by_distance = torch.stack(of_earlier).view(len(inputs) - 1, -1, inputs.shape[1], stack.hidden)
+    return torch.cat([last_norm, torch.linalg.vector_norm(by_distance, dim=(1, 3))])
 
 
 def summarise(norms: list[float], windows: int) -> GradientFlow:
@@ -103,10 +109,15 @@ def summarise(norms: list[float], windows: int) -> GradientFlow:
     last = left[-1] if math.isfinite(left[-1]) else math.inf
     decay = last ** (1 / (len(norms) - 1))
     far = last if len(norms) > _FAR else min(decay, 100) ** _FAR
+    verdict = "stable"
+    if far < _LITTLE:
+        verdict = "vanishing"
+    elif far > _MUCH:
+        verdict = "exploding"
     return GradientFlow(
         norm_by_distance=norms,
         decay_per_step=decay,
         one_percent_distance=next((k for k, share in enumerate(left) if share < _LITTLE), None),
-        verdict="vanishing" if far < _LITTLE else "exploding" if far > _MUCH else "stable",
+        verdict=verdict,
         windows=windows,
     )

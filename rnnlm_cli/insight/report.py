@@ -8,16 +8,14 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.insight.charts import charts, colour
 from rnnlm_cli.insight.findings import examine
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import (
-    warn_of_idle_flags,
-)
+from rnnlm_cli.settings.idle_flags import MACHINE_FLAGS, warn_of_idle_flags
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.normalise import harmless
 
 
 def render_report(paths: list[Path], given: Given, watcher: Watcher) -> str:
     runs = [Run.open(path, "recurrent", "ngram") for path in paths]
-    if not any(run.record.kind != "ngram" for run in runs):
+    if all(run.record.kind == "ngram" for run in runs):
         warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
     findings = []
     for run in runs:

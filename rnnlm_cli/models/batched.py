@@ -7,7 +7,7 @@ from torch import Tensor
 from rnnlm_cli.arrays import PAD, Arrays, Floats, Ids
 from rnnlm_cli.models.scoring import State
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.runtime import choose_device, computing, full_precision, load_weights
+from rnnlm_cli.network.runtime import choose_device, computing, full_precision
 from rnnlm_cli.network.softmax import target_log_probs
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -23,11 +23,11 @@ class BatchedNetwork:
     ) -> "BatchedNetwork":
         with computing(running.threads), torch.random.fork_rng(devices=[]):
             network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)
-            load_weights(network, weights)
+            network.load_weights(weights)
             return cls(network.to(choose_device(running.device)).eval(), running.threads)
 
     def tensor(self, array: Ids | Floats) -> Tensor:
-        return torch.as_tensor(array, device=self.network.bias.device)
+        return torch.as_tensor(array, device=self.network.device)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         log_probs, _, state = self.score_with_features(inputs, targets, state)
@@ -36,9 +36,11 @@ class BatchedNetwork:
     def score_with_features(
         self, inputs: Ids, targets: Ids, state: State
     ) -> tuple[Floats, Floats, State]:
-        network, real = self.network, targets != PAD
-        with computing(self.threads), torch.no_grad(), full_precision(network.bias.device):
-            h, after = network(self.tensor(inputs), None if state is None else self.tensor(state))
+        network = self.network
+        real = targets != PAD
+        with computing(self.threads), torch.no_grad(), full_precision(network.device):
+            before = None if state is None else state.map(self.tensor)
+            h, after = network(self.tensor(inputs), before)
             scored = target_log_probs(
                 h.flatten(0, 1).index_select(0, self.tensor(np.flatnonzero(real))),
                 network.output_weight,
@@ -47,4 +49,4 @@ class BatchedNetwork:
             )
         log_probs = np.zeros(targets.shape)
         log_probs[real] = scored.cpu().numpy()
-        return log_probs, h.cpu().numpy(), after.cpu().numpy()
+        return log_probs, h.cpu().numpy(), after.map(lambda part: part.cpu().numpy())

@@ -5,7 +5,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from rnnlm_cli.models.scoring import State, TextScorer, text_scorer
 from rnnlm_cli.text.labels import LabelField, listed
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
-
-if TYPE_CHECKING:
-    from rnnlm_cli.models.recurrent_model import RecurrentModel
 
 
 class LanguageModel(ABC):
@@ -56,11 +53,6 @@ class LanguageModel(ABC):
     @abstractmethod
     def fingerprint(self) -> int:
         """The same wherever this model is loaded, and almost surely not that of another."""
-
-    @property
-    def recurrent(self) -> "RecurrentModel | None":
-        """The network that this model is, or that leads its mixture."""
-        return None
 
     def start(self, bos: bool = True) -> int:
         """The first input. Without `bos` it gives no context, if the model can do without."""

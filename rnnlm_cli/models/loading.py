@@ -50,7 +50,8 @@ def _labelled(model: Model, path: Path, given: Given) -> Model:
 
 
 def _load(path: Path, given: Given) -> LanguageModel:
-    parts, part = _parts(path), given.get("part")
+    parts = _parts(path)
+    part = given.get("part")
     _require_part(path, parts, given)
     if path.is_file():
         return NgramModel(*read_arpa(path, Reading.among(given)), "line")
@@ -64,7 +65,8 @@ def _load(path: Path, given: Given) -> LanguageModel:
         return network
     ngram = NgramModel.load(run, run.verified(run.ngram_path))
     mixture = Mixture(network, ngram, run.record.ngram_weight)
-    if run.record.summary and (valid := run.held_out_path("valid")).exists():
+    valid = run.held_out_path("valid")
+    if run.record.summary and valid.exists():
         mixture.fitted_on = valid
     return mixture
 
@@ -73,7 +75,9 @@ def _parts(path: Path) -> list[str]:
     if path.is_file():
         return ["ngram"]
     record = Run.open(path, "recurrent", "ngram").record
-    return [record.kind, *["ngram"] * bool(record.kind == "recurrent" and record.order)]
+    if record.kind == "recurrent" and record.order:
+        return ["recurrent", "ngram"]
+    return [record.kind]
 
 
 def _require_part(path: Path, parts: list[str], given: Given) -> None:
@@ -104,7 +108,8 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
 
     `adapts` says that the caller has a use of its own for `--fit-on`.
     """
-    mixing, model = Mixing.among(given), load_model(path, given)
+    mixing = Mixing.among(given)
+    model = load_model(path, given)
     if mixing.mix:
         model = _mixed(model, path, Path(mixing.mix), given, watcher)
     elif isinstance(model, Mixture):
@@ -174,17 +179,19 @@ def _mixed(
 
 
 def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watcher) -> None:
-    if (weight := Mixing.among(given).mix_weight) != "auto":
-        mixture.mix_weight, mixture.fitted_on = float(weight), None
+    weight = Mixing.among(given).mix_weight
+    if weight != "auto":
+        mixture.mix_weight = float(weight)
+        mixture.fitted_on = None
         return
     if run.is_file() and not given.get("fit_on"):
         raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
     mixture.fitted_on, text = text_to_fit(mixture, run, given, TUNING_TOKENS)
     mixture.fit_weight(text)
-    watcher.note(
-        f"{second} gets weight {mixture.mix_weight:.3f}, fitted on {mixture.fitted_on}."
-        + " --fit-on chooses another text." * ("fit_on" not in given)
-    )
+    note = f"{second} gets weight {mixture.mix_weight:.3f}, fitted on {mixture.fitted_on}."
+    if "fit_on" not in given:
+        note += " --fit-on chooses another text."
+    watcher.note(note)
 
 
 def _has_seen_held_out_text(first: Run, second: Run) -> bool:
@@ -212,9 +219,11 @@ def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> t
     if not given.get("fit_on"):
         path = Run.open(run).held_out("valid")
         return path, opening(model, [path], Reading(), tokens, own_labels=True)
-    if (path := Path(given["fit_on"])) == STDIN:
+    path = Path(given["fit_on"])
+    if path == STDIN:
         raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
-    files = chosen_files([path], reading := Reading.among(given), Watcher().note)
+    reading = Reading.among(given)
+    files = chosen_files([path], reading, Watcher().note)
     return path, opening(model, files, reading, tokens)
 
 
@@ -233,7 +242,8 @@ def text_or_held_out(
     if text:
         if model.is_dir():
             _recall_reading(Run.open(model, "recurrent", "ngram"), given, watcher)
-        return chosen_files(text, reading := Reading.among(given), watcher.note), reading
+        reading = Reading.among(given)
+        return chosen_files(text, reading, watcher.note), reading
     if model.is_file():
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
     path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
@@ -247,7 +257,8 @@ def text_or_held_out(
 
 def _recall_reading(run: Run, given: Given, watcher: Watcher) -> None:
     used = {n: getattr(run.settings(), n) for n in ("field", "extract") if n not in given}
-    if flags := " ".join(f"--{name} {quoted(value)}" for name, value in used.items() if value):
+    flags = " ".join(f"--{name} {quoted(value)}" for name, value in used.items() if value)
+    if flags:
         watcher.note(f"{run.path} was trained with {flags}. Add that for a file of the same kind.")
 
 

@@ -25,29 +25,24 @@ class Mixture(LanguageModel):
     mix_weight: float
 
     def __init__(self, first: LanguageModel, second: LanguageModel, weight: float = 0.5) -> None:
-        if lacking := [
-            label for label in first.labels if second.labels and label not in second.labels
-        ]:
+        lacking = [label for label in first.labels if label not in second.labels]
+        if second.labels and lacking:
             warn(f"The second model of the mixture has not learnt the labels {listed(lacking)}.")
-        own, other = (len(m.tokenizer) - len(m.tokenizer.never_predicted) for m in (first, second))
-        if own < other:
+        if _predicted_tokens(first) < _predicted_tokens(second):
             first = Widened(first, second.tokenizer)
         elif first.tokenizer.as_dict() != second.tokenizer.as_dict():
             second = Widened(second, first.tokenizer)
         self.first, self.second, self.mix_weight = first, second, weight
         self.tokenizer, self.sequence, self.label = first.tokenizer, first.sequence, first.label
         self.paths = first.paths + second.paths
-        self.order = first.order and second.order and max(first.order, second.order)
+        if first.order and second.order:
+            self.order = max(first.order, second.order)
         # An n-gram model starts anew at every <eos>, so lines and a stream are alike to it.
         modes = {first.sequence, second.sequence}
         if len(modes) > 1 and (modes.intersection(MULTILINE) or not second.order):
             raise InputError(
                 f"One has --sequence {first.sequence} and the other --sequence {second.sequence}."
             )
-
-    @property
-    def recurrent(self) -> RecurrentModel | None:
-        return self.first.recurrent
 
     @property
     def labels(self) -> Mapping[str, Sequence[int]]:
@@ -63,7 +58,8 @@ class Mixture(LanguageModel):
 
     def _inputs(self, inputs: Ids) -> list[Ids]:
         """Each model's own. Each has its own way to start without <bos>."""
-        if not (bare := inputs == ABSENT).any():
+        bare = inputs == ABSENT
+        if not bare.any():
             return [inputs, inputs]
         return [np.where(bare, model.start(False), inputs) for model in (self.first, self.second)]
 
@@ -83,7 +79,12 @@ class Mixture(LanguageModel):
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         first, second = self.first.text_scorer(adapted), self.second.text_scorer()
-        return lambda text: self.mix(first(text := self.started(text)), second(text))
+
+        def score(text: Encoded) -> Floats:
+            text = self.started(text)
+            return self.mix(first(text), second(text))
+
+        return score
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         return self._score((self.first.score, self.second.score), inputs, targets, state)
@@ -94,13 +95,15 @@ class Mixture(LanguageModel):
     def _score(
         self, ways: Sequence[ScoreFunction], inputs: Ids, targets: Ids, state: State
     ) -> tuple[Floats, State]:
-        states, (own, other) = state or (None, None), self._inputs(inputs)
+        states = state or (None, None)
+        own, other = self._inputs(inputs)
         first, first_state = ways[0](own, targets, states[0])
         second, second_state = ways[1](other, targets, states[1])
         return np.where(targets == PAD, 0, self.mix(first, second)), (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
-        states, (own, other) = state or (None, None), self._inputs(inputs)
+        states = state or (None, None)
+        own, other = self._inputs(inputs)
         first, first_state = self.first.predict(own, states[0])
         second, second_state = self.second.predict(other, states[1])
         logits = self.mix(log_softmax(first), log_softmax(second))
@@ -120,15 +123,29 @@ class Mixture(LanguageModel):
         return self.first.fingerprint() * 2**32 + self.second.fingerprint()
 
 
+def _predicted_tokens(model: LanguageModel) -> int:
+    return len(model.tokenizer) - len(model.tokenizer.never_predicted)
+
+
+def leading_network(model: LanguageModel) -> RecurrentModel | None:
+    """The recurrent model that `model` is, or that comes first in its mixture."""
+    while isinstance(model, Mixture):
+        model = model.first
+    return model if isinstance(model, RecurrentModel) else None
+
+
 def likeliest_weight(first: Floats, second: Floats) -> float:
     """Of the second model, from both models' log probabilities, by expectation-maximisation."""
-    ratio, weight = np.exp((first - second).clip(max=300)), 0.5
+    ratio = np.exp((first - second).clip(max=300))
+    weight = 0.5
     for _ in range(200):
         weight = float(np.mean(weight / (weight + (1 - weight) * ratio)))
     return weight
 
 
 def mixed(first: Floats, second: Floats, weight: float) -> Floats:
-    if weight in (0, 1):
-        return second if weight else first
+    if weight == 0:
+        return first
+    if weight == 1:
+        return second
     return np.logaddexp(first + math.log(1 - weight), second + math.log(weight))

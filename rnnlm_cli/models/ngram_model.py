@@ -29,7 +29,8 @@ class NgramModel(LanguageModel):
     @classmethod
     def load(cls, run: Run, path: Path) -> "NgramModel":
         """`path` is the run's file that holds the table."""
-        arrays, tokenizer = read_arrays(path)[0], run.tokenizer()
+        arrays, _ = read_arrays(path)
+        tokenizer = run.tokenizer()
         if len(arrays.get("1.keys", ())) != len(tokenizer) + 1:
             raise InputError(f"{path} is not this run's model. Restore it from a copy.")
         return cls(Table.from_arrays(arrays), tokenizer, run.settings().sequence)
@@ -81,14 +82,16 @@ class NgramModel(LanguageModel):
 
     def _contexts(self, inputs: Ids, state: State) -> tuple[list[Ids], State]:
         """For each order below the top, the index of the n-gram that ends at each input."""
-        table, start, kept = self.table, len(self.tokenizer), self.table.order - 1
+        table = self.table
+        start = len(self.tokenizer)  # the table's id for <s>
+        kept = table.order - 1
         if state is None:
             state = self.empty_state().repeat(inputs.shape[1], axis=1)
         opens = (inputs == self.tokenizer.bos) | (inputs == self.tokenizer.eos)
-        if labels := self.tokenizer.labels:
-            opens |= np.isin(inputs, [token for token, _ in labels.values()])
+        if self.tokenizer.labels:
+            opens |= np.isin(inputs, [token for token, _ in self.tokenizer.labels.values()])
         history = np.concatenate([state, np.where(opens, start, inputs)])
-        contexts = [history][:kept]
+        contexts = [history] if kept else []
         for level in table.levels[1:-1]:
             contexts.append(
                 level.find(contexts[-1][:-1], history[len(contexts) :], table.vocab_size)

@@ -11,6 +11,7 @@ from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.network.stepper import Stepper
 from rnnlm_cli.network.weights import Weights, weight_shapes
 from rnnlm_cli.settings.training import Running, Settings
@@ -29,7 +30,8 @@ class RecurrentModel(LanguageModel):
         self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running
     ) -> None:
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
-        self.sequence, self._running = settings.sequence, running
+        self.sequence = settings.sequence
+        self._running = running
         self.roles = Weights(settings, weights, tokenizer.never_predicted)
         self._stepper = Stepper(settings, self.roles)
 
@@ -37,16 +39,13 @@ class RecurrentModel(LanguageModel):
     def load(cls, run: Run, running: Running) -> "RecurrentModel":
         weights, _ = read_arrays(run.require_model())
         settings, tokenizer = run.settings(), run.tokenizer()
-        if {n: w.shape for n, w in weights.items()} != weight_shapes(settings, len(tokenizer)):
+        shapes = {name: array.shape for name, array in weights.items()}
+        if shapes != weight_shapes(settings, len(tokenizer)):
             raise InputError(
                 f"{run.model_path} does not fit the config.toml and tokenizer.json beside it. "
                 "Restore the run's own files, or train again."
             )
         return cls(settings, tokenizer, weights, running)
-
-    @property
-    def recurrent(self) -> "RecurrentModel":
-        return self
 
     @cached_property
     def batched(self) -> "BatchedNetwork":
@@ -65,10 +64,11 @@ class RecurrentModel(LanguageModel):
         return self._stepper.predict(inputs, state)
 
     def select(self, state: State, columns: Ids) -> State:
-        return state[:, :, columns]
+        return state.map(lambda part: part[:, columns])
 
     def join(self, states: Sequence[State]) -> State:
-        return np.concatenate(states, axis=2)
+        by_part = zip(*(state.parts for state in states), strict=True)
+        return NetworkState(*(np.concatenate(part, axis=1) for part in by_part))
 
     def empty_state(self) -> State:
         return self._stepper.zero_state(1)

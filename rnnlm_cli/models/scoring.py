@@ -43,7 +43,8 @@ def score_rows(
 def _in_windows(
     score: ScoreFunction, inputs: Ids, targets: Ids, state: State
 ) -> tuple[Floats, State]:
-    window, parts = max(_WINDOW, BATCH_TOKENS // inputs.shape[1]), []
+    window = max(_WINDOW, BATCH_TOKENS // inputs.shape[1])
+    parts = []
     for time in range(0, len(inputs), window):
         part, state = score(inputs[time : time + window], targets[time : time + window], state)
         parts.append(part)

@@ -86,10 +86,10 @@ class Widened(LanguageModel):
 
 def _matching_ids(wide: Tokenizer, narrow: Tokenizer) -> Ids:
     """The narrow tokenizer's id for each of the wide one's tokens, or else that of its <unk>."""
-    names, ids = _names(wide), {name: id_ for id_, name in enumerate(_names(narrow))}
-    cut_alike = wide.kind == narrow.kind and getattr(wide, "model", 0) == getattr(
-        narrow, "model", 0
-    )
+    names = _names(wide)
+    ids = {name: id_ for id_, name in enumerate(_names(narrow))}
+    same_subwords = getattr(wide, "model", None) == getattr(narrow, "model", None)
+    cut_alike = wide.kind == narrow.kind and same_subwords
     # Tokens are only ever added at the end. An ARPA file leaves out those that are never predicted.
     unlisted = {names[token] for token in wide.padding} - ids.keys()
     opening = [name for name in names if name not in unlisted][: len(ids)]

@@ -4,6 +4,9 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
 
+# The last steps settle the probabilities of rare words. From this share of the run on, there are
+# so many times more candidates.
+FINISH_FROM, FINISH_CANDIDATES = 0.85, 4
 _POWER = 0.75
 
 
@@ -12,7 +15,8 @@ def inclusion_probabilities(counts: Ids, size: int, never_predicted: list[int]) 
     weights = (counts + 1.0) ** _POWER
     weights[never_predicted] = 0
     size = min(size, int(np.count_nonzero(weights)))
-    ranked, certain = np.sort(weights)[::-1], np.arange(size)
+    ranked = np.sort(weights)[::-1]
+    certain = np.arange(size)  # each guess at how many words are certain to be drawn
     # The first words are certain; the others share the places that are left.
     scales = (size - certain) / ranked[::-1].cumsum()[::-1][certain]
     scale = scales[np.argmax(scales * ranked[certain] <= 1 + 1e-9)]

@@ -3,24 +3,24 @@
 import contextlib
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
-from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError
-from rnnlm_cli.network.weights import LOOKUP
 from rnnlm_cli.system.forks import usable_threads
 
 
 def choose_device(name: str) -> torch.device:
-    cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
-    if name == "auto":
-        name = "cuda" if cuda else "cpu"  # MPS is unmeasured, and reported to be slow for this
+    if name == "auto":  # MPS is unmeasured, and reported to be slow for this
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
-    present = {"cpu": True, "mps": mps, "cuda": (device.index or 0) < torch.cuda.device_count()}
+    present = {
+        "cpu": True,
+        "mps": torch.backends.mps.is_available(),
+        "cuda": (device.index or 0) < torch.cuda.device_count(),
+    }
     if not present[device.type]:
         raise InputError(f"torch finds no {name} device on this machine. Use --device cpu.")
     return device
@@ -62,7 +62,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
 @contextlib.contextmanager
 def computing(threads: int) -> Iterator[None]:
     """Use that many threads, with denormals flushed: they can slow an LSTM twentyfold."""
-    before, flushed = torch.get_num_threads(), sys.float_info.min / 2 == 0
+    threads_before = torch.get_num_threads()
+    flushed_before = sys.float_info.min / 2 == 0
     # The flag is per thread, and new threads inherit it: so it comes before any parallel work.
     torch.set_flush_denormal(True)
     torch.set_num_threads(usable_threads(threads))
@@ -71,13 +72,13 @@ def computing(threads: int) -> Iterator[None]:
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        raise RnnlmError(
-            "Out of memory. Close other programs, or train with a lower --batch-size, --bptt or "
-            "--hidden." + " A GPU may have less than --device cpu." * ("CPU" not in str(error))
-        ) from error
+        remedy = "Close other programs, or train with a lower --batch-size, --bptt or --hidden."
+        if "CPU" not in str(error):
+            remedy += " A GPU may have less than --device cpu."
+        raise RnnlmError(f"Out of memory. {remedy}") from error
     finally:
-        torch.set_flush_denormal(flushed)
-        torch.set_num_threads(usable_threads(before))
+        torch.set_flush_denormal(flushed_before)
+        torch.set_num_threads(usable_threads(threads_before))
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
@@ -86,21 +87,3 @@ def is_out_of_memory(error: RuntimeError) -> bool:
         "out of memory|not enough memory|allocate memory|bad_alloc|could not create a primitive$"
     )
     return isinstance(error, torch.OutOfMemoryError) or bool(re.search(signs, str(error), re.I))
-
-
-def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
-    """Views, on a CPU: save or copy them before the tensors change."""
-    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-
-
-def saved_weights(network: nn.Module) -> Arrays:
-    """Lookup rows are most of a model, and lose nothing that matters in 16 bits."""
-    tensors = network.state_dict()
-    return to_arrays({name: t.half() if name == LOOKUP else t for name, t in tensors.items()})
-
-
-def load_weights(network: nn.Module, weights: Arrays, whole: bool = True) -> None:
-    try:
-        network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()}, whole)
-    except RuntimeError as error:
-        raise InputError("The saved weights do not fit the run's config.toml.") from error

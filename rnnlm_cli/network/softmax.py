@@ -1,11 +1,11 @@
 """The output layer's log loss, exact and sampled."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.punctuation_loss import Marks
+from rnnlm_cli.network.punctuation_loss import PunctuationLoss
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
 # Logits are made a tile at a time: it stays in cache, and memory does not grow with
@@ -17,15 +17,21 @@ _TRAINING_LOGITS = 1 << 24
 @torch.no_grad()
 def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """The exact log softmax(weight · h + bias)[target], for `[tokens, width]` features."""
-    log_probs = (h * weight[targets]).sum(1) + bias[targets]
-    for rows, out in zip(h.split(_TILE_TOKENS), log_probs.split(_TILE_TOKENS), strict=True):
-        rows, partial_sums = _padded(rows, 0.0), []
-        for w, b in zip(weight.split(_TILE_WORDS), bias.split(_TILE_WORDS), strict=True):
-            logits = _logits(rows, w, b)
-            peak = logits.amax(1, keepdim=True)
-            partial_sums.append(logits.sub_(peak).exp_().sum(1).log_().add_(peak[:, 0]))
-        out -= torch.stack(partial_sums).logsumexp(0)[: len(out)]
-    return log_probs
+    target_logits = (h * weight[targets]).sum(1) + bias[targets]
+    log_denominators = [_log_denominator(rows, weight, bias) for rows in h.split(_TILE_TOKENS)]
+    return target_logits - torch.cat(log_denominators)
+
+
+def _log_denominator(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """log Σ exp(logit), over the whole vocabulary."""
+    rows = _padded(h, 0.0)
+    by_tile = []
+    for w, b in zip(weight.split(_TILE_WORDS), bias.split(_TILE_WORDS), strict=True):
+        logits = _logits(rows, w, b)
+        peak = logits.amax(1, keepdim=True)
+        total = logits.sub_(peak).exp_().sum(1)
+        by_tile.append(total.log() + peak[:, 0])
+    return torch.stack(by_tile).logsumexp(0)[: len(h)]
 
 
 def _logits(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -38,10 +44,34 @@ def _logits(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _padded(x: Tensor, value: float, spare: int = 0) -> Tensor:
-    """To one of few lengths: oneDNN compiles code for each shape that it meets, and keeps it."""
+    """With at least `spare` more rows, up to one of a few lengths.
+
+    oneDNN compiles code for each shape that it meets, and keeps it.
+    """
     step = max(16, 1 << (len(x) // 12).bit_length())
-    extra = -(len(x) + spare) % step + spare
-    return torch.cat([x, x.new_full((extra, *x.shape[1:]), value)]) if extra else x
+    length = (len(x) + spare + step - 1) // step * step
+    if length == len(x):
+        return x
+    return torch.cat([x, x.new_full((length - len(x), *x.shape[1:]), value)])
+
+
+def _softmax(logits: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """All probabilities, and the log of those in the `[tokens, 1]` columns."""
+    if logits.dtype != torch.float32:
+        log_p = logits.log_softmax(1, dtype=logits.dtype)
+        target_log_p = log_p.gather(1, columns)
+        return log_p.exp_(), target_log_p
+    p = logits.softmax(1)  # one pass fewer than the above, and in fp32 as exact
+    target_log_p = p.gather(1, columns).log_()
+    if target_log_p.isinf().any():  # p was too small for fp32
+        target_log_p = logits.log_softmax(1).gather(1, columns)
+    return p, target_log_p
+
+
+class _Targets(NamedTuple):
+    columns: Tensor  # of the logits
+    log_inclusion: Tensor | None  # in a sampled softmax, the log chance of each to be drawn
+    punctuation: PunctuationLoss | None
 
 
 class _SummedLogLoss(torch.autograd.Function):
@@ -56,62 +86,65 @@ class _SummedLogLoss(torch.autograd.Function):
         h: Tensor,
         weight: Tensor,
         bias: Tensor,
-        own: Tensor | None,
-        columns: Tensor,
-        log_q: Tensor | None,
-        marks: Marks | None,
+        target_logits: Tensor | None,
+        targets: _Targets,
     ) -> Tensor:
-        """`own` and `log_q` are each target's logit and correction, from `sampled_loss`."""
-        loss, d_own = h.new_zeros(()), None if own is None else torch.empty_like(own)
+        """A sampled softmax brings its own `target_logits`, since `weight` may lack their rows."""
+        loss = h.new_zeros(())
         d_h, d_weight, d_bias = map(torch.zeros_like, (h, weight, bias))
+        d_target_logits = None if target_logits is None else torch.empty_like(target_logits)
         if torch.is_autocast_enabled(h.device.type):  # cast once, not for each product
-            h, weight = (x.to(torch.get_autocast_dtype(h.device.type)) for x in (h, weight))
-        size = max(1, _TRAINING_LOGITS // len(weight))
-        for block in (slice(start, start + size) for start in range(0, len(h), size)):
-            target, rows = columns[block, None], _padded(h[block], 0.0)
+            dtype = torch.get_autocast_dtype(h.device.type)
+            h, weight = h.to(dtype), weight.to(dtype)
+
+        block_size = max(1, _TRAINING_LOGITS // len(weight))
+        for start in range(0, len(h), block_size):
+            block = slice(start, start + block_size)
+            columns = targets.columns[block, None]
+            count = len(columns)
+            rows = _padded(h[block], 0.0)
             logits = torch.addmm(bias, rows, weight.T)
-            if own is not None:
-                logits.scatter_(1, target, own[block, None].to(logits.dtype))
-            if logits.dtype == torch.float32:  # one pass sooner, and as exact
-                d_logits = logits.softmax(1)  # p
-                target_log_p = d_logits.gather(1, target).log_()
-                if target_log_p.isinf().any():  # p was too small for fp32
-                    target_log_p = logits.log_softmax(1).gather(1, target)
-            else:
-                log_p = logits.log_softmax(1, dtype=logits.dtype)
-                target_log_p = log_p.gather(1, target)
-                d_logits = log_p.exp_()
+            if target_logits is not None:
+                logits.scatter_(1, columns, target_logits[block, None].to(logits.dtype))
+
+            p, target_log_p = _softmax(logits, columns)
             loss -= target_log_p.sum(dtype=loss.dtype)
-            if log_q is not None:  # what the loss would be without the target's correction
-                p = target_log_p[:, 0].to(loss.dtype).exp()
-                loss += ((p * log_q[block].expm1()).log1p() - log_q[block]).sum()
-            if marks:
-                d_target = marks.weigh(d_logits[: len(target)], target, target_log_p.exp_())
+            if targets.log_inclusion is not None:  # see the last paragraph of `sampled_loss`
+                log_q = targets.log_inclusion[block]
+                target_p = target_log_p[:, 0].to(loss.dtype).exp()
+                loss += ((target_p * log_q.expm1()).log1p() - log_q).sum()
+
+            d_logits = p
+            if targets.punctuation:
+                d_target = targets.punctuation.weigh(p[:count], columns, target_log_p.exp_())
             else:
-                d_target = target_log_p.expm1_()  # p − 1 at the target
-            d_logits[len(target) :] = 0
-            if d_own is None:
-                d_logits.scatter_(1, target, d_target)
+                d_target = target_log_p.expm1_()  # p − 1
+            d_logits[count:] = 0  # the padding
+            if d_target_logits is None:
+                d_logits.scatter_(1, columns, d_target)
             else:
-                d_logits.scatter_(1, target, 0.0)
-                d_own[block] = d_target[:, 0]
-            d_h[block] = (d_logits @ weight)[: len(target)]
+                d_logits.scatter_(1, columns, 0.0)
+                d_target_logits[block] = d_target[:, 0]
+            d_h[block] = (d_logits @ weight)[:count]
             d_weight += d_logits.T @ rows
             d_bias += d_logits.sum(0)
-        ctx.gradients = d_h, d_weight, d_bias, d_own
+        ctx.gradients = d_h, d_weight, d_bias, d_target_logits, None
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> Any:
-        scaled = (None if gradient is None else gradient * scale for gradient in ctx.gradients)
-        return *scaled, None, None, None
+        return tuple(None if gradient is None else gradient * scale for gradient in ctx.gradients)
 
 
 def exact_loss(
-    h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, marks: Marks | None = None
+    h: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    targets: Tensor,
+    punctuation: PunctuationLoss | None = None,
 ) -> Tensor:
-    """Nats, summed over `[tokens, width]` features. `marks` change only the gradient."""
-    return _SummedLogLoss.apply(h, weight, bias, None, targets, None, marks)
+    """Nats, summed over `[tokens, width]` features. `punctuation` changes only the gradient."""
+    return _SummedLogLoss.apply(h, weight, bias, None, _Targets(targets, None, punctuation))
 
 
 def sampled_loss(
@@ -122,7 +155,7 @@ def sampled_loss(
     log_inclusion: Tensor,
     target_log_inclusion: Tensor,
     target_columns: Tensor,
-    marks: Marks | None = None,
+    punctuation: PunctuationLoss | None = None,
 ) -> Tensor:
     """The same loss, with the sum over the vocabulary estimated from some candidates.
 
@@ -135,5 +168,5 @@ def sampled_loss(
     """
     weight = _padded(candidate_weight, 0.0, spare=1)
     bias = _padded(candidate_bias - log_inclusion, IMPOSSIBLE, spare=1)
-    own, columns = target_logits - target_log_inclusion, target_columns % len(weight)
-    return _SummedLogLoss.apply(h, weight, bias, own, columns, target_log_inclusion, marks)
+    targets = _Targets(target_columns % len(weight), target_log_inclusion, punctuation)
+    return _SummedLogLoss.apply(h, weight, bias, target_logits - target_log_inclusion, targets)

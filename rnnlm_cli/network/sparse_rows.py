@@ -32,10 +32,13 @@ class _SummedRows(torch.autograd.Function):
 
 def summed_rows(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows].sum(-2)`, with a sparse gradient."""
-    return _SummedRows.apply(table, rows.reshape(-1, rows.shape[-1])).view(*rows.shape[:-1], -1)
+    sums = _SummedRows.apply(table, rows.reshape(-1, rows.shape[-1]))
+    return sums.view(*rows.shape[:-1], -1)
 
 
 def coalesced(gradient: Tensor) -> Tensor:
     """autograd forgets that a sparse gradient was in order. Checking is quicker than sorting."""
     rows = gradient._indices()[0]
-    return gradient._coalesced_(True) if (rows[1:] > rows[:-1]).all() else gradient.coalesce()
+    if (rows[1:] > rows[:-1]).all():
+        return gradient._coalesced_(True)
+    return gradient.coalesce()

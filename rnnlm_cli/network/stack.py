@@ -6,8 +6,9 @@ from torch.nn import functional
 
 from rnnlm_cli.network.cells import CELLS
 
-# Each cell's module, and its time for one operation: only the LSTM has a fused kernel on a CPU.
-MODULES = {"elman": (nn.RNN, 1.5), "gru": (nn.GRU, 1.5), "lstm": (nn.LSTM, 1.0)}
+MODULES = {"elman": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
+
+CellParts = tuple[Tensor, ...]  # h, and an LSTM's c: each `[layers, batch, hidden]`
 
 
 def locked_dropout(x: Tensor, probability: float) -> Tensor:
@@ -37,41 +38,49 @@ class RecurrentStack(nn.Module):
         weight_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.parts, self.hidden = len(CELLS[cell].state), hidden
+        self.parts = len(CELLS[cell].state)
+        self.hidden = hidden
         self.batch_first, self.residual = batch_first, residual
         self.dropout, self.weight_dropout = dropout, weight_dropout
         self.layers = nn.ModuleList(
-            MODULES[cell][0](hidden if depth else features, hidden) for depth in range(layers)
+            MODULES[cell](hidden if depth else features, hidden) for depth in range(layers)
         )
         for name, parameter in self.named_parameters():
             if "bias" in name:
                 nn.init.zeros_(parameter)
 
-    def zero_state(self, batch: int) -> Tensor:
-        """`[parts, layers, batch, hidden]`"""
-        return next(self.parameters()).new_zeros(self.parts, len(self.layers), batch, self.hidden)
+    def zero_state(self, batch: int) -> CellParts:
+        weight = next(self.parameters())
+        shape = (len(self.layers), batch, self.hidden)
+        return tuple(weight.new_zeros(shape) for _ in range(self.parts))
 
-    def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, state: CellParts | None = None) -> tuple[Tensor, CellParts]:
         """`[time, batch, features]` to `[time, batch, hidden]`, or both with the batch first."""
         if self.batch_first:
             x = x.transpose(0, 1)
         if state is None:
             state = self.zero_state(x.shape[1])
-        after = []
+        by_layer = []
         for depth, layer in enumerate(self.layers):
-            y, layer_state = self._run(layer, x, state[:, depth : depth + 1])
-            y = locked_dropout(y, self.dropout * self.training)
+            y, after = self._run(layer, x, tuple(part[depth : depth + 1] for part in state))
+            if self.training:
+                y = locked_dropout(y, self.dropout)
             x = x + y if self.residual and depth else y
-            after.append(layer_state)
-        return x.transpose(0, 1) if self.batch_first else x, torch.cat(after, dim=1)
+            by_layer.append(after)
+        if self.batch_first:
+            x = x.transpose(0, 1)
+        return x, tuple(torch.cat(part) for part in zip(*by_layer, strict=True))
 
-    def _run(self, layer: nn.Module, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        arguments = (x, state.unbind() if self.parts > 1 else state[0])
+    def _run(self, layer: nn.Module, x: Tensor, state: CellParts) -> tuple[Tensor, CellParts]:
+        # torch takes and returns a pair for an LSTM, and a bare h for the other cells.
+        arguments = (x, state if self.parts > 1 else state[0])
         if self.training and self.weight_dropout:
             weight = layer.get_parameter("weight_hh_l0")
             dropped = {"weight_hh_l0": functional.dropout(weight, self.weight_dropout)}
             y, after = torch.func.functional_call(layer, dropped, arguments)
         else:
             y, after = layer(*arguments)
-        after = torch.stack(after) if self.parts > 1 else after[None]
-        return y.to(x.dtype), after.to(x.dtype)  # mixed precision ends with the layer
+        if self.parts == 1:
+            after = (after,)
+        # Mixed precision ends with the layer.
+        return y.to(x.dtype), tuple(part.to(x.dtype) for part in after)

@@ -1,60 +1,153 @@
-"""The names and shapes of a language network's weights, known without importing torch."""
+"""Every weight of the network, described once and without torch.
+
+The torch module, the optimizer, the numpy stepper, the ONNX export and the plan all read this.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_cli.arrays import Arrays
+from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.lookup import LookupTable
 from rnnlm_cli.settings.training import Shape
 
 NORM_EPSILON = 1e-6
 IMPOSSIBLE = -1e30  # a logit whose probability is 0, without the NaNs that -inf brings
-TABLES = ("embedding", "untied")  # these have a row for each token
-LOOKUP, LOOKUP_KEYS = "lookup", "lookup_keys"
-_BYTES = {LOOKUP: 2, LOOKUP_KEYS: 8}  # of a saved number; all the others take 4
+
+
+class FirstValues(NamedTuple):
+    kind: str  # normal, uniform or constant, or one of the three below
+    size: float = 0.0  # the standard deviation, the bound or the constant
+
+
+ZEROS = FirstValues("zeros")
+FROM_TORCH = FirstValues("from torch")  # its modules draw from ±1 / √hidden
+UNIGRAM = FirstValues("unigram")  # the log of each token's share of the training text
+
+
+class Update(NamedTuple):
+    """How training changes a weight."""
+
+    rule: str  # in training/fit/update_rules.py
+    decay_setting: str = ""
+    pace_setting: str = ""  # holds its learning rate, as a multiple of --lr
+    pace: float = 1.0  # the same, where no setting holds it
+
+
+VECTOR = Update("adam")
+MATRIX = Update("muon", decay_setting="weight_decay")
+TOKEN_TABLE = Update("row_rms", decay_setting="embedding_decay")  # a row for each token
+LOOKUP_ROWS = Update("row_adagrad", pace_setting="lookup_pace")
+
+
+class Weight(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    first_values: FirstValues
+    update: Update | None  # None for what is counted, and never trained
+    stored_as: str = "float32"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Design(NamedTuple):
+    """All that `--textbook` changes, besides which weights there are."""
+
+    normalises_input: bool  # output rows need lengths that vary; the layers prefer one scale
+    residual: bool  # each layer after the first adds its input to its output
+    restart: FirstValues | None  # replaces the first values of every weight
+
+
+def design_of(shape: Shape) -> Design:
+    if shape.textbook:
+        return Design(normalises_input=False, residual=False, restart=FirstValues("uniform", 0.1))
+    return Design(normalises_input=True, residual=True, restart=None)
+
+
+def describe_weights(shape: Shape, vocab_size: int) -> list[Weight]:
+    width, hidden = shape.embedding, shape.hidden
+    embedding_update = TOKEN_TABLE._replace(pace_setting="embedding_pace")
+    weights = [
+        Weight("embedding", (vocab_size, width), FirstValues("normal", 0.05), embedding_update),
+        Weight("bias", (vocab_size,), UNIGRAM, VECTOR),
+    ]
+    layers = describe_layers(shape, inputs=width)
+    if shape.textbook:
+        return [*weights, Weight("untied", (vocab_size, hidden), ZEROS, TOKEN_TABLE), *layers]
+
+    weights.append(Weight("gain", (hidden,), FirstValues("constant", 2.0), VECTOR))
+    if shape.direct_path == "on":
+        weights.append(Weight("direct", (width, width), ZEROS, MATRIX._replace(pace=0.3)))
+    if shape.lookup_rows:
+        # The rows are most of a model, and lose nothing that matters in 16 bits.
+        rows = shape.lookup_rows
+        weights.append(Weight("lookup", (rows, 2 * width), ZEROS, LOOKUP_ROWS, "float16"))
+        weights.append(Weight("lookup_keys", (rows,), ZEROS, None, "int64"))
+    weights += layers
+    if width != hidden:
+        first_values = FirstValues("uniform", 1 / math.sqrt(hidden))
+        weights.append(Weight("projection.weight", (width, hidden), first_values, MATRIX))
+    return weights
+
+
+def describe_layers(shape: Shape, inputs: int) -> list[Weight]:
+    """W, U, b and b' of each recurrent layer. The first layer reads `inputs` numbers."""
+    rows = len(CELLS[shape.cell].gates) * shape.hidden
+    weights = []
+    for depth in range(shape.layers):
+        w, u, b, b_recurrent = _layer_names(depth)
+        weights += [
+            Weight(w, (rows, inputs), FROM_TORCH, MATRIX),
+            Weight(u, (rows, shape.hidden), FROM_TORCH, MATRIX),
+            Weight(b, (rows,), ZEROS, VECTOR),
+            Weight(b_recurrent, (rows,), ZEROS, VECTOR),
+        ]
+        inputs = shape.hidden
+    return weights
 
 
 def _layer_names(depth: int) -> list[str]:
-    """Of W, U, b and b', as torch names them."""
-    return [f"stack.layers.{depth}.{x}_{y}_l0" for x in ("weight", "bias") for y in ("ih", "hh")]
+    """As torch names them."""
+    names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    return [f"stack.layers.{depth}.{name}_l0" for name in names]
 
 
 def weight_shapes(shape: Shape, vocab_size: int) -> dict[str, tuple[int, ...]]:
-    width, hidden, rows = shape.embedding, shape.hidden, len(CELLS[shape.cell].gates) * shape.hidden
-    shapes: dict[str, tuple[int, ...]] = {"embedding": (vocab_size, width), "bias": (vocab_size,)}
-    for depth in range(shape.layers):
-        sizes = [(rows, hidden if depth else width), (rows, hidden), (rows,), (rows,)]
-        shapes |= zip(_layer_names(depth), sizes, strict=True)
-    if shape.textbook:
-        return shapes | {"untied": (vocab_size, hidden)}
-    if shape.direct_path == "on":
-        shapes["direct"] = (width, width)
-    if shape.lookup_rows:  # half of a row goes to the input, and half to the output
-        shapes |= {LOOKUP: (shape.lookup_rows, 2 * width), LOOKUP_KEYS: (shape.lookup_rows,)}
-    shapes["gain"] = (hidden,)
-    return shapes if width == hidden else shapes | {"projection.weight": (width, hidden)}
+    return {weight.name: weight.shape for weight in describe_weights(shape, vocab_size)}
+
+
+def count_parameters(shape: Shape, vocab_size: int) -> int:
+    return sum(weight.size for weight in describe_weights(shape, vocab_size) if weight.update)
 
 
 def saved_bytes(shape: Shape, vocab_size: int) -> int:
     """The size of the model's file, with a little to spare for its header."""
-    shapes = weight_shapes(shape, vocab_size).items()
-    return 200 + sum(130 + _BYTES.get(name, 4) * math.prod(size) for name, size in shapes)
-
-
-def history_length(shape: Shape) -> int:
-    """The tokens before the input that the tables need. Their digits end each row of the state."""
-    return shape.lookup_order - 1 if shape.lookup_rows else 0
+    total = 200
+    for weight in describe_weights(shape, vocab_size):
+        total += 130 + weight.size * np.dtype(weight.stored_as).itemsize
+    return total
 
 
 class Weights:
     """Saved arrays by their role, for the back ends that do without torch."""
 
     def __init__(self, shape: Shape, arrays: Arrays, never_predicted: list[int]) -> None:
+        self.design = design_of(shape)
         self.embedding = arrays["embedding"]
         self.layers = [[arrays[n] for n in _layer_names(depth)] for depth in range(shape.layers)]
-        self.gain, self.projection = arrays.get("gain"), arrays.get("projection.weight")
-        self.direct, self.lookup = arrays.get("direct"), arrays.get(LOOKUP)
-        self.lookup_keys = arrays.get(LOOKUP_KEYS, np.zeros(1, np.int64))
-        self.output, self.bias = arrays.get("untied", self.embedding), arrays["bias"].copy()
+        self.gain = arrays.get("gain")
+        self.projection = arrays.get("projection.weight")
+        self.direct = arrays.get("direct")
+        self.tied = "untied" not in arrays
+        self.output = self.embedding if self.tied else arrays["untied"]
+        self.bias: Floats = arrays["bias"].copy()
         self.bias[never_predicted] = IMPOSSIBLE
+        self.lookup = None
+        if "lookup" in arrays:
+            self.lookup = LookupTable(
+                arrays["lookup_keys"], arrays["lookup"], len(self.bias), shape.lookup_order
+            )

@@ -19,6 +19,7 @@ class Plan:
         self.given = {name: value for name, value in given.items() if value != "auto"}
         self._values = dataclasses.asdict(Settings()) | self.given
         self.reasons = dict.fromkeys(self.given, GIVEN)
+        self._shown: dict[str, Choice] = {}
 
     def get(self, name: str) -> Any:
         return self._values[name]
@@ -39,6 +40,10 @@ class Plan:
         self.given[name] = self._values[name] = value
         self.reasons[name] = reason
 
+    def show(self, name: str, value: Any, reason: str) -> None:
+        """What to tell the user, where the setting is only a limit and would mislead."""
+        self._shown[name] = Choice(name, value, reason)
+
     @property
     def settings(self) -> Settings:
         return Settings(**self._values)
@@ -46,14 +51,23 @@ class Plan:
     @property
     def choices(self) -> list[Choice]:
         """What the user gave, and the few choices that a person may want to change."""
-        names = [n for n in self._values if self.reasons.get(n) == GIVEN or n in _SHOWN]
-        values = self._values | {"exclude": " ".join(self._values["exclude"])}
-        return [Choice(n, values[n], self.reasons[n]) for n in names if n in self.reasons]
+        choices = []
+        for name, value in self._values.items():
+            reason = self.reasons.get(name)
+            if name in self._shown:
+                choices.append(self._shown[name])
+            elif reason == GIVEN or (reason and name in _SHOWN):
+                choices.append(
+                    Choice(name, " ".join(value) if name == "exclude" else value, reason)
+                )
+        return choices
 
     def as_toml(self, names: Sequence[str]) -> str:
         """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""
-        return "".join(
-            f"{name} = {json.dumps(self._values[name], ensure_ascii=False)}"
-            + (f"  # {self.reasons[name]}\n" if name in self.reasons else "\n")
-            for name in names
-        )
+        lines = []
+        for name in names:
+            line = f"{name} = {json.dumps(self._values[name], ensure_ascii=False)}"
+            if name in self.reasons:
+                line += f"  # {self.reasons[name]}"
+            lines.append(line + "\n")
+        return "".join(lines)

@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.loading import how_to_run
-from rnnlm_cli.network.runtime import choose_device, computing, load_weights
+from rnnlm_cli.network.module import Network
+from rnnlm_cli.network.runtime import choose_device, computing
 from rnnlm_cli.network.stack import RecurrentStack
+from rnnlm_cli.network.weights import FROM_TORCH, MATRIX, VECTOR, Weight, describe_layers
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Settings
@@ -20,15 +22,18 @@ from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fit.task import Task
 from rnnlm_cli.training.plan.cost import require_memory
+from rnnlm_cli.training.saving import keeping
 
-_CHECKS = 10
 
-
-class SignalNetwork(nn.Module):
+class SignalNetwork(Network):
     """Numbers go into the stack as they are, with no embedding. Each step gives W h + b."""
 
     def __init__(self, settings: Settings, features: int, outputs: int) -> None:
-        super().__init__()
+        head = [
+            Weight("head.weight", (outputs, settings.hidden), FROM_TORCH, MATRIX),
+            Weight("head.bias", (outputs,), FROM_TORCH, VECTOR),
+        ]
+        super().__init__([*describe_layers(settings, features), *head])
         self.stack = RecurrentStack(
             settings.cell, features, settings.hidden, settings.layers, dropout=settings.dropout
         )
@@ -36,7 +41,7 @@ class SignalNetwork(nn.Module):
         self.to(choose_device(settings.device))
 
     def tensor(self, array: object) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float32, device=self.head.bias.device)
+        return torch.as_tensor(array, dtype=torch.float32, device=self.device)
 
     def forward(self, x: Tensor) -> Tensor:
         """`[time, batch, features]` to `[time, batch, outputs]`, from a zero state."""
@@ -65,7 +70,8 @@ def fit(
         run.begin(parameters=parameters)
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
         watcher.planned(headline, plan.choices)
-        Trainer(task, settings, run, watcher, _CHECKS, Team()).fit()
+        with keeping(run, settings) as keeper:
+            Trainer(task, settings, keeper, watcher, Team()).fit()
     return cast(SignalNetwork, task.network)
 
 
@@ -76,5 +82,5 @@ def restore(run: Run, given: Given) -> tuple[SignalNetwork, int]:
     settings = Settings(**vars(run.settings()) | vars(running))
     with torch.random.fork_rng(devices=[]):
         network = SignalNetwork(settings, *run.record.features_and_outputs)
-    load_weights(network, weights)
+    network.load_weights(weights)
     return network.eval(), running.threads

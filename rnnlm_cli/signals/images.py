@@ -13,6 +13,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Settings
@@ -85,7 +86,7 @@ class ImageTask(Task):
             yield Batch(as_sequence(self._pixels[some]), self._classes[some][None], len(some))
 
     def losses(
-        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
+        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
     ) -> tuple[list[Tensor], None]:
         moved = _randomly_moved(batch.inputs, self._shift, random)
         logits = self.network(self.network.tensor(moved))[-1]

@@ -14,6 +14,7 @@ from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Settings
@@ -60,7 +61,7 @@ class SeriesTask(Task):
             yield Batch(inputs, self._levels[times] - self._levels[times - 1], times.size)
 
     def losses(
-        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
+        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
     ) -> tuple[list[Tensor], None]:
         predicted = self.network(self.network.tensor(batch.inputs))
         wanted = self.network.tensor(batch.targets)

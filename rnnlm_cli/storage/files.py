@@ -52,19 +52,18 @@ def _rename(source: Path, target: Path) -> None:
 
 def cannot_write(path: Path, error: OSError) -> InputError:
     remedy = "Choose a place that you can write to, and close any program that has it open."
+    if error.errno in NO_ROOM:
+        remedy = "Free some space."
     return InputError(
-        f"Cannot write {path}: {error.strerror or error}. Anything saved before is intact. "
-        + ("Free some space." if error.errno in NO_ROOM else remedy)
+        f"Cannot write {path}: {error.strerror or error}. Anything saved before is intact. {remedy}"
     )
 
 
 def damaged(path: Path) -> InputError:
-    return InputError(
-        f"{path} is missing or damaged: it is not what the run saved. Restore it from a copy, or "
-        "train again."
-        + " To change settings, give a copy of it to --config."
-        * (path.suffix == ".toml")
-    )
+    remedy = "Restore it from a copy, or train again."
+    if path.suffix == ".toml":
+        remedy += " To change settings, give a copy of it to --config."
+    return InputError(f"{path} is missing or damaged: it is not what the run saved. {remedy}")
 
 
 def checksum(path: Path) -> int:
@@ -89,11 +88,15 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
-def write_arrays(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
+def arrays_as_bytes(arrays: Arrays, facts: dict[str, Any]) -> bytes:
     """`facts` and a checksum travel in the same file, so that they can never disagree."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     facts = facts | {"checksum": _checksum_of(contiguous, facts)}
-    write_atomically(path, safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)}))
+    return safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)})
+
+
+def write_arrays(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
+    write_atomically(path, arrays_as_bytes(arrays, facts))
 
 
 @contextlib.contextmanager

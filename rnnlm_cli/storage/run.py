@@ -26,7 +26,10 @@ from rnnlm_cli.settings.training import (
 )
 from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
 from rnnlm_cli.storage.record import FORMAT_VERSION, Record
+from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.seen import NONE, Hashes
+from rnnlm_cli.text.corpus.sources import PARTS
+from rnnlm_cli.text.corpus.split import Split
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -195,6 +198,33 @@ class Run:
     def save_tokenizer(self, tokenizer: Tokenizer) -> None:
         write_atomically(self.path / RUN_FILE, json.dumps(tokenizer.as_dict(), ensure_ascii=False))
 
+    def named_paths(self, name: str) -> list[Path]:
+        """What it was given as its corpus, valid, test or init_from."""
+        return [Path(path) for path in self.record.paths.get(name, [])]
+
+    def as_earlier_run(self) -> EarlierRun:
+        """What a new run needs to know of this one, to use its tokenizer."""
+        record, settings, tokenizer = self.record, self.settings(), self.tokenizer()
+        if record.split:
+            split = Split(**record.split)
+        else:  # format 1 did not record it
+            missing = [part for part in PARTS if part not in record.fingerprints]
+            drawn = missing if "valid" in missing else []
+            split = Split(seed=settings.seed, sequence=settings.sequence, parts=drawn)
+        # Nor did it record `outside_tokens`, which only the file's name then shows.
+        source = Path(settings.tokenizer)
+        from_file = source.suffix in (".txt", ".json", ".model") and source.name != RUN_FILE
+        files = {part: self.held_out_path(part) for part in ("valid", "test")}
+        return EarlierRun(
+            path=self.path,
+            tokenizer=tokenizer,
+            has_own_tokens=tokenizer.is_learnt and not record.outside_tokens and not from_file,
+            fingerprints=record.fingerprints,
+            split=split,
+            held_out={part: self.verified(file) for part, file in files.items() if file.exists()},
+            seen=self.hashes(self.seen_path),
+        )
+
     def hashes(self, path: Path) -> Hashes:
         """None are known in format 1, or once the file is deleted."""
         return np.fromfile(self.verified(path), "<u4") if path.exists() else NONE
@@ -268,7 +298,9 @@ def _claim(out: Path | None, source: Path, kind: str) -> Path:
             return out
         RUNS.mkdir(exist_ok=True)
         name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
-        name = (name or "run") + "-ngram" * (kind == "ngram")
+        name = name or "run"
+        if kind == "ngram":
+            name += "-ngram"
         for number in itertools.count(1):
             path = RUNS / (name + (f"-{number}" if number > 1 else ""))
             with contextlib.suppress(FileExistsError):

@@ -18,6 +18,10 @@ import psutil
 from rnnlm_cli.system.machine import usable_cores
 
 _LOOK_EVERY_SECONDS = 0.25
+# We give way once other programs use this many of our cores, and until they use under half that.
+_CROWDED_CORES = 0.3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the names and numbers of glibc's malloc.h
+_MEGABYTE = 1 << 20
 
 
 def tune_process() -> None:
@@ -25,41 +29,54 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))
     # Batches come in about 50 shapes. This keeps the code for those, and lets odd ones go.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed tensors' memory for the next step, rather than fault it in again.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        threading.Thread(target=_give_way, daemon=True).start()
+    library_name, _ = platform.libc_ver()
+    if library_name == "glibc":
+        _keep_freed_memory()
+        threading.Thread(target=_give_way_when_crowded, daemon=True).start()
 
 
-def _give_way() -> None:
-    cpus = sorted(os.sched_getaffinity(0))
-    spare = len(cpus) - usable_cores()
+def _keep_freed_memory() -> None:
+    """The next step needs it again, and asking the system for it anew is slow."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_TRIM_THRESHOLD, 256 * _MEGABYTE)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 * _MEGABYTE)
+
+
+def _give_way_when_crowded() -> None:
+    cpus = os.sched_getaffinity(0)
+    spare_cpus = len(cpus) - usable_cores()
     while True:
-        if _cores_used_by_others(cpus) > spare + 0.3:
+        if _cores_used_by_others(cpus) > spare_cpus + _CROWDED_CORES:
             # The extra threads belong to the thread that started them, and end with it.
-            holder = threading.Thread(target=_hold_extra_threads, args=(cpus, spare), daemon=True)
+            holder = threading.Thread(
+                target=_hold_extra_threads, args=(cpus, spare_cpus), daemon=True
+            )
             holder.start()
             holder.join()
 
 
-def _hold_extra_threads(cpus: list[int], spare: int) -> None:
-    process = ctypes.CDLL(None)
-    if hasattr(process, "GOMP_parallel"):  # once torch is loaded
-        process.GOMP_parallel(process.getpid, None, len(cpus) + 1, 0)
-        while _cores_used_by_others(cpus) > spare + 0.15:
-            pass
+def _hold_extra_threads(cpus: set[int], spare_cpus: int) -> None:
+    libraries = ctypes.CDLL(None)  # all that this process has loaded
+    if not hasattr(libraries, "GOMP_parallel"):  # it comes with torch
+        return
+    # To make libgomp start threads, have each of them call some harmless C function.
+    harmless_function = libraries.getpid
+    libraries.GOMP_parallel(harmless_function, None, len(cpus) + 1, 0)
+    crowded = True
+    while crowded:
+        crowded = _cores_used_by_others(cpus) > spare_cpus + _CROWDED_CORES / 2
 
 
-def _cores_used_by_others(cpus: list[int]) -> float:
+def _cores_used_by_others(cpus: set[int]) -> float:
     """Watches for a moment."""
-
-    def seconds() -> float:
-        times = psutil.cpu_times(percpu=True)
-        busy = sum(t.user + t.nice + t.system for cpu, t in enumerate(times) if cpu in cpus)
-        return busy - time.process_time()
-
-    before = seconds()
+    before = _seconds_used_by_others(cpus)
     time.sleep(_LOOK_EVERY_SECONDS)
-    return (seconds() - before) / _LOOK_EVERY_SECONDS
+    return (_seconds_used_by_others(cpus) - before) / _LOOK_EVERY_SECONDS
+
+
+def _seconds_used_by_others(cpus: set[int]) -> float:
+    busy_seconds = 0.0
+    for cpu, times in enumerate(psutil.cpu_times(percpu=True)):
+        if cpu in cpus:
+            busy_seconds += times.user + times.nice + times.system
+    return busy_seconds - time.process_time()

@@ -19,7 +19,9 @@ class Stopwatch:
         with self._lock:
             now, cpu = time.monotonic(), time.process_time()
             if self._last_beat:
-                gap, worked = now - self._last_beat[0], cpu - self._last_beat[1]
+                then, cpu_then = self._last_beat
+                gap = now - then
+                worked = cpu - cpu_then
                 # A long call into C also delays a beat, but it uses the processor.
                 if gap > _SHORTEST_PAUSE_SECONDS and worked < gap / 2:
                     self._started += gap - worked

@@ -1,1 +1,1 @@
-"""From a corpus to a finished run: the session, the loop and its parts."""
+"""From a corpus to a finished run. `train.py` tells the whole story."""

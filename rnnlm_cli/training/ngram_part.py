@@ -1,7 +1,7 @@
-"""`train --with-ngram`: a Kneser-Ney model beside the network, within the time and the size."""
+"""N-gram models beside a network: the part that `--with-ngram` adds, and the trigram baseline."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError
@@ -9,40 +9,55 @@ from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.ngram.estimate import estimate
+from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.checks import parse_seconds
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.storage.files import write_arrays
-from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.prepare import Corpus
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.ngram_run import most_tokens
-from rnnlm_cli.training.plan.size import allowed_bytes, in_megabytes, spare_bytes
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.storage.files import arrays_as_bytes
+from rnnlm_cli.system.machine import free_bytes
+from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.training.plan.size import allowed_bytes, in_megabytes
 from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
+MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
 _SHARE_OF_TIME, _SHARE_OF_SIZE = 0.15, 0.5
 _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
-_UNFITTED_WEIGHT = 0.3  # until the run finishes
 
 
-def add_ngram(run: Run, corpus: Corpus, plan: Plan, fine_tuning: bool, watcher: Watcher) -> int:
-    """Estimate the n-gram part and save it. Returns its size in bytes."""
-    settings = plan.settings
-    spare = spare_bytes(plan, len(corpus.tokenizer), fine_tuning)
-    room = max(0.0, min(_SHARE_OF_SIZE * allowed_bytes(settings), spare))
-    tokens, seconds = corpus.train.tokens, parse_seconds(settings.time or "999999h")
+class NgramPart(NamedTuple):
+    table: Table
+    discounts: Any
+    weight: float = 0.3  # in the mixture, until the finished run fits it
 
-    def limit(order: int) -> int:
-        in_time = _SHARE_OF_TIME * seconds / (_SECONDS_A_TOKEN_AND_ORDER * order)
-        return math.ceil(min(most_tokens(order), in_time))
+    def as_bytes(self) -> bytes:
+        return arrays_as_bytes(self.table.as_arrays(), {"discounts": self.discounts})
 
+
+def bytes_to_estimate(tokens: int, order: int) -> int:
+    return tokens * (60 + 45 * order)
+
+
+def most_tokens(order: int) -> int:
+    """That a model of this order can be estimated from, in the free memory."""
+    return min(MAX_TOKENS, free_bytes() // bytes_to_estimate(1, order))
+
+
+def estimate_part(
+    corpus: Corpus, settings: Settings, spare_bytes: float, watcher: Watcher
+) -> NgramPart:
+    """A Kneser-Ney model, within its share of the time and of the size."""
+    room = max(0.0, min(_SHARE_OF_SIZE * allowed_bytes(settings), spare_bytes))
+    tokens = corpus.train.tokens
     wanted = _ORDER_FOR_LETTERS if len(corpus.tokenizer) < SMALL_ALPHABET else _ORDER
-    order = next((n for n in range(wanted, _LOWEST_ORDER, -1) if tokens <= limit(n)), _LOWEST_ORDER)
-    text = corpus.train.excerpt(limit(order), in_runs=True)
+    order = wanted
+    while order > _LOWEST_ORDER and tokens > _affordable_tokens(settings, order):
+        order -= 1
+    text = corpus.train.excerpt(_affordable_tokens(settings, order), in_runs=True)
     found = estimate(text.ids, corpus.tokenizer, order, room)
-    write_arrays(run.ngram_path, found.table.as_arrays(), {"discounts": found.discounts})
-    run.update(order=order, ngram_weight=_UNFITTED_WEIGHT)
-    size = run.ngram_path.stat().st_size
+    part = NgramPart(found.table, found.discounts)
+
+    size = len(part.as_bytes())
     if size > room:
         raise InputError(
             f"Even the smallest n-gram part takes {in_megabytes(size)}, and --max-size leaves it "
@@ -56,24 +71,55 @@ def add_ngram(run: Run, corpus: Corpus, plan: Plan, fine_tuning: bool, watcher: 
             f"For the same reason, it reads only {len(text.ids) / tokens:.0%} of the text."
         )
     if found.pruning:
+        shortest, least_count = found.pruning
         notes.append(
             f"To fit in {in_megabytes(room)}, which --max-size can raise, it leaves out "
-            + "n-grams of {} tokens or more that appear under {} times.".format(*found.pruning)
+            f"n-grams of {shortest} tokens or more that appear under {least_count} times."
         )
     watcher.note(" ".join(notes))
-    return size
+    return part
 
 
-def fit_mixture(run: Run, text: Encoded, recurrent: Floats) -> tuple[Floats, dict[str, Any]]:
-    """Save the weight that suits the validation `text`, given the network's log probabilities.
+def _affordable_tokens(settings: Settings, order: int) -> int:
+    if not settings.time:
+        return most_tokens(order)
+    in_time = _SHARE_OF_TIME * parse_seconds(settings.time) / (_SECONDS_A_TOKEN_AND_ORDER * order)
+    return math.ceil(min(most_tokens(order), in_time))
 
-    Returns those of the mixture, and figures for the summary.
-    """
-    ngram = NgramModel.load(run, run.ngram_path).text_scorer()(text)
-    some = slice(None, None, 1 + len(ngram) // TUNING_TOKENS)
-    run.update(ngram_weight=(weight := likeliest_weight(recurrent[some], ngram[some])))
-    return mixed(recurrent, ngram, weight), {
-        "mix_weight": weight,
-        "recurrent_perplexity": perplexity(-float(recurrent.mean())),
-        "ngram_perplexity": perplexity(-float(ngram.mean())),
-    }
+
+class Mixer:
+    """Mixes a network's log probabilities for one text with those of the n-gram part, if any."""
+
+    def __init__(
+        self, part: NgramPart | None, tokenizer: Tokenizer, sequence: str, text: Encoded
+    ) -> None:
+        self._ngram = None
+        if part:
+            self._ngram = NgramModel(part.table, tokenizer, sequence).text_scorer()(text)
+
+    def mixed(self, recurrent: Floats) -> Floats:
+        """With the weight that suits the text best."""
+        if self._ngram is None:
+            return recurrent
+        return mixed(recurrent, self._ngram, _best_weight(recurrent, self._ngram))
+
+    def figures(self, recurrent: Floats) -> dict[str, float]:
+        """For the summary of the run."""
+        if self._ngram is None:
+            return {}
+        return {
+            "mix_weight": _best_weight(recurrent, self._ngram),
+            "recurrent_perplexity": perplexity(-float(recurrent.mean())),
+            "ngram_perplexity": perplexity(-float(self._ngram.mean())),
+        }
+
+
+def _best_weight(recurrent: Floats, ngram: Floats) -> float:
+    every = 1 + len(ngram) // TUNING_TOKENS
+    return likeliest_weight(recurrent[::every], ngram[::every])
+
+
+def trigram_perplexity(corpus: Corpus, sequence: str, text: Encoded) -> float:
+    table = estimate(corpus.train.ids[:], corpus.tokenizer, 3).table
+    log_probs = NgramModel(table, corpus.tokenizer, sequence).text_scorer()(text)
+    return perplexity(-float(log_probs.mean()))

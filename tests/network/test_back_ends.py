@@ -16,25 +16,31 @@ from tests.tools import CELLS, random_model
 TEXT = np.random.default_rng(0).integers(2, 8, 100)
 
 
+@pytest.fixture(autouse=True)
+def _few_batches(monkeypatch):
+    """An export repeats its last shape only to read more text."""
+    monkeypatch.setattr(check, "_SHAPES", list(dict.fromkeys(check._SHAPES)))
+
+
 def test_every_cell_has_a_name_equations_a_module_and_an_operator():
     (setting,) = (field for field in dataclasses.fields(Shape) if field.name == "cell")
     names = set(setting.metadata["rule"].wanted.removeprefix("one of ").split(", "))
     assert names == cells.CELLS.keys() == stack.MODULES.keys() == graph._OPERATORS.keys()
 
 
+OPTIONS = [
+    {},
+    {"textbook": True},
+    {"direct_path": "on", "lookup_rows": 300},
+    {"lookup_rows": 12, "lookup_order": 1},
+]
+FORMS = ("onnx", "sherpa-online", "sherpa-offline")
+
+
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize("embedding", [4, 6])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"textbook": True},
-        {"direct_path": "on", "lookup_rows": 300},
-        {"lookup_rows": 12, "lookup_order": 1},
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_all_back_ends_agree(cell, layers, embedding, options):
     model = random_model(cell=cell, layers=layers, embedding=embedding, **options)
     assert {n: w.shape for n, w in model.weights.items()} == weight_shapes(model.settings, 8)
@@ -43,12 +49,24 @@ def test_all_back_ends_agree(cell, layers, embedding, options):
     logits, numpy_state = model.predict(ids[:-1], None)
     scores, torch_state = model.score(ids[:-1], ids[1:], None)
     np.testing.assert_allclose(log_softmax(logits)[np.arange(3), ids[-1]], scores[-1], atol=1e-5)
-    np.testing.assert_allclose(numpy_state, torch_state, atol=1e-5)
+    assert numpy_state.h.shape == (layers, 3, 6)
+    for in_numpy, in_torch in zip(numpy_state.parts, torch_state.parts, strict=True):
+        np.testing.assert_allclose(in_numpy, in_torch, atol=1e-5)
 
-    for form in ("onnx", "sherpa-online", "sherpa-offline"):
-        made = graph.build(model, form)
-        assert check.compare(made.SerializeToString(), form, model, TEXT).largest_difference < 1e-4
-        small = quantise(made, tied=not model.settings.textbook).SerializeToString()
-        assert check.compare(small, form, model, TEXT).perplexity_ratio == pytest.approx(
-            1, abs=0.05
-        )
+    for form in FORMS:
+        made = graph.build(model, form).SerializeToString()
+        assert check.compare(made, form, model, TEXT).largest_difference < 1e-4
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_every_kind_of_weight_survives_8_bits(cell, options):
+    """Each form has one of the shapes, in turn, so that every pair of choices is tried."""
+    shapes = [(1, 4), (2, 6), (2, 4), (1, 6)]
+    first = CELLS.index(cell) + OPTIONS.index(options)
+    for turn, form in enumerate(FORMS, first):
+        layers, embedding = shapes[turn % len(shapes)]
+        model = random_model(cell=cell, layers=layers, embedding=embedding, **options)
+        small = quantise(graph.build(model, form), model.roles.tied).SerializeToString()
+        found = check.compare(small, form, model, TEXT)
+        assert found.perplexity_ratio == pytest.approx(1, abs=0.05)

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from rnnlm_cli.network import softmax
 from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
-from rnnlm_cli.network.punctuation_loss import Marks
+from rnnlm_cli.network.punctuation_loss import PunctuationLoss
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_sampled_softmax_with_every_word_a_candidate_is_exact(layer):
 
 def test_marks_add_the_gradient_of_a_log_loss_over_them_and_all_the_rest(layer):
     h, weight, bias, targets = layer
-    marks = Marks(targets[:3].unique(), 4.0)
+    marks = PunctuationLoss(targets[:3].unique(), 4.0)
     p = (h @ weight.T + bias).softmax(1)
     outcome = torch.where(
         torch.isin(targets, marks.columns), p[range(9), targets], 1 - p[:, marks.columns].sum(1)

@@ -162,5 +162,5 @@ def test_too_few_counts_fall_back_with_a_note(cli, corpus, flags):
 
 
 def test_too_large_a_corpus_is_pointed_to_kenlm(cli, monkeypatch):
-    monkeypatch.setattr("rnnlm_cli.training.ngram_run.MAX_TOKENS", 100)
+    monkeypatch.setattr("rnnlm_cli.training.ngram_part.MAX_TOKENS", 100)
     assert "KenLM" in cli("ngram", ENGLISH, status=2).err

@@ -5,8 +5,7 @@ import torch
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.text.corpus.prepare import Corpus
-from rnnlm_cli.text.corpus.store import TokenStore
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fit.task import Batch
 from tests.tools import CELLS, ENGLISH, random_model, weights

@@ -24,8 +24,9 @@ def test_a_run_made_on_a_gpu_learns_and_scores_the_same_on_a_cpu(cli, device, ce
     assert summary["valid_perplexity"] < summary["vocab_size"] / 3
     there, here = (cli("eval", "--device", d, "--json").json["perplexity"] for d in (device, "cpu"))
     assert there == pytest.approx(here, rel=1e-3)
-    for command in (["eval", "--cache"], ["eval", "--dynamic"], ["gradients"]):
+    for command in (["eval", "--cache"], ["eval", "--dynamic"]):
         cli(*command, "--device", device)
+    cli("gradients")
 
 
 @pytest.mark.skipif(PRESENT["cuda"], reason="needs a machine without CUDA")

@@ -1,25 +1,26 @@
-import copy
 import math
 
 import pytest
 import torch
 
+from rnnlm_cli.network.weights import MATRIX, TOKEN_TABLE
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.fit import optimizer
+from rnnlm_cli.training.fit import optimizer, update_rules
 from rnnlm_cli.training.fit.schedule import lr_factor
+from tests.tools import network_of
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
 def test_plain_rules_with_clipping_and_decay_equal_torchs(name):
     torch.manual_seed(0)
-    ours = torch.nn.Linear(4, 3, bias=False).double()
-    theirs = copy.deepcopy(ours)
+    theirs = torch.nn.Linear(4, 3, bias=False).double()
+    ours = network_of(weight=(theirs.weight, MATRIX))
     own = optimizer.Optimizer(ours, Settings(optimizer=name, weight_decay=0.1, clip=0.5))
     reference = torch.optim.SGD(theirs.parameters(), 0.1, weight_decay=0.1)
     if name == "adamw":
         reference = torch.optim.AdamW(theirs.parameters(), 0.1, (0.9, 0.99), 1e-9, 0.1)
     for step, x in enumerate(torch.randn(6, 8, 4).double(), 1):
-        ours(x).square().sum().backward()
+        (x @ ours.weight.T).square().sum().backward()
         own.step(step, 0.1, own.mean_gradient_norm(8))
         own.zero_grad()
         (theirs(x).square().sum() / 8).backward()
@@ -32,7 +33,7 @@ def test_plain_rules_with_clipping_and_decay_equal_torchs(name):
 def test_the_whitener_makes_a_matrix_nearly_orthogonal():
     torch.manual_seed(0)
     x = torch.randn(60, 20) * torch.logspace(0, 1.3, 20)
-    singular = torch.linalg.svdvals(x @ optimizer.inverse_square_root(x.T @ x))
+    singular = torch.linalg.svdvals(x @ update_rules.inverse_square_root(x.T @ x))
     assert singular.min() > 0.6 and singular.max() < 1.25
 
 
@@ -41,8 +42,8 @@ def test_a_sparse_table_update_equals_the_dense_one():
     dense, sparse, memories = torch.ones(9, 3), torch.ones(9, 3), ({}, {})
     for step in range(1, 5):
         gradient = torch.randn(9, 3) * (torch.rand(9, 1) < 0.5)
-        optimizer.row_rms(sparse, gradient.to_sparse(1), memories[0], step, 0.1)
-        optimizer.row_rms(dense, gradient, memories[1], step, 0.1)
+        update_rules.row_rms(sparse, gradient.to_sparse(1), memories[0], step, 0.1)
+        update_rules.row_rms(dense, gradient, memories[1], step, 0.1)
     torch.testing.assert_close(sparse, dense)
 
 
@@ -58,7 +59,7 @@ def newton_schulz(x):
 @pytest.mark.parametrize("shape", [(12, 5), (5, 12), (6, 6)])
 def test_muons_whole_update_equals_a_plain_twin(shape):
     torch.manual_seed(0)
-    ours = torch.nn.Linear(*shape[::-1], bias=False).double()
+    ours = network_of(weight=(torch.randn(shape).double(), MATRIX))
     own = optimizer.Optimizer(ours, Settings(optimizer="muon", weight_decay=0.3, clip=4.0))
     weight, momentum, squares = ours.weight.detach().clone(), 0, 0
     upright = torch.clone if shape[0] >= shape[1] else torch.t
@@ -86,15 +87,15 @@ def test_deferred_embedding_decay_equals_decay_at_every_step():
     start, tables = torch.randn(30_000, 20), {}
     gradients = torch.randn(12, 100, 20)
     for sparse in (True, False):
-        table = torch.nn.ParameterDict({"embedding": start.clone()})
+        table = network_of(embedding=(start, TOKEN_TABLE))
         own = optimizer.Optimizer(table, Settings(embedding_decay=0.5, clip=1e9))
         for step, used in enumerate(gradients, 1):
             gradient = torch.cat([used, torch.zeros(29_900, 20)])
-            table["embedding"].grad = gradient.to_sparse(1) if sparse else gradient
+            table.embedding.grad = gradient.to_sparse(1) if sparse else gradient
             own.step(step, 0.002 * step, own.mean_gradient_norm(1))
             if step == 3:
-                assert torch.equal(table["embedding"][100:], start[100:]) == sparse
-        tables[sparse] = table["embedding"].detach()
+                assert torch.equal(table.embedding[100:], start[100:]) == sparse
+        tables[sparse] = table.embedding.detach()
     kept = math.prod(1 - 0.001 * step for step in range(1, 13))
     torch.testing.assert_close(tables[True][100:], start[100:] * kept)
     torch.testing.assert_close(tables[False][100:], start[100:] * kept)

@@ -164,6 +164,6 @@ def test_an_ngram_that_is_cut_to_size_says_so_and_still_sums_to_one(cli, corpus,
 
 
 def test_past_its_limits_the_ngram_has_a_lower_order_and_part_of_the_text(cli, monkeypatch):
-    monkeypatch.setattr("rnnlm_cli.training.ngram_run.MAX_TOKENS", 700)
+    monkeypatch.setattr("rnnlm_cli.training.ngram_part.MAX_TOKENS", 700)
     err = cli("train", ENGLISH, *QUICK, "--with-ngram").err
     assert "3-gram" in err and "reads only 4" in err

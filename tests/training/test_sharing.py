@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from rnnlm_cli.network.weights import TOKEN_TABLE
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.optimizer import Optimizer
-from rnnlm_cli.training.fit.spelling_groups import Groups, spelling_groups
-from tests.tools import ENGLISH, interrupt_at, same_weights
+from rnnlm_cli.training.fit.spelling_groups import GroupUpdates, spelling_groups
+from tests.tools import ENGLISH, interrupt_at, network_of, same_weights
 
 WORDS = ["merger", "mergers", "Merger", "walked", "talked", "sea", "港"]
 
@@ -20,13 +21,13 @@ def test_gathering_and_spreading_are_products_with_the_matrix_of_members():
     groups = spelling_groups(WORDS)
     members = torch.tensor((groups[..., None] == np.arange(groups.max() + 1)).sum(1)).float()
     members[:, 0] = 0
-    by_token, tested = torch.randn(7, 3), Groups(groups, torch.device("cpu"))
+    by_token, tested = torch.randn(7, 3), GroupUpdates(groups, torch.device("cpu"))
     assert torch.allclose(sums := tested.gather(by_token), members.T @ by_token, atol=1e-6)
     assert torch.allclose(tested.spread(sums), members @ sums, atol=1e-5)
 
 
 def test_a_word_that_was_never_seen_moves_with_its_relatives():
-    network = torch.nn.ParameterDict({"embedding": torch.zeros(7, 2)})
+    network = network_of(embedding=(torch.zeros(7, 2), TOKEN_TABLE))
     settings = Settings(spelling_pace=0.2, embedding_decay=0.0)
     optimizer = Optimizer(network, settings, spelling_groups(WORDS))
     for step in range(1, 9):

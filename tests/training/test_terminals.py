@@ -47,7 +47,11 @@ def test_a_closed_terminal_saves_a_checkpoint(cli):
 
     terminal, its_end = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    process = start(*LONG, stdout=its_end, stderr=its_end)
+
+    def not_as_under_nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    process = start(*LONG, stdout=its_end, stderr=its_end, preexec_fn=not_as_under_nohup)
     seen = b""
     while b"tokens/s" not in seen:
         assert select.select([terminal], [], [], 100)[0], seen

@@ -7,12 +7,19 @@ from pathlib import Path
 import pytest
 import torch
 
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import read_config
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system import machine
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.training.distributed.team import Team
+from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from tests.tools import CELLS, CHINESE, ENGLISH, QUICK, ROOT, same_weights, write
+from rnnlm_cli.training.fitting import fit_job
+from rnnlm_cli.training.job import Job
+from tests.tools import CELLS, CHINESE, ENGLISH, QUICK, ROOT, random_model, same_weights, write
 
 PATTERN = "one two three four five six\nsix five four three two one\n" * 150
 
@@ -57,6 +64,17 @@ def test_a_seed_and_the_saved_config_each_reproduce_a_run(cli):
     cli("train", ENGLISH, "--config", "a/config.toml", "--out", "c")
     cli("train", ENGLISH, "--config", "a/config.toml", "--out", "d", "--seed", 1)
     assert [same_weights("a", other) for other in "bcd"] == [True, True, False]
+
+
+def test_a_network_is_fitted_with_no_folder_at_all():
+    tokenizer = random_model(words=sorted(set(PATTERN.split()))).tokenizer
+    store = TokenStore.in_memory(tokenizer.encode(PATTERN.splitlines()), len(tokenizer))
+    plan = Plan({"sequence": "line", "hidden": 24, "embedding": 24, "batch_size": 8, "epochs": 5.0})
+    job, keeper = Job(Corpus(tokenizer, store, store), plan, Validation(3, 200, 200)), Keeper()
+    result = fit_job(job, keeper, Watcher(), Team())
+    assert result.valid_perplexity < 1.4 and not list(Path().iterdir())
+    assert result.valid_perplexity == pytest.approx(math.exp(keeper.best_loss))
+    assert keeper.best_weights()["embedding"].shape == (9, 24)
 
 
 def test_an_optimizer_gets_its_own_learning_rate(cli):
@@ -118,7 +136,7 @@ def test_the_last_model_wins_only_a_tie_within_the_noise_of_a_sample(
 
     losses = itertools.chain([3.0], itertools.repeat(3.0 + worse_by))
     monkeypatch.setattr(LanguageTask, "validate", lambda self: next(losses))
-    monkeypatch.setattr("rnnlm_cli.training.session.plan_validation", validation)
+    monkeypatch.setattr("rnnlm_cli.training.plan.automatic.plan_validation", validation)
     text = write("p.txt", PATTERN)
     cli("train", text, "--valid", text, *LEARN_PATTERN)
     assert [row["best"] for row in Run.open(Path("r")).metrics()] == [True, False, last_wins]

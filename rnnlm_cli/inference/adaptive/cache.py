@@ -81,14 +81,18 @@ class Cache:
 
         The first sum is over entries that hold the target, the second over all of them.
         """
-        ids, done = torch.from_numpy(text.ids), 0
-        log_probs, sums = torch.empty(len(ids)), torch.empty(len(kernels), 2, len(ids))
+        ids = torch.from_numpy(text.ids)
+        log_probs = torch.empty(len(ids))
+        sums = torch.empty(len(kernels), 2, len(ids))
+        done = 0
         for piece in map(torch.from_numpy, self._pieces(text)):
             here = slice(done, done + len(piece))
             log_probs[here] = piece[:, 0]
             for cosine, age, holds_target in self._windows(piece, ids[here]):
                 distance = cosine.sub_(1).masked_fill_((age < 1) | (age > CACHE_TOKENS), -torch.inf)
-                log_age, block = age.clamp_(min=1).log_(), slice(done, done := done + len(age))
+                log_age = age.clamp_(min=1).log_()
+                block = slice(done, done + len(age))
+                done += len(age)
                 for (sharpness, forgetting), out in zip(kernels, sums[:, :, block], strict=True):
                     weights = (distance * sharpness).sub_(log_age, alpha=forgetting).exp_()
                     out[1] = weights @ self._surprisals

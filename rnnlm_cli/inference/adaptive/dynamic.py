@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.runtime import computing, full_precision
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _STRETCH = 32
@@ -35,10 +37,10 @@ class Dynamic:
     def __init__(self, model: RecurrentModel, settings: DynamicSettings) -> None:
         self.settings, self._model = settings, model
         network = copy.deepcopy(model.batched.network).for_probing()
-        network.to(network.bias.device)  # which gathers a copy's weights for cuDNN again
+        network.to(network.device)  # which gathers a copy's weights for cuDNN again
         self._batched = BatchedNetwork(network, model.batched.threads)
         self._previous = model.tokenizer.eos  # as a stream starts
-        self._state: Tensor | None = None
+        self._state: NetworkState | None = None
 
     @classmethod
     def tuned(cls, model: RecurrentModel, validation: Encoded) -> "Dynamic":
@@ -59,21 +61,25 @@ class Dynamic:
 
     def __call__(self, text: Encoded) -> Floats:
         scores: list[Floats] = []
-        device = self._batched.network.bias.device
+        device = self._batched.network.device
         with computing(self._batched.threads), torch.enable_grad(), full_precision(device):
             for row, start in zip(text.rows(text.ids), self._model.starts(text), strict=True):
                 if self._model.sequence != "stream":
                     self._previous, self._state = start, None
-                scores += map(self._score_then_learn, np.array_split(row, -(-len(row) // _STRETCH)))
+                for stretch in np.array_split(row, math.ceil(len(row) / _STRETCH)):
+                    scores.append(self._score_then_learn(stretch))
         return np.concatenate(scores, dtype=np.float64)
 
     def _score_then_learn(self, targets: Ids) -> Floats:
         network, tensor = self._batched.network, self._batched.tensor
         inputs = tensor(np.concatenate([[self._previous], targets[:-1]]))
         vectors = nn.functional.embedding(inputs[:, None], network.embedding.detach())
-        h, state = network.features(inputs[:, None], vectors, self._state)
-        self._previous, self._state = targets[-1], state.detach()
-        h, weight, wanted = h[:, 0], network.output_weight, tensor(targets)[:, None]
+        h, state = network(inputs[:, None], self._state, vectors)
+        self._previous = targets[-1]
+        self._state = state.map(Tensor.detach)
+        h = h[:, 0]
+        weight = network.output_weight
+        wanted = tensor(targets)[:, None]
         with torch.no_grad():
             log_p = torch.addmm(network.output_bias, h, weight.T).log_softmax(1)
             scores = log_p.gather(1, wanted)

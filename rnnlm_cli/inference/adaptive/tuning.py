@@ -10,6 +10,7 @@ from rnnlm_cli.inference.adaptive.cache import Cache
 from rnnlm_cli.inference.adaptive.dynamic import Dynamic
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import text_to_fit
+from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.scoring import TextScorer
 from rnnlm_cli.settings.group import Given
 
@@ -21,7 +22,8 @@ class Adapted(NamedTuple):
 
 
 def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: Watcher) -> Adapted:
-    if not model.recurrent:
+    network = leading_network(model)
+    if not network:
         problem = "--part ngram leaves it out" if "part" in given else f"{run} is not one"
         if not model.order:
             problem = "here it has fewer tokens than the model of --mix; swap the two"
@@ -33,9 +35,9 @@ def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: W
         )
     kind = Cache if method == "cache" else Dynamic
     source, text = text_to_fit(model, run, given, kind.TUNING_TOKENS)
-    watcher.note(
-        f"Tuning --{method} on {source}."
-        + " --fit-on chooses another text." * ("fit_on" not in given)
-    )
-    scorer = kind.tuned(model.recurrent, model.started(text))
+    note = f"Tuning --{method} on {source}."
+    if "fit_on" not in given:
+        note += " --fit-on chooses another text."
+    watcher.note(note)
+    scorer = kind.tuned(network, model.started(text))
     return Adapted(scorer, dataclasses.asdict(scorer.settings), source)

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
+from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 # Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.
@@ -33,13 +35,19 @@ class Leaks:
             self._unseen.difference_update(map(hash, block))
             yield block
 
-    def shares(self) -> dict[str, float]:
-        """For each part that leaks, how much of it."""
-        shares = {
-            part: sum(h not in self._unseen for h in hashes) / max(1, len(hashes))
-            for part, hashes in self._parts.items()
-        }
-        return {part: share for part, share in shares.items() if share > _LEAK_SHARE}
+    def report(self, fingerprints: dict[str, str], earlier: EarlierRun | None) -> None:
+        for part, hashes in self._parts.items():
+            name = "validation" if part == "valid" else part
+            share = sum(h not in self._unseen for h in hashes) / max(1, len(hashes))
+            if share > _LEAK_SHARE:
+                warn(
+                    f"{share:.0%} of the {name} text also appears in the training text, so "
+                    "its perplexity will look too good. Remove the repeats."
+                )
+            elif fingerprints.get(part) == fingerprints["train"]:
+                warn(f"The {name} text is the training text, so its perplexity will look too good.")
+            elif earlier and fingerprints.get(part, "") == earlier.fingerprints.get("train"):
+                warn(f"{earlier.path} was trained on the {name} text, so it is not held out.")
 
 
 class Unknowns:
@@ -54,11 +62,13 @@ class Unknowns:
         text = self._tokenizer.encode(block)
         self._tokens += len(text.ids)
         self.count += int(text.oov.sum())
-        ends, room = text.lengths.cumsum(), _EXAMINED_CHARACTERS
+        ends = text.lengths.cumsum()
+        room = _EXAMINED_CHARACTERS
         for row in dict.fromkeys(ends.searchsorted(text.oov.nonzero()[0], "right").tolist()):
             oov = text.oov[ends[row] - text.lengths[row] : ends[row]]
             self._kinds.update(self._tokenizer.pieces_lacking(block[row], oov))
-            if (room := room - len(block[row])) < 0:
+            room -= len(block[row])
+            if room < 0:
                 break
         if len(self._kinds) > _MOST_KINDS:
             self._kinds = Counter(dict(self._kinds.most_common(_MOST_KINDS // 2)))
@@ -87,6 +97,9 @@ class Unknowns:
         capped = len(tokenizer) == plan.get("vocab_size")
         if capped and len(tokenizer) == MAX_VOCAB_SIZE:
             return "To keep them, use --tokenizer bpe."
-        fixes = ["use --min-count 1"] * (plan.get("min_count") > 1)
-        fixes += ["leave out --vocab-size"] * capped
+        fixes = []
+        if plan.get("min_count") > 1:
+            fixes.append("use --min-count 1")
+        if capped:
+            fixes.append("leave out --vocab-size")
         return f"To keep them, {' and '.join(fixes) or 'use --tokenizer bpe'}."

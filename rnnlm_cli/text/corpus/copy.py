@@ -52,7 +52,8 @@ class Copy:
         self.labels: dict[str, int] = {}  # numbered as they first appear
         self._file_starts: list[int] = []
         self._plain_files = self._records = self._multiline_records = 0
-        digest, last_file, counted_file = hashlib.sha256(), -1, -1
+        digest = hashlib.sha256()
+        last_file = counted_file = -1
         with path.open("wb") as copy, self._units_path.open("wb") as units:
             for block, chunks in as_chunks(read_items(files, reading, watcher.note, label), apart):
                 encoded = [chunk.encode(errors="replace") for chunk in chunks]
@@ -62,9 +63,11 @@ class Copy:
                 if block.are_records:
                     units.write(self._record_units(block.texts, encoded, copy.tell()))
                 elif counted_file != block.file and any(block.texts):
-                    counted_file, self._plain_files = block.file, self._plain_files + 1
+                    counted_file = block.file
+                    self._plain_files += 1
                     units.write(np.array([copy.tell(), 0], np.int64).tobytes())
-                digest.update(data := b"".join(encoded))
+                data = b"".join(encoded)
+                digest.update(data)
                 copy.write(data)
                 watcher.preparing("Reading", copy.tell(), None)
             self.size_bytes = copy.tell()
@@ -90,9 +93,11 @@ class Copy:
         for text, data in zip(texts, encoded, strict=True):
             if text:
                 self._records += 1
-                self._multiline_records += "\n" in text
-                labelled = isinstance(text, Labelled)
-                number = self.labels.setdefault(text.label, len(self.labels)) if labelled else 0  # type: ignore[attr-defined]
+                if "\n" in text:
+                    self._multiline_records += 1
+                number = 0
+                if isinstance(text, Labelled):
+                    number = self.labels.setdefault(text.label, len(self.labels))
                 rows.append((start, number))
             start += len(data)
         require_few_labels(self.labels)
@@ -113,16 +118,18 @@ class Copy:
         if self._plain_files:
             short = self.size_bytes <= _SHORT_FILE_BYTES * units
             many = self._plain_files >= _MANY_UNITS and not self._records
-            return "there are many short files" * (short and many)
+            return "there are many short files" if short and many else ""
         splittable = units >= _MANY_UNITS or self.size_bytes <= _SHORT_FILE_BYTES * units
-        return "the records span lines" * (splittable and self._multiline_records > 0.01 * units)
+        multiline = self._multiline_records > 0.01 * units
+        return "the records span lines" if splittable and multiline else ""
 
     def sample(self) -> list[str]:
         """Runs of lines from across the text."""
         lines: list[bytes] = []
         with self.path.open("rb") as file:
             for stretch in range(16):
-                if file.tell() < (start := self.size_bytes * stretch // 16):
+                start = self.size_bytes * stretch // 16
+                if file.tell() < start:
                     file.seek(start)
                     file.readline()
                 lines += file.readlines(16_000)
@@ -143,7 +150,8 @@ class Copy:
                 for data in _whole_lines(file, start, stop):
                     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
                     starts = np.append(0, ends[:-1] + 1)
-                    opens = (filled := ends > starts) | (mode == "stream")
+                    filled = ends > starts
+                    opens = np.ones_like(filled) if mode == "stream" else filled.copy()
                     if mode == "paragraph":
                         opens &= np.append(after_blank, ~filled[:-1])
                     after_blank = not filled[-1]
@@ -153,17 +161,18 @@ class Copy:
         self, file: IO[bytes], start: int, stop: int, mode: str
     ) -> Iterator[tuple[list[str], int]]:
         """Those in a span of bytes, with their label's number. None runs on into the next file."""
-        for first, last, label in self._pieces(
-            start, stop, mode == "document" or bool(self.labels)
-        ):
+        by_unit = mode == "document" or bool(self.labels)
+        for first, last, label in self._pieces(start, stop, by_unit):
             if mode != "document":
                 blocks = sequences(map(_lines, _whole_lines(file, first, last)), mode)
                 yield from ((block, label) for block in blocks)
                 continue
             require_short_document((last - first) // 4)  # before it is read
             file.seek(first)
-            require_short_document(len(text := file.read(last - first).decode()))
-            if text := text.lstrip("\n").rstrip():
+            text = file.read(last - first).decode()
+            require_short_document(len(text))
+            text = text.lstrip("\n").rstrip()
+            if text:
                 yield [text], label
 
     def _pieces(self, start: int, stop: int, by_unit: bool) -> Iterator[tuple[int, int, int]]:
@@ -194,9 +203,8 @@ def read_back(path: Path, stage: str, watcher: Watcher) -> Iterator[list[str]]:
 def _whole_lines(file: IO[bytes], start: int, stop: int) -> Iterator[bytes]:
     file.seek(start)
     while file.tell() < stop:
-        yield file.read(min(_BLOCK_BYTES, stop - file.tell()) - 1) + file.readline(
-            stop - file.tell()
-        )
+        data = file.read(min(_BLOCK_BYTES, stop - file.tell()) - 1)
+        yield data + file.readline(stop - file.tell())
 
 
 def _lines(data: bytes) -> list[str]:

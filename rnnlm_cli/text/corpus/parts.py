@@ -1,10 +1,12 @@
 """The text of each part of a split, with its labels in a file beside it."""
 
 import contextlib
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,32 +39,34 @@ class Parts:
     def _files(self, part: str) -> list[Path]:
         return [self.texts[part], self._work / f"{part}.labels"]
 
+    @property
+    def held_out(self) -> list[str]:
+        return [part for part in ("valid", "test") if self.texts[part].exists()]
+
     def _write(self, copies: dict[str, Copy], spans: list[Span]) -> None:
-        numbers = {label: np.int32(number).tobytes() for number, label in enumerate(self.labels)}
         with contextlib.ExitStack() as stack:
             files = {p: [stack.enter_context(f.open("wb")) for f in self._files(p)] for p in PARTS}
             for source, copy in copies.items():
-                held_out, position = spans if source == "train" else [], 0
-                labels = [numbers[label] for label in copy.labels] or [b""]
-                with copy.path.open("rb") as file:
-                    for start, stop, part in [
-                        *held_out,
-                        (copy.size_bytes, copy.size_bytes, source),
-                    ]:
-                        for span, name in [((position, start), source), ((start, stop), part)]:
-                            for block, label in copy.sequences(file, *span, self._mode):
-                                files[name][0].write(as_text(block, self._mode).encode())
-                                files[name][1].write(labels[label] * len(block))
-                                self._watcher.preparing("Splitting", file.tell(), copy.size_bytes)
-                        position = stop
+                held_out = spans if source == "train" else []
+                self._share_out(copy, _filled_in(held_out, copy.size_bytes, source), files)
                 copy.delete()
+
+    def _share_out(self, copy: Copy, spans: list[Span], files: dict[str, Any]) -> None:
+        numbers = {label: np.int32(number).tobytes() for number, label in enumerate(self.labels)}
+        labels = [numbers[label] for label in copy.labels] or [b""]
+        with copy.path.open("rb") as file:
+            for start, stop, part in spans:
+                text_file, label_file = files[part]
+                for block, label in copy.sequences(file, start, stop, self._mode):
+                    text_file.write(as_text(block, self._mode).encode())
+                    label_file.write(labels[label] * len(block))
+                    self._watcher.preparing("Splitting", file.tell(), copy.size_bytes)
 
     def _mend_tiny_split(self) -> None:
         """See that there is text both to train and to validate on, however few the sequences."""
         with self.texts["train"].open("rb") as file:
-            blank = not any(
-                line.strip() for line in file
-            )  # a tiny stream may keep only blank lines
+            # Of a tiny stream, only blank lines may be left.
+            blank = not any(line.strip() for line in file)
         if blank:
             donor = "valid" if self.texts["valid"].read_bytes().strip() else "test"
             for given, taken in zip(self._files(donor), self._files("train"), strict=True):
@@ -95,19 +99,33 @@ class Parts:
             for numbers in self._numbers(part):
                 file.write(ids[numbers].tobytes())
 
-    def keep_held_out(self, folder: Path, label_field: str) -> dict[str, Path]:
-        """Put it into `folder`, and delete the rest. Plain text cannot mark labels or documents."""
-        kept = {}
-        for part in (part for part in ("valid", "test") if self.texts[part].exists()):
-            if not (label_field or self._mode == "document"):
-                kept[part] = self.texts[part].replace(folder / f"{part}.txt")
-                continue
-            kept[part] = folder / f"{part}.jsonl"
-            labels = (self.labels[n] for numbers in self._numbers(part) for n in numbers)
-            with kept[part].open("w", encoding="utf-8", newline="") as file:
-                for text in (text for block in self.blocks(part, "Saving") for text in block):
-                    record = {"text": text} | ({label_field: next(labels)} if label_field else {})
-                    file.write(json.dumps(record, ensure_ascii=False) + "\n")
-        for file_ in (file for part in PARTS for file in self._files(part)):
-            file_.unlink(missing_ok=True)
+    def keep_held_out(self, label_field: str) -> dict[str, Path]:
+        """Delete all else. Labelled texts and documents are kept as JSON Lines."""
+        kept = {part: self.texts[part] for part in self.held_out}
+        if label_field or self._mode == "document":
+            kept = {part: self._as_json_lines(part, label_field) for part in kept}
+        for part in PARTS:
+            for file in set(self._files(part)) - set(kept.values()):
+                file.unlink(missing_ok=True)
         return kept
+
+    def _as_json_lines(self, part: str, label_field: str) -> Path:
+        path = self._work / f"{part}.jsonl"
+        labels = (self.labels[n] for numbers in self._numbers(part) for n in numbers)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            for text in itertools.chain.from_iterable(self.blocks(part, "Saving")):
+                record = {"text": text}
+                if label_field:
+                    record[label_field] = next(labels)
+                file.write(json.dumps(record, ensure_ascii=False) + "\n")
+        return path
+
+
+def _filled_in(spans: list[Span], size_bytes: int, part: str) -> list[Span]:
+    """With the gaps between them given to `part`."""
+    filled = []
+    position = 0
+    for span in spans:
+        filled += [(position, span[0], part), span]
+        position = span[1]
+    return [*filled, (position, size_bytes, part)]

@@ -30,7 +30,9 @@ def distinct(parts: list[Hashes]) -> Hashes:
     """Sorted, and each once."""
     found = np.concatenate(parts)
     found.sort()
-    return found[np.append(True, found[1:] != found[:-1])[: len(found)]]
+    is_new = np.ones(len(found), bool)
+    is_new[1:] = found[1:] != found[:-1]
+    return found[is_new]
 
 
 def share_seen(held_out: Iterable[Path], own: Hashes, other: Hashes) -> float:
@@ -41,8 +43,9 @@ def share_seen(held_out: Iterable[Path], own: Hashes, other: Hashes) -> float:
     limit = min(some[-1] if len(some) == _MOST else 2**32 - 1 for some in (own, other))
     seen = total = 0
     for hashes, lengths in (block for path in held_out for block in _blocks(path)):
-        lengths = lengths * ((hashes <= limit) & ~np.isin(hashes, own))
-        seen, total = seen + lengths[np.isin(hashes, other)].sum(), total + lengths.sum()
+        telling = (hashes <= limit) & ~np.isin(hashes, own)
+        seen += lengths[telling & np.isin(hashes, other)].sum()
+        total += lengths[telling].sum()
     return seen / total if seen > _TELLING_SHARE * total else 0.0
 
 

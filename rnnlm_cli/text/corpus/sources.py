@@ -36,8 +36,6 @@ class Sources:
         exclude: Sequence[str] = (),
         say: Callable[[str], None] = lambda _: None,
     ) -> "Sources":
-        if not corpus:
-            raise InputError("Name the text to train on, as in `rnnlm train corpus.txt`.")
         if [*corpus, valid, test].count(STDIN) > 1:
             raise InputError("Standard input can be read only once. Give `-` only once.")
         named = list(filter(None, [*corpus, valid, test]))
@@ -46,24 +44,26 @@ class Sources:
         def wanted(paths: list[Path]) -> list[Path]:
             return [file for file in expand(paths) if file not in unwanted]
 
-        files, note = wanted(corpus), ""
+        files = wanted(corpus)
         parts = {"train": files, "valid": [], "test": []}
+        note = ""
         if len(corpus) == 1 and corpus[0].is_dir():
             parts, note = _by_name(files, corpus[0])
-        elif not valid and (
-            held := [f for p in corpus if p.is_dir() for f in _held_out(wanted([p]), p)]
-        ):
-            warn(
-                f"With several paths, a folder is not taken as a split, so these are trained on: "
-                f"{some_of(held)}. To hold them out, give them to --valid and --test."
-            )
+        elif not valid:
+            held = [f for p in corpus if p.is_dir() for f in _held_out(wanted([p]), p)]
+            if held:
+                warn(
+                    "With several paths, a folder is not taken as a split, so these are trained "
+                    f"on: {some_of(held)}. To hold them out, give them to --valid and --test."
+                )
         parts |= {part: wanted([p]) for part, p in [("valid", valid), ("test", test)] if p}
         # A held-out file may lie in the folder that is trained on.
         held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
         kept = [f for f in parts["train"] if f in corpus or f.resolve() not in held_out]
         parts["train"] = kept or parts["train"]
         used = held_out | {file.resolve() for file in parts["train"]}
-        if left_out := [file for file in files if file.resolve() not in used]:
+        left_out = [file for file in files if file.resolve() not in used]
+        if left_out:
             warn(
                 f"These files are not part of the split, so they are left out: "
                 f"{some_of(left_out)}. To train on them, list the training files one by one, and "
@@ -107,7 +107,8 @@ def _declared(path: Path) -> tuple[str | None, tuple[str, ...]]:
     for name in path.parts:
         name = re.sub(r"\d+-of-\d+(-[\da-f]+)?", "", name)  # Hugging Face's shards
         words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-        if len(parts := {_PART_OF_WORD[word] for word in words if word in _PART_OF_WORD}) == 1:
+        parts = {_PART_OF_WORD[word] for word in words if word in _PART_OF_WORD}
+        if len(parts) == 1:
             rest = (word for word in words if word not in _PART_OF_WORD and word not in _FORMATS)
             return parts.pop(), tuple(rest)
     return None, ()

@@ -42,7 +42,8 @@ class Split:
             return [(len(text[:cut].encode()), copy.size_bytes, "valid")]
         drawn = draw(count, _share(copy), self.parts, self.sequence == "stream", self.seed)
         indices = np.array([span[:2] for span in drawn], np.int64).ravel()
-        offsets, first = np.full(len(indices), copy.size_bytes), 0
+        offsets = np.full(len(indices), copy.size_bytes)
+        first = 0
         for starts in copy.sequence_starts(self.sequence):
             here = slice(*np.searchsorted(indices, [first, first + len(starts)]))
             offsets[here] = starts[indices[here] - first]
@@ -51,7 +52,8 @@ class Split:
         return [(start, stop, span[2]) for (start, stop), span in zip(pairs, drawn, strict=True)]
 
     def _pieces(self, copy: Copy) -> list[Span]:
-        share, spans = _share(copy), [(0, 0, "")]
+        share = _share(copy)
+        spans = [(0, 0, "")]
         most = _STREAM_BLOCKS if self.sequence == "stream" else _MOST_PIECES
         count = round(min(most, max(1, share * copy.size_bytes // _PIECE_BYTES)) / share)
         size = copy.size_bytes // count
@@ -65,14 +67,14 @@ class Split:
 
 def fair_split(copy: Copy, split: Split) -> tuple[Split, list[Span]]:
     """A split that gives each part its share of the text, whatever the sequences' lengths."""
-    spans, wanted = split.spans(copy), _share(copy) * copy.size_bytes
+    spans = split.spans(copy)
+    wanted = _share(copy) * copy.size_bytes
     if split.sequence == "document":  # which stays whole, whatever its size
         return split, spans
     sizes = (sum(stop - start for start, stop, p in spans if p == part) for part in split.parts)
     allowed = max(_TOLERANCE * wanted, _TOLERANCE_BYTES)
-    if wanted > _TOLERANCE_BYTES / 2 and any(
-        not s > wanted / 2 or abs(s - wanted) > allowed for s in sizes
-    ):
+    fair = all(size > wanted / 2 and abs(size - wanted) <= allowed for size in sizes)
+    if wanted > _TOLERANCE_BYTES / 2 and not fair:
         split = replace(split, in_pieces=True)
         spans = split.spans(copy)
     return split, spans
@@ -106,8 +108,12 @@ def _cut_near(file: IO[bytes], place: int, reach: int, mode: str) -> int:
         return 0
     first = file.seek(max(0, place - reach))
     data = file.read(place + reach + 4 - first)
-    for before in [rb"\n\n"] * (mode == "paragraph") + [rb"\n", rb"\S ", rb"\S", rb""]:
+    boundaries = [rb"\n", rb"\S ", rb"\S", rb""]
+    if mode == "paragraph":
+        boundaries.insert(0, rb"\n\n")
+    for before in boundaries:
         found = re.finditer(rb"(?<=" + before + rb")(?=[^\n\x80-\xbf])", data)
-        if cuts := [first + match.start() for match in found]:
+        cuts = [first + match.start() for match in found]
+        if cuts:
             return min(cuts, key=lambda cut: abs(cut - place))
     return first + data.rfind(b"\n") + 1

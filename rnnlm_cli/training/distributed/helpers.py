@@ -28,8 +28,10 @@ def local_helpers(settings: Settings) -> Iterator[distributed.Store]:
         if _INTERFACE not in os.environ and sys.platform in _LOOPBACK:
             os.environ[_INTERFACE] = _LOOPBACK[sys.platform]
             stack.callback(os.environ.pop, _INTERFACE)
-        path, log = str(Path(folder) / "store"), Path(folder) / "errors"
-        store, errors = distributed.FileStore(path, -1), stack.enter_context(log.open("ab"))
+        path = str(Path(folder) / "store")
+        store = distributed.FileStore(path, -1)
+        log = Path(folder) / "errors"
+        errors = stack.enter_context(log.open("ab"))
         helpers = []
         for rank in range(1, settings.workers):
             command = [sys.executable, "-P", "-m", "rnnlm_cli.training.distributed.worker"]
@@ -51,14 +53,15 @@ def local_helpers(settings: Settings) -> Iterator[distributed.Store]:
             yield store
         except WorkerLostError as error:
             last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            said = f" A worker said: {last_words.rstrip('.')}." * bool(last_words)
-            raise WorkerLostError(f"{error}{said}") from error
+            if not last_words:
+                raise
+            raise WorkerLostError(f"{error} A worker said: {last_words.rstrip('.')}.") from error
 
 
 def watch(helpers: list[subprocess.Popen[bytes]], done: threading.Event) -> None:
     """NCCL would wait for hours for a helper that was killed. This makes it give up."""
     while not done.wait(0.5):
         if any(helper.poll() for helper in helpers) and not done.wait(2):
-            if group := distributed.group.WORLD:
-                group.abort()
+            if distributed.group.WORLD:
+                distributed.group.WORLD.abort()
             return

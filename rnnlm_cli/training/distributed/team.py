@@ -11,6 +11,7 @@ from torch import Tensor, distributed, nn
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.network.runtime import is_out_of_memory
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.training.fit.task import Batch
 
 NO_START = "The workers could not start"
@@ -43,15 +44,19 @@ class Team:
             targets = np.full_like(targets, PAD)
         return replace(batch, inputs=batch.inputs[:, columns], targets=targets)
 
-    def share_state(self, state: Tensor) -> Tensor:
-        return state[:, :, self._columns(state.shape[2])].contiguous()
+    def share_state(self, state: NetworkState) -> NetworkState:
+        return state.map(lambda part: part[:, self._columns(part.shape[1])].contiguous())
 
-    def whole_state(self, share: Tensor, columns: int) -> Tensor:
+    def whole_state(self, state: NetworkState, columns: int) -> NetworkState:
         """The state of all columns, so that a team of another size can go on from it."""
-        whole = share.new_zeros(*share.shape[:2], columns, share.shape[3])
-        if self.rank < columns:
-            whole[:, :, self._columns(columns)] = share
-        return self._reduce(whole)
+
+        def gather(share: Tensor) -> Tensor:
+            whole = share.new_zeros(len(share), columns, *share.shape[2:])
+            if self.rank < columns:
+                whole[:, self._columns(columns)] = share
+            return self._reduce(whole) if whole.numel() else whole
+
+        return state.map(gather)
 
     def _columns(self, count: int) -> slice:
         return slice(self.rank, None, self.size) if self.rank < count else slice(1)
@@ -66,9 +71,11 @@ class Team:
         sums = flat[:-1].split([part.numel() for part in parts])
         for parameter, part, used, total in zip(parameters, parts, rows, sums, strict=True):
             total = total.view(part.shape)
-            parameter.grad = total if used is None else torch.sparse_coo_tensor(
-                used[None], total, parameter.shape, is_coalesced=True, check_invariants=False
-            )  # fmt: skip
+            if used is not None:
+                total = torch.sparse_coo_tensor(
+                    used[None], total, parameter.shape, is_coalesced=True, check_invariants=False
+                )
+            parameter.grad = total
         return float(flat[-1])
 
     def _dense_part(self, parameter: nn.Parameter) -> tuple[Tensor, Tensor | None]:
@@ -78,8 +85,8 @@ class Team:
             return gradient, None
         gradient = gradient.coalesce()
         own = gradient.indices()[0]
-        marks = parameter.new_zeros(len(parameter), dtype=torch.uint8).index_fill_(0, own, 1)
-        used = self._reduce(marks, largest=True).nonzero()[:, 0]
+        is_own = parameter.new_zeros(len(parameter), dtype=torch.uint8).index_fill_(0, own, 1)
+        used = self._reduce(is_own, largest=True).nonzero()[:, 0]
         part = parameter.new_zeros(len(used), parameter.shape[1])
         return part.index_copy_(0, torch.searchsorted(used, own), gradient.values()), used
 

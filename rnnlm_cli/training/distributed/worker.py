@@ -13,11 +13,13 @@ from torch import distributed
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.system.machine import Placement, cores_each
-from rnnlm_cli.text.corpus.prepare import Corpus
 from rnnlm_cli.training.distributed.launch import briefed, joined
 from rnnlm_cli.training.distributed.team import WorkerLostError
-from rnnlm_cli.training.session import assemble
+from rnnlm_cli.training.fit.loop import Trainer
+from rnnlm_cli.training.fitting import make_task
+from rnnlm_cli.training.saving import RunKeeper, load_job
 
 
 def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:
@@ -25,8 +27,8 @@ def help_train(placement: Placement, device: str, store: distributed.Store | Non
         run, settings = briefed(team, placement, Path(scratch))
         threads = cores_each(placement.local_size)
         with computing(settings.threads if placement.on_first_machine else threads):
-            corpus = Corpus.open(run.work, run.tokenizer())
-            assemble(run, corpus, settings, Watcher(), team)[1].fit()
+            task = make_task(load_job(run, Plan(vars(settings))))
+            Trainer(task, settings, RunKeeper(run, settings), Watcher(), team).fit()
 
 
 def _leave_with_the_leader() -> None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,14 @@ _RUN, _POOL_RUNS = 256, 256
 _STRETCH = 65_536
 # With fewer rows than this, a CPU spends its time fetching weights.
 _FEWEST_ROWS = 8
-_Group = tuple[Ids, Ids, Ids | None]  # where some sequences start, their lengths and labels
+
+
+class _Rows(NamedTuple):
+    """The sequences that are read side by side."""
+
+    starts: Ids  # in the store
+    lengths: Ids
+    labels: Ids | None = None
 
 
 class TextBatches:
@@ -32,46 +40,50 @@ class TextBatches:
 
     def epoch(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
         """The same batches for the same seed and epoch, less the first `skip`."""
-        for group, times in itertools.islice(self._windows(epoch), skip, None):
-            yield self._batch(*group, np.arange(*times))
+        for rows, times in itertools.islice(self._windows(epoch), skip, None):
+            yield self._batch(rows, np.arange(times.start, times.stop))
 
     def position_after(self, tokens: int) -> tuple[int, int]:
         """The epoch, and the batch in it, that come after so many tokens."""
         epoch, left = divmod(tokens, self._store.tokens)
-        for batch, ((_, lengths, _), (first, stop)) in enumerate(self._windows(epoch)):
-            if (left := left - int((lengths.clip(first, stop) - first).sum())) < 0:
+        for batch, (rows, times) in enumerate(self._windows(epoch)):
+            left -= int((rows.lengths.clip(times.start, times.stop) - times.start).sum())
+            if left < 0:
                 return epoch, batch
         return epoch + 1, 0
 
-    def _windows(self, epoch: int) -> Iterator[tuple[_Group, tuple[int, int]]]:
+    def _windows(self, epoch: int) -> Iterator[tuple[_Rows, range]]:
         """For each batch: its sequences, and its span of time steps in them."""
         random = np.random.default_rng([self._settings.seed, epoch])
-        for group in self._stretches(random) if self._stream else self._buckets(random):
-            longest, size = int(group[1].max()), self._settings.bptt
+        for rows in self._stretches(random) if self._stream else self._buckets(random):
+            longest = int(rows.lengths.max())
+            size = self._settings.bptt
             if not self._stream:  # windows of even size, padded to a usual shape
-                size = min(size, rounded_up(math.ceil(longest / math.ceil(longest / size))))
+                windows = math.ceil(longest / size)
+                size = min(size, rounded_up(math.ceil(longest / windows)))
             for first in range(0, longest, size):
-                yield group, (first, first + min(size, rounded_up(longest - first)))
+                yield rows, range(first, first + min(size, rounded_up(longest - first)))
 
-    def _batch(self, starts: Ids, lengths: Ids, labels: Ids | None, times: Ids) -> Batch:
-        positions = starts + np.arange(times[0] - 1, times[-1] + 1)[:, None]
+    def _batch(self, rows: _Rows, times: Ids) -> Batch:
+        positions = rows.starts + np.arange(times[0] - 1, times[-1] + 1)[:, None]
         ids = self._store.ids[positions % self._store.tokens]
-        real = times[:, None] < lengths
-        inputs, targets = ids[:-1], np.where(real, ids[1:], PAD)
+        real = times[:, None] < rows.lengths
+        inputs = ids[:-1]
+        targets = np.where(real, ids[1:], PAD)
         if times[0] == 0 and not self._stream:
-            inputs[0] = self._start if labels is None else labels
+            inputs[0] = self._start if rows.labels is None else rows.labels
         return Batch(inputs, targets, int(real.sum()), continues=bool(times[0]))
 
-    def _stretches(self, random: np.random.Generator) -> Iterator[_Group]:
+    def _stretches(self, random: np.random.Generator) -> Iterator[_Rows]:
         """The stream as a ring, cut at a new place each epoch."""
         tokens = self._store.tokens
         rows = min(self._settings.batch_size, math.ceil(tokens / self._settings.bptt))
         rounds = math.ceil(tokens / (rows * _STRETCH))
         edges = np.arange(rounds * rows + 1) * tokens // (rounds * rows) + random.integers(tokens)
         for group in random.permutation(rounds * rows).reshape(rounds, rows):
-            yield edges[group], edges[group + 1] - edges[group], None
+            yield _Rows(edges[group], edges[group + 1] - edges[group])
 
-    def _buckets(self, random: np.random.Generator) -> Iterator[_Group]:
+    def _buckets(self, random: np.random.Generator) -> Iterator[_Rows]:
         count, settings = self._store.sequences, self._settings
         runs = random.permutation(math.ceil(count / _RUN))
         for pool in np.array_split(runs, math.ceil(len(runs) / _POOL_RUNS)):
@@ -82,4 +94,4 @@ class TextBatches:
             groups = list(length_buckets(lengths, self.usual_tokens, settings.bptt, fewest))
             for index in random.permutation(len(groups)):
                 group = groups[index]
-                yield starts[group], lengths[group], self._store.first_inputs(members[group])
+                yield _Rows(starts[group], lengths[group], self._store.first_inputs(members[group]))

@@ -1,16 +1,20 @@
-"""Everything that a step depends on, in one file."""
+"""Everything that the next step depends on, and who keeps it."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Self
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.network.runtime import load_weights, to_arrays
-from rnnlm_cli.storage.files import read_arrays, write_arrays
-from rnnlm_cli.training.fit.optimizer import Optimizer
+from rnnlm_cli.arrays import Arrays
+from rnnlm_cli.errors import RnnlmError
+from rnnlm_cli.events import Check
+from rnnlm_cli.network.state import NetworkState
+
+
+class DivergedError(RnnlmError):
+    """The loss stays infinite or NaN. What was kept before that is still good."""
 
 
 @dataclass
@@ -28,7 +32,8 @@ class Tally:
         self.tokens += tokens
         self.updates += 1
         self.gradient_norm += gradient_norm
-        self.clipped += clipped
+        if clipped:
+            self.clipped += 1
 
 
 @dataclass
@@ -48,31 +53,66 @@ class Position:
     tally: Tally = dataclasses.field(default_factory=Tally)
 
 
-def save_checkpoint(
-    path: Path, network: nn.Module, optimizer: Optimizer, carried: Tensor | None, at: Position
-) -> None:
-    tensors = {f"network:{name}": tensor for name, tensor in network.state_dict().items()}
-    tensors |= {f"optimizer:{name}": tensor for name, tensor in optimizer.state().items()}
-    if carried is not None:
-        tensors["carried:state"] = carried
-    write_arrays(path, to_arrays(tensors), dataclasses.asdict(at))
+@dataclass(frozen=True)
+class Checkpoint:
+    network: Arrays
+    optimizer: Arrays
+    carried: NetworkState | None  # the state in which the last batch ended
+    position: Position
 
+    def as_arrays(self) -> tuple[Arrays, dict[str, Any]]:
+        """Named arrays and JSON, as a file holds them."""
+        groups = {"network": self.network, "optimizer": self.optimizer}
+        if self.carried:
+            groups["carried"] = dict(zip(NetworkState._fields, self.carried.parts, strict=False))
+        arrays = {
+            f"{group}:{name}": array for group in groups for name, array in groups[group].items()
+        }
+        return arrays, dataclasses.asdict(self.position)
 
-def load_checkpoint(
-    path: Path, network: nn.Module, optimizer: Optimizer
-) -> tuple[Tensor | None, Position]:
-    """Restores the network and the optimizer in place."""
-    arrays, facts = read_arrays(path)
-    groups: dict[str, dict] = {"network": {}, "optimizer": {}, "carried": {}}
-    try:
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, facts: dict[str, Any], hidden: int) -> Self:
+        """Raises KeyError, TypeError or ValueError if they are not a checkpoint's."""
+        groups: dict[str, Arrays] = {"network": {}, "optimizer": {}, "carried": {}}
         for key, array in arrays.items():
             group, name = key.split(":")
             groups[group][name] = array
-        position = Position(tally=Tally(**facts.pop("tally")), **facts)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a checkpoint. Delete it to start over.") from error
-    load_weights(network, groups["network"])
-    optimizer.load_state({name: torch.from_numpy(a) for name, a in groups["optimizer"].items()})
-    carried = groups["carried"].get("state")
-    device = next(network.parameters()).device
-    return None if carried is None else torch.tensor(carried, device=device), position
+        carried = None
+        if "state" in groups["carried"]:
+            carried = _from_format_2(groups["carried"]["state"], hidden)
+        elif groups["carried"]:
+            carried = NetworkState(**groups["carried"])
+        tally = Tally(**facts.pop("tally"))
+        position = Position(tally=tally, **facts)
+        return cls(groups["network"], groups["optimizer"], carried, position)
+
+
+def _from_format_2(packed: np.ndarray, hidden: int) -> NetworkState:
+    """There, and in format 1, each row of h and c ends with the recent ids + 1, newest first."""
+    recent_ids = packed[0, 0, :, hidden:].astype(np.int64).T[::-1] - 1
+    return NetworkState(recent_ids, *packed[..., :hidden]).map(np.ascontiguousarray)
+
+
+class Keeper:
+    """Keeps what training makes. This one holds the best weights in memory, and drops the rest."""
+
+    def __init__(self) -> None:
+        self.best_loss = math.inf
+        self._best_weights: Arrays = {}
+
+    def keep_weights(self, weights: Arrays, valid_loss: float, step: int) -> None:
+        self._best_weights = {name: array.copy() for name, array in weights.items()}
+        self.best_loss = valid_loss
+
+    def best_weights(self) -> Arrays:
+        return self._best_weights
+
+    def log(self, check: Check) -> None:
+        """A validation is done."""
+
+    def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Its arrays change with the next step."""
+
+    def resume(self) -> Checkpoint | None:
+        """Go back to the last checkpoint, if there is one."""
+        return None

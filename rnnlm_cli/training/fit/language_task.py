@@ -4,85 +4,98 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.inference.generation.drawing import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
-from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.network.candidates import (
+    FINISH_CANDIDATES,
+    FINISH_FROM,
+    draw_candidates,
+    inclusion_probabilities,
+)
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.punctuation_loss import Marks, mark_tokens
-from rnnlm_cli.network.runtime import choose_device, to_arrays
+from rnnlm_cli.network.module import to_arrays
+from rnnlm_cli.network.punctuation_loss import PunctuationLoss, punctuation_tokens
+from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.network.softmax import exact_loss, sampled_loss
 from rnnlm_cli.network.sparse_rows import summed_rows
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.fit.batches import TextBatches
+from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.spelling_groups import spelling_groups
 from rnnlm_cli.training.fit.task import Batch, Task
 
-# The last steps settle the probabilities of rare words, so they get a closer estimate.
-FINISH_FROM, FINISH_CANDIDATES = 0.85, 4
 _TOKEN_NOISE_NATS = 0.5  # roughly how much two checkpoints differ in the loss of one token
 
 
 class LanguageTask(Task):
     network: LanguageNetwork
 
-    def __init__(self, corpus: Corpus, settings: Settings, validation: Validation) -> None:
-        self._corpus, self._settings, self.validation = corpus, settings, validation
+    def __init__(
+        self, corpus: Corpus, settings: Settings, validation: Validation, earlier_tokens: int = 0
+    ) -> None:
+        """Reading goes on after the `earlier_tokens` that the first weights were trained on."""
+        self._corpus, self._settings = corpus, settings
+        self._earlier_tokens = earlier_tokens
         tokenizer, counts = corpus.tokenizer, corpus.train.counts
-        self.network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)
-        if not settings.textbook:  # start as the unigram model
-            self.network.bias.data = torch.tensor(np.log((counts + 1) / counts.sum())).float()
+        unused = tokenizer.never_predicted
+        self.network = LanguageNetwork(settings, len(tokenizer), unused, counts)
         self.network.to(choose_device(settings.device))
+        self._batched = BatchedNetwork(self.network, settings.threads)
         if settings.spelling_pace:
             self.spelling_groups = spelling_groups(tokenizer.tokens)
-        self._batched = BatchedNetwork(self.network, settings.threads)
+
         self._start = tokenizer.start(settings.sequence)
-        self._batches = batches = TextBatches(corpus.train, settings, self._start)
-        self._inclusion = [
-            inclusion_probabilities(counts, settings.candidates * times, tokenizer.never_predicted)
-            for times in (1, FINISH_CANDIDATES)
-        ]
-        self._mark_tokens = mark_tokens(tokenizer, counts) if settings.mark_weight else []
-        self._check_text = corpus.valid.excerpt(
-            validation.check_tokens, settings.sequence == "stream"
+        self._batches = TextBatches(corpus.train, settings, self._start)
+        self.tokens_per_epoch = corpus.train.tokens
+        self.usual_batch_tokens = self._batches.usual_tokens
+        self._usual_inclusion = inclusion_probabilities(counts, settings.candidates, unused)
+        self._finishing_inclusion = inclusion_probabilities(
+            counts, FINISH_CANDIDATES * settings.candidates, unused
         )
-        self.tokens_per_epoch, self.usual_batch_tokens = corpus.train.tokens, batches.usual_tokens
+        self._punctuation = punctuation_tokens(tokenizer, counts) if settings.mark_weight else []
+
+        self.checks = validation.checks
+        in_runs = settings.sequence == "stream"
+        self._check_text = corpus.valid.excerpt(validation.check_tokens, in_runs)
         self.final_validation_ratio = validation.final_tokens / len(self._check_text.ids)
         if self.final_validation_ratio > 1:
             self.sample_noise = _TOKEN_NOISE_NATS / len(self._check_text.ids) ** 0.5
 
+    def first_position(self) -> Position:
+        if not self._earlier_tokens:
+            return Position()
+        epoch, batch = self._batches.position_after(self._earlier_tokens)
+        return Position(epoch=epoch, batch=batch)
+
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         return self._batches.epoch(epoch, skip)
 
-    def position_after(self, tokens: int) -> tuple[int, int]:
-        return self._batches.position_after(tokens)
-
     def losses(
-        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
-    ) -> tuple[list[Tensor], Tensor | None]:
-        network, tensor = self.network, self._batched.tensor
-        sampled = self._settings.softmax == "sampled"
-        inputs = tensor(batch.inputs)
-        if sampled:
-            vectors = summed_rows(network.embedding, inputs[..., None])
+        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
+    ) -> tuple[list[Tensor], NetworkState | None]:
+        inputs = self._batched.tensor(batch.inputs)
+        if self._settings.softmax == "exact":
+            h, state = self.network(inputs, state)
+            loss = self._exact_loss
         else:
-            vectors = functional.embedding(inputs, network.embedding)
-        h, state = network.features(inputs, vectors, state)
-        loss = self._exact_loss
-        if sampled:
-            inclusion = self._inclusion[progress >= FINISH_FROM]
+            # Only some rows of the embedding are used, so its gradient can be sparse.
+            vectors = summed_rows(self.network.embedding, inputs[..., None])
+            h, state = self.network(inputs, state, vectors)
+            finishing = progress >= FINISH_FROM
+            inclusion = self._finishing_inclusion if finishing else self._usual_inclusion
             drawn = draw_candidates(inclusion, random)
             loss = functools.partial(self._sampled_loss, candidates=drawn, inclusion=inclusion)
+
         if self._settings.backprop == "per-step":
             # Each step's loss apart: its backward pass runs through every step before it.
             steps = zip(h.unbind(), batch.targets, strict=True)
@@ -96,32 +109,34 @@ class LanguageTask(Task):
         return h.index_select(0, self._batched.tensor(real)), targets[real]
 
     def _exact_loss(self, h: Tensor, targets: Ids) -> Tensor:
-        network, marks = self.network, self._marks(np.array(self._mark_tokens))
-        weight, bias = network.output_weight, network.output_bias
-        return exact_loss(h, weight, bias, self._batched.tensor(targets), marks)
-
-    def _marks(self, columns: Ids) -> Marks | None:
-        if not len(columns):
-            return None
-        return Marks(self._batched.tensor(columns), self._settings.mark_weight)
+        weight, bias = self.network.output_weight, self.network.output_bias
+        punctuation = self._punctuation_loss(np.array(self._punctuation))
+        return exact_loss(h, weight, bias, self._batched.tensor(targets), punctuation)
 
     def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
-        tensor, sizes = self._batched.tensor, [len(targets), len(candidates)]
+        network, tensor = self.network, self._batched.tensor
         ids = tensor(np.concatenate([targets, candidates]))
-        rows = summed_rows(self.network.output_weight, ids[:, None]).split(sizes)
-        biases = self.network.bias.index_select(0, ids).split(sizes)
-        columns = np.full(len(self.network.bias), -1, np.int64)
+        sizes = [len(targets), len(candidates)]
+        target_rows, candidate_rows = summed_rows(network.output_weight, ids[:, None]).split(sizes)
+        target_bias, candidate_bias = network.bias.index_select(0, ids).split(sizes)
+        columns = np.full(len(network.bias), -1, np.int64)  # of each token among the candidates
         columns[candidates] = np.arange(len(candidates))
+        always_drawn = [token for token in self._punctuation if inclusion[token] == 1]
         return sampled_loss(
             h,
-            target_logits=(h * rows[0]).sum(1) + biases[0],
-            candidate_weight=rows[1],
-            candidate_bias=biases[1],
+            target_logits=(h * target_rows).sum(1) + target_bias,
+            candidate_weight=candidate_rows,
+            candidate_bias=candidate_bias,
             log_inclusion=tensor(np.log(inclusion[candidates])),
             target_log_inclusion=tensor(np.log(inclusion[targets])),
             target_columns=tensor(columns[targets]),
-            marks=self._marks(columns[[t for t in self._mark_tokens if inclusion[t] == 1]]),
+            punctuation=self._punctuation_loss(columns[always_drawn]),
         )
+
+    def _punctuation_loss(self, columns: Ids) -> PunctuationLoss | None:
+        if not len(columns):
+            return None
+        return PunctuationLoss(self._batched.tensor(columns), self._settings.mark_weight)
 
     def log_probs(self, text: Encoded) -> Floats:
         return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)

@@ -1,12 +1,45 @@
-"""The learning rate over a run."""
+"""How far along a run is, and the learning rate at that point."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.checkpoint import Position
 
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.8
+_EXIT_SECONDS = 0.5
+_TIME_USED = 0.99  # the last validation is long in a long run, and its length only a guess
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """A run ends with its epochs, or with `--time` if that runs out sooner."""
+
+    clock: Callable[[], float]  # seconds, with those before any resume
+    seconds: float | None
+    tokens: float
+    checks: int  # validations along the way
+    final_validation_ratio: float  # the one after training, in units of those
+
+    def progress(self, at: Position, step_began: float) -> float:
+        """From 0 to 1, after a step that began at that time on the clock."""
+        progress = at.tokens / self.tokens
+        if self.seconds:
+            step_seconds = self.clock() - step_began
+            checks = self.checks - at.checks  # still to come
+            left = _TIME_USED * self.seconds - step_began - _EXIT_SECONDS
+            reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
+            reserved += (checks + 0.5) * at.save_seconds
+            left -= min(reserved, left if at.progress > 0.5 else left / 2)
+            # Spread what remains of the schedule over what remains of the time.
+            share = step_seconds / left if left > step_seconds else 1
+            progress = max(progress, 1 - (1 - at.progress) * (1 - share))
+        return min(progress, 1.0)
+
+    def check_is_due(self, at: Position) -> bool:
+        return at.progress * self.checks >= at.checks + 1
 
 
 def learning_rate(settings: Settings, at: Position) -> float:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.network.runtime import mixed_precision
+from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Position
@@ -20,9 +21,9 @@ _MOST_SKIPPED_IN_A_ROW = 20
 class Learner:
     def __init__(self, task: Task, settings: Settings, team: Team) -> None:
         self._task, self._settings, self._team = task, settings, team
-        self._device = next(task.network.parameters()).device
+        self._device = task.network.device
         self.optimizer = Optimizer(task.network, settings, task.spelling_groups)
-        self.carried: Tensor | None = None  # the state in which the last batch ended
+        self.carried: NetworkState | None = None  # the state in which the last batch ended
         self.skipped_in_a_row = 0
 
     @property
@@ -46,12 +47,14 @@ class Learner:
         # One divisor for all batches: a token in a small batch counts no more than any other.
         norm = self.optimizer.mean_gradient_norm(task.usual_batch_tokens)
         if math.isfinite(norm + loss):
-            self.carried, self.skipped_in_a_row = None if state is None else state.detach(), 0
+            self.carried = state.map(Tensor.detach) if state else None
+            self.skipped_in_a_row = 0
             at.updates += 1
             with mixed_precision(self._device, settings.precision):
                 self.optimizer.step(at.updates, learning_rate(settings, at), norm)
             at.tally.add(loss, batch.tokens, norm, clipped=norm > settings.clip)
         else:
-            self.carried, self.skipped_in_a_row = None, self.skipped_in_a_row + 1
+            self.carried = None
+            self.skipped_in_a_row += 1
         self.optimizer.zero_grad()
         return loss

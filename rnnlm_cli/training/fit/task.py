@@ -6,9 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from rnnlm_cli.arrays import Ids
+from rnnlm_cli.network.module import Network
+from rnnlm_cli.network.state import NetworkState
+from rnnlm_cli.training.fit.checkpoint import Position
 
 
 @dataclass(frozen=True)
@@ -20,19 +23,23 @@ class Batch:
 
 
 class Task(Protocol):
-    network: nn.Module
+    network: Network
     tokens_per_epoch: int  # targets, whatever they are
     usual_batch_tokens: int
+    checks: int = 10  # validations along the way
     final_validation_ratio: float = 0.0  # the validation after training, in units of `validate`
     sample_noise: float = 0.0  # in the gap between two losses, if `validate` reads only a sample
-    spelling_groups: Ids | None = None  # of the embedding's rows; see sharing.py
+    spelling_groups: Ids | None = None  # of the embedding's rows; see spelling_groups.py
+
+    def first_position(self) -> Position:
+        return Position()
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """The same batches whenever it is asked for the same epoch, less the first `skip`."""
 
     def losses(
-        self, batch: Batch, state: Tensor | None, progress: float, random: np.random.Generator
-    ) -> tuple[list[Tensor], Tensor | None]:
+        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
+    ) -> tuple[list[Tensor], NetworkState | None]:
         """Terms that add up to the batch's summed loss, and the state to carry on from.
 
         Each term gets a backward pass of its own.

@@ -1,1 +1,1 @@
-"""The automatic plan, its cost model, the time budget and the schedule."""
+"""The automatic plan: every setting that the user left open, each with its reason."""

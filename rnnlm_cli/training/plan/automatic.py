@@ -3,18 +3,19 @@
 docs/training.md explains each rule.
 """
 
-import dataclasses
 import itertools
 import math
 from collections import Counter
 from typing import NamedTuple
 
 from rnnlm_cli.network.weights import saved_bytes
-from rnnlm_cli.settings.choices import GIVEN, Plan
+from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.training.job import Start
 from rnnlm_cli.training.plan import cost, size, tables
+from rnnlm_cli.training.plan.regularisation import plan_regularisation
 from rnnlm_cli.training.plan.tables import SMALL_ALPHABET, USUAL_LR
 
 _DEFAULT_SECONDS = 110  # of training on the reference machine
@@ -27,8 +28,7 @@ _NARROWEST = 32  # unless --max-size needs less
 _EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the size, at most; tables get what is left
 _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
-_MUON_LR = USUAL_LR["muon"]
-_AGAIN_LR = 0.7  # of the usual rate, for a run that goes on from a finished one
+_CONTINUED_LR = 0.7  # of the usual rate, for a run that goes on from a finished one
 _LONGEST_WINDOW = 256
 _SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
 _FITTING_VECTORS = "the widest vectors that fit in the allowed size"
@@ -51,42 +51,30 @@ def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
 
 
 def plan_training(
-    plan: Plan,
-    corpus: Corpus,
-    seconds: float | None,
-    inherits: bool,
-    taken_bytes: int = 0,
-    earlier_epochs: float | None = None,
+    plan: Plan, corpus: Corpus, seconds: float | None, start: Start, ngram_bytes: int = 0
 ) -> Planned:
-    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds.
-
-    `taken_bytes` of the allowed size are already in use. A run that `inherits` weights is
-    fine-tuned gently, unless it goes on after `earlier_epochs` on the same text.
-    """
-    fine_tuning, earlier = inherits and earlier_epochs is None, earlier_epochs or 0.0
+    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds."""
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
     budget = _budget(seconds, tokens)
-    room = size.allowed_bytes(plan.settings) - taken_bytes
+    room = size.allowed_bytes(plan.settings) - ngram_bytes
+
     tables.consider(plan, tokens, corpus.train.sequences, vocab_size)
     _plan_width(plan, corpus, budget, room)
     rows, steps = _plan_batches(plan, corpus)
     token_seconds = cost.training_seconds(plan.settings, vocab_size, rows, steps)
-    epochs = _plan_epochs(plan, budget / token_seconds / tokens, tokens, bool(seconds), fine_tuning)
-    if vocab_size < SMALL_ALPHABET and plan.get("optimizer") == "muon" and not fine_tuning:
-        lr = 0.025 if plan.get("lookup_rows") else 0.04
-        plan.settle("lr", lr, "a learning rate that suits a small alphabet")
-    _plan_optimizer(plan, fine_tuning)
-    if earlier_epochs is not None:
-        if plan.reasons["lr"] != GIVEN:
-            lr = round(_AGAIN_LR * plan.get("lr"), 4)
-            plan.fix("lr", lr, "a little lower, to go on from a trained model")
-        plan.settle("embedding_start", "random", "--init-from gives the starting weights")
+    affordable_epochs = budget / token_seconds / tokens
+    epochs = _plan_epochs(plan, affordable_epochs, tokens, bool(seconds), start.fine_tunes)
+    all_epochs = start.earlier_tokens / tokens + epochs
+
+    _plan_optimizer(plan, vocab_size, start)
     if corpus.tokenizer.labels and _labels_fix_lengths(corpus):
         plan.choose("mark_weight", 4.0, "each label has its own length, as a verse form does")
-    least_count = tables.settle(plan, corpus, earlier + epochs, room, fine_tuning)
-    size.require_size(plan, vocab_size, taken_bytes, inherits)
+    tables.plan_rows(plan, vocab_size, all_epochs * tokens, room)
+    tables.plan_paces(plan, corpus, all_epochs, start.fine_tunes)
+    size.require_size(plan, vocab_size, ngram_bytes, start.inherited)
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
-    _plan_regularisation(plan, corpus, earlier + epochs, tokens / (rows * steps), fine_tuning)
+    plan_regularisation(plan, corpus, all_epochs, tokens / (rows * steps), start.fine_tunes)
+    least_count = tables.least_count(plan, vocab_size, all_epochs)
     return Planned(epochs * tokens * token_seconds, least_count)
 
 
@@ -103,12 +91,13 @@ def _budget(seconds: float | None, tokens: int) -> float:
     return seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
 
 
-def better_width(plan: Plan, corpus: Corpus, seconds: float | None, taken_bytes: int) -> int | None:
+def better_width(plan: Plan, corpus: Corpus, seconds: float | None, ngram_bytes: int) -> int | None:
     """That of a new model with this budget, if it is much larger than the plan's."""
     kept = ("sequence", "cell", "layers", "textbook", "optimizer", "max_size")
-    new, train = Plan({name: plan.get(name) for name in kept}), corpus.train
+    new = Plan({name: plan.get(name) for name in kept})
+    train = corpus.train
     tables.consider(new, train.tokens, train.sequences, len(corpus.tokenizer))
-    room = size.allowed_bytes(new.settings) - taken_bytes
+    room = size.allowed_bytes(new.settings) - ngram_bytes
     _plan_width(new, corpus, _budget(seconds, train.tokens), room)
     return new.get("hidden") if new.get("hidden") >= 1.5 * plan.get("hidden") else None
 
@@ -148,7 +137,8 @@ def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
 
 def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
     width = plan.choose("hidden", width, "a wider network would need more text")
-    fitting = int(_EMBEDDING_SHARE * room / (4 * vocab_size * (1 + plan.get("textbook"))))
+    token_tables = 2 if plan.get("textbook") else 1
+    fitting = int(_EMBEDDING_SHARE * room / (4 * vocab_size * token_tables))
     if fitting < width:
         fitting = max(4, fitting - fitting % (8 if fitting > 32 else 1))
         plan.choose("embedding", fitting, _FITTING_VECTORS)
@@ -195,6 +185,9 @@ def _plan_epochs(
         most = plan.choose(
             "epochs", 3 * _MOST_EPOCHS, "at most; training stops when --time is used up"
         )
+        if affordable < most:
+            likely = f"{affordable:,.1f}" if affordable >= 1 else f"{affordable:.1g}"
+            plan.show("epochs", f"about {likely}", "as many as fit in --time")
         return min(most, affordable)
     most = _MOST_EPOCHS / 4 if fine_tuning else _MOST_EPOCHS
     if affordable > most:
@@ -206,48 +199,26 @@ def _plan_epochs(
     )
 
 
-def _plan_optimizer(plan: Plan, fine_tuning: bool) -> None:
+def _plan_optimizer(plan: Plan, vocab_size: int, start: Start) -> None:
     optimizer = plan.get("optimizer")
     lr = USUAL_LR[optimizer]
     if optimizer == "sgd":
         plan.choose("clip", 0.25, "the sgd optimizer needs a tight limit")
-        lr = 2.0 if plan.get("cell") == "elman" else lr
-    if fine_tuning:
+        if plan.get("cell") == "elman":
+            lr = 2.0
+
+    if start.fine_tunes:
         plan.choose("lr", lr / 4, "a low learning rate, to keep what the model has learnt")
+    elif optimizer == "muon" and vocab_size < SMALL_ALPHABET:
+        lr = 0.025 if plan.get("lookup_rows") else 0.04
+        plan.choose("lr", lr, "a learning rate that suits a small alphabet")
     else:
         plan.choose("lr", lr, f"a learning rate that suits the {optimizer} optimizer")
 
-
-def _plan_regularisation(
-    plan: Plan, corpus: Corpus, epochs: float, steps_per_epoch: float, fine_tuning: bool
-) -> None:
-    settings = plan.settings
-    dense = dataclasses.replace(settings, lookup_rows=0)
-    weights_per_token = cost.parameters(dense, len(corpus.tokenizer)) / corpus.train.tokens
-    # From 0 to 1: how apt this network is to memorise this text in this many passes.
-    repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
-    risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
-    risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
-    why = f"about {epochs:.2g} epochs could memorise the text without it"
-    usual_rates = {"dropout": 0.37, "input_dropout": 0.1, "weight_dropout": 0.2}
-    if settings.lookup_rows and len(corpus.tokenizer) >= SMALL_ALPHABET:
-        relief = min(1.0, max(0.78, 1 - 0.12 * math.log2(corpus.train.tokens / 1e5)))  # more text
-        usual_rates["dropout"] *= relief
-        usual_rates["weight_dropout"] *= relief**2
-    if len(corpus.tokenizer) > 2000 and not settings.textbook:  # most tokens are then rare words
-        usual_rates["embedding_dropout"] = 0.1
-    for name, usual in usual_rates.items():
-        rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
-        plan.choose(name, rate, why if rate else "there is little risk of memorising the text")
-    if settings.optimizer == "muon" and not fine_tuning:
-        # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
-        matrix_steps = max(100.0, 15 * math.sqrt(epochs * steps_per_epoch))
-        table_steps = max(120.0, 0.75 * steps_per_epoch)
-        if len(corpus.tokenizer) < SMALL_ALPHABET:  # no row is rare enough to be overfitted
-            table_steps = max(table_steps, 800.0)
-        for name, steps in [("weight_decay", matrix_steps), ("embedding_decay", table_steps)]:
-            decay = 1 / (max(_MUON_LR, settings.lr) * steps)
-            plan.choose(name, float(f"{decay:.2g}"), f"an update fades in about {steps:,.0f} steps")
+    if start.continues:
+        lower = round(_CONTINUED_LR * plan.get("lr"), 4)
+        plan.settle("lr", lower, "a little lower, to go on from a trained model")
+        plan.settle("embedding_start", "random", "--init-from gives the starting weights")
 
 
 def plan_validation(settings: Settings, corpus: Corpus, seconds: float, timed: bool) -> Validation:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.network.weights import LOOKUP_KEYS, saved_bytes, weight_shapes
+from rnnlm_cli.network.weights import describe_weights, saved_bytes
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import flag
@@ -34,29 +34,39 @@ def rows_that_fit(settings: Settings, vocab_size: int, room: float) -> int:
 def int8_bytes(settings: Settings, vocab_size: int) -> int:
     """Roughly what `export --int8` makes of the network."""
     total = 3500 + 6 * vocab_size
-    for name, shape in weight_shapes(settings, vocab_size).items():
-        stays = len(shape) == 1 or ("stack" in name and settings.cell != "lstm")
-        total += math.prod(shape) * (16 if name == LOOKUP_KEYS else 4 if stays else 1)
+    for weight in describe_weights(settings, vocab_size):
+        # ONNX Runtime has an 8-bit form only of the LSTM.
+        in_other_cell = weight.name.startswith("stack") and settings.cell != "lstm"
+        if not weight.update:  # the keys, which the graph holds twice
+            total += 16 * weight.size
+        elif len(weight.shape) == 1 or in_other_cell:
+            total += 4 * weight.size
+        else:
+            total += weight.size
     return total
 
 
-def spare_bytes(plan: Plan, vocab_size: int, fine_tuning: bool) -> float:
+def spare_bytes(plan: Plan, vocab_size: int) -> float:
     """What --max-size leaves beside the smallest network that the plan is free to choose."""
-    free: dict[str, Any] = (
-        {} if fine_tuning else {name: 8 for name in _WIDTHS if name not in plan.given}
+    if not plan.get("max_size"):
+        return math.inf
+    narrowest: dict[str, Any] = {name: 8 for name in _WIDTHS if name not in plan.given}
+    smallest = dataclasses.replace(plan.settings, **narrowest)
+    return allowed_bytes(plan.settings) - saved_bytes(smallest, vocab_size)
+
+
+def require_size(plan: Plan, vocab_size: int, ngram_bytes: int, inherited: bool) -> None:
+    size = saved_bytes(plan.settings, vocab_size) + ngram_bytes
+    limit = plan.get("max_size")
+    if not limit or size <= parse_bytes(limit):
+        return
+    causes = ["init_from"] if inherited else [name for name in _SIZES if name in plan.given]
+    if ngram_bytes:
+        causes.append("with_ngram")
+    remedy = "use fewer tokens, with --vocab-size or --tokenizer char"
+    if causes:
+        remedy = f"leave out {some_of(list(map(flag, causes)))}"
+    raise InputError(
+        f"With these settings and a vocabulary of {vocab_size:,}, the model takes "
+        f"{in_megabytes(size)}, which is over --max-size {limit}. Raise it, or {remedy}."
     )
-    least = saved_bytes(dataclasses.replace(plan.settings, **free), vocab_size)
-    return allowed_bytes(plan.settings) - least if plan.get("max_size") else math.inf
-
-
-def require_size(plan: Plan, vocab_size: int, taken_bytes: int, fine_tuning: bool) -> None:
-    size, limit = saved_bytes(plan.settings, vocab_size) + taken_bytes, plan.get("max_size")
-    if limit and size > parse_bytes(limit):
-        fixed = ["init_from"] if fine_tuning else [name for name in _SIZES if name in plan.given]
-        fixed += ["with_ngram"] * bool(taken_bytes)
-        remedy = f"leave out {some_of(list(map(flag, fixed)))}"
-        raise InputError(
-            f"With these settings and a vocabulary of {vocab_size:,}, the model takes "
-            f"{in_megabytes(size)}, which is over --max-size {limit}. Raise it, or "
-            f"{remedy if fixed else 'use fewer tokens, with --vocab-size or --tokenizer char'}."
-        )

@@ -3,7 +3,7 @@
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.lookup import longest_order
 from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.text.corpus.prepare import Corpus
+from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.plan.size import rows_that_fit
 
 SMALL_ALPHABET = 300
@@ -29,7 +29,8 @@ def consider(plan: Plan, tokens: int, sequences: int, vocab_size: int) -> None:
     if plan.get("lookup_rows"):
         longest = longest_order(vocab_size)
         # A long n-gram would hold most of a short sequence, such as a name, and memorise it.
-        order = min(longest, 6 if vocab_size < SMALL_ALPHABET and tokens > 12 * sequences else 3)
+        long_runs_of_letters = vocab_size < SMALL_ALPHABET and tokens > 12 * sequences
+        order = min(longest, 6 if long_runs_of_letters else 3)
         if plan.choose("lookup_order", order, "longer n-grams seldom repeat") > longest:
             raise InputError(
                 f"With {vocab_size:,} tokens, --lookup-order can be {longest} at most."
@@ -37,28 +38,11 @@ def consider(plan: Plan, tokens: int, sequences: int, vocab_size: int) -> None:
         plan.choose("direct_path", "on", "it carries the lookup rows to the output")
 
 
-def settle(plan: Plan, corpus: Corpus, epochs: float, room: float, fine_tuning: bool) -> float:
-    """The most rows, and their rates. Returns how often an n-gram must appear to get one."""
-    tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
-    letters, haste = vocab_size < SMALL_ALPHABET, 1.0
-    if plan.get("lookup_rows"):
-        _count_rows(plan, rows_that_fit(plan.settings, vocab_size, room), epochs * tokens)
-    if plan.get("optimizer") == "muon" and not plan.get("textbook") and tokens >= _FEWEST_TOKENS:
-        if not letters and not fine_tuning:
-            haste = _start_quickly(plan, corpus, epochs)
-        if plan.get("lookup_rows") or not letters:
-            pace = round((0.3 if letters else 0.5) / haste, 2)
-            plan.choose("embedding_pace", pace, "all other weights build on it")
+def plan_rows(plan: Plan, vocab_size: int, trained_tokens: float, room: float) -> None:
+    """The most rows that there may be. Counting the n-grams may then find fewer."""
     if not plan.get("lookup_rows"):
-        return 0
-    _restrain_rows(plan, letters, epochs, haste)
-    if "lookup_rows" in plan.given:
-        return 1
-    # A row must be met twice to be of use, and more often if it would be memorised.
-    return max(2 / epochs, min(2 * epochs, 6 + epochs / 2 if letters else 3))
-
-
-def _count_rows(plan: Plan, fitting: int, trained_tokens: float) -> None:
+        return
+    fitting = rows_that_fit(plan.settings, vocab_size, room)
     rows = min(fitting, round(trained_tokens / _TOKENS_FOR_A_ROW))
     if rows >= _FEWEST_ROWS:
         plan.choose("lookup_rows", rows, "as many as suit the size and the time")
@@ -66,29 +50,60 @@ def _count_rows(plan: Plan, fitting: int, trained_tokens: float) -> None:
         plan.choose("direct_path", "off", "it pays only with lookup tables")
 
 
+def plan_paces(plan: Plan, corpus: Corpus, epochs: float, fine_tuning: bool) -> None:
+    """The learning rates of the embedding and of the rows, as multiples of that of the layers."""
+    letters = len(corpus.tokenizer) < SMALL_ALPHABET
+    lr_factor = 1.0
+    long_enough = corpus.train.tokens >= _FEWEST_TOKENS
+    if plan.get("optimizer") == "muon" and not plan.get("textbook") and long_enough:
+        if not letters and not fine_tuning:
+            lr_factor = _start_quickly(plan, corpus, epochs)
+        if plan.get("lookup_rows") or not letters:
+            pace = 0.3 if letters else 0.5
+            why = "all other weights build on the embedding, so it changes more slowly"
+            plan.choose("embedding_pace", round(pace / lr_factor, 2), why)
+    if plan.get("lookup_rows"):
+        _restrain_rows(plan, letters, epochs, lr_factor)
+
+
+def least_count(plan: Plan, vocab_size: int, epochs: float) -> float:
+    """How often an n-gram must appear in the text to get a row."""
+    if "lookup_rows" in plan.given:
+        return 1
+    to_be_met_twice = 2 / epochs
+    # The more often the text is read, the sooner the row of a rare n-gram memorises it.
+    ceiling = 6 + epochs / 2 if vocab_size < SMALL_ALPHABET else 3
+    not_to_be_memorised = min(2 * epochs, ceiling)
+    return max(to_be_met_twice, not_to_be_memorised)
+
+
 def _start_quickly(plan: Plan, corpus: Corpus, epochs: float) -> float:
     """Returns how much faster than usual the layers learn. The embedding and the rows do not."""
-    haste = 1.0
+    lr_factor = 1.0
     if epochs < _MANY_EPOCHS:
         plan.choose("embedding_start", "counts", "a head start, since there are few epochs")
     few_epochs = 1.5 < epochs < _MANY_EPOCHS
     if few_epochs and "lr" not in plan.given and plan.get("lookup_rows"):
-        haste = min(1.6, max(1.0, 192 / plan.get("hidden")))
-    if haste > 1:
-        plan.choose("lr", round(haste * USUAL_LR["muon"], 3), "a narrow network can learn quickly")
+        lr_factor = min(1.6, max(1.0, 192 / plan.get("hidden")))
+    if lr_factor > 1:
+        plan.choose(
+            "lr", round(lr_factor * USUAL_LR["muon"], 3), "a narrow network can learn quickly"
+        )
     if corpus.tokenizer.kind == "word" and len(corpus.tokenizer) <= _MOST_WORDS_TO_SHARE:
         why = "a rare word learns from words that are spelt like it"
-        plan.choose("spelling_pace", round(0.18 / haste, 2), why)
-    return haste
+        plan.choose("spelling_pace", round(0.18 / lr_factor, 2), why)
+    return lr_factor
 
 
-def _restrain_rows(plan: Plan, letters: bool, epochs: float, haste: float) -> None:
-    pace, dropped = 4.5, min(0.5, 0.05 * (epochs - 4))
+def _restrain_rows(plan: Plan, letters: bool, epochs: float, lr_factor: float) -> None:
+    pace = 4.5
+    dropped = min(0.5, 0.05 * (epochs - 4))
     if not letters:
-        pace = max(3.0, 18 / max(1, epochs) ** 1.5) / haste
+        pace = max(3.0, 18 / max(1, epochs) ** 1.5) / lr_factor
     elif plan.get("lookup_order") > 3:
         # Fast rows for long runs of letters memorise the text before the layers learn to spell.
-        pace, dropped = min(pace, max(0.25, 2.5 / epochs)), min(0.15, dropped)
+        pace = min(pace, max(0.25, 2.5 / epochs))
+        dropped = min(0.15, dropped)
     pace *= USUAL_LR["muon"] / USUAL_LR[plan.get("optimizer")]
     plan.choose("lookup_pace", float(f"{pace:.2g}"), f"it suits about {epochs:.2g} epochs")
     if round(dropped, 2) > 0:

@@ -8,6 +8,7 @@ from rnnlm_cli.network.weights import saved_bytes
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training.job import Start
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
 
@@ -53,7 +54,7 @@ GIVEN = st.fixed_dictionaries(
 def planned(corpus, seconds, settings, cuda=False, fine_tuning=False):
     plan = Plan(settings)
     plan_hardware(plan, corpus, cuda, 1)
-    plan_training(plan, corpus, seconds, fine_tuning)
+    plan_training(plan, corpus, seconds, Start(inherited=fine_tuning))
     return plan
 
 
@@ -93,6 +94,12 @@ def test_given_settings_are_kept_and_every_choice_has_a_reason(
 def test_the_plan_keeps_to_the_size(corpus, mode, seconds, limit):
     settings = planned(corpus, seconds, {"sequence": mode, "max_size": limit}).settings
     assert saved_bytes(settings, len(corpus.tokenizer)) <= parse_bytes(limit or "100MB")
+
+
+def test_a_timed_plan_shows_the_epochs_that_will_fit_and_saves_their_limit():
+    plan = planned(corpus_of(10**7, 8000, 25), 20, {"sequence": "line"})
+    (shown,) = (choice.value for choice in plan.choices if choice.name == "epochs")
+    assert 0 < float(shown.removeprefix("about ")) < 0.5 and plan.settings.epochs == 60
 
 
 def test_rows_for_long_runs_of_letters_slow_down_with_more_epochs():

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.plan import cost
-from rnnlm_cli.training.plan.budget import Budget
+from rnnlm_cli.training.fit.schedule import Budget
+from rnnlm_cli.training.plan import speed as probe
 
 
 def simulate(step_seconds, seconds, tokens=1e12, check_seconds=0.5):
@@ -58,7 +58,7 @@ def test_a_slow_start_does_not_mislead_the_speed_test_of_a_long_run(monkeypatch)
             nonlocal now
             return (now := now + (0.1 if now < slow_seconds else 0.05))
 
-        monkeypatch.setattr(cost, "time", SimpleNamespace(perf_counter=clock))
-        return cost.measure_speed(torch.device("cpu"), "fp32", run_seconds=600)
+        monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=clock))
+        return probe.measure_speed(Settings(device="cpu"), run_seconds=600)
 
     assert speed(1.5) == pytest.approx(speed(0))

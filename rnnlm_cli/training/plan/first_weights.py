@@ -1,18 +1,39 @@
-"""What is counted in the training text before the first step, in bounded memory."""
+"""First weights that come from counting the training text, in bounded memory."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnlm_cli.arrays import Ids
-from rnnlm_cli.text.corpus.store import TokenStore
+from rnnlm_cli.arrays import Arrays, Ids
+from rnnlm_cli.network.lookup import UNUSED
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 
 _NGRAM_TOKENS = 8_000_000
 _NEIGHBOUR_TOKENS = 2_000_000
 _DISTANCES = {1: 1.0, 2: 0.5}  # and the weight of each
 _POWER_ITERATIONS = 2
 _VECTOR_RMS = 0.12
+
+
+def counted_weights(corpus: Corpus, plan: Plan, least_count: float) -> Arrays:
+    """The lookup keys and the embedding, where the plan asks for them."""
+    settings = plan.settings
+    weights: Arrays = {}
+    if settings.lookup_rows:
+        start = None if settings.sequence == "stream" else corpus.tokenizer.bos
+        keys = frequent_ngrams(
+            corpus.train, start, settings.lookup_order, least_count, settings.lookup_rows
+        )
+        rows = plan.choose("lookup_rows", len(keys), "one for each of the commonest n-grams")
+        weights["lookup_keys"] = np.pad(keys, (0, rows - len(keys)), constant_values=UNUSED)
+    if settings.embedding_start == "counts":
+        with computing(settings.threads), torch.random.fork_rng([]):
+            torch.manual_seed(settings.seed)
+            weights["embedding"] = vectors_from_neighbours(corpus.train, settings.embedding).numpy()
+    return weights
 
 
 def frequent_ngrams(
@@ -23,21 +44,25 @@ def frequent_ngrams(
     Each sequence is read after `start` or its label, or with None they are one stream. A text
     that is too long to count is sampled, and `least_count` is then scaled to the sample.
     """
-    text, base = store.excerpt(_NGRAM_TOKENS, in_runs=True), len(store.counts) + 1
+    text = store.excerpt(_NGRAM_TOKENS, in_runs=True)
+    base = len(store.counts) + 1
     least_count = max(min(2, least_count), least_count * len(text.ids) / store.tokens)
-    digits, ends = (text.ids + 1).astype(np.int32), text.lengths.cumsum()
+    digits = (text.ids + 1).astype(np.int32)
+    ends = text.lengths.cumsum()
     starts = start if text.starts is None else text.starts
     del text
     if starts is not None:
         digits[ends - 1] = 0  # <eos> is no input, and nothing before it is remembered
         digits = np.insert(digits, np.append(0, ends[:-1]), starts + 1)
-    keys, found, counts = np.zeros(len(digits) + 1, np.int64), [], []
+    keys = np.zeros(len(digits) + 1, np.int64)
+    found, counts = [], []
     for n in range(min(order, len(digits))):
         # As `lookup.keys_of`, but one order at a time, and in place.
-        keys, older = keys[1:], digits[: len(digits) - n]
+        keys = keys[1:]
+        older = digits[: len(digits) - n]
         whole = (older > 0) & ((keys > 0) | (n == 0))
         keys += older * np.int64(base**n)
-        keys *= whole
+        keys[~whole] = 0
         ordered = np.sort(keys)
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         often = np.flatnonzero(np.diff(edges) >= least_count)
@@ -54,7 +79,8 @@ def vectors_from_neighbours(store: TokenStore, width: int) -> Tensor:
     They are the leading singular vectors of the positive pointwise mutual information between
     each token and those up to two places before and after it.
     """
-    ids, size = store.excerpt(_NEIGHBOUR_TOKENS, in_runs=True).ids, len(store.counts)
+    ids = store.excerpt(_NEIGHBOUR_TOKENS, in_runs=True).ids
+    size = len(store.counts)
     counts = np.bincount(ids, minlength=size) + 1e-9
     smoothed = counts**0.75 / (counts**0.75).sum()
     rows: list[Ids] = []
@@ -103,7 +129,5 @@ class _Sparse:
 
 def _orthonormal(vectors: Tensor) -> Tensor:
     strengths, directions = torch.linalg.eigh((vectors.T @ vectors).double())
-    return (
-        vectors
-        @ (directions * strengths.clamp(min=1e-6 * float(strengths[-1]) + 1e-30).rsqrt()).float()
-    )
+    strengths = strengths.clamp(min=1e-6 * float(strengths[-1]) + 1e-30)
+    return vectors @ (directions * strengths.rsqrt()).float()

@@ -1,0 +1,69 @@
+"""The choices that depend on what kind of text a corpus is: its sequences and its tokenizer."""
+
+import dataclasses
+from pathlib import Path
+
+from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
+from rnnlm_cli.text.corpus.copy import Copy
+from rnnlm_cli.text.corpus.earlier_run import EarlierRun
+from rnnlm_cli.text.corpus.parts import Parts
+from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
+from rnnlm_cli.text.tokenizers.extending import with_labels, with_new_tokens
+from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
+
+
+def given_tokenizer(plan: Plan, earlier: EarlierRun | None) -> Tokenizer | None:
+    """None if one is to be learnt from the text."""
+    name, lowercase = plan.get("tokenizer"), plan.get("lowercase")
+    if earlier:
+        lowercase = lowercase or earlier.tokenizer.lowercase
+        tokenizer = dataclasses.replace(earlier.tokenizer, lowercase=lowercase)
+    elif name in ("auto", *LEARNT_TOKENIZERS):
+        return None
+    else:
+        tokenizer = load_outside(Path(name), lowercase)
+    if plan.given.get("vocab_size", len(tokenizer)) < len(tokenizer):
+        raise InputError(f"--tokenizer {name} fixes the vocabulary. Leave out --vocab-size.")
+    return tokenizer
+
+
+def look_at(corpus: Copy, given: Tokenizer | None, plan: Plan) -> Tokenizer | None:
+    """Choose the kind of tokens and of sequences. Returns `given`, as it suits this text."""
+    sample = corpus.sample()
+    plan.choose("tokenizer", *choose_tokenizer(sample))
+    why_documents = corpus.why_documents()
+    if why_documents:
+        plan.choose("sequence", "document", why_documents)
+    elif corpus.labels:
+        plan.choose("sequence", "line", "each record is a line with a label")
+    else:
+        plan.choose("sequence", *choose_sequence(sample))
+
+    first_lines = [line for line in sample if line][:20]
+    if all(line.startswith('{"') and line.endswith("}") for line in first_lines):
+        warn("This looks like JSON Lines. To read only the text, name its key with --field.")
+    text = "".join(sample)
+    if isinstance(given, ListTokenizer) and "|" in text and " " not in text:
+        return dataclasses.replace(given, separator=None)  # here the bar is a character
+    return given
+
+
+def make_tokenizer(
+    given: Tokenizer | None, grows: bool, parts: Parts, plan: Plan
+) -> tuple[Tokenizer, list[str]]:
+    """The run's tokenizer, and the tokens that were added to a given one."""
+    added: list[str] = []
+    blocks = parts.blocks("train", "Counting")
+    if given is None:
+        size_bytes = parts.texts["train"].stat().st_size
+        tokenizer = learn_tokenizer(plan.get("tokenizer"), blocks, size_bytes, plan)
+    elif grows:
+        tokenizer = with_new_tokens(given, blocks, plan)
+        added = list(tokenizer.tokens[len(given) :])
+    else:
+        tokenizer = given
+    return with_labels(tokenizer, plan.get("label"), parts.label_counts()), added

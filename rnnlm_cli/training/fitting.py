@@ -1,0 +1,80 @@
+"""Fit the network of a job, and measure the result."""
+
+import torch
+
+from rnnlm_cli.arrays import Floats
+from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.training.distributed.team import Team
+from rnnlm_cli.training.fit.checkpoint import Keeper
+from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fit.loop import Trainer
+from rnnlm_cli.training.job import Job, Result
+from rnnlm_cli.training.ngram_part import Mixer, trigram_perplexity
+from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent
+
+_TRIGRAM_TOKENS = 3e6
+_TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
+
+
+def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> Result:
+    """Afterwards, `keeper` has the best weights."""
+    settings, start = job.plan.settings, job.start
+    text = job.corpus.valid.excerpt(job.validation.final_tokens, settings.sequence == "stream")
+    with computing(settings.threads), torch.random.fork_rng([]):
+        # The figures to compare with come first, so that --time counts them.
+        trigram = _cheap_trigram(job, text)
+        mixer = Mixer(start.ngram, job.corpus.tokenizer, settings.sequence, text)
+        task = make_task(job)
+        before = task.log_probs(text) if start.inherited else None
+
+        trainer = Trainer(task, settings, keeper, watcher, team)
+        first_step = trainer.at.step
+        trainer.fit()
+        if team.size > 1 and trainer.at.step > first_step:
+            megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
+            watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
+
+        if start.continues and before is not None:
+            after = no_worse_than_parent(task, start.weights, before, text, mixer, keeper, watcher)
+        else:
+            after = task.log_probs(text)
+
+    return Result(
+        valid_perplexity=_perplexity(mixer.mixed(after)),
+        valid_tokens=len(after),
+        tokens_trained=trainer.at.tokens,
+        trigram_perplexity=trigram,
+        start_perplexity=None if before is None else _perplexity(mixer.mixed(before)),
+        **mixer.figures(after),
+        seconds=trainer.budget.clock(),
+    )
+
+
+def make_task(job: Job) -> LanguageTask:
+    """The same network in every worker and after every resume. It is in eval mode."""
+    settings = job.plan.settings
+    torch.manual_seed(settings.seed)
+    task = LanguageTask(job.corpus, settings, job.validation, job.start.earlier_tokens)
+    task.network.load_weights(job.start.weights, whole=False)
+    if job.start.continues:
+        task.final_validation_ratio += BLEND_CHECKS
+    task.network.eval()
+    return task
+
+
+def _perplexity(log_probs: Floats) -> float:
+    return perplexity(-float(log_probs.mean()))
+
+
+def _cheap_trigram(job: Job, text: Encoded) -> float | None:
+    """A trigram's perplexity on the same tokens, unless that would eat into the time or memory."""
+    settings = job.plan.settings
+    most_tokens = _TRIGRAM_TOKENS
+    if settings.time:
+        most_tokens = min(most_tokens, parse_seconds(settings.time) * _TRIGRAM_TOKENS_PER_SECOND)
+    if job.corpus.train.tokens > most_tokens or settings.with_ngram:
+        return None
+    return trigram_perplexity(job.corpus, settings.sequence, text)

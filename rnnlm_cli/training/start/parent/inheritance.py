@@ -1,0 +1,170 @@
+"""What a run takes over from its parent: the text, the shape, the tokens and the weights."""
+
+import contextlib
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Self
+
+from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import flag
+from rnnlm_cli.settings.training import Conditioning, Reading, Running, Settings, Shape
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.copy import has_fingerprint
+from rnnlm_cli.text.corpus.earlier_run import EarlierRun
+from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.training.job import Start, Text
+from rnnlm_cli.training.request import Request
+from rnnlm_cli.training.saving import load_ngram_part
+from rnnlm_cli.training.start.parent.grown_weights import with_rows_for_new_tokens
+
+# A run on the same text keeps these. With the first three, its batches come in the parent's
+# order, so it reads on from where that stopped.
+_CONTINUED_SETTINGS = ("seed", "batch_size", "bptt", "max_size", "with_ngram", "optimizer")
+
+
+class Parent:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._run = Run.open(path, "recurrent")
+        self._model = RecurrentModel.load(self._run, Running())
+
+    @classmethod
+    def named_by(cls, request: Request) -> Self | None:
+        return cls(request.init_from) if request.init_from else None
+
+    def fix_settings(self, plan: Plan) -> None:
+        """The shape and the tokens cannot change."""
+        settings = self._model.settings
+        kept = [*Shape.names(), "lowercase"]
+        if plan.given.get("tokenizer") == str(self.path):  # as a fine-tuned run's config has it
+            del plan.given["tokenizer"]
+        for name in [*kept, "tokenizer"]:
+            value = getattr(settings, name)
+            if plan.given.get(name, value) != value:
+                raise InputError(
+                    f"--init-from keeps the {flag(name)} of {self.path}, which is {value}. "
+                    "Leave that setting out."
+                )
+        for name in kept:
+            plan.fix(name, getattr(settings, name), f"as in {self.path}")
+        plan.fix("tokenizer", str(self.path), "a run keeps its parent's tokens")
+        plan.settle("sequence", settings.sequence, f"as in {self.path}")
+
+    def as_earlier_run(self) -> EarlierRun:
+        """For reading the text. All that the parent was trained on, the new run has seen too."""
+        run = self._run
+        has_all_hashes = run.originals_path.exists() and not run.record.lacks_parent_hashes
+        return dataclasses.replace(
+            run.as_earlier_run(),
+            lends_weights=True,
+            originals=run.hashes(run.originals_path),
+            lacks_originals=not has_all_hashes,
+        )
+
+    def hand_over(self, text: Text, request: Request, watcher: Watcher) -> Start:
+        """On the parent's own text, training continues. On another, it fine-tunes."""
+        plan, corpus, record = text.plan, text.prepared.corpus, self._run.record
+        weights = with_rows_for_new_tokens(self._model, corpus, plan, watcher)
+        if self._model.labels and not corpus.tokenizer.labels:
+            warn(f"{self.path} has labels, and this run will have none. --label keeps them.")
+
+        ours, theirs = text.prepared.fingerprints, record.fingerprints
+        same_text = ours["train"] == theirs.get("train")
+        if not same_text or ours.get("labels") != theirs.get("labels"):
+            self._explain_fine_tuning(same_text, request, watcher)
+            return Start(weights=weights, inherited=True)
+
+        for name in _CONTINUED_SETTINGS:
+            value = getattr(self._model.settings, name)
+            if value:
+                plan.settle(name, value, f"as in {self.path}")
+        ngram = None
+        if plan.get("with_ngram") and record.order and "max_size" not in request.given:
+            ngram = load_ngram_part(self._run)
+        earlier_tokens = record.earlier_tokens + self._tokens_trained()
+        return Start(
+            weights=weights,
+            inherited=True,
+            continues=True,
+            earlier_tokens=earlier_tokens,
+            ngram=ngram,
+        )
+
+    def _tokens_trained(self) -> int:
+        if self._run.record.summary:
+            return self._run.record.summary.tokens_trained
+        return max((row["tokens_trained"] for row in self._run.metrics()), default=0)
+
+    def _explain_fine_tuning(self, same_text: bool, request: Request, watcher: Watcher) -> None:
+        if self._run.record.order:
+            watcher.note(f"Using only the recurrent part of {self.path}, without its n-gram model.")
+        if same_text:
+            warn(f"The text has other labels than for {self.path}, so the model is fine-tuned.")
+        elif _names_same_corpus(request, self._run) and request.corpus != [STDIN]:
+            warn(
+                f"The corpus has changed since {self.path} was trained, or is now read with "
+                "other flags. So it is taken as new text, and the model is fine-tuned on it."
+            )
+        else:
+            watcher.note(f"This is not the text of {self.path}, so the model is fine-tuned on it.")
+
+
+def with_parents_text(request: Request, watcher: Watcher) -> Request:
+    """With no corpus, or with the parent's under any name, the text is read as it was then."""
+    if not request.init_from:
+        return request
+    parent = Run.open(request.init_from, "recurrent")
+    if not request.corpus:
+        request = _with_parents_files(request, parent)
+
+    used = vars(parent.settings())
+    defaults = vars(Reading()) | vars(Conditioning())
+    reading = {
+        name: used[name]
+        for name, default in defaults.items()
+        if used[name] != default and name not in request.given
+    }
+    if not reading:
+        return request
+    as_then = request.with_defaults(reading)
+    if not _names_same_corpus(request, parent) and not _holds_same_text(as_then, parent):
+        return request
+    flags = ", ".join(map(flag, reading))
+    watcher.note(f"Reading the text as {parent.path} did, with its {flags}.")
+    return as_then
+
+
+def _with_parents_files(request: Request, parent: Run) -> Request:
+    corpus = parent.named_paths("corpus")
+    lost = [path for path in corpus if path == STDIN or not path.exists()]
+    if lost:
+        where = "came from standard input" if STDIN in lost else f"is no longer at {some_of(lost)}"
+        raise InputError(
+            f"The corpus of {parent.path} {where}. Name it where it is now: "
+            "`rnnlm train CORPUS --init-from RUN`."
+        )
+
+    def held_out(part: str) -> Path | None:
+        return next(filter(Path.is_file, parent.named_paths(part)), None)
+
+    valid = request.valid or held_out("valid")
+    test = request.test or held_out("test")
+    return dataclasses.replace(request, corpus=corpus, valid=valid, test=test)
+
+
+def _names_same_corpus(request: Request, parent: Run) -> bool:
+    return request.paths()["corpus"] == parent.record.paths["corpus"]
+
+
+def _holds_same_text(request: Request, parent: Run) -> bool:
+    if not all(path.is_file() or path.is_dir() for path in request.corpus):  # a pipe is read once
+        return False
+    with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+        files = request.sources(Watcher()).train
+        settings = Settings.among(request.given)
+        return has_fingerprint(files, settings, parent.record.fingerprints["train"])
+    return False

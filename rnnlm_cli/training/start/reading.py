@@ -1,0 +1,57 @@
+"""The first stage of `train` and `ngram`: from the files of a request to token ids."""
+
+from pathlib import Path
+
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.storage.run import Run, is_run
+from rnnlm_cli.text.corpus.earlier_run import EarlierRun
+from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.text.tokenizers.outside import RUN_FILE
+from rnnlm_cli.training.job import Text
+from rnnlm_cli.training.request import Request
+from rnnlm_cli.training.start.parent.inheritance import Parent
+
+
+def read_text(
+    request: Request,
+    parent: Parent | None,
+    work: Path,
+    watcher: Watcher,
+    same_sequence: bool = False,
+) -> Text:
+    """The token ids go into the folder `work`.
+
+    With `same_sequence`, a run that lends its tokenizer also sets the default of `--sequence`.
+    """
+    sources = request.sources(watcher)
+    plan = Plan(request.given)
+    earlier: EarlierRun | None
+    if parent:
+        parent.fix_settings(plan)
+        earlier = parent.as_earlier_run()
+    else:
+        lender = tokenizer_run(request)
+        earlier = lender.as_earlier_run() if lender else None
+        if lender and same_sequence:
+            plan.settle("sequence", lender.settings().sequence, f"as in {lender.path}")
+    prepared = prepare(sources, earlier, plan, work, watcher)
+
+    kind = plan.get("tokenizer")
+    if kind == "bpe":
+        warn_of_idle_flags(request.flags, ["min_count"], "bpe keeps every word, in pieces")
+    elif kind not in LEARNT_TOKENIZERS and not prepared.added:
+        reason = "the tokenizer that you named already has its vocabulary"
+        warn_of_idle_flags(request.flags, ["min_count", "vocab_size"], reason)
+    return Text(prepared, plan, watcher.clock())
+
+
+def tokenizer_run(request: Request) -> Run | None:
+    """The run that `--tokenizer` names. `word` is a keyword, and `./word` may be a run."""
+    name = request.given.get("tokenizer", "auto")
+    if name in ("auto", *LEARNT_TOKENIZERS):
+        return None
+    path = Path(name).parent if Path(name).name == RUN_FILE else Path(name)
+    return Run.open(path, "recurrent", "ngram") if is_run(path) else None
