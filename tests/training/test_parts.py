@@ -1,6 +1,7 @@
 """Whole runs with lookup tables, a size limit, or an n-gram part."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from tests.tools import (
     ENGLISH,
     FIXTURES,
     QUICK,
+    ROOT,
     interrupt_at,
     same_weights,
     weights,
@@ -70,9 +72,10 @@ def test_everything_works_with_tables(cli, monkeypatch, mode):
     cli("report", "r")
 
 
-def test_the_config_of_a_format_1_run_builds_the_network_that_it_had(cli, corpus):
+def test_the_changelogs_flags_build_the_network_of_a_format_1_config(cli, corpus):
     config = FIXTURES / "v1/char-gru-paragraph-projected/config.toml"
-    cli("train", corpus, "--config", config, "--epochs", 0.05, "--out", "r")
+    flags = re.search("`(--lookup-rows 0 .*)`", (ROOT / "CHANGELOG.md").read_text("utf-8"))[1]
+    cli("train", corpus, "--config", config, *flags.split(), "--epochs", 0.02, "--out", "r")
     assert weights("r").keys() == weights(config.parent).keys()
 
 

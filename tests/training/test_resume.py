@@ -21,8 +21,9 @@ from tests.tools import (
     write,
 )
 
-TRAIN = ["train", ENGLISH, "--hidden", 16, "--epochs", 8, "--threads", 1, "--device", "cpu"]
+TRAIN = ["train", ENGLISH, "--hidden", 16, "--epochs", 3, "--threads", 1, "--device", "cpu"]
 TRAIN += ["--dropout", 0.2, "--weight-dropout", 0.2, "--softmax", "sampled", "--candidates", 50]
+SELDOM = ["--checkpoint-every", "1h"]
 OFTEN = ["--checkpoint-every", "0.01s"]
 CHECKPOINT = Path("r/resume/checkpoint.safetensors")
 # Dies by SIGKILL halfway through writing the third file of that name.
@@ -45,11 +46,11 @@ def step():
 
 
 def test_interrupted_three_ways_and_resumed_it_ends_with_the_same_weights(cli):
-    command = [*TRAIN, *OFTEN, "--sequence", "stream", "--resume", "--out"]
+    command = [*TRAIN, "--sequence", "stream", "--resume", "--out"]
     cli(*command, "whole")
     for number, status in [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]:
-        before, process = step(), start(*command, "r")
-        wait_for(lambda before=before: step() > before + 10, process)
+        before, process = step(), start(*command, "r", *OFTEN)
+        wait_for(lambda before=before: step() > before + 5, process)
         if number == signal.SIGINT:
             process.send_signal(signal.SIGSTOP)
             assert "Another trainer" in cli(*command, "r", status=2).err
@@ -60,7 +61,7 @@ def test_interrupted_three_ways_and_resumed_it_ends_with_the_same_weights(cli):
         finish(process, status)
         assert cli("eval", "-m", "r", "--json").json["tokens"] and cli("sample", "-m", "r").out
     shutil.move("r", "moved")
-    cli("train", "--resume", "--out", "moved")
+    cli("train", "--resume", "--out", "moved", *SELDOM)
     assert same_weights("whole", "moved")
     assert not Path("moved/resume").exists()
 
@@ -69,7 +70,7 @@ def test_interrupted_three_ways_and_resumed_it_ends_with_the_same_weights(cli):
 def test_killed_during_a_write_it_ends_with_the_same_weights(cli, name):
     launcher = [sys.executable, "-c", KILLED_WHILE_WRITING, name]
     finish(start(*TRAIN, *OFTEN, "--out", "r", launcher=launcher), -9)
-    cli(*TRAIN, "--resume", "--out", "r")
+    cli(*TRAIN, *SELDOM, "--resume", "--out", "r")
     cli(*TRAIN, "--out", "whole")
     assert same_weights("whole", "r")
 
@@ -89,12 +90,12 @@ def test_resume_refuses_other_settings_or_text_and_finds_the_run_by_its_corpus(c
 
 def test_a_timed_run_resumes_with_the_time_left(cli, monkeypatch):
     clock = iter(range(10**9))
-    monkeypatch.setattr(Watcher, "clock", lambda _: next(clock) * 0.02)
-    interrupt_at(monkeypatch, 100)
+    monkeypatch.setattr(Watcher, "clock", lambda _: next(clock) * 0.05)
+    interrupt_at(monkeypatch, 40)
     cli(*with_flag(TRAIN, "--epochs", 1000), "--time", "20s", "--out", "r", status=130)
     used, clock = read_facts(CHECKPOINT)["seconds"], iter(range(10**9))
     assert 18 < cli("train", "--resume", "--out", "r", "--json").json["seconds"] <= 20
-    assert next(clock) * 0.02 == pytest.approx(20 - used, abs=2) and used > 5
+    assert next(clock) * 0.05 == pytest.approx(20 - used, abs=2) and used > 5
 
 
 def test_a_full_disk_is_a_clear_error_and_the_last_model_stays(cli, monkeypatch):

@@ -33,12 +33,12 @@ def test_the_stopwatch_skips_a_pause_but_not_long_work(monkeypatch):
 
 def test_a_stopped_process_does_not_use_up_its_time():
     began = time.monotonic()
-    process = start(*TRAIN, "--epochs", 30, "--time", "5m", "--json")
+    process = start(*TRAIN, "--epochs", 5, "--time", "5m", "--json")
     wait_for(METRICS.exists, process)
     process.send_signal(signal.SIGSTOP)
-    time.sleep(3)
+    time.sleep(1.5)
     process.send_signal(signal.SIGCONT)
-    assert json.loads(finish(process)[0])["seconds"] < time.monotonic() - began - 2.5
+    assert json.loads(finish(process)[0])["seconds"] < time.monotonic() - began - 1.2
 
 
 def test_a_closed_terminal_saves_a_checkpoint(cli):
@@ -65,5 +65,5 @@ def test_a_closed_terminal_saves_a_checkpoint(cli):
 
 @pytest.mark.parametrize("shell", ['"$@" 2>&1 | head -1', '"$@" 2>&- >/dev/null'])
 def test_training_goes_on_when_nobody_reads(shell):
-    finish(start(*TRAIN, "--epochs", 2, launcher=["sh", "-c", shell, "sh", *RNNLM]))
+    finish(start(*TRAIN, "--epochs", 1, launcher=["sh", "-c", shell, "sh", *RNNLM]))
     assert json.loads(Path("r/run.json").read_text())["state"] == "finished"

@@ -1,6 +1,6 @@
 """The automatic plan: size, epochs and regularisation from the corpus and the budget.
 
-docs/training.md explains each rule.
+docs/plan.md explains each rule.
 """
 
 import itertools

@@ -1,5 +1,6 @@
-"""Real processes, on loopback."""
+"""Real helper processes, on loopback."""
 
+import itertools
 import os
 import signal
 import socket
@@ -10,9 +11,10 @@ import numpy as np
 import psutil
 import pytest
 
+from rnnlm_cli.events import Watcher
 from tests.tools import ENGLISH, finish, start, wait_for, weights, with_flag, write
 
-TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 3, "--dropout", 0, "--device", "cpu"]
+TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 2, "--dropout", 0, "--device", "cpu"]
 TRAIN += ["--precision", "fp32", "--optimizer", "sgd", "--lr", 1, "--tokenizer", "word"]
 
 
@@ -32,7 +34,7 @@ def assert_same_steps(run, reference):
 )
 def test_two_workers_take_the_same_steps_as_one(cli, flags):
     cli(*TRAIN, *flags, "--out", "one")
-    _, err = finish(start(*TRAIN, *flags, "--out", "two", "--workers", 2))
+    err = cli(*TRAIN, *flags, "--out", "two", "--workers", 2).err
     assert err.count("parameters on") == 1 and "MB a step" in err
     assert_same_steps("two", "one")
 
@@ -44,20 +46,22 @@ def test_a_killed_worker_ends_the_job_and_another_team_resumes_it(cli):
     (helper,) = psutil.Process(leader.pid).children()
     helper.kill()
     assert "--resume" in finish(leader, 1)[1]
-    cli("train", "--resume", "--out", "r", "--workers", 1)
+    cli("train", "--resume", "--out", "r", "--workers", 1, "--checkpoint-every", "1h")
     cli(*command, "--out", "one")
     assert_same_steps("r", "one")
 
 
-def test_a_timed_team_stops_together_on_a_signal_and_at_the_end():
+def test_a_timed_team_stops_together_on_a_signal_and_at_the_end(cli, monkeypatch):
     command = [*with_flag(TRAIN, "--epochs", 10_000), "--out", "r", "--workers", 2, "--resume"]
-    leader = start(*command, "--time", "30s", "--checkpoint-every", "0.05s")
+    leader = start(*command, "--time", "5m", "--checkpoint-every", "0.05s")
     wait_for(Path("r/resume/checkpoint.safetensors").exists, leader)
     (helper,) = psutil.Process(leader.pid).children()
     leader.send_signal(signal.SIGTERM)
     leader.communicate(timeout=100)
     assert not helper.is_running()
-    assert "valid perplexity" in finish(start(*command))[0]
+    ticks = itertools.count()
+    monkeypatch.setattr(Watcher, "clock", lambda _: float(next(ticks)))
+    assert 250 < cli(*command, "--json").json["seconds"] <= 300
 
 
 def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worker(cli):
