@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.recognition.ctc.clips import as_log_probs
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords, search_options
-from rnnlm_cli.inference.recognition.ctc.labels import LabelSource, interpret, label_names
+from rnnlm_cli.inference.recognition.ctc.labels import Labels, LabelSource, interpret, label_names
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
@@ -40,11 +40,18 @@ from rnnlm_cli.text.sequences import read_texts
 StrPath = str | os.PathLike[str]
 
 
+class _ScoredSentence(NamedTuple):
+    scored: Scored  # always with a last <eos>
+    has_bos: bool
+    counted_tokens: int  # all of them, or all but that <eos>
+
+
 class Model:
     """A loaded model, with the scoring methods of `kenlm.Model`. Get one from `load`."""
 
     def __init__(self, model: LanguageModel) -> None:
-        self._model, self._tokenizer = model, model.tokenizer
+        self._model = model
+        self._tokenizer = model.tokenizer
         self._decoding = threading.local()  # each thread's last decoder
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,8 +86,10 @@ class Model:
         """`score` for many sentences, and much faster than one at a time."""
         if isinstance(sentences, str | bytes):
             raise InputError("score_batch takes a list of sentences. For one, use score.")
-        found = self._scored(sentences, bos, eos)
-        return [float(scored.log_probs[:stop].sum()) / math.log(10) for scored, _, stop in found]
+        return [
+            float(scored.log_probs[:counted_tokens].sum()) / math.log(10)
+            for scored, _, counted_tokens in self._scored(sentences, bos, eos)
+        ]
 
     def full_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True
@@ -89,16 +98,20 @@ class Model:
 
         A recurrent model uses all that came before, so its n-gram grows by one with each token.
         """
-        ((scored, bos, stop),) = self._scored([sentence], bos, eos)
-        ends = np.flatnonzero(scored.ids[:-1] == self._tokenizer.eos) + 1
-        rows = np.split(scored.ids, [] if self._model.sequence == "stream" else ends)
-        lengths = np.concatenate([self._model.matched_lengths(row, bos) for row in rows])
-        columns = (scored.log_probs / math.log(10)).tolist(), lengths.tolist(), scored.oov.tolist()
-        return iter(list(zip(*columns, strict=True))[:stop])
+        scored, has_bos, counted_tokens = self._scored([sentence], bos, eos)[0]
+        sequences = [scored.ids]
+        if self._model.sequence != "stream":
+            sequence_ends = np.flatnonzero(scored.ids[:-1] == self._tokenizer.eos) + 1
+            sequences = np.split(scored.ids, sequence_ends)
+        lengths = np.concatenate([self._model.matched_lengths(ids, has_bos) for ids in sequences])
+        log10_probs = scored.log_probs / math.log(10)
+        rows = list(zip(log10_probs.tolist(), lengths.tolist(), scored.oov.tolist(), strict=True))
+        return iter(rows[:counted_tokens])
 
     def perplexity(self, sentence: str | bytes) -> float:
         """Of one sentence, per token, with its end counted."""
-        return self._scored([sentence], True, True)[0][0].totals()["perplexity"]
+        (found,) = self._scored([sentence], bos=True, eos=True)
+        return found.scored.totals()["perplexity"]
 
     def start(self, prompt: str = "") -> State:
         """The state before a sentence, or after the words of `prompt`."""
@@ -117,7 +130,8 @@ class Model:
         """`advance` for each state and its word, and much faster than one at a time."""
         if isinstance(states, State) or isinstance(words, str | bytes):
             raise InputError("advance_batch takes two lists. For one word, use advance.")
-        states, words = list(states), list(words)
+        states = list(states)
+        words = list(words)
         if len(states) != len(words):
             raise InputError(
                 f"Each state needs one word: {len(states)} states, {len(words)} words."
@@ -154,36 +168,33 @@ class Model:
         decoding = search_options(Decoding.checked(options))
         log_probs, _ = as_log_probs(scores, "scores")
         columns = log_probs.shape[1] if len(log_probs) else None
-        known = interpret(label_names(labels), columns, blank, separator, "scores")
-        if isinstance(hotwords, str | os.PathLike):
-            hotwords = read_hotwords(Path(hotwords), Reading())
-        key = known, tuple(hotwords)
-        if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in key[1]):
-            raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
-        if not key[1]:
+        known_labels = interpret(label_names(labels), columns, blank, separator, "scores")
+        names = _hotword_names(hotwords)
+        if not names:
             warn_of_idle_flags(options, ["hotword_bonus"], "there are no --hotwords")
-        if getattr(self._decoding, "key", None) != key:  # setting one up takes a moment
-            self._decoding.decoder = Decoder(self._model, *key, Watcher())
-            self._decoding.key = key
-        known.check_blank(known.counts(log_probs))
-        (found,) = self._decoding.decoder.transcripts(log_probs, [decoding])
-        return (
-            [(t.text, t.score) for t in found[: decoding.nbest]]
-            if decoding.nbest
-            else found[0].text
-        )
+        decoder = self._decoder(known_labels, names)
+        known_labels.check_blank(known_labels.wins(log_probs))
+        (transcripts,) = decoder.transcripts(log_probs, [decoding])
+        if decoding.nbest:
+            return [(found.text, found.score) for found in transcripts[: decoding.nbest]]
+        return transcripts[0].text
+
+    def _decoder(self, labels: Labels, hotwords: list[str]) -> Decoder:
+        """The last one again, if it suits: setting one up takes a moment."""
+        if getattr(self._decoding, "made_for", None) != (labels, hotwords):
+            self._decoding.decoder = Decoder(self._model, labels, hotwords, Watcher())
+            self._decoding.made_for = (labels, hotwords)
+        return self._decoding.decoder
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
         """What `rnnlm eval` reports. Takes the reading flags, such as `field` and `extract`."""
-        options, note = Reading(**Reading.checked(reading)), Watcher().note
-        files, label = (
-            chosen_files(list(map(Path, [file, *more])), options, note),
-            self._model.label_field(),
-        )
+        options = Reading(**Reading.checked(reading))
+        note = Watcher().note
+        files = chosen_files([Path(name) for name in (file, *more)], options, note)
         warn_if_fitted_on(files, self._model.fitted_on)
-        result = evaluate(
-            self._model, read_texts(files, options, self._model.sequence, note=note, label=label)
-        )
+        label = self._model.label_field()
+        texts = read_texts(files, options, self._model.sequence, note=note, label=label)
+        result = evaluate(self._model, texts)
         warn_of_unknown_tokens(result)
         return result
 
@@ -205,15 +216,16 @@ class Model:
         if accept is not None and not callable(accept):
             raise InputError("accept must be a function that takes a text.")
         model = self._model if label is None else self._model.with_label(str(label))
-        sampling = sampling_options(model, Sampling.checked(options))
-        warn_of_idle_sampling_flags(
-            Sampling.checked(options) | ({} if seed is None else {"seed": seed})
-        )
+        given = Sampling.checked(options)
+        sampling = sampling_options(model, given)
+        warn_of_idle_sampling_flags(given if seed is None else given | {"seed": seed})
         if not (accept or sampling.unique or sampling.new):
-            return [s for s in draw(model, prompt, sampling, seed) if isinstance(s, Sample)]
+            items = draw(model, prompt, sampling, seed)
+            return [item for item in items if isinstance(item, Sample)]
         sample_filter = SampleFilter(model, sampling, accept)
         samples = list(sample_filter.samples(prompt, seed))
-        if shortfall := sample_filter.shortfall():
+        shortfall = sample_filter.shortfall()
+        if shortfall:
             warn(f"{shortfall} {sample_filter.report()}")
         return samples
 
@@ -231,41 +243,45 @@ class Model:
 
     def next_tokens(self, prompt: str = "", top: int | None = 10) -> list[tuple[str, float]]:
         """The likeliest tokens after `prompt`, with their probabilities. `top=None` gives all."""
-        read = Prompt(self._model, prompt, step_back="nothing")
-        read.warn_of_what_is_lost()
-        tokens = np.setdiff1d(np.arange(len(self._tokenizer)), self._tokenizer.never_predicted)
-        if space := read.unfinished:
-            spelt = self._tokenizer.spellings
-            tokens = np.union1d(spelt.beginnings_of(space), spelt.extending(space)).astype(int)
-        probs = np.exp(log_softmax(read.read()[0][0, tokens].astype(np.float64)))
+        typed = Prompt(self._model, prompt, open_word="none")
+        typed.warn_of_what_is_lost()
+        if typed.open_end:  # a space, which the next token must begin with
+            spellings = self._tokenizer.spellings
+            tokens = np.sort(spellings.tokens[spellings.span(typed.open_end)])
+        else:
+            tokens = np.setdiff1d(np.arange(len(self._tokenizer)), self._tokenizer.never_predicted)
+        logits, _ = typed.read()
+        probs = np.exp(log_softmax(logits[0, tokens].astype(np.float64)))
         ranked = np.argsort(-probs, kind="stable")[:top]
         return [(self._tokenizer.tokens[tokens[index]], float(probs[index])) for index in ranked]
 
     def _scored(
         self, sentences: Iterable[str | bytes], bos: bool, eos: bool
-    ) -> list[tuple[Scored, bool, int | None]]:
-        """Each one's scores, whether it began with <bos>, and where the scores that count stop.
+    ) -> list[_ScoredSentence]:
+        """A sentence that writes out its own <s> or </s> has it, whatever `bos` and `eos` say."""
+        texts = [_normalised(sentence) for sentence in sentences]
+        # Those with <bos> are scored together, and so are those without.
+        indices_by_bos: dict[bool, list[int]] = {}
+        for index, text in enumerate(texts):
+            has_bos = bos or self._tokenizer.has_marker(text, "<s>")
+            indices_by_bos.setdefault(has_bos, []).append(index)
+        results = {}
+        for has_bos, indices in indices_by_bos.items():
+            batch = Scorer(self._model, bos=has_bos).alone([texts[index] for index in indices])
+            for index, scored in zip(indices, batch, strict=True):
+                has_eos = eos or self._tokenizer.has_marker(scored.text, "</s>")
+                counted_tokens = len(scored.ids) if has_eos else len(scored.ids) - 1
+                results[index] = _ScoredSentence(scored, has_bos, counted_tokens)
+        return [results[index] for index in range(len(texts))]
 
-        A sentence that writes out its own <s> or </s> has it, whatever `bos` and `eos` say.
-        """
-        texts = list(map(_normalised, sentences))
-        opens = [bos or self._tokenizer.has_marker(text, "<s>") for text in texts]
-        scored = {
-            way: iter(
-                Scorer(self._model, bos=way).alone(
-                    [t for t, o in zip(texts, opens, strict=True) if o == way]
-                )
-            )
-            for way in set(opens)
-        }
-        return [
-            (
-                next(scored[way]),
-                way,
-                None if eos or self._tokenizer.has_marker(text, "</s>") else -1,
-            )
-            for text, way in zip(texts, opens, strict=True)
-        ]
+
+def _hotword_names(hotwords: StrPath | Iterable[str]) -> list[str]:
+    if isinstance(hotwords, str | os.PathLike):
+        return read_hotwords(Path(hotwords), Reading())
+    names = list(hotwords)
+    if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in names):
+        raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
+    return names
 
 
 def _normalised(text: str | bytes) -> str:
@@ -289,9 +305,17 @@ def load(
     With no `mix_weight`, the second model's weight is fitted on `fit_on`, or else on the
     run's validation text.
     """
-    weight = f"{mix_weight:.12f}" if isinstance(mix_weight, float) else mix_weight
-    given = Mixing.checked({"mix": mix and os.fspath(mix), "mix_weight": weight})
-    given |= Mixing.checked({"fit_on": fit_on and os.fspath(fit_on), "part": part, "label": label})
+    if isinstance(mix_weight, float):
+        mix_weight = f"{mix_weight:.12f}"
+    given = Mixing.checked(
+        {
+            "mix": os.fspath(mix) if mix else mix,
+            "mix_weight": mix_weight,
+            "fit_on": os.fspath(fit_on) if fit_on else fit_on,
+            "part": part,
+            "label": label,
+        }
+    )
     given |= Running.checked({"device": None if device == "auto" else device, "threads": threads})
     return Model(load_mixed(Path(path), given | Reading.checked({"encoding": encoding}), Watcher()))
 

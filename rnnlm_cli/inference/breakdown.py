@@ -10,46 +10,66 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer, prepared
 
 def token_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
     """Each token's surprisal and entropy in bits, its text, and which word it belongs to."""
-    pieces = [piece for text in scored.sequences for piece in _pieces(text, tokenizer)]
-    rows, word, word_is_open = [], 0, False
-    for index, (token, (piece, text)) in enumerate(zip(scored.ids.tolist(), pieces, strict=False)):
+    pieces = []
+    for sequence in scored.sequences:
+        pieces += _pieces(sequence, tokenizer)
+    special_names = {tokenizer.eos: "<eos>", tokenizer.unk: "<unk>"}
+    rows = []
+    word_id = 0
+    at_sequence_start = True
+    word_is_open = False
+    for index, token in enumerate(scored.ids.tolist()):
+        piece, letters = pieces[index]
         # A space counts towards the word after it, and so does a token that is only a space.
-        after_end = index and scored.ids[index - 1] == tokenizer.eos
-        if not word or after_end or (piece[:1].isspace() and word_is_open):
-            word += 1
-        word_is_open = bool(piece.strip()) or (word_is_open and not piece)
+        if at_sequence_start or (word_is_open and piece[:1].isspace()):
+            word_id += 1
+        at_sequence_start = token == tokenizer.eos
+        if piece:  # the first bytes of a character have none
+            word_is_open = not piece.isspace()
         entropy = None if scored.entropies is None else float(scored.entropies[index]) / math.log(2)
-        name = {tokenizer.eos: "<eos>", tokenizer.unk: "<unk>"}.get(token, tokenizer.tokens[token])
-        row = {"token_id": index + 1, "token": name}
-        row |= {"surprisal": -float(scored.log_probs[index]) / math.log(2), "entropy": entropy}
-        rows.append(row | {"text": text, "word_id": word, "oov": int(scored.oov[index])})
+        rows.append(
+            {
+                "token_id": index + 1,
+                "token": special_names.get(token, tokenizer.tokens[token]),
+                "surprisal": -float(scored.log_probs[index]) / math.log(2),
+                "entropy": entropy,
+                "text": letters,
+                "word_id": word_id,
+                "oov": int(scored.oov[index]),
+            }
+        )
     return rows
 
 
 def _pieces(sequence: str, tokenizer: Tokenizer) -> list[tuple[str, str]]:
     """Each token's characters, and their letters as typed, where lower-casing kept their number."""
-    read, typed = tokenizer.prepared(sequence), prepared(sequence, tokenizer.kind, lowercase=False)
-    letters = iter("".join((typed if len(typed) == len(read) else read).split()))
-    return [
-        *(
-            (p, "".join(next(letters, c) for c in p if not c.isspace()))
-            for p in tokenizer.split(read)
-        ),
-        (" <eos>", ""),
-    ]
+    as_read = tokenizer.prepared(sequence)
+    as_typed = prepared(sequence, tokenizer.kind, lowercase=False)
+    shown = as_typed if len(as_typed) == len(as_read) else as_read
+    typed_letters = iter("".join(shown.split()))
+    pieces = []
+    for piece in tokenizer.split(as_read):
+        letters = [next(typed_letters, letter) for letter in piece if not letter.isspace()]
+        pieces.append((piece, "".join(letters)))
+    return [*pieces, (" <eos>", "")]
 
 
 def word_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
     """Tokens summed into whitespace-separated words. <eos> keeps a row, so the rows add up."""
     rows = []
-    for word, group in itertools.groupby(token_rows(scored, tokenizer), lambda row: row["word_id"]):
+    by_word = itertools.groupby(token_rows(scored, tokenizer), key=lambda row: row["word_id"])
+    for word_id, group in by_word:
         tokens = list(group)
-        text = "".join(token["text"] for token in tokens)
-        # A line end within a paragraph is a token with no letters.
-        row = {
-            "word_id": word,
-            "word": text or ("<eos>" if tokens[-1]["token"] == "<eos>" else "\n"),
-        }
-        row |= {"surprisal": sum(token["surprisal"] for token in tokens), "tokens": len(tokens)}
-        rows.append(row | {"oov": max(token["oov"] for token in tokens)})
+        word = "".join(token["text"] for token in tokens)
+        if not word:  # a line end within a paragraph is also a token with no letters
+            word = "<eos>" if tokens[-1]["token"] == "<eos>" else "\n"
+        rows.append(
+            {
+                "word_id": word_id,
+                "word": word,
+                "surprisal": sum(token["surprisal"] for token in tokens),
+                "tokens": len(tokens),
+                "oov": max(token["oov"] for token in tokens),
+            }
+        )
     return rows

@@ -30,10 +30,11 @@ class Evaluation:
 def evaluate(
     model: LanguageModel, blocks: Iterable[list[str]], adapted: TextScorer | None = None
 ) -> Evaluation:
-    tokenizer, scorer = model.tokenizer, model.text_scorer(adapted)
+    tokenizer = model.tokenizer
+    scorer = model.text_scorer(adapted)
     loss_nats = oov_loss_nats = 0.0
-    tokens = oov = unk_tokens = count = characters = words = 0
-    sample = ""
+    tokens = oov = unk_tokens = sequences = characters = words = 0
+    beginning = ""  # of the text, to tell whether it has spaces between its words
     for block in blocks:
         encoded = tokenizer.encode(block)
         log_probs = scorer(encoded)
@@ -43,20 +44,20 @@ def evaluate(
         oov += int(encoded.oov.sum())
         unk_tokens += int((encoded.ids == tokenizer.unk).sum())
         text = "\n".join(map(tokenizer.prepared, block)) + "\n"  # one more for each sequence
-        count += len(block)
+        sequences += len(block)
         characters += len(text)
         words += len(text.split()) + len(block)
-        sample += text[: _SPACING_SAMPLE - len(sample)]
+        beginning += text[: _SPACING_SAMPLE - len(beginning)]
     return Evaluation(
         perplexity=perplexity(loss_nats / tokens),
         perplexity_without_oov=perplexity((loss_nats - oov_loss_nats) / (tokens - oov)),
         cross_entropy_bits=loss_nats / tokens / math.log(2),
         bits_per_character=loss_nats / characters / math.log(2),
-        word_perplexity=None if is_unspaced(sample) else perplexity(loss_nats / words),
+        word_perplexity=None if is_unspaced(beginning) else perplexity(loss_nats / words),
         log10_prob=-loss_nats / math.log(10),
         tokens=tokens,
         oov=oov,
-        sequences=count,
+        sequences=sequences,
         unk_tokens=unk_tokens,
     )
 

@@ -21,8 +21,6 @@ from rnnlm_cli.text.sequences import MULTILINE, documents, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _ENTROPY_LOGITS = 1 << 20
-
-
 _TEXTS_AT_ONCE = 4096
 
 
@@ -36,7 +34,8 @@ class Scored:
     entropies: Floats | None  # nats, of the prediction that each token met
 
     def totals(self) -> dict[str, float]:
-        log_prob, tokens = float(self.log_probs.sum()), len(self.ids)
+        log_prob = float(self.log_probs.sum())
+        tokens = len(self.ids)
         return {
             "log10_prob": log_prob / math.log(10),
             "tokens": tokens,
@@ -49,7 +48,9 @@ class Scorer:
     """Gives a normalised text the ids and the contexts that training and `eval` give it."""
 
     def __init__(self, model: LanguageModel, *, entropy: bool = False, bos: bool = True) -> None:
-        self._model, self._entropy, self._bos = model, entropy, bos
+        self._model = model
+        self._entropy = entropy
+        self._bos = bos
         self._score = self._score_with_entropy if entropy else model.score
 
     @cached_property
@@ -62,13 +63,13 @@ class Scorer:
 
     def alone(self, texts: Sequence[str]) -> list[Scored]:
         """Each text as if it were a file of its own."""
-        groups, parts, whole = self._encode(texts)
+        sequences, by_sequence, by_text = self._encode(texts)
         if self._model.sequence == "stream":
-            scores = score_rows(self._score, whole.rows(whole.ids), self._start)
+            scores = score_rows(self._score, by_text.rows(by_text.ids), self._start)
         else:
-            starts = self._start if parts.starts is None else parts.starts
-            scores = score_rows(self._score, parts.rows(parts.ids), starts)
-        return self._scored(texts, groups, whole, scores)
+            starts = self._start if by_sequence.starts is None else by_sequence.starts
+            scores = score_rows(self._score, by_sequence.rows(by_sequence.ids), starts)
+        return self._scored(texts, sequences, by_text, scores)
 
     def of_files(
         self, files: Sequence[Path], reading: Reading, context: bool, note: Note = None
@@ -79,120 +80,142 @@ class Scorer:
         """
         mode = self._model.sequence
         label = self._model.label_field()
-        own_labels = label and not label.overruled
-        forgets = self._model.order and mode not in MULTILINE
-        if context and forgets:
+        has_own_labels = label is not None and not label.overruled
+        if context:
+            self._warn_if_context_is_useless(has_own_labels)
+        all_blocks = read_items(files, reading, note, label)
+        for _, blocks in itertools.groupby(all_blocks, key=lambda block: block.file):
+            last_line = None  # it waits, because how a paragraph's line ends depends on the next
+            for block in _in_small_blocks(documents(blocks) if mode == "document" else blocks):
+                are_paragraphs = block.are_records and mode == "paragraph"
+                if not context:
+                    yield self.alone(block.texts), block
+                elif has_own_labels or mode == "document" or are_paragraphs:
+                    warn(
+                        "--context has no effect: to this model, each record or document stands "
+                        "alone."
+                    )
+                    yield self.alone(block.texts), block
+                elif mode == "paragraph":
+                    if last_line:
+                        block = block._replace(
+                            texts=last_line.texts + block.texts,
+                            numbers=[*last_line.numbers, *block.numbers],
+                        )
+                    yield self._in_paragraphs(block.texts), block
+                    last_line = block._replace(texts=block.texts[-1:], numbers=block.numbers[-1:])
+                else:
+                    yield self._in_context(block.texts), block
+            if last_line:
+                yield self._in_paragraphs([*last_line.texts, ""]), last_line
+
+    def _warn_if_context_is_useless(self, has_own_labels: bool) -> None:
+        mode = self._model.sequence
+        if self._model.order and mode not in MULTILINE:
             warn("--context has no effect: this n-gram model starts anew on every line.")
-        if context and mode == "line" and not (forgets or own_labels):
+        elif mode == "line" and not has_own_labels:
             warn(
                 "This model was trained on single lines, and has not learnt to use --context. "
                 "Train it with --sequence stream or --sequence paragraph."
             )
-        for _, blocks in itertools.groupby(
-            read_items(files, reading, note, label), lambda b: b.file
-        ):
-            waiting = None  # how a paragraph's line ends depends on the next line
-            for block in _small(documents(blocks) if mode == "document" else blocks):
-                apart = (
-                    own_labels or mode == "document" or (block.are_records and mode == "paragraph")
-                )
-                if context and apart:
-                    warn(
-                        "--context has no effect: to this model, each record or document stands alone."
-                    )
-                if apart or not context:
-                    yield self.alone(block.texts), block
-                elif mode == "paragraph":
-                    if waiting:
-                        block = block._replace(
-                            texts=waiting.texts + block.texts,
-                            numbers=[*waiting.numbers, *block.numbers],
-                        )
-                    yield self._in_paragraphs(block.texts), block
-                    waiting = block._replace(texts=block.texts[-1:], numbers=block.numbers[-1:])
-                else:
-                    yield self._in_context(block.texts), block
-            if waiting:
-                yield self._in_paragraphs([*waiting.texts, ""]), waiting
 
     def _in_context(self, texts: list[str]) -> list[Scored]:
-        groups, _, whole = self._encode(texts)
+        sequences, _, by_text = self._encode(texts)
+        pairs = zip(texts, by_text.rows(by_text.ids), strict=True)
         scores = []
-        for filled, rows in itertools.groupby(
-            zip(texts, whole.rows(whole.ids), strict=True), lambda pair: bool(pair[0])
-        ):
-            passage = [row for _, row in rows]
-            if filled:
-                scores.append(self._stream.read(np.concatenate(passage)))
-            else:
+        for are_blank, group in itertools.groupby(pairs, key=lambda pair: pair[0] == ""):
+            rows = [row for _, row in group]
+            if are_blank:
                 self._stream = self._new_stream()
-                scores += score_rows(self._score, passage, self._start)
-        return self._scored(texts, groups, whole, scores)
+                scores += score_rows(self._score, rows, self._start)
+            else:
+                scores.append(self._stream.read(np.concatenate(rows)))
+        return self._scored(texts, sequences, by_text, scores)
 
     def _in_paragraphs(self, lines: list[str]) -> list[Scored]:
         """All but the last line. A paragraph's last line has its <eos>; a blank one has no ids."""
         tokenizer = self._model.tokenizer
-        texts = [line + "\n" * bool(after) for line, after in itertools.pairwise(lines)]
-        text = tokenizer.encode(texts)
-        kept, ends = np.ones(len(text.ids), bool), text.lengths.cumsum()
-        filled, lengths = np.array(list(map(bool, lines))), text.lengths.copy()
-        kept[ends[filled[1:]] - 1] = False
-        kept[np.repeat(~filled[:-1], lengths)] = False
-        lengths = (lengths - filled[1:]) * filled[:-1]
-        whole = Encoded(text.ids[kept], lengths, text.oov[kept])
+        texts = [line + "\n" if after else line for line, after in itertools.pairwise(lines)]
+        is_blank = np.array([line == "" for line in lines[:-1]], bool)
+        ends_paragraph = np.array([after == "" for after in lines[1:]], bool) & ~is_blank
+
+        encoded = tokenizer.encode(texts)  # which puts an <eos> after every line
+        kept = np.repeat(~is_blank, encoded.lengths)
+        kept[encoded.lengths.cumsum() - 1] = ends_paragraph
+        lengths = np.where(ends_paragraph, encoded.lengths, encoded.lengths - 1)
+        lengths[is_blank] = 0
+        by_line = Encoded(encoded.ids[kept], lengths, encoded.oov[kept])
+
         scores = []
-        for ids in np.split(whole.ids, lengths.cumsum()[filled[:-1] & ~filled[1:]]):
+        for ids in np.split(by_line.ids, lengths.cumsum()[ends_paragraph]):
             if len(ids):
                 scores.append(self._stream.read(ids))
                 if ids[-1] == tokenizer.eos:
                     self._stream = self._new_stream()
-        return self._scored(lines[:-1], [[text] for text in texts], whole, scores)
+        return self._scored(lines[:-1], [[text] for text in texts], by_line, scores)
 
     def _encode(self, texts: Sequence[str]) -> tuple[list[list[str]], Encoded, Encoded]:
         """Each text's sequences; and their ids, with a row for each sequence and for each text."""
         mode = self._model.sequence
-        groups = [[like(text, part) for part in sequences_of(text, mode)] for text in texts]
-        parts = self._model.tokenizer.encode(list(itertools.chain.from_iterable(groups)))
-        ends = parts.lengths.cumsum()[np.cumsum(list(map(len, groups)), dtype=np.int64) - 1]
-        return groups, parts, Encoded(parts.ids, np.diff(ends, prepend=0), parts.oov)
+        sequences = [[like(text, part) for part in sequences_of(text, mode)] for text in texts]
+        by_sequence = self._model.tokenizer.encode(list(itertools.chain.from_iterable(sequences)))
+        last_sequences = np.cumsum(list(map(len, sequences)), dtype=np.int64) - 1
+        text_ends = by_sequence.lengths.cumsum()[last_sequences]
+        by_text = Encoded(by_sequence.ids, np.diff(text_ends, prepend=0), by_sequence.oov)
+        return sequences, by_sequence, by_text
 
     def _scored(
-        self, texts: Sequence[str], groups: list[list[str]], whole: Encoded, scores: list[Floats]
+        self,
+        texts: Sequence[str],
+        sequences: list[list[str]],
+        by_text: Encoded,
+        scores: list[Floats],
     ) -> list[Scored]:
-        flat = np.concatenate(scores or [np.zeros((0, 2) if self._entropy else 0)])
-        columns = texts, groups, whole.rows(whole.ids), whole.rows(whole.oov), whole.rows(flat)
-        return [
-            Scored(text, group, ids, oov, *(row.T if self._entropy else (row, None)))
-            for text, group, ids, oov, row in zip(*columns, strict=True)
-        ]
+        """`scores` are those of the tokens in order, however they are cut into arrays."""
+        ids = by_text.rows(by_text.ids)
+        oov = by_text.rows(by_text.oov)
+        no_scores = np.zeros((0, 2) if self._entropy else 0)
+        results = []
+        for index, row in enumerate(by_text.rows(np.concatenate(scores or [no_scores]))):
+            log_probs = row[:, 0] if self._entropy else row
+            entropies = row[:, 1] if self._entropy else None
+            results.append(
+                Scored(texts[index], sequences[index], ids[index], oov[index], log_probs, entropies)
+            )
+        return results
 
     def _new_stream(self) -> Stream:
+        eos = self._model.tokenizer.eos
+
         def score(inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
             # Only a stream model has ever read <eos>. The others are told that a sequence begins.
             return self._score(np.where(inputs == eos, self._start, inputs), targets, state)
 
-        eos = self._model.tokenizer.eos
         return Stream(score, self._start)
 
     def _score_with_entropy(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         """`[time, batch, 2]`: log probability and entropy.
 
-        Entropy needs whole distributions, so it is made a step and a few columns at a time.
+        Entropy needs whole distributions, so it is made a step and a few columns at a time. The
+        state here is a pair: that of `score`, and that of `predict` for each group of columns.
         """
         model = self._model
         width = max(1, _ENTROPY_LOGITS // len(model.tokenizer))
-        parts = [slice(first, first + width) for first in range(0, inputs.shape[1], width)]
-        score_state, *states = state or [None] * (1 + len(parts))
+        groups = [slice(first, first + width) for first in range(0, inputs.shape[1], width)]
+        score_state, group_states = state or (None, [None] * len(groups))
         log_probs, score_state = model.score(inputs, targets, score_state)
         entropies = np.zeros(targets.shape)
-        for (index, part), time in itertools.product(enumerate(parts), range(len(inputs))):
-            logits, states[index] = model.predict(inputs[time : time + 1, part], states[index])
-            log_p = log_softmax(logits)
-            entropies[time, part] = -np.vecdot(np.exp(log_p), log_p)
-        return np.stack([log_probs, entropies], axis=-1), [score_state, *states]
+        next_group_states = []
+        for columns, group_state in zip(groups, group_states, strict=True):
+            for time in range(len(inputs)):
+                logits, group_state = model.predict(inputs[time : time + 1, columns], group_state)
+                predicted = log_softmax(logits)
+                entropies[time, columns] = -np.vecdot(np.exp(predicted), predicted)
+            next_group_states.append(group_state)
+        return np.stack([log_probs, entropies], axis=-1), (score_state, next_group_states)
 
 
-def _small(blocks: Iterable[Block]) -> Iterator[Block]:
+def _in_small_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         for first in range(0, len(block.texts), _TEXTS_AT_ONCE):
             some = slice(first, first + _TEXTS_AT_ONCE)

@@ -1,9 +1,9 @@
 """A model queried a word at a time, as a decoder needs it. It does not import torch."""
 
 import hashlib
-import itertools
 import math
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,16 +14,17 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.text.normalise import normalise, normalised_prompt
-from rnnlm_cli.text.tokenizers.unfinished import Cutter, settle
+from rnnlm_cli.text.tokenizers.unfinished.words import Split, WordSplitter
 
 _BATCH = 256
+_TOKEN_BYTES = 4
 
 
 class _Place(NamedTuple):
     """Just after a token. The model reads it only when the next one is asked about."""
 
     token: int
-    before: Any  # the model's state
+    state_before: Any  # the model's
     log_prob: float
     history: bytes  # equal for places after which the model predicts the same
 
@@ -32,12 +33,11 @@ class _Place(NamedTuple):
 class State:
     """What a model remembers of a sentence so far. It never changes, and has no public fields."""
 
-    _model: int
+    _fingerprint: int  # of the model
     _history: bytes
-    # Subwords of unspaced text can change when more text comes. This is the text of those that
-    # still can; each has a place, after the first place. `_first` says that nothing is before it.
-    _open: str
-    _first: bool
+    _open_text: str  # the end of the text, whose tokens may change when more text comes
+    _at_start: bool  # whether the open text begins the line
+    # The place after the last final token, and then one after each token of the open text.
     _places: tuple[_Place, ...] = field(compare=False)
 
     def __repr__(self) -> str:
@@ -48,127 +48,134 @@ class State:
 class _Move:
     """One word on its way through the model."""
 
-    places: list[_Place]
-    tokens: list[int]  # still to be scored
+    tokens: list[int]  # to be scored
     log_prob: float
-    open_tokens: int
-    open: str
-    first: bool
+    # What the next State is made of. The oldest places drop out as new ones are added.
+    places: deque[_Place]
+    open_text: str = ""
+    at_start: bool = False
 
 
 class WordStepper:
     def __init__(self, model: LanguageModel) -> None:
-        self._model, self._tokenizer = model, model.tokenizer
-        self._cutter, self._fingerprint = Cutter(model.tokenizer), model.fingerprint()
+        self._model = model
+        self._tokenizer = model.tokenizer
+        self._splitter = WordSplitter(model.tokenizer)
+        self._fingerprint = model.fingerprint()
 
     def start(self, prompt: str) -> State:
-        model = self._model
-        earlier, line_end, line = normalised_prompt(_text(prompt)).rpartition("\n")
-        read = Prompt(model, earlier + line_end, step_back="nothing")
-        read.warn_of_what_is_lost()
-        history, (token, before) = b"", read.bookmark()
-        for earlier_token in read.inputs.tolist():
-            history = self._history(history, earlier_token)
-        place = _Place(token, model.empty_state() if before is None else before, 0.0, history)
-        return self.advance([State(self._fingerprint, history, "", True, (place,))], [line])[0][1]
+        earlier, line_end, last_line = normalised_prompt(_as_text(prompt)).rpartition("\n")
+        earlier_lines = Prompt(self._model, earlier + line_end, open_word="none")
+        earlier_lines.warn_of_what_is_lost()
+        history = b""
+        for token in earlier_lines.inputs.tolist():
+            history = self._history_after(history, token)
+        token, model_state = earlier_lines.bookmark()
+        if model_state is None:
+            model_state = self._model.empty_state()
+        place = _Place(token, model_state, 0.0, history)
+        line_start = State(self._fingerprint, history, "", _at_start=True, _places=(place,))
+        ((_, state),) = self.advance([line_start], [last_line])
+        return state
 
     def advance(self, states: Sequence[State], words: Sequence[str]) -> list[tuple[float, State]]:
-        moves = [
-            self._move(self._own(state), _text(word))
-            for state, word in zip(states, words, strict=True)
-        ]
+        moves = []
+        for state, word in zip(states, words, strict=True):
+            self._require_own(state)
+            moves.append(self._word_move(state, _as_text(word)))
         for first in range(0, len(moves), _BATCH):
-            self._run(moves[first : first + _BATCH])
-        return [
-            (
-                move.log_prob / math.log(10),
-                State(
-                    self._fingerprint,
-                    move.places[-1].history,
-                    move.open,
-                    move.first,
-                    tuple(move.places[-1 - move.open_tokens :]),
-                ),
-            )
-            for move in moves
-        ]
+            self._score(moves[first : first + _BATCH])
+        return [(move.log_prob / math.log(10), self._state_after(move)) for move in moves]
 
     def finish(self, state: State) -> float:
-        move = _Move([self._own(state)._places[-1]], [self._tokenizer.eos], 0.0, 0, "", False)
-        self._run([move])
+        self._require_own(state)
+        move = self._end_move(state)
+        self._score([move])
         return move.log_prob / math.log(10)
 
     def word_scores(self, sentence: str) -> list[float]:
-        text, state, scores = (
-            self._tokenizer.prepared(normalise(_text(sentence))),
-            self.start(""),
-            [],
-        )
-        for word in re.findall(r"\s*\S" if self._cutter.unspaced else r"\s*\S+", text):
+        text = self._tokenizer.prepared(normalise(_as_text(sentence)))
+        word_pattern = r"\s*\S" if self._splitter.unspaced else r"\s*\S+"
+        state = self.start("")
+        scores = []
+        for word in re.findall(word_pattern, text):
             ((score, state),) = self.advance([state], [word])
             scores.append(score)
         return [*scores, self.finish(state)]
 
-    def _own(self, state: State) -> State:
+    def _require_own(self, state: State) -> None:
         if not isinstance(state, State):
             raise InputError(f"Expected a state from start or advance, not {type(state).__name__}.")
-        if state._model != self._fingerprint:
+        if state._fingerprint != self._fingerprint:
             raise InputError(
                 "This state belongs to another model. Get one from this model's start."
             )
-        return state
 
-    def _move(self, state: State, word: str) -> _Move:
-        tokenizer, cutter, places = self._tokenizer, self._cutter, list(state._places)
-        word = normalised_prompt(word) if cutter.unspaced else normalise(word)
+    def _end_move(self, state: State) -> _Move:
+        return _Move([self._tokenizer.eos], 0.0, deque(state._places, maxlen=1))
+
+    def _word_move(self, state: State, word: str) -> _Move:
+        word = self._splitter.normalised(word)
         if "\n" in word:
             raise InputError(
                 f"{word[:40]!r} has a line break. Give one line, and any lines before it to start."
             )
-        if tokenizer.has_marker(word, "</s>") and len(word.split()) == 1:  # as KenLM takes it
-            return _Move(places, [tokenizer.eos], 0.0, 0, "", False)
-        if not (word := tokenizer.prepared(word)):
-            return _Move(places, [], 0.0, len(places) - 1, state._open, state._first)
-        if not (cutter.unspaced or state._first or word[0].isspace()):
-            word = " " + word
-        if not cutter.unspaced or tokenizer.kind == "char":
-            return _Move(places, cutter.tokens(word, state._first), 0.0, 0, "", False)
-        text = normalised_prompt(state._open + word)
-        ids = cutter.tokens(text, state._first)
-        same = (token == place.token for token, place in zip(ids, places[1:], strict=False))
-        kept = sum(itertools.takewhile(bool, same))
-        taken_back = sum(place.log_prob for place in places[1 + kept :])
-        final, text = settle(text, ids, lambda rest: cutter.tokens(rest, False))
-        first = state._first and not final
-        return _Move(places[: 1 + kept], ids[kept:], -taken_back, len(ids) - final, text, first)
+        if self._tokenizer.has_marker(word, "</s>") and len(word.split()) == 1:  # as in KenLM
+            return self._end_move(state)
+        word = self._tokenizer.prepared(word)
+        if not word:
+            return _Move([], 0.0, deque(state._places), state._open_text, state._at_start)
+        return _move_to(self._splitter.append(state._open_text, word, state._at_start), state)
 
-    def _run(self, moves: list[_Move]) -> None:
+    def _score(self, moves: list[_Move]) -> None:
         """The first token of every move at once, then the second, and so on."""
-        model, time = self._model, 0
-        while moves := [move for move in moves if len(move.tokens) > time]:
-            lasts = [move.places[-1] for move in moves]
-            inputs, targets = [[p.token for p in lasts]], [[move.tokens[time] for move in moves]]
-            state = model.join([place.before for place in lasts])
-            log_probs, state = model.step(np.array(inputs), np.array(targets), state)
-            for column, (move, log_prob) in enumerate(
-                zip(moves, log_probs[0].tolist(), strict=True)
-            ):
-                token, own = move.tokens[time], model.select(state, np.array([column]))
-                history = self._history(move.places[-1].history, token)
-                move.places[: -move.open_tokens or None] = []
-                move.places.append(_Place(token, own, log_prob, history))
+        model = self._model
+        for time in range(max(len(move.tokens) for move in moves)):
+            moves = [move for move in moves if len(move.tokens) > time]
+            inputs = np.array([[move.places[-1].token for move in moves]])
+            targets = np.array([[move.tokens[time] for move in moves]])
+            state = model.join([move.places[-1].state_before for move in moves])
+            log_probs, state = model.step(inputs, targets, state)
+            for column, log_prob in enumerate(log_probs[0].tolist()):
+                move = moves[column]
+                token = move.tokens[time]
+                column_state = model.select(state, np.array([column]))
+                history = self._history_after(move.places[-1].history, token)
+                move.places.append(_Place(token, column_state, log_prob, history))
                 move.log_prob += log_prob
-            time += 1
 
-    def _history(self, history: bytes, token: int) -> bytes:
+    def _state_after(self, move: _Move) -> State:
+        history = move.places[-1].history
+        return State(self._fingerprint, history, move.open_text, move.at_start, tuple(move.places))
+
+    def _history_after(self, history: bytes, token: int) -> bytes:
         """An n-gram model remembers a few tokens. A digest stands for all that a network read."""
-        history += token.to_bytes(4)
-        if order := self._model.order:
-            return history[max(0, len(history) - 4 * (order - 1)) :]
+        history += token.to_bytes(_TOKEN_BYTES)
+        if self._model.order:
+            remembered_bytes = _TOKEN_BYTES * (self._model.order - 1)
+            return history[max(0, len(history) - remembered_bytes) :]
         return hashlib.blake2b(history, digest_size=16).digest()
 
 
-def _text(text: str | bytes) -> str:
+def _move_to(split: Split, state: State) -> _Move:
+    """Open tokens that have not changed keep their scores. The others' scores are taken back."""
+    tokens = split.final + split.open_tokens
+    open_places = state._places[1:]
+    unchanged = 0
+    for token, place in zip(tokens, open_places, strict=False):
+        if token != place.token:
+            break
+        unchanged += 1
+    return _Move(
+        tokens=tokens[unchanged:],
+        log_prob=-sum(place.log_prob for place in open_places[unchanged:]),
+        places=deque(state._places[: 1 + unchanged], maxlen=1 + len(split.open_tokens)),
+        open_text=split.open_text,
+        at_start=state._at_start and not split.final,
+    )
+
+
+def _as_text(text: str | bytes) -> str:
     if not isinstance(text, str | bytes):
         raise InputError(f"Expected a text, not {type(text).__name__}.")
     return text.decode() if isinstance(text, bytes) else text

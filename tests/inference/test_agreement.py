@@ -44,7 +44,7 @@ def test_all_commands_and_methods_agree(cli, tokenizer, mode):
     }
     for run, mix in [("net", None), ("gram", None), ("net", "gram")]:
         named = ["-m", run, "--json", *(["--mix", mix, "--mix-weight", 0.3] if mix else [])]
-        model = rnnlm_cli.load(run, mix=mix, mix_weight=mix and 0.3)
+        model = rnnlm_cli.load(run, mix=mix, mix_weight=0.3 if mix else None)
         whole = cli("eval", file, *named).json
         total = pytest.approx(whole["log10_prob"], rel=1e-5)
         assert mix or trained[run]["valid_perplexity"] == pytest.approx(whole["perplexity"], 1e-5)
@@ -60,7 +60,7 @@ def test_all_commands_and_methods_agree(cli, tokenizer, mode):
         assert -sum(word["surprisal"] for word in row["per_word"]) * math.log10(2) == total
 
         lines = text if mode == "paragraph" else text.replace("\n\n", "\n")
-        context = ["--context"] * (mode != "line")
+        context = [] if mode == "line" else ["--context"]
         rows = cli("score", "-", *named, *context, "--per-token", stdin=lines).rows
         assert [row["text"] for row in rows] == lines.split("\n")
         assert sum(row["log10_prob"] for row in rows) == pytest.approx(model.score(lines), rel=1e-5)

@@ -72,9 +72,10 @@ def test_memory_does_not_grow_with_tokens_times_vocabulary():
     model = random_model(words=map(str, range(500_000)))
     blocks = [[" ".join(map(str, range(n, n + 50))) for n in range(8)]]
     evaluate(model, [["1"]])
-    with torch.profiler.profile(profile_memory=True) as profile:
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
         assert evaluate(model, blocks).tokens == 408
-    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 10e6  # not 816e6
+    most_bytes = max(event.self_cpu_memory_usage for event in profile.function_events)
+    assert 0 < most_bytes < 10e6  # not 816e6
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ def run(request):
 def test_a_row_for_every_line_in_order_and_repeats_score_alike(cli, run):
     rows = cli("score", "-", "-m", run, "--json", stdin=TEXT).rows
     assert [row["text"] for row in rows] == TEXT.splitlines() and rows[1]["tokens"] == 1
-    alone = [rnnlm_cli.load(run).score(line) for line in TEXT.splitlines()]
+    model = rnnlm_cli.load(run)
+    alone = [model.score(line) for line in TEXT.splitlines()]
     assert [row["log10_prob"] for row in rows] == pytest.approx(alone, 1e-5)
 
 

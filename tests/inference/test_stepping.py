@@ -43,8 +43,9 @@ def stepped(model, words, state=None):
 @given(words=st.lists(st.text("abz", min_size=1, max_size=4), max_size=6))
 def test_the_steps_add_up_to_the_score(kind, form, words):
     model, sentence = small(kind, form), " ".join(words)
-    assert sum(stepped(model, words)) == pytest.approx(model.score(sentence), abs=1e-4)
-    assert model.word_scores(sentence) == pytest.approx(stepped(model, words))
+    steps = stepped(model, words)
+    assert sum(steps) == pytest.approx(model.score(sentence), abs=1e-4)
+    assert model.word_scores(sentence) == pytest.approx(steps)
 
 
 @pytest.mark.parametrize("sequence", ["line", "paragraph", "stream"])
@@ -91,7 +92,7 @@ def test_a_state_is_a_value(form):
     assert {after: 1}[model.start("ab a bab")] == 1 and after != state
     assert (model.start("a bab bab") == after) == (form == "ngram")
     with pytest.raises(dataclasses.FrozenInstanceError):
-        state._first = True
+        state._at_start = True
     words = ["a", "bab", "", "ba ab"] * 70
     states = [state, after, model.start()] * 100
     alone = [model.advance(s, word) for s, word in zip(states, words, strict=False)]
@@ -123,12 +124,21 @@ def test_a_prompt_may_have_earlier_lines(stream_run):
     assert model.advance(model.start("<s>"), "</s>")[0] == model.finish(model.start())
 
 
-def test_stepping_and_decoding_do_not_import_torch(bpe_run):
+def test_torch_is_not_imported_and_only_a_pattern_needs_pythons_private_parser(bpe_run):
+    """`re` imports its own parser, so this looks for the modules of ours that name it."""
     script = f"""
-import sys, rnnlm_cli
+import inspect, re, sys, rnnlm_cli
+def uses_parser():
+    ours = [module for name, module in sys.modules.items() if name.startswith("rnnlm_cli.")]
+    return any(re.search(r"\\b_parser\\b", inspect.getsource(module)) for module in ours)
 model = rnnlm_cli.load({str(bpe_run)!r})
 model.finish(model.advance_batch([model.start("The")], ["sea"])[0][1]), model.word_scores("a b")
 model.decode([[0, 9, 0]], ["<pad>", "a", "|"])
+model.sample("The", max_tokens=3, unique=True), model.complete("The s")
+import rnnlm_cli.inference.generation.beam
+assert not uses_parser()
+model.sample(pattern="The sea")
+assert uses_parser()
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -16,29 +16,28 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
-from rnnlm_cli.text.normalise import CONTROL, UNSPACED
+from rnnlm_cli.text.normalise import CONTROL, UNSPACED, is_unspaced
 from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
-Found = defaultdict[bytes, float]  # the probability of each way to finish the word
-LONGEST_WORD = 200  # characters
+_LONGEST_WORD = 200  # characters
 _BATCH = 16
 _MOST_STEPS = 400  # and one more for each word that is asked for
-_SLACK = 0.7  # a spelling is followed while it has this share of the last listed word's probability
-_OTHER_SPELLINGS = 1e-3  # of a listed word are added, down to this share of it
+_SPARE_ENDINGS = 20  # noted beyond those that are asked for, since other paths may add to them
+# A path is followed while it has this share of the last listed word's probability.
+_SHARE_TO_FOLLOW = 0.7
+# Other spellings of a listed word are added to it, down to this share of its probability.
+_SHARE_TO_ADD = 1e-3
+_LEAST_PROBABILITY = 1e-30
+_CACHED_NUMBERS = 4_000_000
 _MARKER = re.compile(r"<(unk|[be]os|/?s)>|\[unk\]", re.IGNORECASE)
-
-
-def word_pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
-    return re.compile(r"\S+" if tokenizer.kind == "word" else f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 
 
 def _may_be_offered(word: str) -> bool:
     return not (_MARKER.search(word) or CONTROL.search(word) or "\ufffd" in word)
 
 
-class _Tokens(NamedTuple):
+class _TokenEffects(NamedTuple):
     """What the tokens do to a word."""
 
     closing: Ids  # those that end it
@@ -50,138 +49,175 @@ class _Tokens(NamedTuple):
 class _Path(NamedTuple):
     """Some tokens after the prompt, which have not ended the word."""
 
-    added: bytes
-    shown: bytes
+    added: bytes  # to the word
+    shown: bytes  # the beginning of the next token, which the prompt already shows
     probs: Floats  # of this path and each token that goes on with the word; 0 once followed
-    state: State
+    state: State  # of a batch, in which this path has `column`
     column: int
+
+
+_Step = tuple[_Path, int]  # a path, and the token to follow it with
+
+
+class _FoundWords:
+    """The probability of each way to finish the word that the prompt has begun."""
+
+    def __init__(self, begun: str, count: int) -> None:
+        self.begun = begun
+        self.count = count  # how many words are wanted
+        self._probabilities: dict[bytes, float] = defaultdict(float)
+
+    def add(self, rest: bytes, probability: float) -> None:
+        word = self.begun + rest.decode(errors="replace")
+        if probability and word and _may_be_offered(word):
+            self._probabilities[rest] += probability
+
+    def best(self) -> list[tuple[bytes, float]]:
+        ranked = sorted(self._probabilities.items(), key=lambda item: (-item[1], item[0]))
+        return ranked[: self.count]
 
 
 class WordSearch:
     def __init__(self, model: LanguageModel) -> None:
-        self._model, self._spellings = model, model.tokenizer.spellings
-        self._whole_words = model.tokenizer.kind == "word"
-        self._break = re.compile(r"\s" if self._whole_words else f"[\\s{UNSPACED}]")
-        size = max(8, 4_000_000 // len(model.tokenizer))
-        self._tokens = functools.lru_cache(size)(self._sort_tokens)
+        self._model = model
+        self._spellings = model.tokenizer.spellings
+        self._tokens_are_words = model.tokenizer.kind == "word"
+        if self._tokens_are_words:
+            self.word_pattern = re.compile(r"\S+")
+            self._word_break = re.compile(r"\s")
+        else:
+            self.word_pattern = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+            self._word_break = re.compile(rf"[\s{UNSPACED}]")
+        cache_size = max(8, _CACHED_NUMBERS // len(model.tokenizer))
+        self._token_effects = functools.lru_cache(cache_size)(self._find_token_effects)
+
+    def is_unspaced_character(self, word: str) -> bool:
+        return not self._tokens_are_words and is_unspaced(word)
 
     def likeliest(self, prompt: Prompt, count: int) -> list[tuple[str, float]]:
         """Each word with the probability that the text goes on with it, in any spelling."""
-        begun = self._break.split(prompt.typed[-LONGEST_WORD:])[-1]
+        begun = self._word_break.split(prompt.typed[-_LONGEST_WORD:])[-1]
         if prompt.ends_in_unknown or not _may_be_offered(begun):
             return []
-        found: Found = defaultdict(float)
+        found = _FoundWords(begun, count)
         paths: list[_Path] = []
         log_probs, state, shown = prompt.openings
-        probs, added = np.exp(log_probs), [b""] * len(shown)
+        probs = np.exp(log_probs)
+        added = [b""] * len(shown)
         for _ in range(_MOST_STEPS + count):
-            for column, texts in enumerate(zip(added, shown, strict=True)):
-                going_on = self._close(begun, *texts, probs[column], found, count)
-                paths.append(_Path(*texts, going_on, state, column))
-            best = _best(found, count)
-            floor = _SLACK * best[-1][1] if len(best) == count else 1e-30
-            paths, steps = _likeliest_steps(paths, floor, _OTHER_SPELLINGS * floor)
-            if not (steps := steps or self._other_spellings(paths, best)):
+            for column in range(len(added)):
+                going_on = self._close_words(added[column], shown[column], probs[column], found)
+                paths.append(_Path(added[column], shown[column], going_on, state, column))
+            best = found.best()
+            floor = _SHARE_TO_FOLLOW * best[-1][1] if len(best) == count else _LEAST_PROBABILITY
+            paths, steps = _likeliest_steps(paths, floor)
+            if not steps:
+                steps = self._steps_to_other_spellings(paths, best)
+            if not steps:
                 break
-            before = np.array([path.probs[token] for path, token in steps])
-            states = [self._model.select(p.state, np.array([p.column])) for p, _ in steps]
-            tokens = np.array([[token for _, token in steps]])
-            logits, state = self._model.predict(tokens, self._model.join(states))
-            probs = np.exp(logits - logits.max(1, keepdims=True))
-            probs *= (before / probs.sum(1))[:, None]
-            added = [p.added + self._spellings.by_token[t].removeprefix(p.shown) for p, t in steps]
+            added, probs, state = self._take(steps)
             shown = [b""] * len(steps)
-            for path, token in steps:
-                path.probs[token] = 0
         return [
             (begun + rest.decode().replace(STAND_IN, WORD_START), probability)
-            for rest, probability in _best(found, count)
+            for rest, probability in found.best()
         ]
 
-    def _close(
-        self,
-        begun: str,
-        added: bytes,
-        shown: bytes,
-        probs: Floats,
-        found: Found,
-        count: int,
-    ) -> Floats:
+    def _take(self, steps: list[_Step]) -> tuple[list[bytes], Floats, State]:
+        """The new paths: their bytes, their probabilities with each next token, and their state."""
+        model = self._model
+        added, states, step_probs = [], [], []
+        for path, token in steps:
+            added.append(path.added + self._spellings.by_token[token].removeprefix(path.shown))
+            states.append(model.select(path.state, np.array([path.column])))
+            step_probs.append(path.probs[token])
+            path.probs[token] = 0
+        inputs = np.array([[token for _, token in steps]])
+        logits, state = model.predict(inputs, model.join(states))
+        probs = np.exp(logits - logits.max(1, keepdims=True))
+        probs *= (np.array(step_probs) / probs.sum(1))[:, None]
+        return added, probs, state
+
+    def _close_words(self, added: bytes, shown: bytes, probs: Floats, found: _FoundWords) -> Floats:
         """Add the words that end with the next token. Returns the probabilities of the rest."""
         text = added.decode(errors="replace")
-        if self._break.search(text):  # a character that came in several bytes has ended the word
-            ending = self._ending(text, bool(begun)) or ""
-            self._note(begun, ending.encode(), float(probs.sum()), found)
+        if self._word_break.search(text):  # a character that came in several bytes ended the word
+            ending = self._ending(text, word_has_begun=bool(found.begun)) or ""
+            found.add(ending.encode(), float(probs.sum()))
             return np.zeros_like(probs)
-        tokens = self._tokens(shown, bool(begun or added))
-        masses = np.bincount(tokens.ending_of, probs[tokens.closing], len(tokens.endings))
-        for index in _largest(masses, count + 20).tolist():
-            self._note(begun, added + tokens.endings[index], float(masses[index]), found)
-        return probs * tokens.going_on * (len(text) < LONGEST_WORD)
+        effects = self._token_effects(shown, bool(found.begun or added))
+        ending_probs = np.bincount(effects.ending_of, probs[effects.closing], len(effects.endings))
+        for index in _indices_of_largest(ending_probs, found.count + _SPARE_ENDINGS).tolist():
+            found.add(added + effects.endings[index], float(ending_probs[index]))
+        if len(text) >= _LONGEST_WORD:
+            return np.zeros_like(probs)
+        return probs * effects.going_on
 
-    def _note(self, begun: str, rest: bytes, probability: float, found: Found) -> None:
-        word = begun + rest.decode(errors="replace")
-        if probability and word and _may_be_offered(word):
-            found[rest] += probability
-
-    def _ending(self, text: str, begun: bool) -> str | None:
+    def _ending(self, text: str, word_has_begun: bool) -> str | None:
         """What `text` adds to a word before it ends it; None if it does not end it."""
-        if not (match := self._break.search(text)):
-            return text if self._whole_words else None
-        return text[: match.start()] or ("" if begun else match[0].strip())
+        word_break = self._word_break.search(text)
+        if not word_break:
+            return text if self._tokens_are_words else None
+        if word_break.start() > 0 or word_has_begun:
+            return text[: word_break.start()]
+        return word_break[0].strip()  # a character of an unspaced script is itself the word
 
-    def _sort_tokens(self, shown: bytes, begun: bool) -> _Tokens:
-        tokenizer, spelt = self._model.tokenizer, self._spellings.by_token
-        tokens = spelt if shown in (b"", b" ") else self._spellings.extending(shown).tolist()
+    def _find_token_effects(self, shown: bytes, word_has_begun: bool) -> _TokenEffects:
+        tokenizer = self._model.tokenizer
+        spellings = self._spellings.by_token
+        tokens = spellings if shown in (b"", b" ") else self._spellings.extending(shown).tolist()
         going_on = np.zeros(len(tokenizer), np.float32)
-        closing, ending_of, endings = [tokenizer.eos], [0], {"": 0}
+        # <eos> ends the word, and adds nothing to it.
+        closing = [tokenizer.eos]
+        ending_of = [0]
+        ending_numbers = {"": 0}
         for token in tokens:
-            text = spelt[token].removeprefix(shown).decode(errors="replace")
-            if (ending := self._ending(text, begun)) is None:
+            text = spellings[token].removeprefix(shown).decode(errors="replace")
+            ending = self._ending(text, word_has_begun)
+            if ending is None:
                 going_on[token] = 1
             else:
                 closing.append(token)
-                ending_of.append(endings.setdefault(ending, len(endings)))
-        return _Tokens(
-            np.array(closing), np.array(ending_of), [e.encode() for e in endings], going_on
-        )
+                ending_of.append(ending_numbers.setdefault(ending, len(ending_numbers)))
+        endings = [ending.encode() for ending in ending_numbers]
+        return _TokenEffects(np.array(closing), np.array(ending_of), endings, going_on)
 
-    def _other_spellings(
+    def _steps_to_other_spellings(
         self, paths: list[_Path], best: list[tuple[bytes, float]]
-    ) -> list[tuple[_Path, int]]:
+    ) -> list[_Step]:
+        """The steps that can still add to the probability of a listed word."""
         steps = {}
         for rest, probability in best:
             for index, path in enumerate(paths):
-                if rest.startswith(path.added):
-                    wanted = rest[len(path.added) :]
-                    for text in {path.shown + wanted, wanted}:
-                        for token in self._spellings.beginnings_of(text):
-                            if path.probs[token] > _OTHER_SPELLINGS * probability:
-                                steps[index, token] = path, token
+                if not rest.startswith(path.added):
+                    continue
+                missing = rest[len(path.added) :]
+                tokens = self._spellings.beginnings_of(missing)
+                if path.shown:
+                    tokens += self._spellings.beginnings_of(path.shown + missing)
+                for token in tokens:
+                    if path.probs[token] > _SHARE_TO_ADD * probability:
+                        steps[index, token] = (path, token)
         return list(steps.values())
 
 
-def _likeliest_steps(
-    paths: list[_Path], floor: float, spent: float
-) -> tuple[list[_Path], list[tuple[_Path, int]]]:
+def _likeliest_steps(paths: list[_Path], floor: float) -> tuple[list[_Path], list[_Step]]:
     """The paths that still matter, and a batch of their likeliest tokens above `floor`."""
     peaks = np.array([path.probs.max() for path in paths])
-    steps = []
-    for index in _largest(peaks, _BATCH).tolist():
+    candidates = []
+    for index in _indices_of_largest(peaks, _BATCH).tolist():
         if peaks[index] > floor:
             probs = paths[index].probs
             above = np.flatnonzero(probs > floor)
-            steps += [(probs[t], index, t) for t in above[_largest(probs[above], _BATCH)].tolist()]
-    kept = [path for path, peak in zip(paths, peaks, strict=True) if peak > spent]
-    return kept, [(paths[index], token) for _, index, token in sorted(steps)[-_BATCH:]]
+            likeliest = above[_indices_of_largest(probs[above], _BATCH)]
+            candidates += [(probs[token], index, token) for token in likeliest.tolist()]
+    steps = [(paths[index], token) for _, index, token in sorted(candidates)[-_BATCH:]]
+    least_peak = _SHARE_TO_ADD * floor
+    kept = [path for path, peak in zip(paths, peaks, strict=True) if peak > least_peak]
+    return kept, steps
 
 
-def _best(found: Found, count: int) -> list[tuple[bytes, float]]:
-    return sorted(found.items(), key=lambda item: (-item[1], item[0]))[:count]
-
-
-def _largest(values: NDArray[Any], count: int) -> Ids:
-    """The indices of that many, in no order."""
+def _indices_of_largest(values: NDArray[Any], count: int) -> Ids:
+    """They come in no order."""
     if len(values) <= count:
         return np.arange(len(values))
     return np.argpartition(values, -count)[-count:]

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
@@ -15,52 +14,63 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Sampling
 
-_ROUND = 256  # labels drawn at once
+_LABELS_AT_ONCE = 256
 _DOCUMENT_TOKENS = 10_000
 _NOTABLE_SHARE = 0.05
 
 
 def sampling_options(model: LanguageModel, given: Given) -> Sampling:
-    return Sampling.among(
-        {"max_tokens": _DOCUMENT_TOKENS} | given if model.sequence == "document" else given
-    )
+    if model.sequence == "document":
+        given = {"max_tokens": _DOCUMENT_TOKENS} | given
+    return Sampling.among(given)
 
 
 def draw(
     model: LanguageModel, typed: str, options: Sampling, seed: int | None, endless: bool = False
 ) -> Iterator[str | Sample]:
-    """As `generate`. A label is drawn by its share of the training sequences."""
-
-    @cache
-    def prompted(label: str | None) -> tuple[LanguageModel, Prompt]:
-        chosen = model.with_label(label) if label else model
-        prompt = Prompt(chosen, typed)
-        prompt.warn_of_what_is_lost()
-        return chosen, prompt
-
-    if model.labels and (share := model.label_blind_share) > _NOTABLE_SHARE:
+    """As `generate`, but from the text of a prompt."""
+    if model.labels and model.label_blind_share > _NOTABLE_SHARE:
         warn(
-            f"{share:.0%} of this mixture knows no labels, so samples may not keep to theirs. "
-            "Use --part recurrent, or leave out --mix."
+            f"{model.label_blind_share:.0%} of this mixture knows no labels, so samples may not "
+            "keep to theirs. Use --part recurrent, or leave out --mix."
         )
-    if model.label or not model.labels:
-        yield from generate(*prompted(None), options, seed, endless)
-        return
-    names, counts = list(model.labels), np.array([count for _, count in model.labels.values()])
-    random, left = np.random.default_rng(seed), math.inf if endless else options.count
-    while left > 0:
-        drawn = random.choice(len(names), int(min(_ROUND, left)), p=counts / counts.sum()).tolist()
-        left -= len(drawn)
-        streams = {
-            index: generate(
-                *prompted(names[index]),
-                dataclasses.replace(options, count=count),
-                int(random.integers(2**63)),
-            )
-            for index, count in Counter(drawn).items()
-        }
-        for index in drawn:
-            for item in streams[index]:
+    if model.labels and not model.label:
+        yield from _with_drawn_labels(model, typed, options, seed, endless)
+    else:
+        yield from generate(model, _checked_prompt(model, typed), options, seed, endless)
+
+
+def _checked_prompt(model: LanguageModel, typed: str) -> Prompt:
+    prompt = Prompt(model, typed)
+    prompt.warn_of_what_is_lost()
+    return prompt
+
+
+def _with_drawn_labels(
+    model: LanguageModel, typed: str, options: Sampling, seed: int | None, endless: bool
+) -> Iterator[str | Sample]:
+    """A label is drawn by its share of the training sequences."""
+    labels = list(model.labels)
+    sequence_counts = np.array([count for _, count in model.labels.values()])
+    shares = sequence_counts / sequence_counts.sum()
+    random = np.random.default_rng(seed)
+    prompts: dict[str, Prompt] = {}
+    samples_left = math.inf if endless else options.count
+    while samples_left > 0:
+        indices = random.choice(len(labels), int(min(_LABELS_AT_ONCE, samples_left)), p=shares)
+        drawn = [labels[index] for index in indices]
+        samples_left -= len(drawn)
+        # The samples of one label are made together, and handed out in the order of the draws.
+        generators = {}
+        for label, count in Counter(drawn).items():
+            labelled = model.with_label(label)
+            if label not in prompts:
+                prompts[label] = _checked_prompt(labelled, typed)
+            own_options = dataclasses.replace(options, count=count)
+            own_seed = int(random.integers(2**63))
+            generators[label] = generate(labelled, prompts[label], own_options, own_seed)
+        for label in drawn:
+            for item in generators[label]:
                 yield item
                 if isinstance(item, Sample):
                     break

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.inference.generation.drawing import draw
@@ -23,21 +24,40 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 _PATIENCE = 2000  # samples dropped in a row
 
 
+class _TrainingText(NamedTuple):
+    """The sorted hashes of a run's training sequences, and the tokenizer that they rest on."""
+
+    tokenizer: Tokenizer
+    hashes: Hashes
+
+    def has(self, sequence: str) -> bool:
+        (wanted,) = hashes_of(self.tokenizer.encode([sequence]))
+        index = self.hashes.searchsorted(wanted)
+        return bool(index < len(self.hashes) and self.hashes[index] == wanted)
+
+
 class SampleFilter:
     def __init__(
         self, model: LanguageModel, options: Sampling, accept: Callable[[str], object] | None = None
     ) -> None:
-        self._model, self._options, self._accept = model, options, accept
-        self._originals = [o for path in model.paths if options.new for o in _originals(path)]
-        self._given: set[str] = set()
-        self.kept, self.dropped, self._cut_off = 0, Counter[str](), 0
+        self._model = model
+        self._options = options
+        self._accept = accept
+        self._training_texts: list[_TrainingText] = []
+        if options.new:
+            for path in model.paths:
+                self._training_texts += _training_texts(path)
+        self._kept_texts: set[str] = set()
+        self._kept_count = 0
+        self._cut_off_count = 0
+        self.dropped: Counter[str] = Counter()  # by the reason
 
     def passes(self, text: str) -> bool:
-        if self._options.unique and normalise(text) in self._given:
+        if self._options.unique and normalise(text) in self._kept_texts:
             self.dropped["repeated"] += 1
-        elif self._originals and not text.strip():
+        elif self._training_texts and not text.strip():
             self.dropped["empty"] += 1
-        elif self._originals and self._is_copy(text):
+        elif self._training_texts and self._is_copy(text):
             self.dropped["in the training text"] += 1
         elif self._accept and not self._accept(text):
             self.dropped["not accepted"] += 1
@@ -46,61 +66,78 @@ class SampleFilter:
         return False
 
     def _is_copy(self, text: str) -> bool:
-        last = normalised_lines(text)[-1]
         if self._model.sequence in MULTILINE:
             last = sequences_of(normalise(text), self._model.sequence)[-1]
-        for tokenizer, hashes in self._originals:
-            (own,) = hashes_of(tokenizer.encode([last]))
-            if hashes[hashes[:-1].searchsorted(own)] == own:
-                return True
-        return False
+        else:
+            last = normalised_lines(text)[-1]
+        return any(training_text.has(last) for training_text in self._training_texts)
 
     def samples(self, prompt: str, seed: int | None) -> Iterator[Sample]:
         """`count` samples that pass, or fewer if the model seems to have no more."""
-        options, in_a_row = self._options, 0
+        options = self._options
         patience = 1 if options.is_greedy else _PATIENCE
+        dropped_in_a_row = 0
         for sample in draw(self._model, prompt, options, seed, endless=True):
             if isinstance(sample, str):
                 continue
-            in_a_row += 1
             if self.passes(sample.text):
-                self.kept, in_a_row = self.kept + 1, 0
-                self._cut_off += not sample.finished
-                if options.unique:
-                    self._given.add(normalise(sample.text))
+                dropped_in_a_row = 0
+                self._keep(sample)
                 yield sample
-            if self.kept == options.count or in_a_row == patience:
+            else:
+                dropped_in_a_row += 1
+            if self._kept_count == options.count or dropped_in_a_row == patience:
                 return
 
+    def _keep(self, sample: Sample) -> None:
+        self._kept_count += 1
+        if not sample.finished:
+            self._cut_off_count += 1
+        if self._options.unique:
+            self._kept_texts.add(normalise(sample.text))
+
     def report(self) -> str:
-        reasons = ", ".join(f"{count:,} {why}" for why, count in self.dropped.items())
-        return (
-            f"Dropped {self.dropped.total():,} of {self.dropped.total() + self.kept:,} samples"
-            + (f": {reasons}." if reasons else ".")
-            + f" Of the rest, {self._cut_off:,} were cut off by --max-tokens." * bool(self._cut_off)
-        )
+        dropped = self.dropped.total()
+        report = f"Dropped {dropped:,} of {dropped + self._kept_count:,} samples"
+        if dropped:
+            report += ": " + ", ".join(f"{count:,} {why}" for why, count in self.dropped.items())
+        report += "."
+        if self._cut_off_count:
+            report += f" Of the rest, {self._cut_off_count:,} were cut off by --max-tokens."
+        return report
 
     def shortfall(self) -> str | None:
-        if self.kept == self._options.count:
+        """Why there were fewer samples than were asked for, if there were."""
+        options = self._options
+        if self._kept_count == options.count:
             return None
-        why = f"the last {_PATIENCE:,} were all dropped. Raise --temperature"
-        why += ", or use a wider --pattern" * bool(self._options.pattern)
-        if self._options.is_greedy:
+        if options.is_greedy:
             why = "--temperature 0 and --top-k 1 always give the same text. Raise them"
-        given = f"{self.kept:,} of {self._options.count:,} samples"
+        else:
+            why = f"the last {_PATIENCE:,} were all dropped. Raise --temperature"
+            if options.pattern:
+                why += ", or use a wider --pattern"
+        given = f"{self._kept_count:,} of {options.count:,} samples"
         return f"The model has no more to give after {given}: {why}."
 
 
-def _originals(path: Path) -> list[tuple[Tokenizer, Hashes]]:
+def _training_texts(path: Path) -> list[_TrainingText]:
     """A run's hashes include those of the run that it was fine-tuned from, if that had any."""
     if path.is_file():
         raise InputError(f"--new needs a run folder. {path.name} has no record of its text.")
     run = Run.open(path)
-    found, parents = [_own_originals(run)], run.record.paths.get("init_from")
+    hashes = run.hashes(run.originals_path)
+    if not len(hashes):
+        hashes = _hashes_from_corpus(run)
+    found = [_TrainingText(run.tokenizer(), hashes)]
+
+    parents = run.record.paths.get("init_from")
     if parents and (run.record.lacks_parent_hashes or not run.originals_path.exists()):
+        parent = Path(parents[0])
         with contextlib.suppress(InputError):
-            if Run.open(Path(parents[0])).record.created < run.record.created:
-                return found + _originals(Path(parents[0]))
+            # A younger run in the parent's place is not the parent.
+            if Run.open(parent).record.created < run.record.created:
+                return found + _training_texts(parent)
         warn(
             f"{path} was fine-tuned from {parents[0]}. That run or its corpus has moved or "
             "changed, so --new cannot rule out copies of that corpus."
@@ -108,31 +145,39 @@ def _originals(path: Path) -> list[tuple[Tokenizer, Hashes]]:
     return found
 
 
-def _own_originals(run: Run) -> tuple[Tokenizer, Hashes]:
-    path = run.path
-    tokenizer, settings = run.tokenizer(), run.settings()
-    if len(hashes := run.hashes(run.originals_path)):
-        return tokenizer, hashes
-    paths = {name: list(map(Path, named)) for name, named in run.record.paths.items()}
-    problem = "is no longer there"
+def _hashes_from_corpus(run: Run) -> Hashes:
+    """For a run that has saved none. Its corpus must be as it was."""
     if "train" not in run.record.fingerprints:
         raise InputError(
-            f"--new needs a record of the training text. {path} has none. Train again."
+            f"--new needs a record of the training text. {run.path} has none. Train again."
         )
-    if STDIN in paths["corpus"]:
-        problem = "was standard input"
-    elif all(file.exists() for file in paths["corpus"]):
-        valid, test = (
-            next(filter(Path.exists, paths.get(part, [])), None) for part in ("valid", "test")
+    corpus = [Path(name) for name in run.record.paths["corpus"]]
+
+    def unusable(problem: str) -> InputError:
+        return InputError(
+            f"--new needs the training text, because {run.path} has no {run.originals_path.name}. "
+            f"That text, {some_of(corpus)}, {problem}. Put the original back there, or train again."
         )
-        files = Sources.find(paths["corpus"], valid, test, settings.exclude).train
-        problem = "has changed"
-        if has_fingerprint(files, settings, run.record.fingerprints["train"]):
-            originals = Originals()
-            for block in read_texts(files, settings, settings.sequence):
-                originals.add(tokenizer.encode(block))
-            return tokenizer, originals.hashes()
-    raise InputError(
-        f"--new needs the training text, because {path} has no {run.originals_path.name}. That "
-        f"text, {some_of(paths['corpus'])}, {problem}. Put the original back there, or train again."
-    )
+
+    if STDIN in corpus:
+        raise unusable("was standard input")
+    if not all(file.exists() for file in corpus):
+        raise unusable("is no longer there")
+    settings = run.settings()
+    valid = _held_out_file(run, "valid")
+    test = _held_out_file(run, "test")
+    files = Sources.find(corpus, valid, test, settings.exclude).train
+    if not has_fingerprint(files, settings, run.record.fingerprints["train"]):
+        raise unusable("has changed")
+    tokenizer = run.tokenizer()
+    originals = Originals()
+    for block in read_texts(files, settings, settings.sequence):
+        originals.add(tokenizer.encode(block))
+    return originals.hashes()
+
+
+def _held_out_file(run: Run, part: str) -> Path | None:
+    for name in run.record.paths.get(part, []):
+        if Path(name).exists():
+            return Path(name)
+    return None

@@ -1,10 +1,9 @@
 """A prompt as the ids that a model reads, and its continuation as text.
 
-A prompt may stop inside a token: after "unbel", the model would have written " unbelievable" as
-one. So the last word is not cut into tokens. Instead, every way to spell it is tried.
+The end of a prompt may be the beginning of a token. That open end is not cut into tokens. Instead,
+every likely way to spell it is tried.
 """
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +16,12 @@ from rnnlm_cli.errors import some_of, warn
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
 from rnnlm_cli.text.normalise import normalised_prompt
-from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded
+from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
+from rnnlm_cli.text.tokenizers.unfinished.prompts import OpenWord, split_prompt
 
-STEP_BACK_BYTES = 48  # in a longer word, the earlier tokens are taken as they are
 # Of the ways to spell the same letters, only the likeliest are followed.
-_MOST_WAYS, _LEAST_LOG_RATIO = 8, -12.0
+_MOST_WAYS = 8
+_MOST_NATS_BEHIND = 12.0
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Sample:
     tokens: int  # how many were generated, <eos> included, but not those that only spell the prompt
     log10_prob: float  # the model's own, untempered, of its tokens, given that it begins so
     ids: tuple[int, ...]
-    finished: bool = False  # whether it ended by itself, and was not cut off by `max_tokens`
+    finished: bool  # whether it ended by itself, and was not cut off by `max_tokens`
     label: str | None = None
 
 
@@ -51,6 +51,14 @@ class Openings(NamedTuple):
     shown: list[bytes]  # the beginning of each way's next token, which the prompt already shows
 
 
+class _Way(NamedTuple):
+    """Some tokens that spell a beginning of the open end."""
+
+    log_prob: float
+    last_token: int
+    state: State  # before the last token
+
+
 class Prompt:
     """Only the last sequence of a prompt bears on what follows it, except in a stream."""
 
@@ -59,143 +67,137 @@ class Prompt:
         model: LanguageModel,
         typed: str,
         *,
-        step_back: str = "subwords",
+        open_word: OpenWord = "subwords",
         after: Bookmark | None = None,
     ) -> None:
-        """`step_back` is over "nothing", over "subwords" and unknown words, or over all "words".
-
-        With `after`, the first character of `typed` and all before it have already been read.
-        """
-        self._model, self.typed, tokenizer = model, typed, model.tokenizer
-        text = normalised_prompt(typed)
-        at_line_start = not text.rpartition("\n")[2]
-        spaced = text[-1:].isspace() and not at_line_start
-        self.unfinished = b""  # what the next tokens must agree with
-        self.ends_in_unknown = False
-        # A word's token begins with a space, even where the text needs none.
-        needless = at_line_start or (spaced and tokenizer.kind == "word" and step_back != "words")
-        self._needless_space = b" " * (needless and tokenizer.marks_line_start)
-        if tokenizer.kind == "char":
-            if text.endswith(" ") and tokenizer.encode([" "]).oov.any():
-                text = text.rstrip(" ")  # this model knows no spaces
-        elif spaced and not needless and (tokenizer.kind != "bpe" or text.endswith(" ")):
-            text, self.unfinished = text[:-1], b" "
-        self._texts = text.split("\n\n" if model.sequence == "paragraph" else "\n")
-        self._texts = [text] if model.sequence == "document" else self._texts
-        self._forgets = model.sequence != "stream" and any(self._texts[:-1])
-        if model.sequence != "stream" and (len(self._texts) > 1 or not after):
-            self._texts, after = [self._texts[-1].lstrip("\n")], None
-        self._encoded = tokenizer.encode(self._texts)
-        self._first = first = len(tokenizer.encode([text[0]]).ids) - 1 if after else 0
-        self._stop = len(self._encoded.ids) - 1
-        if step_back != "nothing" and tokenizer.kind != "char" and not needless:
-            self._step_back(self._encoded, first, step_back == "words")
-        self._from = after or Bookmark(model.start(), None)
-        self.inputs: Ids = np.append(self._from.input, self._encoded.ids[first : self._stop])
-
-    def _step_back(self, encoded: Encoded, first: int, over_known_words: bool) -> None:
-        """Move the tokens of the last word, with the spaces before it, into `unfinished`."""
-        tokenizer, stop, unfinished = self._model.tokenizer, self._stop, self.unfinished
-        if tokenizer.kind != "bpe":
-            if unfinished or stop == first or encoded.lengths[-1] == 1:
-                return
-            if not (word := tokenizer.prepared(self._texts[-1].split()[-1])):  # <s> or </s>
-                return
-            stop -= len(tokenizer.look_up([word])[0])
-            if tokenizer.kind == "word" and not (over_known_words or encoded.oov[stop]):
-                return
-            unfinished = f" {word}".encode(errors="replace")
-            if not tokenizer.spellings.can_begin_with(unfinished):
-                self.ends_in_unknown = True
-                return
-            if tokenizer.kind == "piece" and len(unfinished) > STEP_BACK_BYTES:
-                stop, unfinished = self._stop, b""
-        while tokenizer.kind != "word" and stop > first and len(unfinished) < STEP_BACK_BYTES:
-            token = tokenizer.spellings.by_token.get(int(encoded.ids[stop - 1]), b"\n")
-            if token.endswith(b"\n") or (unfinished.startswith(b" ") and token.strip(b" ")):
-                break
-            stop, unfinished = stop - 1, token + unfinished
-        self._stop, self.unfinished = stop, unfinished
+        """With `after`, the first character of `typed` and all before it have already been read."""
+        self._model = model
+        self.typed = typed
+        self._forgets_sequences = False
+        sequences = _sequences(normalised_prompt(typed), model.sequence)
+        goes_on_from_bookmark = after is not None and len(sequences) == 1
+        if model.sequence != "stream" and not goes_on_from_bookmark:
+            self._forgets_sequences = any(sequences[:-1])
+            sequences = [sequences[-1].lstrip("\n")]
+            after = None
+        self._split = split_prompt(
+            model.tokenizer, sequences, open_word, skip_first=after is not None
+        )
+        self.open_end = self._split.open_end  # what the next tokens must agree with
+        self.ends_in_unknown = self._split.ends_in_unknown
+        self._start = after or Bookmark(model.start(), None)
+        self.inputs: Ids = np.append(self._start.input, self._split.final)
 
     def warn_of_what_is_lost(self) -> None:
-        model, encoded = self._model, self._encoded
-        if self._forgets:
+        if self._forgets_sequences:
+            sequence = self._model.sequence
             warn(
-                f"This model reads each {model.sequence} on its own, so it sees only the last "
-                f"{model.sequence} of the prompt."
+                f"This model reads each {sequence} on its own, so it sees only the last "
+                f"{sequence} of the prompt."
             )
-        oov = encoded.oov.copy()
-        oov[: self._first] = oov[self._stop :] = False
-        lacking = map(model.tokenizer.pieces_lacking, self._texts, encoded.rows(oov))
-        if unknown := list(map(repr, dict.fromkeys(itertools.chain.from_iterable(lacking)))):
+        if self._split.unknown:
+            unknown = [repr(piece) for piece in self._split.unknown]
             warn(f"Not in the vocabulary, so read as <unk>: {some_of(unknown)}")
 
     def read(self) -> tuple[Floats, State]:
-        """The `[1, vocab]` logits and the state, before the unfinished part."""
-        return self._model.predict(self.inputs[:, None], self._from.state)
+        """The `[1, vocab]` logits and the state, before the open end."""
+        return self._model.predict(self.inputs[:, None], self._start.state)
 
     def bookmark(self) -> Bookmark:
+        """The place before the open end."""
         if len(self.inputs) == 1:
-            return self._from
-        _, state = self._model.predict(self.inputs[:-1, None], self._from.state)
+            return self._start
+        _, state = self._model.predict(self.inputs[:-1, None], self._start.state)
         return Bookmark(int(self.inputs[-1]), state)
 
     @cached_property
     def openings(self) -> Openings:
-        """Spell the unfinished part from left to right, in every likely way."""
-        model = self._model
         logits, state = self.read()
-        if not self.unfinished:
-            return Openings(log_softmax(logits), state, [self._needless_space])
-        spellings = model.tokenizer.spellings
-        # The ways that reach each byte: their log probability, last token, and state before it.
-        arriving: dict[int, list[tuple[float, int, State]]] = defaultdict(list)
-        rows, states, shown, scores = [], [], [], [0.0]
-        for offset in range(len(self.unfinished) + 1):
-            if offset:
-                if not (ways := sorted(arriving[offset], key=lambda way: -way[0])[:_MOST_WAYS]):
-                    continue
-                ways = [way for way in ways if way[0] >= ways[0][0] + _LEAST_LOG_RATIO]
-                scores, tokens, before = map(list, zip(*ways, strict=True))
-                logits, state = model.predict(np.array([tokens]), model.join(before))
-            log_probs = log_softmax(logits) + np.array(scores, logits.dtype)[:, None]
-            if rest := self.unfinished[offset:]:
-                for column in range(len(scores)):
-                    own = model.select(state, np.array([column]))
-                    for token in spellings.beginnings_of(rest):
-                        way = float(log_probs[column, token]), token, own
-                        arriving[offset + len(spellings.by_token[token])].append(way)
-                if not len(longer := spellings.extending(rest)):
-                    continue
-                agreeing = log_probs[:, longer]
-                log_probs.fill(-np.inf)
-                log_probs[:, longer] = agreeing
-            rows.append(log_probs)
-            states.append(state)
-            shown += [rest] * len(scores)
-        joint = np.concatenate(rows)
-        return Openings(log_softmax(joint.ravel()).reshape(joint.shape), model.join(states), shown)
+        if not self.open_end:
+            return Openings(log_softmax(logits), state, [self._split.implied_space])
+        return _spell(self._model, self.open_end, log_softmax(logits), state)
+
+
+def _sequences(text: str, sequence: str) -> list[str]:
+    if sequence == "document":
+        return [text]
+    return text.split("\n\n" if sequence == "paragraph" else "\n")
+
+
+def _spell(model: LanguageModel, open_end: bytes, log_probs: Floats, state: State) -> Openings:
+    """Spell the open end from left to right, in every likely way.
+
+    `log_probs` and `state` are the model's before the open end, and then at each later offset.
+    """
+    spellings = model.tokenizer.spellings
+    ways_to: dict[int, list[_Way]] = defaultdict(list)  # by the number of bytes that they spell
+    rows: list[Floats] = []
+    states: list[State] = []
+    shown: list[bytes] = []
+    for offset in range(len(open_end) + 1):
+        if offset > 0:
+            if not ways_to[offset]:
+                continue
+            log_probs, state = _follow_likeliest(model, ways_to[offset])
+        rest = open_end[offset:]
+        if rest:
+            # A token that fits inside the rest gives a longer way.
+            fitting = spellings.beginnings_of(rest)
+            for column in range(len(log_probs)):
+                column_state = model.select(state, np.array([column]))
+                for token in fitting:
+                    way = _Way(float(log_probs[column, token]), token, column_state)
+                    ways_to[offset + len(spellings.by_token[token])].append(way)
+            # A token that goes beyond the rest can be the first new token.
+            longer = spellings.extending(rest)
+            if not len(longer):
+                continue
+            log_probs = _keeping_only(longer, log_probs)
+        rows.append(log_probs)
+        states.append(state)
+        shown += [rest] * len(log_probs)
+    joint = np.concatenate(rows)
+    return Openings(log_softmax(joint.ravel()).reshape(joint.shape), model.join(states), shown)
+
+
+def _follow_likeliest(model: LanguageModel, ways: list[_Way]) -> tuple[Floats, State]:
+    """The `[ways, vocab]` log probabilities of a way and then a token, and the state between."""
+    ways = sorted(ways, key=lambda way: -way.log_prob)[:_MOST_WAYS]
+    least_log_prob = ways[0].log_prob - _MOST_NATS_BEHIND
+    ways = [way for way in ways if way.log_prob >= least_log_prob]
+    inputs = np.array([[way.last_token for way in ways]])
+    logits, state = model.predict(inputs, model.join([way.state for way in ways]))
+    way_log_probs = np.array([way.log_prob for way in ways], logits.dtype)
+    return log_softmax(logits) + way_log_probs[:, None], state
+
+
+def _keeping_only(tokens: Ids, log_probs: Floats) -> Floats:
+    kept = np.full_like(log_probs, -np.inf)
+    kept[:, tokens] = log_probs[:, tokens]
+    return kept
 
 
 class Continuation:
     """Spells out the tokens that follow a prompt."""
 
-    def __init__(self, model: LanguageModel, prompt: Prompt, final: int | None) -> None:
+    def __init__(self, model: LanguageModel, prompt: Prompt, end_token: int | None) -> None:
         self.ids: list[int] = []
         self.parts = [prompt.typed]
-        self._final, self._label = final, model.label
+        self._end_token = end_token
+        self._label = model.label
         self._detokenizer = Detokenizer(model.tokenizer, at_line_start=False)
 
-    @property
-    def ended(self) -> bool:
-        return self.ids[-1:] == [self._final]
-
     def push(self, token: int, shown: bytes = b"") -> None:
+        """`shown` is the beginning of the token that the prompt already shows."""
         self.ids.append(token)
-        self.parts.append("" if token == self._final else self._detokenizer.push(token, shown))
+        self.parts.append("" if token == self._end_token else self._detokenizer.push(token, shown))
 
     def sample(self, log_prob: float) -> Sample:
-        log10_prob = float(log_prob / np.log(10))
         return Sample(
-            "".join(self.parts), len(self.ids), log10_prob, tuple(self.ids), self.ended, self._label
+            text="".join(self.parts),
+            tokens=len(self.ids),
+            log10_prob=float(log_prob / np.log(10)),
+            ids=tuple(self.ids),
+            finished=self._end_token in self.ids[-1:],
+            label=self._label,
         )

@@ -21,26 +21,28 @@ def units(text: str, unspaced: bool) -> list[str]:
     return list(text.replace(" ", "")) if unspaced else text.split()
 
 
-class Judge:
-    """Error rates, over the utterances that have both hypotheses and a reference."""
+def _warn_of_unmatched(ids: set[str], lacking: str) -> None:
+    if ids:
+        warn(f"These have no {lacking}, so the error rates omit them: {some_of(sorted(ids))}.")
+
+
+class ErrorRates:
+    """Over the utterances that have both hypotheses and a reference."""
 
     def __init__(self, utterances: Iterable[str], references: dict[str, str]) -> None:
-        heard = dict.fromkeys(utterances).keys()
-        if not heard & references.keys():
+        heard = list(dict.fromkeys(utterances))
+        if references.keys().isdisjoint(heard):
             raise InputError(
                 f"No id is in both the input ({min(heard)}...) and the references "
                 f"({min(references)}...). References are lines of `id words`."
             )
-        for ids, lack in [
-            (heard - set(references), "reference"),
-            (set(references) - heard, "hypothesis"),
-        ]:
-            if ids:
-                warn(f"These have no {lack}, so the error rates omit them: {some_of(sorted(ids))}.")
+        _warn_of_unmatched(set(heard) - set(references), "reference")
+        _warn_of_unmatched(set(references) - set(heard), "hypothesis")
         self._unspaced = counts_characters(list(references.values()))
         self._references = references
-        self._judged = np.array([utterance in references for utterance in heard])
-        self._lengths = np.array([len(self._units(references.get(u, ""))) for u in heard])
+        self._has_reference = np.array([utterance in references for utterance in heard])
+        truths = [references.get(utterance, "") for utterance in heard]
+        self._lengths = np.array([len(self._units(truth)) for truth in truths])
 
     def _units(self, text: str) -> list[str]:
         return units(text.casefold(), self._unspaced)
@@ -50,17 +52,17 @@ class Judge:
             return 0
         return Levenshtein.distance(self._units(self._references[utterance]), self._units(text))
 
-    def rate(self, errors: Floats) -> float:
+    def _rate(self, errors: Floats) -> float:
         return float(100 * errors.sum() / max(1, self._lengths.sum()))
 
     def report(self, before: Floats, after: Floats, oracle: Floats) -> dict[str, object]:
         """From the errors of each utterance, in the order in which they were first named."""
         low, high = self._interval(after - before)
         return {
-            "wer_before": self.rate(before),
-            "wer_after": self.rate(after),
-            "wer_oracle": self.rate(oracle),
-            "wer_change": self.rate(after - before),
+            "wer_before": self._rate(before),
+            "wer_after": self._rate(after),
+            "wer_oracle": self._rate(oracle),
+            "wer_change": self._rate(after - before),
             "wer_change_low": low,
             "wer_change_high": high,
             "unit": "character" if self._unspaced else "word",
@@ -68,10 +70,13 @@ class Judge:
 
     def _interval(self, changes: Floats) -> list[float] | list[None]:
         """The middle 95% of the change in rate, when utterances are drawn with replacement."""
-        changes, lengths = changes[self._judged], self._lengths[self._judged]
+        changes = changes[self._has_reference]
+        lengths = self._lengths[self._has_reference]
         if len(changes) < 2:
             return [None, None]
         random = np.random.default_rng(0)
-        draws = (random.integers(len(changes), size=len(changes)) for _ in range(_RESAMPLES))
-        rates = [100 * changes[drawn].sum() / max(1, lengths[drawn].sum()) for drawn in draws]
+        rates = []
+        for _ in range(_RESAMPLES):
+            drawn = random.integers(len(changes), size=len(changes))
+            rates.append(100 * changes[drawn].sum() / max(1, lengths[drawn].sum()))
         return np.percentile(rates, [2.5, 97.5]).tolist()

@@ -1,9 +1,10 @@
-"""N-best lists in four shapes, and reference transcripts. docs/rescoring.md shows each."""
+"""N-best lists in four formats, and reference transcripts. docs/rescoring.md shows each."""
 
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 
 _KALDI_WORDS = ("words_text", "words", "text")
-_KALDI_COSTS = [("acwt", "ac_cost"), ("lmwt.withlm", "lm_cost")]
-FILE_NAMES = {*_KALDI_WORDS, *_KALDI_COSTS[0], *_KALDI_COSTS[1], "score"}  # read in a folder
-_LAYOUT = "utterance, one score, text"
+_KALDI_ACOUSTIC_COSTS = ("acwt", "ac_cost")
+_KALDI_LM_COSTS = ("lmwt.withlm", "lm_cost")
+FILE_NAMES = {*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score"}  # read in a folder
+_TABLE_COLUMNS = "utterance, one score, text"
 _SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
+_MOST_HEADING_LINES = 5
 
 
 class Hypothesis(NamedTuple):
@@ -33,137 +36,124 @@ class NBest(NamedTuple):
     has_kaldi_costs: bool = False
 
 
+class _Line(NamedTuple):
+    place: str  # the file and the line's number, for messages
+    text: str
+
+
 def read_nbest(path: Path, reading: Reading, weights: Rescoring, words_only: bool) -> NBest:
     """With `words_only`, a list may lack scores, as the one that Kaldi gives a language model."""
-    if not path.is_dir():
-        nbest = _from_file(path, list(_lines(path, reading)), words_only)
-    elif ranks := list(path.rglob("*best_recog")):
-        nbest = NBest(_from_espnet(ranks, reading), {})
+    if path.is_dir():
+        nbest = _from_folder(path, reading, weights, words_only)
     else:
-        folders = sorted(path.glob("archives.*/"), key=lambda f: (len(f.name), f.name))
-        if _first_file(path, _KALDI_WORDS) or not folders:
-            folders = [path]
-        found = [h for f in folders for h in _from_kaldi(f, reading, weights, words_only)]
-        nbest = NBest(found, {}, has_kaldi_costs=True)
+        nbest = _from_file(path, _lines(path, reading), words_only)
     if not nbest.hypotheses:
         raise InputError(f"{display_name(path)} holds no hypotheses.")
     return nbest
 
 
-def _from_file(path: Path, lines: list[tuple[str, str]], words_only: bool) -> NBest:
-    if lines and lines[0][1].lstrip().startswith("{"):
+def read_references(path: Path, reading: Reading) -> dict[str, str]:
+    lines = _lines(path, reading)
+    if not lines:
+        raise InputError(f"{path} is empty. References are lines of `id words`.")
+    for line in lines:
+        has_columns = re.match(r"\S+\t(.*)", line.text)
+        if has_columns:
+            _require_only_words(line.place, has_columns[1].split("\t"), 2, "id, words")
+    return {key: value.text for key, value in _archive(lines).items()}
+
+
+def _from_file(path: Path, lines: list[_Line], words_only: bool) -> NBest:
+    if not lines:
+        return NBest([], {})
+    if lines[0].text.lstrip().startswith("{"):
         return _from_json(path, lines)
-    keys = [line.split()[0] for _, line in lines]
-    ranked = len(set(keys)) == len(keys) and all(re.fullmatch(r".+-\d+", key) for key in keys)
-    # A table's scores are set off by tabs, or at least are not all whole and positive.
-    seconds = ["".join(line.split()[1:2]) for _, line in lines]
-    scored = any(line.count("\t") > 1 for _, line in lines) or (
-        all(_number(cell) is not None for cell in seconds) and not "".join(seconds).isdecimal()
-    )
-    if not lines or not (path.name == "words_text" or (ranked and not scored)):
+    if path.name != "words_text" and not _looks_like_kaldi_words(lines):
         return NBest(_from_table(lines), {})
     if not words_only:
         raise InputError(
             f"{display_name(path)} is a Kaldi archive of words, with no scores to choose by. "
             "Name its folder, or add --costs to write each hypothesis's cost."
         )
-    texts = {key: text for key, (_, text) in _archive(lines).items()}
-    return NBest(_kaldi_hypotheses(path, texts, dict.fromkeys(texts, 0.0)), {})
+    return NBest(_kaldi_hypotheses(path, _archive(lines), scores={}), {})
 
 
-def read_references(path: Path, reading: Reading) -> dict[str, str]:
-    lines = list(_lines(path, reading))
-    if not lines:
-        raise InputError(f"{path} is empty. References are lines of `id words`.")
-    for place, line in lines:
-        if re.match(r"\S+\t", line):  # a tab after the id: the file has columns
-            _require_one_cell(place, line.split(None, 1)[1:], 2, "id, words")
-    return {key: text for key, (_, text) in _archive(lines).items()}
+def _from_folder(path: Path, reading: Reading, weights: Rescoring, words_only: bool) -> NBest:
+    espnet_folders = list(path.rglob("*best_recog"))
+    if espnet_folders:
+        return NBest(_from_espnet(espnet_folders, reading), {})
+    # By their numbers: archives.9 comes before archives.10.
+    folders = sorted(path.glob("archives.*/"), key=lambda folder: (len(folder.name), folder.name))
+    if _first_file(path, _KALDI_WORDS) or not folders:
+        folders = [path]
+    hypotheses = []
+    for folder in folders:
+        hypotheses += _from_kaldi(folder, reading, weights, words_only)
+    return NBest(hypotheses, {}, has_kaldi_costs=True)
 
 
-def _require_one_cell(place: str, rest: list[str], column: int, layout: str) -> None:
-    cells = [cell for cell in "".join(rest).split("\t") if cell.strip()]
-    if len(cells) > 1:
-        odd = 0 if _number(cells[0]) is not None else 1
-        raise InputError(
-            f"{place}: column {column + odd} ({cells[odd][:40]!r}) is one too many, and would be "
-            f"read as words. Keep only these columns: {layout}."
-        )
-
-
-def _archive(lines: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:
-    """Kaldi's `key value` lines, as key: (place in the file, value)."""
-    entries: dict[str, tuple[str, str]] = {}
-    for place, line in lines:
-        key, *value = line.split()
-        if key in entries:
-            raise InputError(f"{place}: the id {key} is also at {entries[key][0]}.")
-        entries[key] = (place, " ".join(value))
-    return entries
-
-
-def _lines(path: Path, reading: Reading) -> Iterator[tuple[str, str]]:
-    path = expand([path])[0]
-    lines = (
-        line for block in decoded_blocks(path, reading) for line in normalised_lines(block)[:-1]
-    )
-    name = display_name(path)
-    return ((f"{name}, line {number}", line) for number, line in enumerate(lines, 1) if line)
-
-
-def _number(text: str) -> float | None:
-    """Also ESPnet's tensor(-10.48), and a decimal comma."""
-    match = re.fullmatch(r"tensor\(([^,)]+).*\)|(.+)", text.strip())
-    try:
-        value = float((match[1] or match[2]).replace(",", ".").replace("−", "-")) if match else None
-    except ValueError:
-        return None
-    return value if value is not None and math.isfinite(value) else None
-
-
-def _score(place: str, text: str) -> float:
-    if (score := _number(text)) is None:
-        raise InputError(f"{place}: the score {text[:40]!r} is not a finite number.")
-    return score
-
-
-def _from_table(lines: list[tuple[str, str]]) -> list[Hypothesis]:
+def _from_table(lines: list[_Line]) -> list[Hypothesis]:
     hypotheses: list[Hypothesis] = []
-    ranks: dict[str, int] = {}
-    tabbed = any("\t" in line for _, line in lines[:20])
-    for row, (place, line) in enumerate(lines):
-        cells = line.split("\t" if tabbed else None, 2)
-        if all(re.fullmatch('".*"', cell) for cell in cells):
+    ranks: Counter[str] = Counter()
+    separator = "\t" if any("\t" in line.text for line in lines[:20]) else None
+    heading_lines = min(_MOST_HEADING_LINES, len(lines) - 1)
+    for index, line in enumerate(lines):
+        cells = line.text.split(separator, 2)
+        if all(re.fullmatch('".*"', cell) for cell in cells):  # as a spreadsheet may save them
             cells = [cell[1:-1].replace('""', '"') for cell in cells]
-        if len(cells) < 2 or _number(cells[1]) is None:
-            is_heading = len(cells) < 2 or _SCORE_HEADING.search(cells[1])
-            if is_heading and not hypotheses and row < min(5, len(lines) - 1):
-                _require_one_cell(place, cells[2:], 3, _LAYOUT)
-                continue
+        score = _number(cells[1]) if len(cells) > 1 else None
+        could_be_heading = not hypotheses and index < heading_lines
+        is_heading = could_be_heading and (len(cells) == 1 or _SCORE_HEADING.search(cells[1]))
+        if score is None and not is_heading:
             raise InputError(
-                f"{place}: expected utterance, tab, score (a finite number), tab, text, and found "
-                f"{line[:60]!r}."
+                f"{line.place}: expected utterance, tab, score (a finite number), tab, text, and "
+                f"found {line.text[:60]!r}."
             )
-        _require_one_cell(place, cells[2:], 3, _LAYOUT)
-        utterance, text = cells[0].strip(), " ".join("".join(cells[2:]).split())
-        ranks[utterance] = ranks.get(utterance, 0) + 1
+        text = cells[2] if len(cells) > 2 else ""
+        _require_only_words(line.place, text.split("\t"), 3, _TABLE_COLUMNS)
+        if score is None:  # a heading
+            continue
+        utterance = cells[0].strip()
+        ranks[utterance] += 1
         key = f"{utterance}-{ranks[utterance]}"
-        hypotheses.append(Hypothesis(utterance, key, _score(place, cells[1]), text))
-    # With spaces between the columns, only the whole list can show that there is another score.
-    firsts = [h.text.partition(" ")[0] for h in hypotheses]
-    all_numbers = not tabbed and all(_number(first) is not None for first in firsts)
-    if all_numbers and (len(firsts) > 1 or re.search("[.-]", "".join(firsts))):
-        _require_one_cell(lines[-1][0], [f"{firsts[-1]}\twords"], 3, _LAYOUT)
+        hypotheses.append(Hypothesis(utterance, key, score, " ".join(text.split())))
+    if separator is None:
+        _require_no_second_score(lines[-1].place, hypotheses)
     return hypotheses
 
 
-def _from_json(path: Path, lines: list[tuple[str, str]]) -> NBest:
-    nbest, utterance = NBest([], {}), None
+def _require_no_second_score(last_place: str, hypotheses: list[Hypothesis]) -> None:
+    """With spaces between the columns, only the whole list can show that there is another score."""
+    first_words = [hypothesis.text.partition(" ")[0] for hypothesis in hypotheses]
+    is_one_spoken_number = len(first_words) == 1 and not re.search("[.-]", first_words[0])
+    if all(_number(word) is not None for word in first_words) and not is_one_spoken_number:
+        raise _extra_column(last_place, 3, first_words[-1], _TABLE_COLUMNS)
+
+
+def _require_only_words(place: str, cells: list[str], first_column: int, columns: str) -> None:
+    """`cells` are the last of a line, where only the words should be."""
+    cells = [cell for cell in cells if cell.strip()]
+    if len(cells) > 1:
+        extra = 0 if _number(cells[0]) is not None else 1
+        raise _extra_column(place, first_column + extra, cells[extra], columns)
+
+
+def _extra_column(place: str, column: int, cell: str, columns: str) -> InputError:
+    return InputError(
+        f"{place}: column {column} ({cell[:40]!r}) is one too many, and would be read as words. "
+        f"Keep only these columns: {columns}."
+    )
+
+
+def _from_json(path: Path, lines: list[_Line]) -> NBest:
+    nbest = NBest([], {})
+    utterance = None
     try:
-        for utterance, entries in json.loads("\n".join(line for _, line in lines)).items():
+        for utterance, entries in json.loads("\n".join(line.text for line in lines)).items():
             if "ref" in entries:
                 nbest.references[utterance] = " ".join(normalise(entries["ref"]).split())
-            for rank, name in sorted((int(n[4:]), n) for n in entries if n.startswith("hyp_")):
+            names = [name for name in entries if name.startswith("hyp_")]
+            for rank, name in sorted((int(name.removeprefix("hyp_")), name) for name in names):
                 score = _score(f"{path}, {utterance}", str(entries[name]["score"]))
                 text = " ".join(normalise(entries[name]["text"]).split())
                 nbest.hypotheses.append(Hypothesis(utterance, f"{utterance}-{rank}", score, text))
@@ -179,53 +169,122 @@ def _from_json(path: Path, lines: list[tuple[str, str]]) -> NBest:
 
 
 def _from_espnet(folders: list[Path], reading: Reading) -> list[Hypothesis]:
-    ranked = [(int(m[1]), f) for f in folders if (m := re.fullmatch(r"(\d+)best_recog", f.name))]
-    return [
-        Hypothesis(utterance, f"{utterance}-{rank}", score, text)
-        for rank, folder in sorted(ranked)
-        for utterance, text, (score,) in _joined(folder / "text", [folder / "score"], reading)
-    ]
+    ranked_folders = []
+    for folder in folders:
+        number = folder.name.removesuffix("best_recog")
+        if number.isdecimal():
+            ranked_folders.append((int(number), folder))
+    hypotheses = []
+    for rank, folder in sorted(ranked_folders):
+        texts = _archive(_lines(folder / "text", reading))
+        scores = _scores_of(texts, folder / "text", folder / "score", reading)
+        for key, value in texts.items():
+            hypotheses.append(Hypothesis(key, f"{key}-{rank}", scores[key], value.text))
+    return hypotheses
 
 
-def _first_file(folder: Path, names: Sequence[str]) -> Path | None:
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+def _looks_like_kaldi_words(lines: list[_Line]) -> bool:
+    """Whether the lines have keys such as utt-1 and utt-2, each once, and no scores."""
+    rows = [line.text.split() for line in lines]
+    keys = [row[0] for row in rows]
+    if len(set(keys)) < len(keys) or not all(re.fullmatch(r".+-\d+", key) for key in keys):
+        return False
+    # A table's scores are set off by tabs, or at least are not all whole and positive.
+    if any(line.text.count("\t") > 1 for line in lines):
+        return False
+    all_numbers = all(len(row) > 1 and _number(row[1]) is not None for row in rows)
+    return not all_numbers or all(row[1].isdecimal() for row in rows)
 
 
 def _from_kaldi(
     folder: Path, reading: Reading, weights: Rescoring, words_only: bool
 ) -> list[Hypothesis]:
-    words = _first_file(folder, _KALDI_WORDS)
-    costs = [file for names in _KALDI_COSTS if (file := _first_file(folder, names))]
-    if not words or (len(costs) < 2 and not words_only):
+    words_file = _first_file(folder, _KALDI_WORDS)
+    acoustic_file = _first_file(folder, _KALDI_ACOUSTIC_COSTS)
+    lm_file = _first_file(folder, _KALDI_LM_COSTS)
+    lacks_costs = not (acoustic_file and lm_file)
+    if not words_file or (lacks_costs and not words_only):
         raise InputError(
             f"{folder} has neither ESPnet's 1best_recog folders nor all of Kaldi's archives: "
             "words_text, acwt (or ac_cost) and lmwt.withlm (or lm_cost)."
         )
-    entries = list(_joined(words, costs if len(costs) == 2 else [], reading))
-    scores = {
-        key: -(weights.acoustic_scale * c[0] + weights.old_lm_weight * c[1]) if c else 0.0
-        for key, _, c in entries
-    }
-    return _kaldi_hypotheses(words, {key: text for key, text, _ in entries}, scores)
+    texts = _archive(_lines(words_file, reading))
+    scores = {}
+    if acoustic_file and lm_file:
+        acoustic = _scores_of(texts, words_file, acoustic_file, reading)
+        lm = _scores_of(texts, words_file, lm_file, reading)
+        for key in texts:
+            cost = weights.acoustic_scale * acoustic[key] + weights.old_lm_weight * lm[key]
+            scores[key] = -cost
+    return _kaldi_hypotheses(words_file, texts, scores)
 
 
 def _kaldi_hypotheses(
-    path: Path, texts: dict[str, str], scores: dict[str, float]
+    path: Path, texts: dict[str, _Line], scores: dict[str, float]
 ) -> list[Hypothesis]:
-    if "".join(texts.values()).replace(" ", "").isdecimal():
+    if "".join(value.text for value in texts.values()).replace(" ", "").isdecimal():
         raise InputError(f"{path} holds word ids. Turn them into words with Kaldi's int2sym.pl.")
     return [
-        Hypothesis(key.rsplit("-", 1)[0], key, scores[key], text) for key, text in texts.items()
+        Hypothesis(key.rsplit("-", 1)[0], key, scores.get(key, 0.0), value.text)
+        for key, value in texts.items()
     ]
 
 
-def _joined(
-    words: Path, numbers: list[Path], reading: Reading
-) -> Iterator[tuple[str, str, list[float]]]:
-    texts = _archive(_lines(words, reading))
-    archives = [_archive(_lines(path, reading)) for path in numbers]
-    for path, archive in zip(numbers, archives, strict=True):
-        if odd := sorted(texts.keys() ^ archive.keys()):
-            raise InputError(f"These ids are in only one of {words} and {path}: {some_of(odd)}.")
-    for key, (_, text) in texts.items():
-        yield key, text, [_score(*archive[key]) for archive in archives]
+def _first_file(folder: Path, names: Sequence[str]) -> Path | None:
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    return None
+
+
+def _scores_of(
+    texts: dict[str, _Line], texts_path: Path, scores_path: Path, reading: Reading
+) -> dict[str, float]:
+    """Read an archive that has a number for each of the texts."""
+    archive = _archive(_lines(scores_path, reading))
+    unmatched = sorted(texts.keys() ^ archive.keys())
+    if unmatched:
+        raise InputError(
+            f"These ids are in only one of {texts_path} and {scores_path}: {some_of(unmatched)}."
+        )
+    return {key: _score(value.place, value.text) for key, value in archive.items()}
+
+
+def _archive(lines: list[_Line]) -> dict[str, _Line]:
+    """Kaldi's `key value` lines: for each key, the rest of its line."""
+    values: dict[str, _Line] = {}
+    for line in lines:
+        key, *words = line.text.split()
+        if key in values:
+            raise InputError(f"{line.place}: the id {key} is also at {values[key].place}.")
+        values[key] = _Line(line.place, " ".join(words))
+    return values
+
+
+def _lines(path: Path, reading: Reading) -> list[_Line]:
+    """All but the blank ones."""
+    path = expand([path])[0]
+    texts = []
+    for block in decoded_blocks(path, reading):
+        texts += normalised_lines(block)[:-1]
+    name = display_name(path)
+    return [_Line(f"{name}, line {number}", text) for number, text in enumerate(texts, 1) if text]
+
+
+def _score(place: str, text: str) -> float:
+    score = _number(text)
+    if score is None:
+        raise InputError(f"{place}: the score {text[:40]!r} is not a finite number.")
+    return score
+
+
+def _number(text: str) -> float | None:
+    """A finite one. Also ESPnet's tensor(-10.48), a decimal comma and a true minus sign."""
+    tensor = re.fullmatch(r"tensor\(([^,)]+).*\)", text.strip())
+    if tensor:
+        text = tensor[1]
+    try:
+        value = float(text.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None

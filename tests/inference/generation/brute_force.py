@@ -33,15 +33,17 @@ def tiny(kind, form="recurrent", **settings):
 
 def spelt(model, ids):
     """With $ for <eos>."""
-    names, kind = model.tokenizer.tokens, model.tokenizer.kind
-    text = "".join("$" if i == 2 else " " * (kind == "word") + names[i] for i in ids)
-    return text.replace("▁", " ").removeprefix(" " * (kind != "char"))
+    kind = model.tokenizer.kind
+    space = " " if kind == "word" else ""
+    text = "".join("$" if i == 2 else space + model.tokenizer.tokens[i] for i in ids)
+    return text if kind == "char" else text.replace("▁", " ").removeprefix(" ")
 
 
 def paths_until(model, stops, leads_on, start=()):
     """Each shortest list of tokens whose text `stops`, through texts that `leads_on`."""
     for token in range(2, len(model.tokenizer)):
-        text = spelt(model, path := (*start, token))
+        path = (*start, token)
+        text = spelt(model, path)
         if stops(text):
             yield path
         elif leads_on(text) and token != 2:

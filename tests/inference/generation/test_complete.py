@@ -1,11 +1,14 @@
+import functools
 import itertools
 import re
 
+import numpy as np
 import pytest
 
 import rnnlm_cli
 from rnnlm_cli import Model
 from rnnlm_cli.inference.generation.completion import WordSearch
+from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
@@ -26,13 +29,12 @@ def test_probabilities_are_sums_over_every_spelling(kind, form, prompt):
     def mass(text, then=""):
         """With <unk>, which ends a word only where it is a word itself."""
         paths = brute.beginning_with(model, text, then, start, typed=bool(prompt))
-        whole = {
-            p[:-1]
-            for p in paths
-            if brute.spelt(model, p[:-1]) + " " * (kind == "word") * text.endswith(" ") == text
-        }
-        unknown = brute.probabilities(model, [(*p, 0) for p in whole]) if whole else {}
-        return paths.total() + sum(unknown.values()) * (kind == "word" or not then)
+        spelt = text.removesuffix(" ") if kind == "word" else text
+        whole = {path[:-1] for path in paths if brute.spelt(model, path[:-1]) == spelt}
+        if not whole or (then and kind != "word"):
+            return paths.total()
+        unknown = brute.probabilities(model, [(*path, 0) for path in whole])
+        return paths.total() + sum(unknown.values())
 
     endings = ("".join(e) for n in range(4) for e in itertools.product("ab", repeat=n))
     words = [begun + ending for ending in endings if begun + ending]
@@ -60,7 +62,7 @@ def test_no_marker_or_half_word_is_offered(cli, word_run):
 @pytest.mark.parametrize("begun", ["\x1b[32m", "a\ufffd", "<s>"])
 def test_a_word_that_can_never_be_offered_starts_no_search(bpe_run, monkeypatch, begun):
     model = load_model(bpe_run, {})
-    search, prompt = WordSearch(model), Prompt(model, f"the {begun}", step_back="words")
+    search, prompt = WordSearch(model), Prompt(model, f"the {begun}", open_word="any")
     monkeypatch.setattr(model, "select", lambda *_: pytest.fail("the search went on"))
     assert search.likeliest(prompt, 3) == []
 
@@ -81,8 +83,20 @@ def test_chinese_subwords_are_summed_by_their_next_character():
     assert dict(model.complete("港", 2)) == pytest.approx(shares, abs=0.03)
 
 
+@functools.cache
 def unspaced_subwords():
     return learn_subwords(CHINESE.read_text().splitlines(), 900, False)
+
+
+def predictions_after(model, prompt):
+    """Of the next token and of the one after it, which shows the rest of the state."""
+    logits, state = prompt.read()
+    later_logits, _ = model.predict(np.array([[3]]), state)
+    return np.stack([logits, later_logits])
+
+
+def close(first, second):
+    return first.shape == second.shape and np.allclose(first, second, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("sequence", ["line", "paragraph", "stream"])
@@ -95,11 +109,16 @@ def test_typing_key_by_key_gives_what_a_fresh_model_gives(request, run, sequence
     text = "The sea  was e\u0301 \nthe <s> boat\r\n\nand a </s> harbour "
     if run in ("chinese_run", None):
         text += "".join(CHINESE.read_text().split())[:130] + "\n老周"
-    keyboard, search = Model(model)._keyboard, WordSearch(model)
-    search.likeliest = keyboard._search.likeliest = lambda prompt, count: prompt.openings.log_probs
+    keyboard = Keyboard(model)
+    keyboard._search.likeliest = lambda prompt, count: prompt
     for length in [*range(len(text) + 1), 40, 12, 3]:
-        fresh = Prompt(model, text[:length], step_back="words").openings.log_probs
-        assert keyboard.suggest(text[:length], 3) == pytest.approx(fresh, abs=1e-4), length
+        typed = keyboard.suggest(text[:length], 3)
+        fresh = Prompt(model, text[:length], open_word="any")
+        if len(fresh.open_end) > 20 and typed.open_end == fresh.open_end and length % 10:
+            # A long open end is slow to spell, so mostly compare what its spelling starts from.
+            assert close(predictions_after(model, typed), predictions_after(model, fresh)), length
+        else:
+            assert close(typed.openings.log_probs, fresh.openings.log_probs), length
 
 
 def test_a_key_at_the_end_of_a_long_text_reads_only_the_last_word(stream_run, monkeypatch):
@@ -117,15 +136,20 @@ def test_a_key_at_the_end_of_a_long_text_reads_only_the_last_word(stream_run, mo
 
 @pytest.mark.parametrize("run", ["word_run", "stream_run"])
 def test_the_simulation_counts_the_keys_of_a_plain_typist(cli, request, run):
-    model = rnnlm_cli.load(run := request.getfixturevalue(run))
-    lines, keys, earlier = ["the sea was zebra", "she had the boat"], 0, ""
+    run = request.getfixturevalue(run)
+    model = rnnlm_cli.load(run)
+    lines = ["the sea was zebra", "she had the boat"]
+    keys = 0
+    earlier = ""
     for line in lines:
         typed = earlier
         for word in line.split():
             lengths = range(len(word))
             offered = (n for n in lengths if word in dict(model.complete(typed + word[:n], 3)))
-            keys, typed = keys + next(offered, len(word)) + 1, typed + word + " "
-        earlier += (line + "\n") * (run.name == "stream_run")
+            keys += next(offered, len(word)) + 1
+            typed += word + " "
+        if run.name == "stream_run":
+            earlier += line + "\n"
     text = write("typed.txt", "\r\n".join(lines))
     result = cli("complete", "-m", run, "--simulate", text, "--count", 3, "--json").json
     assert result["keystrokes"] == keys < 35 == result["keystrokes_without_suggestions"]

@@ -15,6 +15,10 @@ from tests.inference.generation.brute_force import samples, tiny
 from tests.tools import random_model
 
 
+def with_end(sample):
+    return sample.text + "$" if sample.finished else sample.text
+
+
 def next_texts(model, prompt, start=()):
     """Each path that just passes the prompt's end, and its probability given the prompt."""
     paths = brute.beginning_with(model, prompt, start=start)
@@ -38,11 +42,11 @@ def test_the_first_new_token_has_its_probability_given_the_typed_text(form, prom
         best[text] = max(best.get(text, 0), probability)
 
     found = beam_search(model, Prompt(model, prompt), 200, Sampling(max_tokens=1))
-    listed = {s.text + "$" * s.finished: 10**s.log10_prob for s in found}
+    listed = {with_end(s): 10**s.log10_prob for s in found}
     assert listed == pytest.approx(best, rel=1e-3)
 
     drawn = samples(model, prompt, count=3000, max_tokens=1)
-    counts = Counter(s.text + "$" * s.finished for s in drawn)
+    counts = Counter(with_end(s) for s in drawn)
     shares = {text: counts[text] / 3000 for text in expected}
     assert counts.keys() <= expected.keys()
     assert shares == pytest.approx({t: p / expected.total() for t, p in expected.items()}, abs=0.03)
@@ -56,7 +60,7 @@ def test_log10_prob_is_that_of_the_tokens_given_that_the_text_begins_with_the_pr
         paths = [path + sample.ids[1:] for path in first if path[-1] == sample.ids[0]]
         expected = [p * max(ratio.values()) for p in brute.probabilities(model, paths).values()]
         assert min(abs(math.log10(p) - sample.log10_prob) for p in expected) < 1e-3
-        assert sample.text + "$" * sample.finished in {brute.spelt(model, p) for p in paths}
+        assert with_end(sample) in {brute.spelt(model, p) for p in paths}
         assert sample.tokens == len(sample.ids) and sample.finished == (sample.ids[-1] == 2)
 
 

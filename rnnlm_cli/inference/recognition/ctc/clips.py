@@ -16,7 +16,7 @@ from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import STDIN, chosen_files
 
-MAX_NUMBERS = 500_000_000  # in one clip
+_MOST_NUMBERS = 500_000_000  # in one clip
 _PADDING = (0, -100, -np.inf)  # what the short clips of a batch are filled up with
 _SUM_TOLERANCE = 0.02  # scores are often saved in 16 bits
 _HOW_TO_SAVE = (
@@ -34,8 +34,10 @@ def score_files(path: Path, reading: Reading, note: Callable[[str], None]) -> li
     if path == STDIN:
         raise InputError(f"decode needs a file or a folder, not standard input. {_HOW_TO_SAVE}")
     files = chosen_files([path], reading, note)
-    if path.is_dir() and not (files := [f for f in files if f.suffix.lower() in (".npy", ".npz")]):
-        raise InputError(f"The folder {path} has no .npy or .npz files. {_HOW_TO_SAVE}")
+    if path.is_dir():
+        files = [file for file in files if file.suffix.lower() in (".npy", ".npz")]
+        if not files:
+            raise InputError(f"The folder {path} has no .npy or .npz files. {_HOW_TO_SAVE}")
     return files
 
 
@@ -44,7 +46,8 @@ def read_clips(files: list[Path]) -> Iterator[Clip]:
     places: dict[str, str] = {}
     for file in files:
         for name, place, array in _arrays(file):
-            if (id_ := "_".join(normalise(name).split()) or "_") != normalise(name):
+            id_ = "_".join(normalise(name).split()) or "_"
+            if id_ != normalise(name):
                 warn("A line is `id words`, so spaces in the names of clips become _.")
             if id_ in places:
                 raise InputError(f"{places[id_]} and {place} have the same id, {id_}. Rename one.")
@@ -55,7 +58,8 @@ def read_clips(files: list[Path]) -> Iterator[Clip]:
 
 
 def _arrays(file: Path) -> Iterator[tuple[str, str, Any]]:
-    with _reading(str(file)), file.open("rb") as stream:
+    """Each array's name, its place for messages, and the array."""
+    with _explaining_errors(str(file)), file.open("rb") as stream:
         is_archive = stream.read(2) == b"PK"
         stream.seek(0)
         if not is_archive:
@@ -72,22 +76,25 @@ def _arrays(file: Path) -> Iterator[tuple[str, str, Any]]:
 
 
 def _array(stream: IO[bytes], place: str) -> Any:
-    old = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    """The header is checked first, so that nothing unsafe or huge is loaded."""
+    if npy.read_magic(stream) == (1, 0):
+        shape, _, dtype = npy.read_array_header_1_0(stream)
+    else:
+        shape, _, dtype = npy.read_array_header_2_0(stream)
     if dtype.hasobject:
         raise InputError(
             f"{place} holds pickled objects, which are not safe to load. {_HOW_TO_SAVE}"
         )
-    if np.prod(shape, dtype=float) * max(1, dtype.itemsize / 8) > MAX_NUMBERS:
+    if np.prod(shape, dtype=float) * max(1, dtype.itemsize / 8) > _MOST_NUMBERS:
         raise InputError(
-            f"{place} has more than {MAX_NUMBERS:,} numbers. Cut it into shorter clips."
+            f"{place} has more than {_MOST_NUMBERS:,} numbers. Cut it into shorter clips."
         )
     stream.seek(0)
     return npy.read_array(stream, allow_pickle=False)
 
 
 @contextlib.contextmanager
-def _reading(place: str) -> Iterator[None]:
+def _explaining_errors(place: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -102,31 +109,28 @@ def _reading(place: str) -> Iterator[None]:
 
 def as_log_probs(scores: Any, place: str) -> tuple[Floats, str]:
     """From logits, log probabilities or probabilities. Also says which they were."""
-    scores = _checked(scores, place)
+    scores = _as_frames(scores, place)
     if not len(scores):
         return scores, ""
-    totals = scores.sum(1) if scores.min() >= 0 and scores.max() <= 1 + _SUM_TOLERANCE else None
-    if totals is not None and np.allclose(totals, 1, rtol=0, atol=_SUM_TOLERANCE):
-        with np.errstate(divide="ignore"):
-            return np.log(scores / totals[:, None]), "probabilities"
-    if totals is not None:
-        warn(
-            f"{place} has only numbers from 0 to 1, but its frames do not add up to 1, so they are "
-            "read as logits. If they are probabilities, give every label's column, the blank's too."
-        )
-    elif scores.min() >= 0 and any(np.allclose(scores.sum(1), n, rtol=0.05) for n in (100, 255)):
-        warn(
-            f"The frames of {place} add up to 100 or 255, and are read as logits. If they are "
-            "probabilities, divide them so that they add up to 1."
-        )
+    scores = _without_padding(scores)
+    _require_finite(scores, place)
+    if scores.min() >= 0:
+        totals = scores.sum(1)
+        if np.allclose(totals, 1, rtol=0, atol=_SUM_TOLERANCE):
+            with np.errstate(divide="ignore"):
+                return np.log(scores / totals[:, None]), "probabilities"
+        _warn_if_like_probabilities(scores, totals, place)
     log_probs = log_softmax(scores)
-    normalised = np.allclose(log_probs.max(1), scores.max(1), rtol=0, atol=_SUM_TOLERANCE)
-    return log_probs, "log probabilities" if normalised else "logits"
+    were_normalised = np.allclose(log_probs.max(1), scores.max(1), rtol=0, atol=_SUM_TOLERANCE)
+    return log_probs, "log probabilities" if were_normalised else "logits"
 
 
-def _checked(scores: Any, place: str) -> Floats:
+def _as_frames(scores: Any, place: str) -> Floats:
+    """A `[frames, labels]` array of floats."""
+    if hasattr(scores, "detach"):  # a tensor of torch
+        scores = scores.detach().cpu().float()
     try:
-        scores = np.asarray(scores.detach().cpu().float() if hasattr(scores, "detach") else scores)
+        scores = np.asarray(scores)
     except ValueError as error:
         raise InputError(f"In {place}, the frames have different lengths.") from error
     if scores.dtype.kind not in "fiu":
@@ -136,22 +140,44 @@ def _checked(scores: Any, place: str) -> Floats:
     if scores.shape == (0,):
         scores = scores.reshape(0, 0)
     if scores.ndim != 2 or (len(scores) and not scores.shape[1]):
-        raise InputError(
-            f"{place} has the shape {list(scores.shape)}, not [frames, labels]."
-            + " Give each clip of a batch on its own." * (scores.ndim == 3)
-        )
-    scores = scores.astype(np.result_type(scores.dtype, np.float32), copy=False)
-    if not len(scores):
-        return scores
+        message = f"{place} has the shape {list(scores.shape)}, not [frames, labels]."
+        if scores.ndim == 3:
+            message += " Give each clip of a batch on its own."
+        raise InputError(message)
+    return scores.astype(np.result_type(scores.dtype, np.float32), copy=False)
+
+
+def _without_padding(scores: Floats) -> Floats:
     peaks = scores.max(1)
-    real = np.flatnonzero(~np.isin(peaks, _PADDING) | (peaks != scores.min(1)))
-    if len(real) and real[-1] + 1 < len(scores):
-        warn("Frames of only 0, -100 or -inf at the end of a clip are padding, and are left out.")
-        scores, peaks = scores[: real[-1] + 1], peaks[: real[-1] + 1]
-    if len(bad := np.flatnonzero(~np.isfinite(peaks))):
-        what = "NaN" if np.isnan(peaks[bad[0]]) else "infinite scores"
+    is_padding = np.isin(peaks, _PADDING) & (peaks == scores.min(1))
+    if is_padding.all() or not is_padding[-1]:
+        return scores
+    warn("Frames of only 0, -100 or -inf at the end of a clip are padding, and are left out.")
+    last_real_frame = np.flatnonzero(~is_padding)[-1]
+    return scores[: last_real_frame + 1]
+
+
+def _require_finite(scores: Floats, place: str) -> None:
+    """A score of -inf is fine, as long as the frame has a finite one too."""
+    peaks = scores.max(1)
+    bad_frames = np.flatnonzero(~np.isfinite(peaks))
+    if len(bad_frames):
+        what = "NaN" if np.isnan(peaks[bad_frames[0]]) else "infinite scores"
         raise InputError(
-            f"{place} has {what} in frame {bad[0]}, counted from 0. Run the recogniser again; "
-            "32-bit numbers often cure this."
+            f"{place} has {what} in frame {bad_frames[0]}, counted from 0. Run the recogniser "
+            "again; 32-bit numbers often cure this."
         )
-    return scores
+
+
+def _warn_if_like_probabilities(scores: Floats, totals: Floats, place: str) -> None:
+    """For scores that are never negative, but whose frames do not add up to 1."""
+    if scores.max() <= 1 + _SUM_TOLERANCE:
+        warn(
+            f"{place} has only numbers from 0 to 1, but its frames do not add up to 1, so they are "
+            "read as logits. If they are probabilities, give every label's column, the blank's too."
+        )
+    elif np.allclose(totals, 100, rtol=0.05) or np.allclose(totals, 255, rtol=0.05):
+        warn(
+            f"The frames of {place} add up to 100 or 255, and are read as logits. If they are "
+            "probabilities, divide them so that they add up to 1."
+        )

@@ -23,16 +23,18 @@ class Decoder:
     def __init__(
         self, model: LanguageModel, labels: Labels, hotwords: Iterable[str], watcher: Watcher
     ) -> None:
-        self._labels, self._prefixes = labels, Prefixes(model, labels, hotwords, watcher)
+        self._labels = labels
+        self._prefixes = Prefixes(model, labels, hotwords, watcher)
 
     def transcripts(
         self, log_probs: Floats, settings: Sequence[Decoding]
     ) -> Iterator[list[Transcript]]:
         """A search with each of the settings. They share what the model has computed."""
-        prefixes = self._prefixes
-        kept = prefixes.root() if len(settings) > 1 and len(log_probs) <= _SHARED_FRAMES else None
+        shared_root = None
+        if len(settings) > 1 and len(log_probs) <= _SHARED_FRAMES:
+            shared_root = self._prefixes.root()
         for options in settings:
-            yield search(log_probs, self._labels, prefixes, [kept or prefixes.root()], options)
+            yield search(log_probs, self._labels, self._prefixes, shared_root, options)
 
 
 def search_options(given: Given) -> Decoding:
@@ -44,7 +46,10 @@ def search_options(given: Given) -> Decoding:
 
 def read_hotwords(path: Path, reading: Reading) -> list[str]:
     plain = Reading(encoding=reading.encoding, encoding_errors=reading.encoding_errors)
-    lines = [line for block in read_texts([path], plain, "line") for line in block]
-    if listed := next((line for line in lines if "\t" in line.strip()), None):
-        raise InputError(f"{path} has columns, as in {listed[:40]!r}. Put one name on each line.")
-    return lines
+    hotwords = []
+    for block in read_texts([path], plain, "line"):
+        hotwords += block
+    for line in hotwords:
+        if "\t" in line.strip():
+            raise InputError(f"{path} has columns, as in {line[:40]!r}. Put one name on each line.")
+    return hotwords

@@ -1,5 +1,6 @@
 """Decoding all the clips of some files, with error rates and tuning."""
 
+import dataclasses
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
@@ -9,10 +10,16 @@ from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip, read_clips
 from rnnlm_cli.inference.recognition.ctc.decoder import search_options
-from rnnlm_cli.inference.recognition.ctc.labels import interpret, label_names
+from rnnlm_cli.inference.recognition.ctc.labels import Labels, interpret, label_names
 from rnnlm_cli.inference.recognition.ctc.processes import Found, Searchers
-from rnnlm_cli.inference.recognition.ctc.tuning import WEIGHTS, Pool
-from rnnlm_cli.inference.recognition.error_rates import Judge
+from rnnlm_cli.inference.recognition.ctc.search import Transcript
+from rnnlm_cli.inference.recognition.error_rates import ErrorRates
+from rnnlm_cli.inference.recognition.tuning import (
+    Candidate,
+    SearchResult,
+    Weights,
+    best_weights_for_search,
+)
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Decoding
 from rnnlm_cli.system.machine import usable_cores
@@ -33,87 +40,133 @@ class Job:
         watcher: Watcher,
     ) -> None:
         """Checks every clip, so that a fault shows before the long work."""
-        self._files, self._given, self._watcher = files, given, watcher
-        self._options, self._tuned = search_options(given), False
+        self._files = files
+        self._given = given
+        self._watcher = watcher
+        self._options = search_options(given)
+        self._tuned = False
         self._errors: list[tuple[int, int, int]] = []  # greedy, decoded, and the least in the beam
-        names, ids, kinds, widths = label_names(labels), [], set(), {}
-        counts = np.zeros(len(names) + 1, np.int64)
+        self._ids: list[str] = []
+        self._frames = 0
+        self.labels = self._check_clips(labels)
+        self._rates: ErrorRates | None = None
+        if references:
+            self._check_references(references)
+            self._rates = ErrorRates(self._ids, references)
 
-        def interpreted(columns: int | None, place: str) -> None:
-            self.labels = interpret(
-                names, columns, given.get("blank"), given.get("separator"), place
-            )
-
-        for clip in read_clips(files):
-            ids.append(clip.id)
-            if not len(clip.log_probs):
+    def _check_clips(self, labels_path: Path) -> Labels:
+        """Note the clips' ids and frames. Their width helps to tell what the labels mean."""
+        names = label_names(labels_path)
+        blank = self._given.get("blank")
+        separator = self._given.get("separator")
+        labels = None
+        first_clip_by_width: dict[int, str] = {}
+        kinds = set()
+        wins = np.zeros(len(names) + 1, np.int64)  # the blank may be a further column
+        for clip in read_clips(self._files):
+            self._ids.append(clip.id)
+            frames, width = clip.log_probs.shape
+            if not frames:
                 continue
-            if (width := clip.log_probs.shape[1]) not in widths:
-                interpreted(width, f"Clip {clip.id}")
-                widths[width] = clip.id
-            if len(widths) > 1:
-                raise InputError(f"Clips {some_of(list(widths.values()))} differ in their columns.")
+            if labels is None or width not in first_clip_by_width:
+                labels = interpret(names, width, blank, separator, f"Clip {clip.id}")
+                first_clip_by_width[width] = clip.id
+            if len(first_clip_by_width) > 1:
+                differing = some_of(list(first_clip_by_width.values()))
+                raise InputError(f"Clips {differing} differ in their columns.")
             kinds.add(clip.kind)
-            counts[:width] += self.labels.counts(clip.log_probs)
-        if not widths:
-            interpreted(None, "")
-        self._clips, self._frames = len(ids), int(counts.sum())
+            wins[:width] += labels.wins(clip.log_probs)
+            self._frames += frames
+        if labels is None:
+            labels = interpret(names, None, blank, separator, "")
+
+        clips = "1 clip" if len(self._ids) == 1 else f"{len(self._ids):,} clips"
         kind = " and ".join(sorted(kinds)) or "no frames"
-        watcher.note(f"{len(ids):,} clip{'s' * (len(ids) > 1)} of {kind}, labelled by {labels}.")
-        watcher.note(self.labels.found)
-        self.labels.check_blank(counts)
-        if references and (lacking := [id_ for id_ in ids if id_ not in references]):
+        self._watcher.note(f"{clips} of {kind}, labelled by {labels_path}.")
+        self._watcher.note(labels.description)
+        labels.check_blank(wins)
+        return labels
+
+    def _check_references(self, references: dict[str, str]) -> None:
+        lacking = [id_ for id_ in self._ids if id_ not in references]
+        if lacking:
             raise InputError(
                 f"These clips have no reference: {some_of(lacking)}. References are lines of "
                 f"`id words`, and the first id there is {next(iter(references))}."
             )
-        if odd := self.labels.lacking("".join(references.get(id_, "") for id_ in ids)):
+        unwritable = sorted(self.labels.lacking("".join(references[id_] for id_ in self._ids)))
+        if unwritable:
             warn(
                 "The references have characters that the labels cannot write, so words with them "
-                f"always count as errors: {some_of(list(map(repr, sorted(odd))))}."
+                f"always count as errors: {some_of(list(map(repr, unwritable)))}."
             )
-        self._judge = Judge(ids, references) if references else None
 
     @property
     def processes(self) -> int:
         useful = min(usable_cores(), _MOST_PROCESSES, self._frames // _FRAMES_PER_PROCESS)
-        return max(1, min(self._given.get("threads", useful), self._clips))
+        return max(1, min(self._given.get("threads", useful), len(self._ids)))
 
     def _pass(
         self, stage: str, searchers: Searchers, settings: Sequence[Decoding]
     ) -> Iterator[tuple[Clip, Found]]:
         for done, result in enumerate(searchers.searched(read_clips(self._files), settings), 1):
             yield result
-            self._watcher.worked(stage, done, self._clips)
+            self._watcher.worked(stage, done, len(self._ids))
 
     def tune(self, searchers: Searchers) -> None:
-        if not self._judge or not (free := [name for name in WEIGHTS if name not in self._given]):
+        rates = self._rates
+        if not rates or all(name in self._given for name in Weights._fields):
             return
-        pool = Pool(self._options, free)
-        while settings := pool.next_settings():
-            searched = self._pass(f"Tuning, pass {pool.passes}", searchers, settings)
-            for number, (clip, searches) in enumerate(searched):
-                for options, found in zip(settings, searches, strict=True):
-                    errors = [self._judge.errors(clip.id, transcript.text) for transcript in found]
-                    pool.add(number, options, found, errors)
-        self._options, self._tuned = pool.best, True
+
+        def search(all_weights: list[Weights], pass_number: int) -> Iterator[SearchResult]:
+            whole_beam = dataclasses.replace(self._options, nbest=self._options.beam)
+            settings = [_with_weights(whole_beam, weights) for weights in all_weights]
+            for clip, searches in self._pass(f"Tuning, pass {pass_number}", searchers, settings):
+                for weights, transcripts in zip(all_weights, searches, strict=True):
+                    candidates = {}
+                    for transcript in transcripts:
+                        errors = rates.errors(clip.id, transcript.text)
+                        candidates[transcript.text] = _candidate(transcript, weights, errors)
+                    yield SearchResult(clip.id, weights, candidates)
+
+        start = Weights(self._options.lm_weight, self._options.word_bonus)
+        best = best_weights_for_search(search, start, fixed=self._given)
+        self._options = _with_weights(self._options, best)
+        self._tuned = True
 
     def lines(self, searchers: Searchers) -> Generator[str, None, None]:
         """`id words`, or with `nbest` the rows of a table that `rescore` reads."""
         options = self._options
-        for clip, (found,) in self._pass("Decoding", searchers, [options]):
-            if self._judge:
-                texts = [self.labels.greedy(clip.log_probs), *(t.text for t in found)]
-                greedy, *errors = (self._judge.errors(clip.id, text) for text in texts)
-                self._errors.append((greedy, errors[0], min(errors)))
+        for clip, (transcripts,) in self._pass("Decoding", searchers, [options]):
+            if self._rates:
+                greedy_errors = self._rates.errors(clip.id, self.labels.greedy(clip.log_probs))
+                errors = [self._rates.errors(clip.id, each.text) for each in transcripts]
+                self._errors.append((greedy_errors, errors[0], min(errors)))
             if options.nbest:
-                yield from (f"{clip.id}\t{t.score:.4f}\t{t.text}" for t in found[: options.nbest])
+                for transcript in transcripts[: options.nbest]:
+                    yield f"{clip.id}\t{transcript.score:.4f}\t{transcript.text}"
             else:
-                yield f"{clip.id} {found[0].text}".rstrip()
+                yield f"{clip.id} {transcripts[0].text}".rstrip()
 
     def report(self) -> dict[str, object]:
-        report: dict[str, object] = {"utterances": self._clips, "frames": self._frames}
-        report |= {name: getattr(self._options, name) for name in ("beam", *WEIGHTS)}
-        if self._judge:
-            report |= self._judge.report(*np.array(self._errors).T) | {"tuned": self._tuned}
+        report: dict[str, object] = {
+            "utterances": len(self._ids),
+            "frames": self._frames,
+            "beam": self._options.beam,
+            "lm_weight": self._options.lm_weight,
+            "word_bonus": self._options.word_bonus,
+        }
+        if self._rates:
+            before, after, oracle = np.array(self._errors).T
+            report |= self._rates.report(before, after, oracle)
+            report["tuned"] = self._tuned
         return report
+
+
+def _with_weights(options: Decoding, weights: Weights) -> Decoding:
+    return dataclasses.replace(options, lm_weight=weights.lm_weight, word_bonus=weights.word_bonus)
+
+
+def _candidate(transcript: Transcript, weights: Weights, errors: int) -> Candidate:
+    weighted = weights.lm_weight * transcript.log_prob + weights.word_bonus * transcript.words
+    return Candidate(transcript.score - weighted, transcript.log_prob, transcript.words, errors)

@@ -10,37 +10,40 @@ from typing import Any
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.contexts import Context, Contexts
 from rnnlm_cli.inference.recognition.ctc.hotwords import Hotwords, Matches
-from rnnlm_cli.inference.recognition.ctc.labels import Labels, is_a_word, tidy
-from rnnlm_cli.inference.recognition.ctc.model_tokens import Cut, ModelTokens
+from rnnlm_cli.inference.recognition.ctc.labels import FIRST_BYTE, LAST_BYTE, Labels, tidy
+from rnnlm_cli.inference.recognition.ctc.model_fit import letter_splitter
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.text.tokenizers.unfinished.letters import NO_TEXT, LetterSplit, is_a_word
 
 _RECENT_CHARACTERS = 12
-_NOTHING = Cut((), "", (), (), None)
 
 
 class Prefix:
     """It knows its children but not its parent, so what the beam has left behind is freed."""
 
     __slots__ = (
-        "children", "context", "cut", "first", "letters", "log_prob", "matches", "recent",
-        "scored", "unfinished", "words",
+        "at_start", "children", "context", "letters", "log_prob", "matches", "partial_character",
+        "recent", "scored", "split", "words",
     )  # fmt: skip
 
     def __init__(self, context: Context, parent: "Prefix | None" = None) -> None:
+        """A child begins with the text of its parent."""
         self.children: dict[str, Prefix] = {}
         self.context = context  # the tokens that are final
-        self.cut: Cut = parent.cut if parent else _NOTHING  # the text after them
-        self.first: bool = parent.first if parent else True  # there are no final tokens yet
-        self.letters: Any = parent and parent.letters  # nested pairs of (earlier, character)
+        self.split: LetterSplit = parent.split if parent else NO_TEXT  # the text after them
+        self.at_start: bool = parent.at_start if parent else True  # there are no final tokens yet
+        self.letters: Any = parent.letters if parent else None  # nested pairs: (earlier, letter)
         self.recent: str = parent.recent if parent else " "  # the last few of them
-        self.unfinished = ""  # the first bytes of a character
+        self.partial_character = ""  # its first bytes, as labels write them
         self.words: int = parent.words if parent else 0
         self.matches: Matches = parent.matches if parent else Matches()
-        self.log_prob, self.scored = 0.0, parent is None
+        self.log_prob = 0.0
+        self.scored = parent is None
 
     @property
     def text(self) -> str:
-        characters, letters = [], self.letters
+        characters = []
+        letters = self.letters
         while letters:
             letters, character = letters
             characters.append(character)
@@ -51,7 +54,8 @@ class Prefixes:
     def __init__(
         self, model: LanguageModel, labels: Labels, hotwords: Iterable[str], watcher: Watcher
     ) -> None:
-        self._contexts, self._model_tokens = Contexts(model), ModelTokens(model, labels, watcher)
+        self._contexts = Contexts(model)
+        self._splitter = letter_splitter(model, labels, watcher)
         self._hotwords = Hotwords(hotwords, labels)
         self._eos = model.tokenizer.eos
 
@@ -61,51 +65,65 @@ class Prefixes:
     def then(self, prefix: Prefix, text: str) -> Prefix:
         """One text is one prefix, whichever labels wrote it."""
         for character in text:
-            if (child := prefix.children.get(character)) is None:
+            child = prefix.children.get(character)
+            if child is None:
                 if character == " " and prefix.recent[-1] == " ":
                     continue
-                child = prefix.children[character] = self._child(prefix, character)
+                child = self._child(prefix, character)
+                prefix.children[character] = child
             prefix = child
         return prefix
 
     def _child(self, parent: Prefix, character: str) -> Prefix:
         child = Prefix(parent.context, parent)
-        if "\udc80" <= character <= "\udcff":
-            utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
-            character = utf8.decode(
-                (parent.unfinished + character).encode(errors="surrogateescape")
-            )
+        if FIRST_BYTE <= character <= LAST_BYTE:
+            character, partial_character = _decoded(parent.partial_character + character)
             if not character:
-                child.unfinished = utf8.getstate()[0].decode(errors="surrogateescape")
+                child.partial_character = partial_character
                 return child
-        begins_word, model_tokens = parent.recent[-1] == " ", self._model_tokens
-        child.letters = parent.letters, character
+        begins_word = parent.recent[-1] == " "
+        child.letters = (parent.letters, character)
         child.recent = (parent.recent + character)[-_RECENT_CHARACTERS:]
         child.matches = self._hotwords.after(parent.matches, character, begins_word)
-        if character != " ":
-            child.words += begins_word or is_a_word(character)
-            space = " " * (begins_word and model_tokens.spaced and not parent.first)
-            child.cut = model_tokens.cut(parent.cut.open + space + character, parent.first)
-            final = child.cut.final
-        elif model_tokens.spaced:
-            child.cut, final = _NOTHING, parent.cut.tokens
-        else:  # the model reads no spaces
-            final = ()
-        if final:
-            child.context, child.first = parent.context.then(final), False
+        if character == " ":
+            child.split = self._splitter.end_word(parent.split)
+        else:
+            open_text = parent.split.open_text
+            child.split = self._splitter.append(open_text, character, begins_word, parent.at_start)
+            if begins_word or is_a_word(character):
+                child.words += 1
+        if child.split.final:
+            child.context = parent.context.then(child.split.final)
+            child.at_start = False
         return child
 
     def score(self, prefixes: Iterable[Prefix]) -> None:
         """Set each one's `log_prob`: that of a text beginning so. In mid-word, an estimate."""
-        waiting = {p: p.context.then(p.cut.likely) for p in prefixes if not p.scored}
-        if waiting:
-            self._contexts.compute([(c, p.cut.span is not None) for p, c in waiting.items()])
-        for prefix, context in waiting.items():
-            span, prefix.scored = prefix.cut.span, True
-            prefix.log_prob = context.log_prob + (context.log_mass(span) if span else 0.0)
+        waiting = []
+        wanted = []
+        for prefix in prefixes:
+            if not prefix.scored:
+                prefix.scored = True
+                context = prefix.context.then(prefix.split.likely_tokens)
+                waiting.append((prefix, context))
+                wanted.append((context, prefix.split.next_span is not None))
+        if wanted:
+            self._contexts.compute(wanted)
+        for prefix, context in waiting:
+            prefix.log_prob = context.log_prob
+            if prefix.split.next_span is not None:
+                prefix.log_prob += context.log_prob_of_next(prefix.split.next_span)
 
     def final_log_probs(self, prefixes: Iterable[Prefix]) -> list[float]:
         """The exact log probability of each as a whole sentence."""
-        ends = [prefix.context.then([*prefix.cut.tokens, self._eos]) for prefix in prefixes]
+        ends = [prefix.context.then([*prefix.split.open_tokens, self._eos]) for prefix in prefixes]
         self._contexts.compute([(end, False) for end in ends])
         return [end.log_prob for end in ends]
+
+
+def _decoded(label_bytes: str) -> tuple[str, str]:
+    """The character that the bytes make, if any, and those of them that still wait for more."""
+    utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
+    character = utf8.decode(label_bytes.encode(errors="surrogateescape"))
+    waiting_bytes, _ = utf8.getstate()
+    return character, waiting_bytes.decode(errors="surrogateescape")

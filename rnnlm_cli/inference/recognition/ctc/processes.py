@@ -37,8 +37,9 @@ class Searchers:
         count: int,
         watcher: Watcher,
     ) -> None:
-        self._decoder, self._count = Decoder(model, labels, hotwords, watcher), count
-        self._makings = model, labels, hotwords
+        self._decoder = Decoder(model, labels, hotwords, watcher)
+        self._count = count
+        self._helper_arguments = (model, labels, hotwords)
 
     def searched(
         self, clips: Iterable[Clip], settings: Sequence[Decoding]
@@ -55,13 +56,17 @@ class Searchers:
                 if len(waiting) == _WAITING * self._count:
                     clip, future = waiting.popleft()
                     yield clip, future.result()
-            yield from ((clip, future.result()) for clip, future in waiting)
+            for clip, future in waiting:
+                yield clip, future.result()
 
     @contextlib.contextmanager
     def _pool(self) -> Iterator[ProcessPoolExecutor]:
-        context, others = multiprocessing.get_context("spawn"), multiprocessing.active_children()
+        context = multiprocessing.get_context("spawn")
+        other_children = set(multiprocessing.active_children())
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the helpers; our numpy has read it already
-        with ProcessPoolExecutor(self._count, context, _begin, self._makings) as pool:
+        with ProcessPoolExecutor(
+            self._count, context, _start_helper, self._helper_arguments
+        ) as pool:
             try:
                 yield pool
             except BrokenProcessPool as error:
@@ -69,21 +74,21 @@ class Searchers:
                     "A decoding process died, perhaps for lack of memory. Try --threads 1."
                 ) from error
             except BaseException:  # do not wait for the clips that are under way
-                for helper in set(multiprocessing.active_children()) - set(others):
+                for helper in set(multiprocessing.active_children()) - other_children:
                     helper.terminate()
                 raise
 
 
 def _submit(pool: ProcessPoolExecutor, clip: Clip, settings: Sequence[Decoding]) -> Future[Found]:
-    """It may start a helper, which inherits deafness to Ctrl-C: the first process answers that."""
-    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """This may start a helper. Helpers must ignore Ctrl-C, which the first process answers."""
+    usual_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         return pool.submit(_search, clip.log_probs, settings)
     finally:
-        signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGINT, usual_handler)
 
 
-def _begin(model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
+def _start_helper(model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
     global _decoder
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with warnings.catch_warnings(action="ignore"):  # the first process has shown them
@@ -91,7 +96,8 @@ def _begin(model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
 
 
 def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent:
         parent.join()
         os._exit(1)
 

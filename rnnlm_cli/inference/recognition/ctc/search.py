@@ -7,6 +7,7 @@ next label is a repeat, and for each the summed probability of all the alignment
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,7 +21,9 @@ from rnnlm_cli.settings.inference import Decoding
 _FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
 _COMEBACK_NATS = 1.0  # the most that a hypothesis is expected to gain on a close rival
 _FRAMES_AT_ONCE = 256
-Key = tuple[Prefix, int]
+_SCORE = operator.itemgetter(0)
+# These are plain tuples, because the search makes very many, and named ones are slower to make.
+Key = tuple[Prefix, int]  # a text and its last label
 Beam = list[tuple[float, float, Key]]  # the whole score, its acoustic part and the key; best first
 Frame = list[tuple[float, int]]  # the log probabilities of the likely labels; best first
 
@@ -33,57 +36,65 @@ class Transcript(NamedTuple):
 
 
 def search(
-    log_probs: Floats, labels: Labels, prefixes: Prefixes, start: list[Prefix], options: Decoding
+    log_probs: Floats, labels: Labels, prefixes: Prefixes, root: Prefix | None, options: Decoding
 ) -> list[Transcript]:
-    """The best first. The empty prefix is taken out of `start`, so that it can be freed."""
-    weight, bonus, favour = options.lm_weight, options.word_bonus, options.hotword_bonus
+    """The best first.
+
+    Searches that are given the same `root` share their prefixes. Without one, nothing holds on to
+    the prefixes that the beam has left behind, so they are freed.
+    """
     # What is this far behind the best seldom recovers. A wide beam keeps everything.
-    margin, comeback = (8 + options.beam / 24) * max(1, weight), _COMEBACK_NATS * max(1, weight)
-
-    def prior(prefix: Prefix) -> float:
-        return weight * prefix.log_prob + bonus * prefix.words + favour * prefix.matches.credit
-
-    def scored(found: dict[Key, float]) -> Beam:
-        ranked = [(acoustic + prior(key[0]), acoustic, key) for key, acoustic in found.items()]
-        ranked.sort(key=lambda entry: -entry[0])
-        return ranked
-
-    beam: Beam = [(0.0, 0.0, (start.pop(), labels.blank))]
+    margin = (8 + options.beam / 24) * max(1, options.lm_weight)
+    comeback = _COMEBACK_NATS * max(1, options.lm_weight)
+    beam: Beam = [(0.0, 0.0, (root or prefixes.root(), labels.blank))]
     for frame in _frames(log_probs, labels.blank, margin, max(options.beam, _FEWEST_LABELS)):
-        found: dict[Key, float] = {}
-        floor = _best_earned(beam, options) + frame[0][0] - margin
+        best_log_prob, _ = frame[0]
+        floor = _best_earned_score(beam, options) + best_log_prob - margin
         if len(beam) == options.beam:  # a newcomer must be able to pass the last
-            floor = max(floor, beam[-1][0] + frame[0][0] - comeback - max(0, bonus - 1))
-        for score, acoustic, (prefix, last) in beam:
-            for log_prob, label in frame:
-                if score + log_prob < floor:
-                    break
-                grown = prefix if label == last else prefixes.then(prefix, labels.texts[label])
-                _add(found, (grown, label), acoustic + log_prob)
-        prefixes.score([prefix for prefix, _ in found])
-        beam = _pruned(scored(found), options, margin, comeback)
-
-    ended: dict[Prefix, float] = {}
-    for _, acoustic, (prefix, _) in beam:
-        _add(ended, prefixes.then(prefix, " "), acoustic)
-    texts: dict[str, Transcript] = {}
-    for (prefix, score), log_prob in zip(
-        ended.items(), prefixes.final_log_probs(ended), strict=True
-    ):
-        score += weight * log_prob + bonus * prefix.words + favour * prefix.matches.whole
-        if same := texts.get(text := prefix.text):
-            score = float(np.logaddexp(score, same.score))
-        texts[text] = Transcript(text, score, log_prob, prefix.words)
-    return sorted(texts.values(), key=lambda transcript: -transcript.score)
+            last_score = _SCORE(beam[-1]) + best_log_prob
+            floor = max(floor, last_score - comeback - max(0, options.word_bonus - 1))
+        acoustic_scores = _extended(beam, frame, floor, labels, prefixes)
+        prefixes.score([prefix for prefix, _ in acoustic_scores])
+        beam = _pruned(_ranked(acoustic_scores, options), options, margin, comeback)
+    return _transcripts(beam, prefixes, options)
 
 
-def _add(sums: dict, key: object, log_prob: float) -> None:
-    if (other := sums.get(key)) is not None:
+def _extended(
+    beam: Beam, frame: Frame, floor: float, labels: Labels, prefixes: Prefixes
+) -> dict[Key, float]:
+    """Each hypothesis with each label of the frame, and the acoustic score of the two together."""
+    acoustic_scores: dict[Key, float] = {}
+    for score, acoustic, (prefix, last_label) in beam:
+        for log_prob, label in frame:
+            if score + log_prob < floor:
+                break
+            grown = prefix if label == last_label else prefixes.then(prefix, labels.texts[label])
+            _add_log_prob(acoustic_scores, (grown, label), acoustic + log_prob)
+    return acoustic_scores
+
+
+def _add_log_prob(sums: dict, key: object, log_prob: float) -> None:
+    other = sums.get(key)
+    if other is not None:  # as np.logaddexp, which is slow for two numbers
         log_prob = max(log_prob, other) + math.log1p(math.exp(-abs(log_prob - other)))
     sums[key] = log_prob
 
 
-def _best_earned(ranked: Beam, options: Decoding) -> float:
+def _ranked(acoustic_scores: dict[Key, float], options: Decoding) -> Beam:
+    ranked = []
+    for key, acoustic in acoustic_scores.items():
+        prefix, _ = key
+        prior = (
+            options.lm_weight * prefix.log_prob
+            + options.word_bonus * prefix.words
+            + options.hotword_bonus * prefix.matches.credit
+        )
+        ranked.append((acoustic + prior, acoustic, key))
+    ranked.sort(key=_SCORE, reverse=True)
+    return ranked
+
+
+def _best_earned_score(ranked: Beam, options: Decoding) -> float:
     """The share of a hotword that has only begun may be lost again, so it must push nothing out."""
     best = -math.inf
     for score, _, (prefix, _) in ranked:
@@ -99,34 +110,56 @@ def _pruned(ranked: Beam, options: Decoding, margin: float, comeback: float) -> 
 
     They are dropped, unless a list of hypotheses is wanted and there is room.
     """
-    floor = _best_earned(ranked, options) - margin
+    floor = _best_earned_score(ranked, options) - margin
     kept: Beam = []
     spare: Beam = []
-    leaders: dict[tuple[str, int], float] = {}
+    best_by_ending: dict[tuple[str, int], float] = {}
     for entry in ranked:
         score, _, (prefix, label) = entry
         if score < floor or len(kept) == options.beam:
             break
-        if score >= leaders.setdefault((prefix.recent, label), score) - comeback:
+        best_alike = best_by_ending.setdefault((prefix.recent, label), score)
+        if score >= best_alike - comeback:
             kept.append(entry)
         elif options.nbest:
             spare.append(entry)
-    if spare := spare[: options.beam - len(kept)]:
-        return sorted(kept + spare, key=lambda entry: -entry[0])
+    if spare:
+        kept += spare[: options.beam - len(kept)]
+        kept.sort(key=_SCORE, reverse=True)
     return kept
 
 
-def _frames(log_probs: Floats, blank: int, margin: float, width: int) -> Iterator[Frame]:
+def _transcripts(beam: Beam, prefixes: Prefixes, options: Decoding) -> list[Transcript]:
+    """End each hypothesis, and score it as a whole sentence."""
+    acoustic_scores: dict[Prefix, float] = {}
+    for _, acoustic, (prefix, _) in beam:
+        _add_log_prob(acoustic_scores, prefixes.then(prefix, " "), acoustic)
+    log_probs = prefixes.final_log_probs(acoustic_scores)
+    by_text: dict[str, Transcript] = {}
+    for prefix, log_prob in zip(acoustic_scores, log_probs, strict=True):
+        score = acoustic_scores[prefix] + (
+            options.lm_weight * log_prob
+            + options.word_bonus * prefix.words
+            + options.hotword_bonus * prefix.matches.whole
+        )
+        text = prefix.text
+        if text in by_text:
+            score = float(np.logaddexp(score, by_text[text].score))
+        by_text[text] = Transcript(text, score, log_prob, prefix.words)
+    return sorted(by_text.values(), key=lambda transcript: -transcript.score)
+
+
+def _frames(log_probs: Floats, blank: int, margin: float, most_labels: int) -> Iterator[Frame]:
     """A run of frames in which only the blank is likely comes as one."""
     for first in range(0, len(log_probs), _FRAMES_AT_ONCE):
         rows = log_probs[first : first + _FRAMES_AT_ONCE]
         likely = rows >= rows.max(1, keepdims=True) - margin
         silent = (likely[:, blank] & (likely.sum(1) == 1)).tolist()
-        for is_silent, run in itertools.groupby(range(len(rows)), silent.__getitem__):
+        for is_silent, times in itertools.groupby(range(len(rows)), key=silent.__getitem__):
             if is_silent:
-                yield [(float(rows[list(run), blank].sum()), blank)]
+                yield [(float(rows[list(times), blank].sum()), blank)]
                 continue
-            for time in run:
+            for time in times:
                 labels = likely[time].nonzero()[0]
                 pairs = zip(rows[time, labels].tolist(), labels.tolist(), strict=True)
-                yield sorted(pairs, key=lambda pair: -pair[0])[:width]
+                yield sorted(pairs, key=_SCORE, reverse=True)[:most_labels]

@@ -10,9 +10,6 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.inference.recognition.ctc.search import Transcript
-from rnnlm_cli.inference.recognition.ctc.tuning import WEIGHTS, Pool
-from rnnlm_cli.settings.inference import Decoding
 from tests.inference.recognition.ctc.test_search import spoken
 from tests.tools import ROOT, write
 
@@ -127,23 +124,6 @@ def test_tuning_finds_weights_that_give_its_result_again_and_says_what_it_used(d
     again = decode(*flags, *tuned.err.rstrip(".\n").split()[-4:])
     assert again.json == tuned.json | {"tuned": False}
     assert decode(*flags, "--tune", "--word-bonus", 0.3).json["word_bonus"] == 0.3
-
-
-def test_tuning_keeps_the_defaults_if_what_it_expected_to_be_better_is_worse():
-    pool, defaults = Pool(Decoding(), list(WEIGHTS)), Decoding()
-    while settings := pool.next_settings():
-        for options in settings:  # only the defaults find the right text, which no weights favour
-            found = [
-                Transcript("right", -99, -99, 1),
-                Transcript("a", -9, -1, 9),
-                Transcript("b", -1, -9, 1),
-            ]
-            is_default = (options.lm_weight, options.word_bonus) == (
-                defaults.lm_weight,
-                defaults.word_bonus,
-            )
-            pool.add(0, options, found[not is_default :], [0, 1, 2][not is_default :])
-    assert pool.passes > 1 and pool.best == defaults
 
 
 def test_what_would_spoil_the_figures_gets_a_warning(decode):

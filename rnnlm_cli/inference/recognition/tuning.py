@@ -1,0 +1,124 @@
+"""`--tune`: the weights with which the winning hypotheses have the fewest errors."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_cli.arrays import Floats, Ids
+
+_LM_WEIGHTS = [0.0, *np.geomspace(0.02, 4, 40).round(3).tolist()]
+# Scores come on any scale, and the bonus that suits grows with the model's weight.
+_BONUS_RATIOS = sorted(np.arange(-8, 10.5, 0.5).tolist(), key=abs)
+_MOST_PASSES = 4
+
+
+class Weights(NamedTuple):
+    lm_weight: float
+    word_bonus: float
+
+
+_FIRST_SEARCHES = [Weights(0.3, 1.0), Weights(1.0, 0.5)]  # beside the one with the defaults
+
+
+class Ranking:
+    """Picks one hypothesis of each utterance, in the order in which those were first named."""
+
+    def __init__(self, utterances: Iterable[Hashable]) -> None:
+        """`utterances` names the utterance of each hypothesis."""
+        number_of: dict[Hashable, int] = {}
+        numbers = np.array([number_of.setdefault(name, len(number_of)) for name in utterances])
+        self._order = np.argsort(numbers, kind="stable")
+        self._sorted_numbers = numbers[self._order]
+        self._list_starts = np.searchsorted(self._sorted_numbers, np.arange(len(number_of)))
+
+    def winners(self, scores: Floats) -> Ids:
+        """The index of each utterance's highest score; the first, in a tie."""
+        scores = scores[self._order]
+        highest = np.maximum.reduceat(scores, self._list_starts)
+        all_winners = np.flatnonzero(scores == highest[self._sorted_numbers])
+        return self._order[all_winners[np.searchsorted(all_winners, self._list_starts)]]
+
+
+def best_weights(
+    count_errors: Callable[[Weights], float], start: Weights, fixed: Collection[str]
+) -> Weights:
+    """A grid search. The weights that `fixed` names stay as they are in `start`."""
+    grid = [start]
+    for lm_weight in _LM_WEIGHTS:
+        for ratio in _BONUS_RATIOS:
+            grid.append(_keeping(fixed, start, Weights(lm_weight, round(lm_weight * ratio, 3))))
+    # Where the errors cannot tell the weights apart, stay near those that there were.
+    nearest_first = sorted(dict.fromkeys(grid), key=lambda weights: math.dist(weights, start))
+    return min(nearest_first, key=count_errors)
+
+
+def _keeping(fixed: Collection[str], start: Weights, weights: Weights) -> Weights:
+    return Weights(
+        start.lm_weight if "lm_weight" in fixed else weights.lm_weight,
+        start.word_bonus if "word_bonus" in fixed else weights.word_bonus,
+    )
+
+
+class Candidate(NamedTuple):
+    """A hypothesis that a search found."""
+
+    own_score: float  # the part of its score that the weights do not change
+    log_prob: float
+    words: int
+    errors: int
+
+
+class SearchResult(NamedTuple):
+    utterance: str
+    weights: Weights
+    candidates: dict[str, Candidate]  # by their text; the winner comes first
+
+
+def best_weights_for_search(
+    search: Callable[[list[Weights], int], Iterable[SearchResult]],
+    start: Weights,
+    fixed: Collection[str],
+) -> Weights:
+    """`best_weights` where the hypotheses themselves depend on the weights.
+
+    `search` makes a pass through all utterances, given some weights and the number of the pass.
+    A pass is slow, so `best_weights` ranks the hypotheses of the earlier passes again, to propose
+    the weights for the next. That supposes that a search misses nothing, so a real search has the
+    last word.
+    """
+    # Each utterance's candidates, by a hash of their text, which takes less memory than the text.
+    kept: dict[str, dict[int, Candidate]] = defaultdict(dict)
+    real_errors: dict[Weights, int] = defaultdict(int)
+    to_search = [start, *(_keeping(fixed, start, weights) for weights in _FIRST_SEARCHES)]
+    for pass_number in range(1, _MOST_PASSES + 1):
+        for result in search(list(dict.fromkeys(to_search)), pass_number):
+            winner = next(iter(result.candidates.values()))
+            real_errors[result.weights] += winner.errors
+            known = kept[result.utterance]
+            for text, candidate in result.candidates.items():
+                # A search may miss some of a text's alignments, so the largest score is the truest.
+                known[hash(text)] = max(candidate, known.get(hash(text), candidate))
+        proposed = best_weights(_error_counter(kept), to_search[0], fixed)
+        if proposed in real_errors:
+            break
+        to_search = [proposed]
+    return min(real_errors, key=lambda weights: real_errors[weights])
+
+
+def _error_counter(kept: dict[str, dict[int, Candidate]]) -> Callable[[Weights], float]:
+    utterances: list[str] = []
+    candidates: list[Candidate] = []
+    for utterance, known in kept.items():
+        utterances += [utterance] * len(known)
+        candidates += known.values()
+    ranking = Ranking(utterances)
+    own_scores, log_probs, words, errors = np.array(candidates).T
+
+    def count_errors(weights: Weights) -> float:
+        scores = own_scores + weights.lm_weight * log_probs + weights.word_bonus * words
+        return errors[ranking.winners(scores)].sum()
+
+    return count_errors
