@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.network.loss.candidates import draw_candidates, inclusion_probabilities
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import tune_process
 from rnnlm_cli.training.fit.schedule import lr_factor

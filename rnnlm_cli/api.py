@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
-from rnnlm_cli.inference.generation.drawing import draw, sampling_options
 from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.keyboard import Keyboard
+from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_options
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.recognition.ctc.clips import as_log_probs
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords, search_options
@@ -25,7 +25,8 @@ from rnnlm_cli.inference.recognition.ctc.labels import Labels, LabelSource, inte
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_mixed, warn_if_fitted_on
+from rnnlm_cli.models.loading import load_mixed
+from rnnlm_cli.models.texts import warn_if_fitted_on
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
     warn_of_idle_sampling_flags,

@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import shutil
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 # The runner would build all commands anew for each call.
 typer.testing._get_command = functools.cache(typer.testing._get_command)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch
 
 
 @pytest.fixture(autouse=True)

@@ -7,13 +7,13 @@ import sys
 from typer import Exit, Option
 
 from rnnlm_cli.commands import images, series
+from rnnlm_cli.commands.common.parsing import App
 from rnnlm_cli.commands.complete import complete
 from rnnlm_cli.commands.decode import decode
 from rnnlm_cli.commands.eval import eval_command
 from rnnlm_cli.commands.export import export
 from rnnlm_cli.commands.gradients import gradients
 from rnnlm_cli.commands.ngram import ngram
-from rnnlm_cli.commands.parsing import App
 from rnnlm_cli.commands.report import report
 from rnnlm_cli.commands.rescore import rescore
 from rnnlm_cli.commands.runs import runs

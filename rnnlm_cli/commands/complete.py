@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.group import Given
@@ -16,7 +16,7 @@ from rnnlm_cli.settings.inference import Completing, Mixing
 from rnnlm_cli.settings.training import Reading, Running
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.generation.keyboard import Typing
+    from rnnlm_cli.inference.generation.keyboard import TypingReport
 
 
 @flags.command(
@@ -73,7 +73,7 @@ def _show_suggestions(words: list[tuple[str, float]], as_json: bool) -> None:
         print_rows([(f"{probability:.3g}", word) for word, probability in words], "<<")
 
 
-def _show_savings(result: "Typing", count: int, as_json: bool) -> None:
+def _show_savings(result: "TypingReport", count: int, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.commands.recognition import (
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
     require_out,
@@ -17,6 +16,7 @@ from rnnlm_cli.commands.recognition import (
     warn_if_nothing_to_tune,
 )
 from rnnlm_cli.commands.terminal.output import show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
@@ -54,11 +54,11 @@ def decode(
     rnnlm decode clips.npz --labels vocab.json
     rnnlm decode clips.npz --reference truth.txt --tune
     """
+    from rnnlm_cli.inference.recognition.ctc.clip_set import ClipSet
     from rnnlm_cli.inference.recognition.ctc.clips import score_files
     from rnnlm_cli.inference.recognition.ctc.decoder import read_hotwords
-    from rnnlm_cli.inference.recognition.ctc.job import Job
     from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
-    from rnnlm_cli.inference.recognition.ctc.processes import Searchers
+    from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
     from rnnlm_cli.inference.recognition.nbest import read_references
     from rnnlm_cli.models.loading import load_to_generate, model_path
 
@@ -82,14 +82,14 @@ def decode(
     references = read_references(reference, reading) if reference else {}
     given.pop("exclude", None)  # it chose among the clips, and is not for --fit-on
     with display:
-        job = Job(files, labels, references, given, display)
+        clips = ClipSet(files, labels, references, given, display)
         loaded = load_to_generate(
             path, given, display, decodes=bool(hotwords or reference), uses_threads=True
         )
-        searchers = Searchers(loaded, job.labels, names, job.processes, display)
+        searchers = SearchProcesses(loaded, clips.labels, names, clips.processes, display)
         if tune:
-            job.tune(searchers)
-        with contextlib.closing(job.lines(searchers)) as lines:
+            clips.tune(searchers)
+        with contextlib.closing(clips.lines(searchers)) as lines:
             if out:
                 _write(lines, out)
             else:
@@ -99,7 +99,7 @@ def decode(
                         show(line)
                         sys.stdout.flush()
     if as_json or reference:
-        show_report(job.report(), as_json, to_stdout=bool(out))
+        show_report(clips.report(), as_json, to_stdout=bool(out))
 
 
 def _write(lines: Iterable[str], out: Path) -> None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import figure, print_json, show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
@@ -35,7 +35,8 @@ def eval_command(
     rnnlm eval test.txt --model runs/corpus --cache
     """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
-    from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
+    from rnnlm_cli.models.loading import load_mixed, model_path
+    from rnnlm_cli.models.texts import text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.text.sequences import read_texts
 
     method = _adaptive_method(cache, dynamic)

@@ -6,9 +6,9 @@ from typing import Literal
 from rich.filesize import decimal
 from typer import Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, say
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.group import Given
@@ -45,7 +45,8 @@ def gradients(
 
     rnnlm gradients --model runs/elman --model runs/lstm
     """
-    from rnnlm_cli.models.loading import load_recurrent, model_path, text_or_held_out
+    from rnnlm_cli.models.loading import load_recurrent, model_path
+    from rnnlm_cli.models.texts import text_or_held_out
 
     paths = model or [model_path(None, display)]
     if len(paths) > 1 and Path("-") in (text or []):

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.parsing import App
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.common.parsing import App
 from rnnlm_cli.commands.terminal.output import print_json, say, show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.group import Given

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.train import show_summary
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Reading, Tokenizing

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part

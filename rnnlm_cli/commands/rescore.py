@@ -4,9 +4,8 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.commands.recognition import (
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
     require_out,
@@ -14,6 +13,7 @@ from rnnlm_cli.commands.recognition import (
     warn_if_nothing_to_tune,
 )
 from rnnlm_cli.commands.terminal.output import show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS, warn_of_idle_flags

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rich import filesize
 from typer import Argument
 
-from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import figure, print_json, say
 from rnnlm_cli.commands.terminal.tables import print_table, table_width
 from rnnlm_cli.commands.terminal.wrapping import terminal_width
@@ -36,7 +36,7 @@ def runs(
 
     rnnlm runs
     """
-    from rnnlm_cli.storage.run import all_runs
+    from rnnlm_cli.storage.folders import all_runs
 
     found = [_describe(run) for run in all_runs(folder)]
     if not found:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import TextStream, print_json, say, show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_sampling_flags
@@ -45,7 +45,7 @@ def sample(
     rnnlm sample --prompt "Once upon" --count 3 --temperature 0.8
     rnnlm sample --model runs/names --count 20 --new --unique
     """
-    from rnnlm_cli.inference.generation.drawing import sampling_options
+    from rnnlm_cli.inference.generation.labelled_samples import sampling_options
     from rnnlm_cli.models.loading import load_to_generate, model_path
 
     own_flags = {"seed": seed, "beam": beam}
@@ -115,8 +115,8 @@ def _list_likeliest(
 def _draw_samples(
     model: "LanguageModel", typed: str, options: Sampling, seed: int | None, as_json: bool
 ) -> None:
-    from rnnlm_cli.inference.generation.drawing import draw
     from rnnlm_cli.inference.generation.filters import SampleFilter
+    from rnnlm_cli.inference.generation.labelled_samples import draw
 
     if not (options.unique or options.new):
         _print_samples(draw(model, typed, options, seed), model, options, as_json)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from typer import Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
-from rnnlm_cli.commands.spreadsheet import require_table_name, table_writer
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.common.spreadsheet import require_table_name, table_writer
 from rnnlm_cli.commands.terminal.output import print_json, show
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Mixing
@@ -49,7 +49,8 @@ def score(
     rnnlm score sentences.txt --per-word --out surprisal.csv
     """
     from rnnlm_cli.inference.score import Scorer
-    from rnnlm_cli.models.loading import load_mixed, model_path, text_or_held_out, warn_if_fitted_on
+    from rnnlm_cli.models.loading import load_mixed, model_path
+    from rnnlm_cli.models.texts import text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.storage.files import require_writable
 
     table = _chosen_table(per_token, per_word)

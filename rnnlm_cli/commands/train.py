@@ -4,9 +4,9 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import duration, figure, print_json, say
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import quoted, some_of
 from rnnlm_cli.settings.group import Given

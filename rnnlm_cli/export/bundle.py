@@ -11,8 +11,9 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.export import check
 from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
-from rnnlm_cli.models.loading import load_recurrent, text_to_fit
+from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.texts import text_to_fit
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer

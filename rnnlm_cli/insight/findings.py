@@ -10,13 +10,14 @@ import numpy as np
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
-from rnnlm_cli.inference.generation.drawing import draw
+from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_model, opening
+from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.texts import opening
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Reading, read_config

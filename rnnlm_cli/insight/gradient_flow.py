@@ -12,11 +12,11 @@ from torch import Tensor
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.models.loading import opening
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.texts import opening
 from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.loss.softmax import exact_loss
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.network.softmax import exact_loss
 from rnnlm_cli.settings.training import Reading
 
 _TEXT_TOKENS = 20_000

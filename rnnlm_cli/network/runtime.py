@@ -26,6 +26,14 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def seed_torch(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` also seeds GPUs that are not there, which takes a millisecond."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
 def has_bf16(device: torch.device) -> bool:
     """Whether the device multiplies in bfloat16 natively. Emulated, it is far slower than fp32."""
     if device.type == "cuda":

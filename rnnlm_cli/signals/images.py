@@ -20,6 +20,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.signals.fitting import SignalNetwork, fit, start_plan
 from rnnlm_cli.signals.image_files import Labelled
 from rnnlm_cli.signals.pictures import Pixels, Style
+from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.task import Batch, Task
 
@@ -120,7 +121,7 @@ def train_images(
         "style": vars(style),
         "output": output,
     }
-    with Run.create(out, source, "images", **facts) as run:
+    with new_run(out, source, "images", **facts) as run:
         network = fit(
             run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),
             f"{len(classes) - len(valid):,} pictures of {style.rows} × {style.columns} in "

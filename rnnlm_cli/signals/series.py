@@ -24,6 +24,7 @@ from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
 from rnnlm_cli.signals.forecaster import Framing, half_widths, past_errors, roll_out
 from rnnlm_cli.signals.series_file import Series
 from rnnlm_cli.storage.files import read_arrays, write_arrays
+from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.task import Batch, Task
 
@@ -84,7 +85,7 @@ def train_series(
     plan = _plan(given, trained, framing.window)
     columns = len(series.columns)
     sizes = [forecaster.FEATURES * columns, columns]
-    with Run.create(out, source, "series", features_and_outputs=sizes) as run:
+    with new_run(out, source, "series", features_and_outputs=sizes) as run:
         about = {
             "columns": series.columns,
             "trained": trained,

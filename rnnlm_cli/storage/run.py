@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-import itertools
 import json
 import re
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
+from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Check
 from rnnlm_cli.settings.training import (
     SIGNAL_SETTINGS,
@@ -33,7 +31,6 @@ from rnnlm_cli.text.corpus.split import Split
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
-RUNS = Path("runs")
 # Each kind of run, and the command that makes one.
 KINDS = {
     "recurrent": "rnnlm train corpus.txt",
@@ -41,8 +38,8 @@ KINDS = {
     "series": "rnnlm series train data.csv",
     "images": "rnnlm images train images.csv",
 }
-_RECORD = "run.json"
-_LOCK = ".lock"
+RECORD_FILE = "run.json"
+LOCK_FILE = ".lock"
 _CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
 _SAVED_SETTINGS = {
@@ -69,18 +66,18 @@ class Run:
         if not path.exists():
             raise InputError(f"There is no run at {path}. `rnnlm runs` lists the ones here.")
         try:
-            saved = json.loads((path / _RECORD).read_text(encoding="utf-8"))
+            saved = json.loads((path / RECORD_FILE).read_text(encoding="utf-8"))
             version = saved["format_version"]
             record = None if version > FORMAT_VERSION else Record.from_dict(saved)
         except (FileNotFoundError, NotADirectoryError) as error:
-            problem = f"it has no {_RECORD}"
+            problem = f"it has no {RECORD_FILE}"
             if (path / "config.json").exists():
                 problem = "it looks like a Hugging Face model, which rnnlm cannot run"
             raise InputError(f"{path} is not a run folder: {problem}.") from error
         except OSError as error:
-            raise InputError(f"Cannot read {path / _RECORD}: {error.strerror}.") from error
+            raise InputError(f"Cannot read {path / RECORD_FILE}: {error.strerror}.") from error
         except (ValueError, KeyError, TypeError) as error:
-            raise damaged(path / _RECORD) from error
+            raise damaged(path / RECORD_FILE) from error
         if not record or record.kind not in KINDS:
             raise InputError(
                 f"{path} is from a newer rnnlm: it has format version {version}, and this one "
@@ -93,38 +90,14 @@ class Run:
             )
         return cls(path, record)
 
-    @classmethod
-    @contextlib.contextmanager
-    def create(cls, out: Path | None, source: Path, kind: str, **facts: Any) -> Iterator["Run"]:
-        """A new, locked run. If its input proves unusable, the folder is taken away again."""
-        existed = out is not None and out.exists()
-        path = _claim(out, source, kind)
-        facts.setdefault("paths", {"corpus": [str(source.resolve())]})
-        run = cls(path, Record(kind=kind, created=time.time(), **facts))
-        ours = False
-        try:
-            with run.locked():
-                _require_unused(path)  # again: another trainer may have been quicker
-                ours = True
-                run.update()
-                run.work.mkdir()
-                yield run
-        except (RnnlmError, OSError):
-            # Only now: Windows cannot delete a lock file that is held.
-            if ours and run.record.state == "preparing":
-                shutil.rmtree(path, ignore_errors=True)
-                if existed:
-                    path.mkdir(exist_ok=True)
-            raise
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder against other trainers. The system frees the lock if this one dies."""
-        lock = FileLock(self.path / _LOCK, timeout=0)
+        lock = FileLock(self.path / LOCK_FILE, timeout=0)
         try:
             lock.acquire()
         except Timeout as error:
-            raise _in_use(self.path) from error
+            raise in_use(self.path) from error
         except OSError as error:
             raise cannot_write(self.path, error) from error
         try:
@@ -142,7 +115,7 @@ class Run:
 
     def update(self, **facts: Any) -> None:
         record = dataclasses.replace(self.record, **facts)
-        write_atomically(self.path / _RECORD, json.dumps(record.as_dict(), indent=1))
+        write_atomically(self.path / RECORD_FILE, json.dumps(record.as_dict(), indent=1))
         self.record = record
 
     def begin(self, **facts: Any) -> None:
@@ -158,7 +131,7 @@ class Run:
 
     def _checksums(self, paths: list[Path]) -> dict[str, int]:
         files = (path for path in paths if path.is_file() and _CHECKED.fullmatch(path.suffix))
-        return {self._name(file): checksum(file) for file in files if file.name != _RECORD}
+        return {self._name(file): checksum(file) for file in files if file.name != RECORD_FILE}
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
@@ -264,75 +237,13 @@ class Run:
             warn(str(error))
 
 
-def all_runs(folder: Path = RUNS) -> list[Run]:
-    """The runs that can be opened, newest first."""
-    runs = []
-    for path in folder.glob("*/"):
-        try:
-            runs.append(Run.open(path))
-        except InputError as error:
-            if is_run(path):
-                warn(f"Passing over a run. {error}")
-    return sorted(runs, key=lambda run: run.record.created, reverse=True)
-
-
-def newest_run(kind: str) -> Run:
-    for run in all_runs():
-        if run.record.kind == kind and run.model_path.exists():
-            return run
-    raise InputError(
-        f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kind]}`, "
-        "or name one with --model."
-    )
-
-
-def is_run(path: Path) -> bool:
-    return (path / _RECORD).exists()
-
-
-def _claim(out: Path | None, source: Path, kind: str) -> Path:
-    try:
-        if out:
-            _require_unused(out)
-            out.mkdir(parents=True, exist_ok=True)
-            return out
-        RUNS.mkdir(exist_ok=True)
-        name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
-        name = name or "run"
-        if kind == "ngram":
-            name += "-ngram"
-        for number in itertools.count(1):
-            path = RUNS / (name + (f"-{number}" if number > 1 else ""))
-            with contextlib.suppress(FileExistsError):
-                path.mkdir()
-                break
-    except OSError as error:
-        raise cannot_write(out or RUNS, error) from error
-    return path
-
-
-def _require_unused(path: Path) -> None:
-    if is_run(path):
-        run = Run.open(path)
-        if run.is_busy:
-            raise _in_use(path)
-        if run.record.state == "finished" or run.record.kind != "recurrent":
-            raise InputError(
-                f"{path} holds a run, which is never overwritten. Choose another --out."
-            )
-        raise InputError(f"{path} holds an unfinished run. Add --resume, or choose another --out.")
-    ours = (_LOCK, f".{_RECORD}.partial")
-    if path.is_file() or (path.exists() and any(f.name not in ours for f in path.iterdir())):
-        raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
-
-
 def _is_locked(path: Path) -> bool:
     try:
-        with FileLock(path / _LOCK, timeout=0):
+        with FileLock(path / LOCK_FILE, timeout=0):
             return False
     except OSError as error:
         return isinstance(error, Timeout)
 
 
-def _in_use(path: Path) -> InputError:
+def in_use(path: Path) -> InputError:
     return InputError(f"Another trainer is using {path}. Wait for it, or choose another --out.")

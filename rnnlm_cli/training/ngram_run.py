@@ -10,8 +10,8 @@ from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.training import Reading, Tokenizing
 from rnnlm_cli.storage.files import require_writable, write_arrays, write_atomically
+from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.record import Summary
-from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -25,7 +25,7 @@ _MOST_VALID_TOKENS = 2_000_000
 
 
 def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watcher) -> Summary:
-    with Run.create(request.out, request.first_file(), "ngram", order=order) as run:
+    with new_run(request.out, request.first_file(), "ngram", order=order) as run:
         if arpa:
             _require_arpa_path(arpa, request.sources(Watcher()))
         text = read_text(request, None, run.work, watcher, same_sequence=True)

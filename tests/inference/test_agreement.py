@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rnnlm_cli
-from rnnlm_cli.network.softmax import exact_loss
+from rnnlm_cli.network.loss.softmax import exact_loss
 from tests.tools import CASES, QUICK, random_model, write
 
 TOKENIZERS = ["word", "char", "bpe", "pieces"]
@@ -139,7 +139,7 @@ def test_the_training_loss_is_summed_in_fp32_under_mixed_precision():
     network = random_model(embedding=4).batched.network
     ids = torch.full((3000, 1), 4)
     with torch.autocast("cpu", torch.bfloat16):
-        h = network.read_out(torch.ones(3000, 6))
+        h = network(ids[:1])[0][0].repeat(3000, 1)
         loss = exact_loss(h, network.output_weight, network.output_bias, ids[:, 0])
         one = exact_loss(h[:1], network.output_weight, network.output_bias, ids[0])
     assert loss.dtype == torch.float32 and loss.item() == pytest.approx(3000 * one.item(), rel=1e-5)

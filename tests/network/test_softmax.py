@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from rnnlm_cli.network import softmax
-from rnnlm_cli.network.candidates import draw_candidates, inclusion_probabilities
-from rnnlm_cli.network.punctuation_loss import PunctuationLoss
+from rnnlm_cli.network.loss import softmax
+from rnnlm_cli.network.loss.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.network.loss.punctuation import PunctuationLoss
 
 
 @pytest.fixture

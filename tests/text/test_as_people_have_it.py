@@ -46,19 +46,13 @@ def held_out(run):
         ({"t": ["a ", {"type": "bold", "text": "b"}, {"type": "image"}]}, "t", ["a b"]),
         ([{"t": "a"}, {"t": "b"}], "t", ["a", "b"]),
         (["a", "b"], "text", ["a", "b"]),
+        ([{"t": "a"}, {"t": "b"}], "[].t", ["a", "b"]),
+        (["a", "b"], "[]", ["a", "b"]),
     ],
 )
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_field_is_a_path(record, field, expected, indent):
     assert texts(write("a.json", json.dumps(record, indent=indent)), field=field) == expected
-
-
-@pytest.mark.parametrize(
-    "items, wrong, right", [([{"t": "a"}], "[].t", "t"), (["a"], "[]", "text")]
-)
-def test_the_items_of_a_file_that_is_a_list_need_no_brackets(items, wrong, right):
-    with pytest.raises(InputError, match=f"Choose one with --field: {right}"):
-        texts(write("a.json", json.dumps(items)), field=wrong)
 
 
 def test_a_chat_export_gives_each_message_and_a_wrong_path_lists_the_right_ones():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.inference.generation.drawing import draw
+from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Sampling

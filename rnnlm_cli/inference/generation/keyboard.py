@@ -16,7 +16,7 @@ _KEPT_BOOKMARKS = 32  # so that deleting a few words costs nothing either
 
 
 @dataclass(frozen=True, kw_only=True)
-class Typing:
+class TypingReport:
     """What `rnnlm complete --simulate` reports."""
 
     keystroke_savings: float  # percent
@@ -79,7 +79,7 @@ class Keyboard:
             final_part.warn_of_what_is_lost()
         return _Unread(unread.text[cut - 1 :], final_part.bookmark())
 
-    def simulate(self, texts: Iterable[str], count: int) -> Typing:
+    def simulate(self, texts: Iterable[str], count: int) -> TypingReport:
         """Type the sequences key by key, and choose a word as soon as it is suggested.
 
         Choosing costs one key, and also types the space or line end after the word.
@@ -113,7 +113,7 @@ class Keyboard:
                 "In a script without spaces, a suggestion is one character, so it saves almost no "
                 "keys. Judge the model by its next-word hits."
             )
-        return Typing(
+        return TypingReport(
             keystroke_savings=100 * saved_keys / all_keys,
             keystrokes=all_keys - saved_keys,
             keystrokes_without_suggestions=all_keys,

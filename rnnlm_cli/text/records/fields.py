@@ -180,6 +180,8 @@ def _as_the_file_spells(path: str, head: list[Fields]) -> str:
     known.update(paths_holding(_LABEL_KINDS, head))
     if path in known:
         return path
+    # In a file that is one list, each item is already a record, so a leading [] is not needed.
+    path = "text" if path == "[]" else path.removeprefix("[].")
     alike = [other for other in known if other.lower() == path.lower()]
     return alike[0] if len(alike) == 1 else path
 

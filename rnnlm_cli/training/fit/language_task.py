@@ -7,21 +7,21 @@ import numpy as np
 from torch import Tensor
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.inference.generation.drawing import draw
+from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
-from rnnlm_cli.network.candidates import (
+from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.loss.candidates import (
     FINISH_CANDIDATES,
     FINISH_FROM,
     draw_candidates,
     inclusion_probabilities,
 )
-from rnnlm_cli.network.language import LanguageNetwork
+from rnnlm_cli.network.loss.punctuation import PunctuationLoss, punctuation_tokens
+from rnnlm_cli.network.loss.softmax import exact_loss, sampled_loss
 from rnnlm_cli.network.module import to_arrays
-from rnnlm_cli.network.punctuation_loss import PunctuationLoss, punctuation_tokens
 from rnnlm_cli.network.runtime import choose_device
-from rnnlm_cli.network.softmax import exact_loss, sampled_loss
 from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.inference import Sampling

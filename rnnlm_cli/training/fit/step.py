@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from rnnlm_cli.network.runtime import mixed_precision
+from rnnlm_cli.network.runtime import mixed_precision, seed_torch
 from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.distributed.team import Team
@@ -36,7 +35,7 @@ class Learner:
         at.step += 1
         at.tokens += batch.tokens
         random = np.random.default_rng([settings.seed, at.step, 1])
-        torch.manual_seed(int(random.integers(2**62)) + self._team.rank)
+        seed_torch(self._device, int(random.integers(2**62)) + self._team.rank)
 
         state = self.carried if batch.continues else None
         with mixed_precision(self._device, settings.precision):

@@ -3,8 +3,8 @@
 import dataclasses
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.network.candidates import FINISH_CANDIDATES, FINISH_FROM
 from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.loss.candidates import FINISH_CANDIDATES, FINISH_FROM
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes

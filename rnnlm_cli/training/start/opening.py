@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.start.parent.inheritance import with_parents_text
@@ -17,7 +18,7 @@ def opened_run(request: Request, watcher: Watcher) -> Iterator[tuple[Run, Reques
     if not found:
         request = with_parents_text(request, watcher)
         facts = {"paths": request.paths(), "given": request.given}
-        with Run.create(request.out, request.first_file(), "recurrent", **facts) as run:
+        with new_run(request.out, request.first_file(), "recurrent", **facts) as run:
             yield run, request
         return
     with found.locked():

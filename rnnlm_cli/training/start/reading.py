@@ -6,7 +6,8 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
-from rnnlm_cli.storage.run import Run, is_run
+from rnnlm_cli.storage.folders import is_run
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.prepare import prepare
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE

@@ -32,9 +32,12 @@ def assert_same_steps(run, reference):
         ["--spelling-pace", 0.3, "--softmax", "sampled", "--candidates", 40, "--batch-size", 5],
     ],
 )
-def test_two_workers_take_the_same_steps_as_one(cli, flags):
+def test_two_workers_take_the_same_steps_as_one(cli, monkeypatch, flags):
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
     cli(*TRAIN, *flags, "--out", "one")
+    environment = dict(os.environ)
     err = cli(*TRAIN, *flags, "--out", "two", "--workers", 2).err
+    assert dict(os.environ) == environment
     assert err.count("parameters on") == 1 and "MB a step" in err
     assert_same_steps("two", "one")
 
@@ -60,8 +63,8 @@ def test_a_timed_team_stops_together_on_a_signal_and_at_the_end(cli, monkeypatch
     leader.communicate(timeout=100)
     assert not helper.is_running()
     ticks = itertools.count()
-    monkeypatch.setattr(Watcher, "clock", lambda _: float(next(ticks)))
-    assert 250 < cli(*command, "--json").json["seconds"] <= 300
+    monkeypatch.setattr(Watcher, "clock", lambda _: 2.0 * next(ticks))
+    assert cli(*command, "--json").json["seconds"] == pytest.approx(300, abs=30)
 
 
 def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worker(cli):

@@ -26,7 +26,7 @@ _WAITING = 4  # clips for each process, so that a long clip does not hold the ot
 _decoder: Decoder  # of a helper process
 
 
-class Searchers:
+class SearchProcesses:
     """With a `count` of 1, this process searches. Otherwise it only hands the clips out."""
 
     def __init__(

@@ -11,7 +11,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip, read_clips
 from rnnlm_cli.inference.recognition.ctc.decoder import search_options
 from rnnlm_cli.inference.recognition.ctc.labels import Labels, interpret, label_names
-from rnnlm_cli.inference.recognition.ctc.processes import Found, Searchers
+from rnnlm_cli.inference.recognition.ctc.processes import Found, SearchProcesses
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
 from rnnlm_cli.inference.recognition.error_rates import ErrorRates
 from rnnlm_cli.inference.recognition.tuning import (
@@ -28,7 +28,7 @@ _MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the m
 _FRAMES_PER_PROCESS = 2500  # fewer would not repay its start
 
 
-class Job:
+class ClipSet:
     """The clips are read again for each pass, so that only a few are in memory."""
 
     def __init__(
@@ -107,13 +107,13 @@ class Job:
         return max(1, min(self._given.get("threads", useful), len(self._ids)))
 
     def _pass(
-        self, stage: str, searchers: Searchers, settings: Sequence[Decoding]
+        self, stage: str, searchers: SearchProcesses, settings: Sequence[Decoding]
     ) -> Iterator[tuple[Clip, Found]]:
         for done, result in enumerate(searchers.searched(read_clips(self._files), settings), 1):
             yield result
             self._watcher.worked(stage, done, len(self._ids))
 
-    def tune(self, searchers: Searchers) -> None:
+    def tune(self, searchers: SearchProcesses) -> None:
         rates = self._rates
         if not rates or all(name in self._given for name in Weights._fields):
             return
@@ -134,7 +134,7 @@ class Job:
         self._options = _with_weights(self._options, best)
         self._tuned = True
 
-    def lines(self, searchers: Searchers) -> Generator[str, None, None]:
+    def lines(self, searchers: SearchProcesses) -> Generator[str, None, None]:
         """`id words`, or with `nbest` the rows of a table that `rescore` reads."""
         options = self._options
         for clip, (transcripts,) in self._pass("Decoding", searchers, [options]):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.punctuation_loss import PunctuationLoss
+from rnnlm_cli.network.loss.punctuation import PunctuationLoss
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
 # Logits are made a tile at a time: it stays in cache, and memory does not grow with

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.terminal.output import say, silence
+from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.settings import group as settings_group
 from rnnlm_cli.settings.group import Given, Group, flag

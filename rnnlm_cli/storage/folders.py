@@ -1,0 +1,102 @@
+"""Making a new run folder, and finding those that exist."""
+
+import contextlib
+import itertools
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rnnlm_cli.errors import InputError, RnnlmError, warn
+from rnnlm_cli.storage.files import cannot_write
+from rnnlm_cli.storage.record import Record
+from rnnlm_cli.storage.run import KINDS, LOCK_FILE, RECORD_FILE, Run, in_use
+
+RUNS = Path("runs")
+
+
+@contextlib.contextmanager
+def new_run(out: Path | None, source: Path, kind: str, **facts: Any) -> Iterator[Run]:
+    """A new, locked run. If its input proves unusable, the folder is taken away again."""
+    existed = out is not None and out.exists()
+    path = _claim(out, source, kind)
+    facts.setdefault("paths", {"corpus": [str(source.resolve())]})
+    run = Run(path, Record(kind=kind, created=time.time(), **facts))
+    ours = False
+    try:
+        with run.locked():
+            _require_unused(path)  # again: another trainer may have been quicker
+            ours = True
+            run.update()
+            run.work.mkdir()
+            yield run
+    except (RnnlmError, OSError):
+        # Only now: Windows cannot delete a lock file that is held.
+        if ours and run.record.state == "preparing":
+            shutil.rmtree(path, ignore_errors=True)
+            if existed:
+                path.mkdir(exist_ok=True)
+        raise
+
+
+def all_runs(folder: Path = RUNS) -> list[Run]:
+    """The runs that can be opened, newest first."""
+    runs = []
+    for path in folder.glob("*/"):
+        try:
+            runs.append(Run.open(path))
+        except InputError as error:
+            if is_run(path):
+                warn(f"Passing over a run. {error}")
+    return sorted(runs, key=lambda run: run.record.created, reverse=True)
+
+
+def newest_run(kind: str) -> Run:
+    for run in all_runs():
+        if run.record.kind == kind and run.model_path.exists():
+            return run
+    raise InputError(
+        f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kind]}`, "
+        "or name one with --model."
+    )
+
+
+def is_run(path: Path) -> bool:
+    return (path / RECORD_FILE).exists()
+
+
+def _claim(out: Path | None, source: Path, kind: str) -> Path:
+    try:
+        if out:
+            _require_unused(out)
+            out.mkdir(parents=True, exist_ok=True)
+            return out
+        RUNS.mkdir(exist_ok=True)
+        name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
+        name = name or "run"
+        if kind == "ngram":
+            name += "-ngram"
+        for number in itertools.count(1):
+            path = RUNS / (name + (f"-{number}" if number > 1 else ""))
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise cannot_write(out or RUNS, error) from error
+    return path
+
+
+def _require_unused(path: Path) -> None:
+    if is_run(path):
+        run = Run.open(path)
+        if run.is_busy:
+            raise in_use(path)
+        if run.record.state == "finished" or run.record.kind != "recurrent":
+            raise InputError(
+                f"{path} holds a run, which is never overwritten. Choose another --out."
+            )
+        raise InputError(f"{path} holds an unfinished run. Add --resume, or choose another --out.")
+    ours = (LOCK_FILE, f".{RECORD_FILE}.partial")
+    if path.is_file() or (path.exists() and any(f.name not in ours for f in path.iterdir())):
+        raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
