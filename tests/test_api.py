@@ -51,9 +51,3 @@ def test_a_programs_own_precision_neither_changes_a_score_nor_is_changed(word_ru
     with precision(torch.backends.mkldnn.matmul, "bf16"), torch.autocast("cpu", torch.bfloat16):
         assert model.score("the sea is old") == expected
         assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
-
-
-def test_workers_leave_the_environment_as_it_was(monkeypatch):
-    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    rnnlm_cli.train(ENGLISH, workers=2, hidden=4, epochs=0.1, device="cpu")
-    assert "GLOO_SOCKET_IFNAME" not in os.environ

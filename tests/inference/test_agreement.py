@@ -136,7 +136,7 @@ def test_a_run_and_its_arpa_file_agree_on_an_upper_case_unk(cli):
 
 
 def test_the_training_loss_is_summed_in_fp32_under_mixed_precision():
-    network = random_model(embedding=4).batched.network
+    network = random_model(cell="elman", embedding=4).batched.network
     ids = torch.full((3000, 1), 4)
     with torch.autocast("cpu", torch.bfloat16):
         h = network(ids[:1])[0][0].repeat(3000, 1)
