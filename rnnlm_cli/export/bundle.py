@@ -54,7 +54,7 @@ def export(
 
     graph = build(model, form)
     if int8:
-        graph = quantise(graph, tied=model.roles.tied)
+        graph = quantise(graph, tied=model.named_weights.tied)
     data = graph.SerializeToString()
     found = check.compare(data, form, model, text_to_fit(model, run, {}, check.TOKENS)[1].ids)
     if int8:

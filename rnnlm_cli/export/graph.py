@@ -121,7 +121,7 @@ def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port]
 
 def _features(op: _Builder, model: RecurrentModel, ids: str, parts: list[str]) -> str:
     """`[batch, time]` ids to `[time, batch, width]`. Each part of the state gets its `next_`."""
-    weights = model.roles
+    weights = model.named_weights
     # `[width, vocab]`, as a product wants it. A tied model looks its inputs up there too.
     table = op.constant(weights.output.T, OUTPUT_TABLE)
     source = table if weights.tied else weights.embedding.T
@@ -154,7 +154,7 @@ def _looked_up(
     op: _Builder, model: RecurrentModel, ids: str, state: list[str]
 ) -> tuple[str, str | None]:
     """`[time, batch, 2, width]` sums of rows, and the `[1, batch, order - 1]` next history."""
-    lookup = model.roles.lookup
+    lookup = model.named_weights.lookup
     assert lookup
     order = len(lookup.places)
     digits = op("Add", ids, 1)
@@ -196,7 +196,7 @@ def _recurrence(
     op: _Builder, model: RecurrentModel, x: str, parts: list[str]
 ) -> tuple[str, list[list[str]]]:
     """The layers' `[time, batch, hidden]` output, and each part of their state, by layer."""
-    settings, weights = model.settings, model.roles
+    settings, weights = model.settings, model.named_weights
     operator, gates, options = _OPERATORS[settings.cell]
     order = [CELLS[settings.cell].gates.index(gate) for gate in gates]
     states: list[list[str]] = [[] for _ in parts]
@@ -219,5 +219,5 @@ def _recurrence(
 
 
 def _softmax(op: _Builder, model: RecurrentModel, h: str, out: str = "") -> str:
-    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), model.roles.bias)
+    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), model.named_weights.bias)
     return op("LogSoftmax", logits, axis=-1, out=out)

@@ -25,10 +25,10 @@ _WARM_UP = 10  # steps before the farthest state, so that it is a real one and n
 _LITTLE, _MUCH = 0.01, 10.0
 _FAR = 49  # a shorter stretch is judged by what its rate would leave after so many steps
 _MEANINGS = {
-    "vanishing": "Vanishing: at this rate, less than 1% is left after 50 steps or more, so the "
-    "model mostly uses recent tokens. That is normal, and no problem if your text needs no more "
-    "context than the table shows. If it does, a gated cell, --sequence stream and longer "
-    "training all help.",
+    "vanishing": "Vanishing: under 1% of the gradient reaches 50 steps back, so the model mostly "
+    "uses recent tokens. That is normal, and no problem if your text needs no more context than "
+    "the table shows. If it does, --sequence stream and longer training help, and an LSTM or a "
+    "GRU reaches further than an Elman cell.",
     "stable": "Stable: the gradient reaches far back without blowing up. There is nothing to do.",
     "exploding": "Exploding: the gradient grows more than tenfold, which can make training "
     "unstable. If the loss jumps, train again with a lower --lr or --clip.",

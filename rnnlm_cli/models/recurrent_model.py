@@ -32,8 +32,8 @@ class RecurrentModel(LanguageModel):
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
         self.sequence = settings.sequence
         self._running = running
-        self.roles = Weights(settings, weights, tokenizer.never_predicted)
-        self._stepper = Stepper(settings, self.roles)
+        self.named_weights = Weights(settings, weights, tokenizer.never_predicted)
+        self._stepper = Stepper(settings, self.named_weights)
 
     @classmethod
     def load(cls, run: Run, running: Running) -> "RecurrentModel":

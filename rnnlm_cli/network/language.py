@@ -20,6 +20,10 @@ from rnnlm_cli.settings.training import Settings
 class LanguageNetwork(Network):
     embedding: nn.Parameter
     bias: nn.Parameter
+    untied: nn.Parameter | None
+    gain: nn.Parameter | None
+    direct: nn.Parameter | None
+    lookup: nn.Parameter | None
     impossible: Tensor
     lookup_keys: Tensor
     places: Tensor
@@ -45,27 +49,14 @@ class LanguageNetwork(Network):
             weight_dropout=settings.weight_dropout,
         )
 
-        def parameter(name: str) -> nn.Parameter | None:
-            if name not in self.described:
-                return None
-            weight = self.described[name]
-            return nn.Parameter(first_tensor(weight.shape, weight.first_values, counts))
-
-        self.register_parameter("embedding", parameter("embedding"))
-        self.register_parameter("bias", parameter("bias"))
-        self.untied = parameter("untied")
-        self.gain = parameter("gain")
-        self.direct = parameter("direct")
-        self.lookup = parameter("lookup")
-        self.projection = nn.ParameterDict()
-        if "projection.weight" in self.described:
-            self.projection["weight"] = parameter("projection.weight")
-        if self.design.restart:
+        self.projection = nn.Module()  # holds the weight "projection.weight"
+        self.untied = self.gain = self.direct = self.lookup = None  # unless they are described
+        self.set_first_values(counts)
+        if self.design.redrawn_from:
             for weight in self.parameters():
-                weight.data = first_tensor(weight.shape, self.design.restart)
+                weight.data = first_tensor(weight.shape, self.design.redrawn_from)
 
         if self.lookup is not None:
-            self.register_buffer("lookup_keys", torch.zeros(len(self.lookup), dtype=torch.int64))
             places = torch.from_numpy(place_values(vocab_size, settings.lookup_order))
             self.register_buffer("places", places, persistent=False)
         impossible = torch.zeros(vocab_size)
@@ -120,9 +111,9 @@ class LanguageNetwork(Network):
         h, cell_parts = self.stack(x, state.cell_parts)
         if self.gain is not None:
             h = h * self.gain
-        if self.projection:
+        if "projection.weight" in self.described:
             # Mixed precision ends with the product, so that the loss is summed in fp32.
-            h = functional.linear(h, self.projection["weight"]).to(h.dtype)
+            h = functional.linear(h, self.projection.get_parameter("weight")).to(h.dtype)
         if shortcuts:
             shortcut = sum(shortcuts[1:], shortcuts[0])
             if self.training:

@@ -8,13 +8,26 @@ from torch import Tensor, nn
 
 from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.network.weights import UNIGRAM, FirstValues, Weight
+from rnnlm_cli.network.weights import FROM_TORCH, UNIGRAM, FirstValues, Weight
 
 
 class Network(nn.Module):
     def __init__(self, weights: list[Weight]) -> None:
         super().__init__()
         self.described = {weight.name: weight for weight in weights}
+
+    def set_first_values(self, counts: Ids | None = None) -> None:
+        """Make each described weight, except those that torch's own modules have drawn."""
+        for weight in self.described.values():
+            if weight.first_values == FROM_TORCH:
+                continue
+            owner_name, _, name = weight.name.rpartition(".")
+            owner = self.get_submodule(owner_name)
+            values = first_tensor(weight.shape, weight.first_values, counts)
+            if weight.update:
+                setattr(owner, name, nn.Parameter(values))
+            else:
+                owner.register_buffer(name, values.to(getattr(torch, weight.stored_as)))
 
     @property
     def device(self) -> torch.device:

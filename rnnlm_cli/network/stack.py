@@ -45,9 +45,6 @@ class RecurrentStack(nn.Module):
         self.layers = nn.ModuleList(
             MODULES[cell](hidden if depth else features, hidden) for depth in range(layers)
         )
-        for name, parameter in self.named_parameters():
-            if "bias" in name:
-                nn.init.zeros_(parameter)
 
     def zero_state(self, batch: int) -> CellParts:
         weight = next(self.parameters())

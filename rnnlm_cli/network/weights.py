@@ -34,6 +34,7 @@ class Update(NamedTuple):
     decay_setting: str = ""
     pace_setting: str = ""  # holds its learning rate, as a multiple of --lr
     pace: float = 1.0  # the same, where no setting holds it
+    shared_by_spelling: bool = False  # see training/fit/spelling_groups.py
 
 
 VECTOR = Update("adam")
@@ -59,18 +60,20 @@ class Design(NamedTuple):
 
     normalises_input: bool  # output rows need lengths that vary; the layers prefer one scale
     residual: bool  # each layer after the first adds its input to its output
-    restart: FirstValues | None  # replaces the first values of every weight
+    redrawn_from: FirstValues | None  # after their first values, all weights are drawn anew
 
 
 def design_of(shape: Shape) -> Design:
     if shape.textbook:
-        return Design(normalises_input=False, residual=False, restart=FirstValues("uniform", 0.1))
-    return Design(normalises_input=True, residual=True, restart=None)
+        return Design(
+            normalises_input=False, residual=False, redrawn_from=FirstValues("uniform", 0.1)
+        )
+    return Design(normalises_input=True, residual=True, redrawn_from=None)
 
 
 def describe_weights(shape: Shape, vocab_size: int) -> list[Weight]:
     width, hidden = shape.embedding, shape.hidden
-    embedding_update = TOKEN_TABLE._replace(pace_setting="embedding_pace")
+    embedding_update = TOKEN_TABLE._replace(pace_setting="embedding_pace", shared_by_spelling=True)
     weights = [
         Weight("embedding", (vocab_size, width), FirstValues("normal", 0.05), embedding_update),
         Weight("bias", (vocab_size,), UNIGRAM, VECTOR),

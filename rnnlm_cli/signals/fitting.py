@@ -22,7 +22,7 @@ from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fit.task import Task
 from rnnlm_cli.training.plan.cost import require_memory
-from rnnlm_cli.training.saving import keeping
+from rnnlm_cli.training.saving import run_keeper
 
 
 class SignalNetwork(Network):
@@ -38,6 +38,7 @@ class SignalNetwork(Network):
             settings.cell, features, settings.hidden, settings.layers, dropout=settings.dropout
         )
         self.head = nn.Linear(settings.hidden, outputs)
+        self.set_first_values()
         self.to(choose_device(settings.device))
 
     def tensor(self, array: object) -> Tensor:
@@ -70,7 +71,7 @@ def fit(
         run.begin(parameters=parameters)
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
         watcher.planned(headline, plan.choices)
-        with keeping(run, settings) as keeper:
+        with run_keeper(run, settings) as keeper:
             Trainer(task, settings, keeper, watcher, Team()).fit()
     return cast(SignalNetwork, task.network)
 

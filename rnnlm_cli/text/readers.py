@@ -112,6 +112,11 @@ def _files_inside(top: Path) -> list[Path]:
                 folders.append(entry)
             elif entry.name not in _SYSTEM_FILES:
                 left_out.add(entry)
+    if top in left_out:
+        raise InputError(
+            f"{top} is a run, not a text. Name a run with --model, or in `train` with --out or "
+            "--init-from."
+        )
     if not files:
         raise InputError(f"The folder {top} has no files. Give one that holds text.")
     if left_out:

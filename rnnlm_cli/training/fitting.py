@@ -12,7 +12,7 @@ from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.job import Job, Result
-from rnnlm_cli.training.ngram_part import Mixer, trigram_perplexity
+from rnnlm_cli.training.ngram_part import trigram_perplexity
 from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent
 
 _TRIGRAM_TOKENS = 3e6
@@ -21,12 +21,11 @@ _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
 def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> Result:
     """Afterwards, `keeper` has the best weights."""
-    settings, start = job.plan.settings, job.start
-    text = job.corpus.valid.excerpt(job.validation.final_tokens, settings.sequence == "stream")
+    settings, start, mixer = job.plan.settings, job.start, job.mixer
+    text = job.final_text()
     with computing(settings.threads), torch.random.fork_rng([]):
         # The figures to compare with come first, so that --time counts them.
         trigram = _cheap_trigram(job, text)
-        mixer = Mixer(start.ngram, job.corpus.tokenizer, settings.sequence, text)
         task = make_task(job)
         before = task.log_probs(text) if start.inherited else None
 

@@ -1,13 +1,17 @@
 """The values that pass from one stage of `train` to the next."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from rnnlm_cli.arrays import Arrays
+from rnnlm_cli.events import Choice
+from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.prepare import Prepared
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.ngram_part import NgramPart
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.training.ngram_part import Mixer, NgramPart
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Start:
     """What training starts from. With the defaults, that is random weights."""
 
     weights: Arrays = field(default_factory=dict)  # any that are not random
+    choices: Sequence[Choice] = ()  # settings that come with them
     inherited: bool = False  # they are a trained model's
     continues: bool = False  # which was trained on this same text
     earlier_tokens: int = 0  # that it read of this text
@@ -42,6 +47,20 @@ class Job:
     plan: Plan
     validation: Validation
     start: Start = field(default_factory=Start)
+    mixer: Mixer = field(default_factory=Mixer)
+
+    def final_text(self) -> Encoded:
+        """What the last validation reads."""
+        in_runs = self.plan.get("sequence") == "stream"
+        return self.corpus.valid.excerpt(self.validation.final_tokens, in_runs)
+
+    def with_ngram_scored(self) -> "Job":
+        """Fitting needs only the n-gram part's scores of that text, and not its large table."""
+        if not self.start.ngram:
+            return self
+        model = NgramModel(self.start.ngram.table, self.corpus.tokenizer, self.plan.get("sequence"))
+        mixer = Mixer(model.text_scorer()(self.final_text()))
+        return replace(self, start=replace(self.start, ngram=None), mixer=mixer)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import arrays_as_bytes
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.plan.size import allowed_bytes, in_megabytes
 from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
@@ -90,12 +90,8 @@ def _affordable_tokens(settings: Settings, order: int) -> int:
 class Mixer:
     """Mixes a network's log probabilities for one text with those of the n-gram part, if any."""
 
-    def __init__(
-        self, part: NgramPart | None, tokenizer: Tokenizer, sequence: str, text: Encoded
-    ) -> None:
-        self._ngram = None
-        if part:
-            self._ngram = NgramModel(part.table, tokenizer, sequence).text_scorer()(text)
+    def __init__(self, ngram_log_probs: Floats | None = None) -> None:
+        self._ngram = ngram_log_probs
 
     def mixed(self, recurrent: Floats) -> Floats:
         """With the weight that suits the text best."""

@@ -25,9 +25,11 @@ _MOST_VALID_TOKENS = 2_000_000
 
 
 def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watcher) -> Summary:
-    with new_run(request.out, request.first_file(), "ngram", order=order) as run:
+    request = request.with_sources(watcher)
+    assert request.sources
+    with new_run(request.out, request.corpus[0], "ngram", order=order) as run:
         if arpa:
-            _require_arpa_path(arpa, request.sources(Watcher()))
+            _require_arpa_path(arpa, request.sources)
         text = read_text(request, None, run.work, watcher, same_sequence=True)
         corpus, sequence = text.prepared.corpus, text.plan.get("sequence")
         tokens, tokenizer = corpus.train.tokens, corpus.tokenizer

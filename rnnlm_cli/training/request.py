@@ -22,6 +22,7 @@ class Request:
     resume: bool = False
     # Of `given`, those that come from a config file, which may list settings that are not used.
     from_config: frozenset[str] = frozenset()
+    sources: Sources | None = None  # the files of each part, once they are found
 
     @property
     def flags(self) -> Given:
@@ -37,15 +38,12 @@ class Request:
             self, given=defaults | self.given, from_config=self.from_config | added
         )
 
-    def first_file(self) -> Path:
-        """A new run is named after it."""
+    def with_sources(self, watcher: Watcher) -> "Request":
         if not self.corpus:
             raise InputError("Name the text to train on, as in `rnnlm train corpus.txt`.")
-        return self.corpus[0]
-
-    def sources(self, watcher: Watcher) -> Sources:
         exclude = self.given.get("exclude", ())
-        return Sources.find(self.corpus, self.valid, self.test, exclude, watcher.note)
+        sources = Sources.find(self.corpus, self.valid, self.test, exclude, watcher.note)
+        return dataclasses.replace(self, sources=sources)
 
     def paths(self) -> dict[str, list[str]]:
         """The files and folders named, as they are recorded in the run."""

@@ -153,7 +153,7 @@ class RunKeeper(Keeper):
 
 
 @contextlib.contextmanager
-def keeping(run: Run, settings: Settings) -> Iterator[Keeper]:
+def run_keeper(run: Run, settings: Settings) -> Iterator[Keeper]:
     """If training stops early, the message says what the run folder still offers."""
     keeper = RunKeeper(run, settings)
     try:

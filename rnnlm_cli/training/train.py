@@ -10,7 +10,7 @@ from rnnlm_cli.system.machine import torchrun_placement
 from rnnlm_cli.training.job import Start
 from rnnlm_cli.training.plan.planning import announce, plan_job
 from rnnlm_cli.training.request import Request
-from rnnlm_cli.training.saving import finished_summary, keeping, save_job, save_result, save_text
+from rnnlm_cli.training.saving import finished_summary, run_keeper, save_job, save_result, save_text
 from rnnlm_cli.training.start.opening import opened_run
 from rnnlm_cli.training.start.parent.inheritance import Parent
 from rnnlm_cli.training.start.reading import read_text
@@ -31,12 +31,17 @@ def train(asked: Request, watcher: Watcher) -> Summary:
             job = plan_job(text, start, request.flags, watcher)
             save_text(run, text)
             save_job(run, job)
+            del parent, text, start  # they are large
+        job = job.with_ngram_scored()
 
         # These import torch, which takes seconds. A mistake in the input is reported before that.
-        from rnnlm_cli.training.distributed.launch import leading
+        from rnnlm_cli.training.distributed.launch import as_leader
         from rnnlm_cli.training.fitting import fit_job
 
-        with leading(run, job.plan.settings) as team, keeping(run, job.plan.settings) as keeper:
+        with (
+            as_leader(run, job.plan.settings) as team,
+            run_keeper(run, job.plan.settings) as keeper,
+        ):
             announce(job, run.path, run.config_path, watcher)
             result = fit_job(job, keeper, watcher, team)
         return save_result(run, job.corpus, result)

@@ -67,6 +67,6 @@ def test_every_kind_of_weight_survives_8_bits(cell, options):
     for turn, form in enumerate(FORMS, first):
         layers, embedding = shapes[turn % len(shapes)]
         model = random_model(cell=cell, layers=layers, embedding=embedding, **options)
-        small = quantise(graph.build(model, form), model.roles.tied).SerializeToString()
+        small = quantise(graph.build(model, form), model.named_weights.tied).SerializeToString()
         found = check.compare(small, form, model, TEXT)
         assert found.perplexity_ratio == pytest.approx(1, abs=0.05)

@@ -50,14 +50,14 @@ def test_the_equations_written_out():
         key: values.astype(float)
         for key, values in zip(w["lookup_keys"].tolist(), w["lookup"], strict=True)
     }
-    W, U, b, b2 = model.roles.layers[0]
+    W, U, b, b2 = model.named_weights.layers[0]
     h, expected = np.zeros(6), []
     for t in range(len(ids) - 1):
         keys = [sum((ids[t - k] + 1) * 9**k for k in range(n)) for n in range(1, min(3, t + 1) + 1)]
         r = sum(row.get(key, row[0]) for key in keys + [0] * (3 - len(keys)))
         x = w["embedding"][ids[t]] / np.sqrt(np.mean(w["embedding"][ids[t]] ** 2)) + r[:6]
         h = np.tanh(U @ h + W @ x + b + b2)
-        z = w["embedding"] @ (w["gain"] * h + x @ w["direct"] + r[6:]) + model.roles.bias
+        z = w["embedding"] @ (w["gain"] * h + x @ w["direct"] + r[6:]) + model.named_weights.bias
         expected.append(log_softmax(z)[ids[t + 1]])
     column = np.array(ids)[:, None]
     np.testing.assert_allclose(

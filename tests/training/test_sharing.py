@@ -27,7 +27,9 @@ def test_gathering_and_spreading_are_products_with_the_matrix_of_members():
 
 
 def test_a_word_that_was_never_seen_moves_with_its_relatives():
-    network = network_of(embedding=(torch.zeros(7, 2), TOKEN_TABLE))
+    network = network_of(
+        embedding=(torch.zeros(7, 2), TOKEN_TABLE._replace(shared_by_spelling=True))
+    )
     settings = Settings(spelling_pace=0.2, embedding_decay=0.0)
     optimizer = Optimizer(network, settings, spelling_groups(WORDS))
     for step in range(1, 9):

@@ -77,6 +77,13 @@ def test_a_network_is_fitted_with_no_folder_at_all():
     assert keeper.best_weights()["embedding"].shape == (9, 24)
 
 
+def test_a_wrong_corpus_leaves_no_folder_behind(cli, word_run):
+    for command in ("train", "ngram"):
+        assert "There is no file" in cli(command, "missing.txt", "--out", "a/b", status=2).err
+        assert "is a run, not a text" in cli(command, word_run, status=2).err
+    assert not list(Path().iterdir())
+
+
 def test_an_optimizer_gets_its_own_learning_rate(cli):
     for name in ("muon", "adamw", "sgd"):
         cli("train", ENGLISH, *QUICK, "--optimizer", name, "--out", name)

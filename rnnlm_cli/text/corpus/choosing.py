@@ -31,7 +31,7 @@ def given_tokenizer(plan: Plan, earlier: EarlierRun | None) -> Tokenizer | None:
     return tokenizer
 
 
-def look_at(corpus: Copy, given: Tokenizer | None, plan: Plan) -> Tokenizer | None:
+def choose_kinds(corpus: Copy, given: Tokenizer | None, plan: Plan) -> Tokenizer | None:
     """Choose the kind of tokens and of sequences. Returns `given`, as it suits this text."""
     sample = corpus.sample()
     plan.choose("tokenizer", *choose_tokenizer(sample))

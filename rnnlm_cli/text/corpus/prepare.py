@@ -10,7 +10,7 @@ from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
-from rnnlm_cli.text.corpus.choosing import given_tokenizer, look_at, make_tokenizer
+from rnnlm_cli.text.corpus.choosing import choose_kinds, given_tokenizer, make_tokenizer
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.originals import Originals
@@ -46,7 +46,7 @@ def prepare(
     """All files that it makes go into `work`."""
     given = given_tokenizer(plan, earlier)
     copies = _read_files(sources, plan, work, watcher)
-    given = look_at(copies["train"], given, plan)
+    given = choose_kinds(copies["train"], given, plan)
 
     same_text = bool(earlier and earlier.fingerprints.get("train") == copies["train"].fingerprint)
     repeats_split = same_text and not sources.valid

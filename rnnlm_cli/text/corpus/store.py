@@ -110,11 +110,13 @@ class TokenStore:
             return Encoded(self.ids[:], lengths, np.zeros(self.tokens, bool), firsts)
         count = min(self.sequences, math.ceil(self.sequences * tokens / self.tokens))
         run_length = math.ceil(count / _RUNS) if in_runs else 1
+        # The runs begin at evenly spaced sequences.
         within = np.arange(count) % run_length
         chosen = (np.arange(count) - within) * self.sequences // count + within
         starts, lengths = self.spans(chosen)
-        lengths = np.diff(lengths.cumsum().clip(max=tokens), prepend=0)
+        lengths = np.diff(lengths.cumsum().clip(max=tokens), prepend=0)  # cut off at `tokens`
         chosen, starts, lengths = (column[lengths > 0] for column in (chosen, starts, lengths))
+        # For each token, how far its place in the store is from its place in the excerpt.
         shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
         ids = self.ids[np.arange(lengths.sum()) + shifts]
         return Encoded(ids, lengths, np.zeros(len(ids), bool), self.first_inputs(chosen))

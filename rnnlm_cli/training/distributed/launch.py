@@ -27,14 +27,14 @@ _CHUNK_BYTES = 16 << 20
 
 
 @contextlib.contextmanager
-def leading(run: Run, settings: Settings) -> Iterator[Team]:
+def as_leader(run: Run, settings: Settings) -> Iterator[Team]:
     """The team, once its helpers have what they need of the run."""
     placement = torchrun_placement()
     if not placement and settings.workers == 1:
         yield Team()
         return
     _worker_device(settings.device, (placement.local_size if placement else settings.workers) - 1)
-    with _advising(run), contextlib.ExitStack() as stack:
+    with _with_resume_advice(run), contextlib.ExitStack() as stack:
         store = None if placement else stack.enter_context(local_helpers(settings))
         placement = placement or Placement(0, settings.workers, 0, settings.workers)
         team = stack.enter_context(joined(placement, settings.device, store))
@@ -50,7 +50,7 @@ def leading(run: Run, settings: Settings) -> Iterator[Team]:
 
 
 @contextlib.contextmanager
-def _advising(run: Run) -> Iterator[None]:
+def _with_resume_advice(run: Run) -> Iterator[None]:
     try:
         yield
     except WorkerLostError as error:
@@ -61,8 +61,8 @@ def _advising(run: Run) -> Iterator[None]:
         raise WorkerLostError(f"{error} {advice}") from error
 
 
-def briefed(team: Team, placement: Placement, scratch: Path) -> tuple[Run, Settings]:
-    """A helper's side of `leading`. Away from the leader's machine, the run is a copy."""
+def receive_run(team: Team, placement: Placement, scratch: Path) -> tuple[Run, Settings]:
+    """A helper's side of `as_leader`. Away from the leader's machine, the run is a copy."""
     with noticing_losses():
         briefing: dict[str, Any] = json.loads(_broadcast(team, None, int(team.largest(0)[0])))
         path = Path(briefing["path"]) if placement.on_first_machine else scratch
@@ -118,6 +118,7 @@ def _copy_files(team: Team, placement: Placement, folder: Path, sizes: dict[str,
 
 
 def _broadcast(team: Team, data: bytes | None, length: int) -> bytes:
-    tensor = torch.frombuffer(bytearray(data or length), dtype=torch.uint8).to(team.device)
+    buffer = bytearray(length) if data is None else bytearray(data)
+    tensor = torch.frombuffer(buffer, dtype=torch.uint8).to(team.device)
     distributed.broadcast(tensor, 0)
     return tensor.cpu().numpy().tobytes()

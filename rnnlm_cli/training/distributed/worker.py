@@ -15,7 +15,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.system.machine import Placement, cores_each
-from rnnlm_cli.training.distributed.launch import briefed, joined
+from rnnlm_cli.training.distributed.launch import joined, receive_run
 from rnnlm_cli.training.distributed.team import WorkerLostError
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fitting import make_task
@@ -24,7 +24,7 @@ from rnnlm_cli.training.saving import RunKeeper, load_job
 
 def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch, joined(placement, device, store) as team:
-        run, settings = briefed(team, placement, Path(scratch))
+        run, settings = receive_run(team, placement, Path(scratch))
         threads = cores_each(placement.local_size)
         with computing(settings.threads if placement.on_first_machine else threads):
             task = make_task(load_job(run, Plan(vars(settings))))

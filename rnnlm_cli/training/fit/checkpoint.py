@@ -89,7 +89,8 @@ class Checkpoint:
 
 def _from_format_2(packed: np.ndarray, hidden: int) -> NetworkState:
     """There, and in format 1, each row of h and c ends with the recent ids + 1, newest first."""
-    recent_ids = packed[0, 0, :, hidden:].astype(np.int64).T[::-1] - 1
+    newest_first = packed[0, 0, :, hidden:].astype(np.int64) - 1  # `[batch, order - 1]`
+    recent_ids = np.flip(newest_first.T, axis=0)
     return NetworkState(recent_ids, *packed[..., :hidden]).map(np.ascontiguousarray)
 
 

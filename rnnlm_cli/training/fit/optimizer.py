@@ -25,6 +25,7 @@ class _Trained:
     decay: float
     pace: float
     clipped: bool
+    shared_by_spelling: bool
     memory: Memory = field(default_factory=dict)
     owed_decay: float = 1.0  # the factor by which it has yet to shrink
 
@@ -37,7 +38,14 @@ def _trained(weight: nn.Parameter, update: Update, settings: Settings) -> _Train
         rule = {"muon": rule, "adamw": adam, "sgd": sgd}[settings.optimizer]
     decay = getattr(settings, update.decay_setting) if update.decay_setting else 0.0
     pace = getattr(settings, update.pace_setting) if update.pace_setting else update.pace
-    return _Trained(weight, rule, decay, pace, clipped=not is_lookup)
+    return _Trained(
+        weight,
+        rule,
+        decay,
+        pace,
+        clipped=not is_lookup,
+        shared_by_spelling=update.shared_by_spelling,
+    )
 
 
 class Optimizer:
@@ -75,13 +83,13 @@ class Optimizer:
         if gradient_norm > self._settings.clip:
             for values in self._values_to_clip():
                 values.mul_(self._settings.clip / gradient_norm)
-        for name, trained in self._trained.items():
+        for trained in self._trained.values():
             weight, gradient = trained.weight, trained.weight.grad
             if gradient is None:
                 continue
             if trained.decay:
                 _decay(trained, step, lr, gradient.is_sparse)
-            if self._groups and name == "embedding":
+            if self._groups and trained.shared_by_spelling:
                 self._groups.update(weight, gradient, step, lr * self._settings.spelling_pace)
             trained.rule(weight, gradient, trained.memory, step, lr * trained.pace)
 

@@ -30,6 +30,7 @@ class Budget:
             step_seconds = self.clock() - step_began
             checks = self.checks - at.checks  # still to come
             left = _TIME_USED * self.seconds - step_began - _EXIT_SECONDS
+            # Keep time for those checks, and generously for the last validation and saving.
             reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
             reserved += (checks + 0.5) * at.save_seconds
             left -= min(reserved, left if at.progress > 0.5 else left / 2)

@@ -186,8 +186,8 @@ def _plan_epochs(
             "epochs", 3 * _MOST_EPOCHS, "at most; training stops when --time is used up"
         )
         if affordable < most:
-            likely = f"{affordable:,.1f}" if affordable >= 1 else f"{affordable:.1g}"
-            plan.show("epochs", f"about {likely}", "as many as fit in --time")
+            likely = f"{affordable:,.0f}" if affordable >= 1 else f"{affordable:.1g}"
+            plan.show("epochs", f"about {likely}", "an estimate; as many as fit in --time")
         return min(most, affordable)
     most = _MOST_EPOCHS / 4 if fine_tuning else _MOST_EPOCHS
     if affordable > most:

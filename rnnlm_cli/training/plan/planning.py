@@ -24,6 +24,8 @@ def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
     from rnnlm_cli.training.plan.first_weights import counted_weights
 
     plan, corpus = copy.deepcopy(text.plan), text.prepared.corpus
+    for choice in start.choices:
+        plan.fix(*choice)
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
     on_cuda = choose_device(plan.get("device")).type == "cuda"
     placement = torchrun_placement()

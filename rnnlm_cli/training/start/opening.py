@@ -16,15 +16,15 @@ def opened_run(request: Request, watcher: Watcher) -> Iterator[tuple[Run, Reques
     """The locked run, and the request with what it left to an earlier run filled in."""
     found = find_run(request, watcher) if request.resume else None
     if not found:
-        request = with_parents_text(request, watcher)
+        request = with_parents_text(request, watcher).with_sources(watcher)
         facts = {"paths": request.paths(), "given": request.given}
-        with new_run(request.out, request.first_file(), "recurrent", **facts) as run:
+        with new_run(request.out, request.corpus[0], "recurrent", **facts) as run:
             yield run, request
         return
     with found.locked():
         run = Run.open(found.path)  # again: another trainer may have changed it before the lock
         if run.record.state == "preparing":
-            request = restarted(run, request, watcher)
+            request = restarted(run, request, watcher).with_sources(watcher)
         else:
             require_same_run(run, request)
         yield run, request

@@ -27,7 +27,7 @@ def read_text(
 
     With `same_sequence`, a run that lends its tokenizer also sets the default of `--sequence`.
     """
-    sources = request.sources(watcher)
+    assert request.sources
     plan = Plan(request.given)
     earlier: EarlierRun | None
     if parent:
@@ -38,7 +38,7 @@ def read_text(
         earlier = lender.as_earlier_run() if lender else None
         if lender and same_sequence:
             plan.settle("sequence", lender.settings().sequence, f"as in {lender.path}")
-    prepared = prepare(sources, earlier, plan, work, watcher)
+    prepared = prepare(request.sources, earlier, plan, work, watcher)
 
     kind = plan.get("tokenizer")
     if kind == "bpe":

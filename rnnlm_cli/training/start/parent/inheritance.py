@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.events import Watcher
+from rnnlm_cli.events import Choice, Watcher
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import flag
@@ -15,6 +15,7 @@ from rnnlm_cli.settings.training import Conditioning, Reading, Running, Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
+from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.training.job import Start, Text
 from rnnlm_cli.training.request import Request
@@ -50,9 +51,9 @@ class Parent:
                     "Leave that setting out."
                 )
         for name in kept:
-            plan.fix(name, getattr(settings, name), f"as in {self.path}")
+            plan.fix(name, getattr(settings, name), "as in the parent run")
         plan.fix("tokenizer", str(self.path), "a run keeps its parent's tokens")
-        plan.settle("sequence", settings.sequence, f"as in {self.path}")
+        plan.settle("sequence", settings.sequence, "as in the parent run")
 
     def as_earlier_run(self) -> EarlierRun:
         """For reading the text. All that the parent was trained on, the new run has seen too."""
@@ -68,7 +69,7 @@ class Parent:
     def hand_over(self, text: Text, request: Request, watcher: Watcher) -> Start:
         """On the parent's own text, training continues. On another, it fine-tunes."""
         plan, corpus, record = text.plan, text.prepared.corpus, self._run.record
-        weights = with_rows_for_new_tokens(self._model, corpus, plan, watcher)
+        weights, choices = with_rows_for_new_tokens(self._model, corpus, plan.get("seed"), watcher)
         if self._model.labels and not corpus.tokenizer.labels:
             warn(f"{self.path} has labels, and this run will have none. --label keeps them.")
 
@@ -76,18 +77,19 @@ class Parent:
         same_text = ours["train"] == theirs.get("train")
         if not same_text or ours.get("labels") != theirs.get("labels"):
             self._explain_fine_tuning(same_text, request, watcher)
-            return Start(weights=weights, inherited=True)
+            return Start(weights=weights, choices=choices, inherited=True)
 
         for name in _CONTINUED_SETTINGS:
             value = getattr(self._model.settings, name)
-            if value:
-                plan.settle(name, value, f"as in {self.path}")
+            if value and name not in plan.given:
+                choices.append(Choice(name, value, "as in the parent run"))
         ngram = None
-        if plan.get("with_ngram") and record.order and "max_size" not in request.given:
+        if plan.given.get("with_ngram", True) and record.order and "max_size" not in request.given:
             ngram = load_ngram_part(self._run)
         earlier_tokens = record.earlier_tokens + self._tokens_trained()
         return Start(
             weights=weights,
+            choices=choices,
             inherited=True,
             continues=True,
             earlier_tokens=earlier_tokens,
@@ -164,7 +166,7 @@ def _holds_same_text(request: Request, parent: Run) -> bool:
     if not all(path.is_file() or path.is_dir() for path in request.corpus):  # a pipe is read once
         return False
     with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-        files = request.sources(Watcher()).train
         settings = Settings.among(request.given)
+        files = Sources.find(request.corpus, request.valid, request.test, settings.exclude).train
         return has_fingerprint(files, settings, parent.record.fingerprints["train"])
     return False
