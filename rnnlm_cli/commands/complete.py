@@ -39,14 +39,16 @@ def complete(
     rnnlm complete --prompt "See you tom" --count 3
     """
     from rnnlm_cli.inference.generation.keyboard import Keyboard
-    from rnnlm_cli.models.loading import load_to_generate, model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
     from rnnlm_cli.text.readers import chosen_files
     from rnnlm_cli.text.sequences import read_texts
 
     if simulate and prompt:
         raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
     with display:
-        loaded = load_to_generate(model_path(model, display), given, display, bool(simulate))
+        loaded = load_to_generate(
+            language_model_path(model, given, display), given, display, bool(simulate)
+        )
         keyboard = Keyboard(loaded)
         count = Completing.among(given).count
         if simulate:

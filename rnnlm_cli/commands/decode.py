@@ -11,7 +11,6 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
-    require_out,
     show_report,
     warn_if_nothing_to_tune,
 )
@@ -60,7 +59,7 @@ def decode(
     from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
     from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
     from rnnlm_cli.inference.recognition.nbest import read_references
-    from rnnlm_cli.models.loading import load_to_generate, model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     if tune and not reference:
         raise InputError("--tune needs --reference, to know which transcripts are right.")
@@ -68,10 +67,10 @@ def decode(
         raise InputError("--label names a category. For the recogniser's labels, use --labels.")
     reading = Reading.among(given)
     files = score_files(scores, reading, display.note)
-    path = model_path(model, display)
+    path = language_model_path(model, given, display)
     labels = labels or labels_beside(scores)
     if out:
-        require_out(out, [*files, labels, hotwords, reference], path, given)
+        flags.require_out(out, [*files, labels, hotwords, reference], path, given)
     if as_json and not out:
         warn_of_idle_flags(given, ["nbest"], "--json takes the list's place; add --out")
     if not hotwords:

@@ -35,13 +35,13 @@ def eval_command(
     rnnlm eval test.txt --model runs/corpus --cache
     """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
-    from rnnlm_cli.models.loading import load_mixed, model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out, warn_if_fitted_on
     from rnnlm_cli.text.sequences import read_texts
 
     method = _adaptive_method(cache, dynamic)
     with display:
-        path = model_path(model, display)
+        path = language_model_path(model, given, display, needs_network=bool(method))
         files, reading = text_or_held_out(text, given, path, display)
         loaded = load_mixed(path, given, display, adapts=bool(method))
         scorer = None

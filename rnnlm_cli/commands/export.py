@@ -41,7 +41,7 @@ def export(
     """
     from rnnlm_cli.models.loading import model_path
 
-    run = model_path(model, display)
+    run = model_path(model, display, "recurrent")
     name = run.resolve().name
     if form != "onnx":
         name += f".{form}"

@@ -48,7 +48,7 @@ def gradients(
     from rnnlm_cli.models.loading import load_recurrent, model_path
     from rnnlm_cli.models.texts import text_or_held_out
 
-    paths = model or [model_path(None, display)]
+    paths = model or [model_path(None, display, "recurrent")]
     if len(paths) > 1 and Path("-") in (text or []):
         raise InputError("Standard input can be read only once. Give several models a file.")
     models = {path: load_recurrent(path, given | {"device": "cpu"}, display) for path in paths}

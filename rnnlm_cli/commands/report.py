@@ -26,13 +26,14 @@ def report(
 
     rnnlm report runs/lstm runs/gru --out cells.html
     """
-    from rnnlm_cli.models.loading import model_path
-    from rnnlm_cli.storage.files import require_writable, write_atomically
+    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.storage.files import write_atomically
+    from rnnlm_cli.storage.outputs import require_safe_output
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must end in .html, and {out} does not.")
-    require_writable(out)
-    paths = run or [model_path(None, display)]
+    require_safe_output(out)
+    paths = run or [language_model_path(None, given, display)]
     with needing_extra("report"):
         from rnnlm_cli.insight.report import render_report
     write_atomically(out, render_report(paths, given, display))

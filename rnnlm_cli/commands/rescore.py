@@ -8,7 +8,6 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
-    require_out,
     show_report,
     warn_if_nothing_to_tune,
 )
@@ -39,13 +38,13 @@ def rescore(
     """
     from rnnlm_cli.inference.recognition.nbest import FILE_NAMES, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
-    from rnnlm_cli.models.loading import load_mixed, model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.storage.files import write_atomically
 
-    path = model_path(model, display)
+    path = language_model_path(model, given, display)
     if out:
         read = [file for file in nbest.rglob("*") if file.name in FILE_NAMES]
-        require_out(out, [nbest, reference, *read], path, given)
+        flags.require_out(out, [nbest, reference, *read], path, given)
     reading = Reading.among(given)
     only_costs = costs and not reference
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=only_costs)

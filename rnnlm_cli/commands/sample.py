@@ -46,12 +46,12 @@ def sample(
     rnnlm sample --model runs/names --count 20 --new --unique
     """
     from rnnlm_cli.inference.generation.labelled_samples import sampling_options
-    from rnnlm_cli.models.loading import load_to_generate, model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     own_flags = {"seed": seed, "beam": beam}
     own_given = {name: value for name, value in own_flags.items() if value is not None}
     warn_of_idle_sampling_flags(given | own_given)
-    loaded = load_to_generate(model_path(model, display), given, display)
+    loaded = load_to_generate(language_model_path(model, given, display), given, display)
     options = sampling_options(loaded, given)
     prompt = flags.as_utf8(prompt)
     prompts = _typed_lines(prompt) if interactive else [prompt]

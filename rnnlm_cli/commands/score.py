@@ -49,16 +49,15 @@ def score(
     rnnlm score sentences.txt --per-word --out surprisal.csv
     """
     from rnnlm_cli.inference.score import Scorer
-    from rnnlm_cli.models.loading import load_mixed, model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out, warn_if_fitted_on
-    from rnnlm_cli.storage.files import require_writable
 
     table = _chosen_table(per_token, per_word)
-    path = model_path(model, display)
+    path = language_model_path(model, given, display)
     files, reading = text_or_held_out(text, given, path, display)
     if out:
         require_table_name(out)
-        require_writable(out, files)
+        flags.require_out(out, files, path, given)
     loaded = load_mixed(path, given, display)
     warn_if_fitted_on(files, loaded.fitted_on)
 

@@ -92,12 +92,13 @@ def forecast(
     rnnlm series forecast --steps 12 --out forecast.csv
     """
     from rnnlm_cli.models.loading import model_path
-    from rnnlm_cli.storage.files import require_writable, write_atomically
+    from rnnlm_cli.storage.files import write_atomically
+    from rnnlm_cli.storage.outputs import require_safe_output
     from rnnlm_cli.storage.run import Run
 
     run = Run.open(model_path(model, display, "series"), "series")
     if out:
-        require_writable(out, [Path(run.record.paths["corpus"][0])])
+        require_safe_output(out, models=[run.path])
     with needing_extra("signals"):
         from rnnlm_cli.signals import series
     made = series.forecast(run, steps, given)

@@ -15,7 +15,8 @@ from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.texts import text_to_fit
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.storage.files import cannot_write, require_writable, write_atomically
+from rnnlm_cli.storage.files import cannot_write, write_atomically
+from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -45,7 +46,7 @@ def export(
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise cannot_write(out, error) from error
-    require_writable(out)
+    require_safe_output(out)
     if form != "onnx" and model.tokenizer.is_learnt:
         warn(
             "This model learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "

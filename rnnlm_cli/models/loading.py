@@ -1,5 +1,6 @@
 """Whatever `--model` and `--mix` name, behind the model interface."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,11 +29,25 @@ from rnnlm_cli.text.corpus.seen import share_seen
 Model = TypeVar("Model", bound=LanguageModel)
 
 
-def model_path(path: Path | None, watcher: Watcher, kind: str = "recurrent") -> Path:
-    """`path`, or the newest run of that kind."""
-    if path is None:
-        path = newest_run(kind).path
-        watcher.note(f"Using {path}, the newest run.")
+def model_path(path: Path | None, watcher: Watcher, *kinds: str) -> Path:
+    """`path`, or the newest run of one of those kinds."""
+    return path or _newest(kinds, watcher)
+
+
+def language_model_path(
+    path: Path | None, given: Given, watcher: Watcher, needs_network: bool = False
+) -> Path:
+    """`path`, or the newest language model that the flags can be used with."""
+    kinds = ["recurrent"]
+    if not needs_network and "label" not in given and given.get("part") != "recurrent":
+        kinds.append("ngram")
+    second = Path(given["mix"]) if given.get("mix") else None
+    return path or _newest(kinds, watcher, besides=second)
+
+
+def _newest(kinds: Sequence[str], watcher: Watcher, besides: Path | None = None) -> Path:
+    path = newest_run(kinds, besides).path
+    watcher.note(f"Using {path}, the newest run.")
     return path
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -123,12 +123,3 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
 def read_facts(path: Path) -> dict[str, Any]:
     with _opened(path) as (_, facts):
         return facts
-
-
-def require_writable(path: Path, inputs: Sequence[Path | None] = ()) -> None:
-    """Before long work: its result has somewhere to go, and will not replace its input."""
-    if path.is_dir() or not path.parent.is_dir():
-        problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
-        raise InputError(f"{path} {problem}. Choose another file to write.")
-    if any(source and source.resolve() == path.resolve() for source in inputs):
-        raise InputError(f"{path} is also an input. Choose another file to write.")

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +52,13 @@ def all_runs(folder: Path = RUNS) -> list[Run]:
     return sorted(runs, key=lambda run: run.record.created, reverse=True)
 
 
-def newest_run(kind: str) -> Run:
+def newest_run(kinds: Sequence[str], besides: Path | None = None) -> Run:
     for run in all_runs():
-        if run.record.kind == kind and run.model_path.exists():
+        is_other = besides is None or run.path.resolve() != besides.resolve()
+        if run.record.kind in kinds and run.model_path.exists() and is_other:
             return run
     raise InputError(
-        f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kind]}`, "
+        f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kinds[0]]}`, "
         "or name one with --model."
     )
 

@@ -40,6 +40,12 @@ KINDS = {
 }
 RECORD_FILE = "run.json"
 LOCK_FILE = ".lock"
+RUN_FILES = (
+    RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
+    "model.safetensors", "ngram.safetensors", "series.safetensors",
+    "valid.txt", "valid.jsonl", "test.txt", "test.jsonl", "held_out.offsets",
+    "trained.hashes", "sequences.hashes", "sources.hashes",
+)  # fmt: skip
 _CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
 _SAVED_SETTINGS = {
@@ -56,6 +62,7 @@ class Run:
         self.ngram_path = path / "ngram.safetensors"  # of a run trained --with-ngram
         self.seen_path = path / "trained.hashes"
         self.originals_path = path / "sequences.hashes"
+        self.sources_path = path / "sources.hashes"
         self.metrics_path = path / "metrics.jsonl"
         self.work = path / "resume"  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"

@@ -9,8 +9,9 @@ from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.training import Reading, Tokenizing
-from rnnlm_cli.storage.files import require_writable, write_arrays, write_atomically
+from rnnlm_cli.storage.files import write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
+from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.sequences import MULTILINE
@@ -70,7 +71,7 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
 
 
 def _require_arpa_path(arpa: Path, sources: Sources) -> None:
-    require_writable(arpa, [*sources.train, *sources.valid, *sources.test])
+    require_safe_output(arpa, [*sources.train, *sources.valid, *sources.test])
     if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):
         raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
 

@@ -121,6 +121,16 @@ def signal_training(**helps: str) -> Callable[[Command], Command]:
     return command(Settings, without=unwanted, seed="Fixes every random choice.", **helps)
 
 
+def require_out(out: Path, inputs: Sequence[Path | None], model: Path, given: Given) -> None:
+    """For a command that also reads `--mix` and `--fit-on`."""
+    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.text.readers import expand
+
+    models = [model, Path(given["mix"])] if given.get("mix") else [model]
+    fit_on = expand([Path(given["fit_on"])]) if given.get("fit_on") else []
+    require_safe_output(out, [*inputs, *fit_on], models)
+
+
 def as_utf8(argument: str) -> str:
     """Arguments are UTF-8, like all other text, whatever the locale."""
     return os.fsencode(argument).decode(errors="replace")

@@ -21,16 +21,6 @@ Tune = Annotated[bool, Option("--tune", help="Search for the best weights.")]
 _SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned")
 
 
-def require_out(out: Path, inputs: list[Path | None], model: Path, given: Given) -> None:
-    from rnnlm_cli.storage.files import require_writable
-
-    models = [model]
-    if "mix" in given:
-        models.append(Path(given["mix"]))
-    model_files = [file for folder in models for file in folder.glob("*")]
-    require_writable(out, [*inputs, *models, *model_files])
-
-
 def warn_if_nothing_to_tune(given: Given) -> None:
     if "lm_weight" in given and "word_bonus" in given:
         warn("--tune has no effect: --lm-weight and --word-bonus fix both weights.")
