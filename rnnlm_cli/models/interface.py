@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.scoring import State, TextScorer, text_scorer
+from rnnlm_cli.models.spelling_cost import SpellingCost
 from rnnlm_cli.text.labels import LabelField, listed
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
@@ -53,6 +55,11 @@ class LanguageModel(ABC):
     @abstractmethod
     def fingerprint(self) -> int:
         """The same wherever this model is loaded, and almost surely not that of another."""
+
+    @cached_property
+    def spelling_cost(self) -> SpellingCost:
+        """What an unknown token pays on top of <unk>. No method of the model adds it."""
+        return SpellingCost(self.tokenizer)
 
     def start(self, bos: bool = True) -> int:
         """The first input. Without `bos` it gives no context, if the model can do without."""

@@ -60,8 +60,12 @@ class SubwordTokenizer(Tokenizer):
     def split(self, text: str) -> list[str]:
         ids = self.look_up([text])[0]
         if MISSING in ids:  # only a model without byte tokens, whose pieces show what it lacks
-            pieces = self._processor.encode(text.replace("\n", " "), out_type=str)
-            return [piece.replace(WORD_START, " ") for piece in pieces]
+            pieces = []
+            for number, line in enumerate(text.replace(WORD_START, STAND_IN).split("\n")):
+                if number and self._line_end:
+                    pieces.append("\n")
+                pieces += self._processor.encode(line, out_type=str)
+            return [p.replace(WORD_START, " ").replace(STAND_IN, WORD_START) for p in pieces]
         detokenizer = Detokenizer(self, at_line_start=False)
         return [detokenizer.push(token) for token in ids]
 

@@ -92,6 +92,14 @@ class Tokenizer(ABC):
         pieces = self.split(self.prepared(text))
         return [piece.strip() or piece for piece in itertools.compress(pieces, oov.tolist())]
 
+    def unknown_pieces(self, text: str) -> list[str]:
+        """The word or the characters behind each token of a prepared text that is MISSING."""
+        (ids,) = self.look_up([text])
+        if MISSING not in ids:
+            return []
+        pairs = zip(ids, self.split(text), strict=True)
+        return [piece.strip() or piece for token, piece in pairs if token == MISSING]
+
     def has_marker(self, text: str, marker: str) -> bool:
         """Whether a text of words writes out its start, <s>, or its end, </s>."""
         words = text.lower().split() if self.lowercase else text.split()
