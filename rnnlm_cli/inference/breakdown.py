@@ -19,13 +19,16 @@ def token_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
     at_sequence_start = True
     word_is_open = False
     for index, token in enumerate(scored.ids.tolist()):
-        piece, letters = pieces[index]
+        _, letters = pieces[index]
+        last_byte = index
+        while not pieces[last_byte][0]:  # a character in several tokens appears with the last
+            last_byte += 1
+        piece, _ = pieces[last_byte]
         # A space counts towards the word after it, and so does a token that is only a space.
-        if at_sequence_start or (word_is_open and piece[:1].isspace()):
+        if at_sequence_start or (word_is_open and piece[0].isspace()):
             word_id += 1
         at_sequence_start = token == tokenizer.eos
-        if piece:  # the first bytes of a character have none
-            word_is_open = not piece.isspace()
+        word_is_open = not piece.isspace()
         entropy = None if scored.entropies is None else float(scored.entropies[index]) / math.log(2)
         rows.append(
             {

@@ -272,5 +272,8 @@ class Detokenizer:
         if self._at_line_start and self._tokenizer.marks_line_start:
             spelling = spelling.removeprefix(b" ")
         self._at_line_start = spelling.endswith(b"\n")
-        # See `subword.STAND_IN`.
-        return self._utf8.decode(spelling).replace("\ufeff", WORD_START)
+        text = self._utf8.decode(spelling)
+        if self._tokenizer.kind == "bpe":
+            # Subwords that were learnt without spaces write one as the three bytes of WORD_START.
+            text = text.replace(WORD_START, " ")
+        return text.replace("\ufeff", WORD_START)  # see `subword.STAND_IN`
