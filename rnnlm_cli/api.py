@@ -76,6 +76,8 @@ class Model:
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """The log10 probability of a sentence, and with `eos` of its ending there.
 
+        An unknown word also pays for its spelling, except with an ARPA file.
+
         Without `bos`, an n-gram model starts from no context. A recurrent model has only one
         way to start, so to it `bos` makes no difference.
         """

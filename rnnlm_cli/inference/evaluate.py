@@ -11,6 +11,7 @@ from rnnlm_cli.models.scoring import TextScorer
 from rnnlm_cli.text.normalise import is_unspaced
 
 _SPACING_SAMPLE = 100_000
+_MANY_UNKNOWN = 0.05  # as a share of the tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ def evaluate(
 ) -> Evaluation:
     tokenizer = model.tokenizer
     scorer = model.text_scorer(adapted)
-    loss_nats = oov_loss_nats = 0.0
+    loss_nats = oov_loss_nats = spelling_loss_nats = 0.0
     tokens = oov = unk_tokens = sequences = characters = words = 0
     beginning = ""  # of the text, to tell whether it has spaces between its words
     for block in blocks:
@@ -40,6 +41,8 @@ def evaluate(
         log_probs = scorer(encoded)
         loss_nats -= float(log_probs.sum())
         oov_loss_nats -= float(log_probs[encoded.oov].sum())
+        if encoded.oov.any():
+            spelling_loss_nats -= float(model.spelling_cost.of_unknown_tokens(block).sum())
         tokens += len(encoded.ids)
         oov += int(encoded.oov.sum())
         unk_tokens += int((encoded.ids == tokenizer.unk).sum())
@@ -48,12 +51,14 @@ def evaluate(
         characters += len(text)
         words += len(text.split()) + len(block)
         beginning += text[: _SPACING_SAMPLE - len(beginning)]
+    # Figures that compare across tokenizers must pay for all of the text, with an ARPA file too.
+    text_loss_nats = loss_nats + spelling_loss_nats
     return Evaluation(
         perplexity=perplexity(loss_nats / tokens),
         perplexity_without_oov=perplexity((loss_nats - oov_loss_nats) / (tokens - oov)),
         cross_entropy_bits=loss_nats / tokens / math.log(2),
-        bits_per_character=loss_nats / characters / math.log(2),
-        word_perplexity=None if is_unspaced(beginning) else perplexity(loss_nats / words),
+        bits_per_character=text_loss_nats / characters / math.log(2),
+        word_perplexity=None if is_unspaced(beginning) else perplexity(text_loss_nats / words),
         log10_prob=-loss_nats / math.log(10),
         tokens=tokens,
         oov=oov,
@@ -63,8 +68,9 @@ def evaluate(
 
 
 def warn_of_unknown_tokens(result: Evaluation) -> None:
-    if result.unk_tokens:
+    share = result.oov / result.tokens
+    if share > _MANY_UNKNOWN:
         warn(
-            f"{result.unk_tokens:,} tokens ({result.unk_tokens / result.tokens:.2%}) were read "
-            "as <unk>, so bits per character and word perplexity look too good."
+            f"{share:.0%} of the tokens are not in the vocabulary. Perplexity counts each one as "
+            "<unk>, which is easy to predict. Compare models by bits per character."
         )

@@ -30,7 +30,7 @@ class Scored:
     sequences: list[str]  # several, if the text has line ends that the model reads as <eos>
     ids: Ids
     oov: np.ndarray
-    log_probs: Floats
+    log_probs: Floats  # an unknown token's includes its spelling
     entropies: Floats | None  # nats, of the prediction that each token met
 
     def totals(self) -> dict[str, float]:
@@ -178,6 +178,10 @@ class Scorer:
         results = []
         for index, row in enumerate(by_text.rows(np.concatenate(scores or [no_scores]))):
             log_probs = row[:, 0] if self._entropy else row
+            if self._model.scores_spellings and oov[index].any():
+                spellings = self._model.spelling_cost.of_unknown_tokens(sequences[index])
+                log_probs = log_probs.astype(np.float64)
+                log_probs[oov[index]] += spellings
             entropies = row[:, 1] if self._entropy else None
             results.append(
                 Scored(texts[index], sequences[index], ids[index], oov[index], log_probs, entropies)

@@ -125,7 +125,18 @@ class WordStepper:
         word = self._tokenizer.prepared(word)
         if not word:
             return _Move([], 0.0, deque(state._places), state._open_text, state._at_start)
-        return _move_to(self._splitter.append(state._open_text, word, state._at_start), state)
+        move = _move_to(self._splitter.append(state._open_text, word, state._at_start), state)
+        # An unknown character may join an <unk> of the open text, and so add no token.
+        may_be_unknown = self._tokenizer.unk in move.tokens or state._open_text
+        if may_be_unknown and self._model.scores_spellings:
+            text = self._splitter.joined(state._open_text, word, state._at_start)
+            move.log_prob += self._spellings_log_prob(text, state._at_start)
+            move.log_prob -= self._spellings_log_prob(state._open_text, state._at_start)
+        return move
+
+    def _spellings_log_prob(self, text: str, at_start: bool) -> float:
+        pieces = self._splitter.unknown_pieces(text, at_start)
+        return sum(map(self._model.spelling_cost.log_prob, pieces))
 
     def _score(self, moves: list[_Move]) -> None:
         """The first token of every move at once, then the second, and so on."""

@@ -22,9 +22,12 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 class NgramModel(LanguageModel):
     """The state is the last `[order - 1, batch]` inputs. Every <eos> starts a new sentence."""
 
-    def __init__(self, table: Table, tokenizer: Tokenizer, sequence: str) -> None:
+    def __init__(
+        self, table: Table, tokenizer: Tokenizer, sequence: str, from_run: bool = False
+    ) -> None:
         self.table, self.tokenizer, self.sequence = table, tokenizer, sequence
         self.order = table.order
+        self.scores_spellings = from_run
 
     @classmethod
     def load(cls, run: Run, path: Path) -> "NgramModel":
@@ -33,7 +36,7 @@ class NgramModel(LanguageModel):
         tokenizer = run.tokenizer()
         if len(arrays.get("1.keys", ())) != len(tokenizer) + 1:
             raise InputError(f"{path} is not this run's model. Restore it from a copy.")
-        return cls(Table.from_arrays(arrays), tokenizer, run.settings().sequence)
+        return cls(Table.from_arrays(arrays), tokenizer, run.settings().sequence, from_run=True)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         contexts, state = self._contexts(inputs, state)

@@ -9,6 +9,7 @@ import torch
 
 import rnnlm_cli
 from rnnlm_cli.network.loss.softmax import exact_loss
+from rnnlm_cli.text.sequences import sequences_of
 from tests.tools import CASES, QUICK, random_model, write
 
 TOKENIZERS = ["word", "char", "bpe", "pieces"]
@@ -46,11 +47,18 @@ def test_all_commands_and_methods_agree(cli, tokenizer, mode):
         named = ["-m", run, "--json", *(["--mix", mix, "--mix-weight", 0.3] if mix else [])]
         model = rnnlm_cli.load(run, mix=mix, mix_weight=0.3 if mix else None)
         whole = cli("eval", file, *named).json
-        total = pytest.approx(whole["log10_prob"], rel=1e-5)
+        # Word perplexity and the scores pay for the spelling of "qz". `eval`'s log10_prob does not.
+        words = len(text.split()) + whole["sequences"]
+        log10_prob = -words * math.log10(whole["word_perplexity"])
+        total = pytest.approx(log10_prob, rel=1e-5)
+        spellings = model._model.spelling_cost.of_unknown_tokens(sequences_of(text, mode))
+        assert len(spellings) == whole["oov"]
+        assert whole["log10_prob"] + spellings.sum() / math.log(10) == total
         assert mix or trained[run]["valid_perplexity"] == pytest.approx(whole["perplexity"], 1e-5)
-        assert model.evaluate(file).log10_prob == total and model.score(text) == total
+        assert model.evaluate(file).log10_prob == pytest.approx(whole["log10_prob"], rel=1e-5)
+        assert model.score(text) == total
         assert sum(score for score, _, _ in model.full_scores(text)) == total
-        assert model.perplexity(text) == pytest.approx(whole["perplexity"], rel=1e-5)
+        assert -whole["tokens"] * math.log10(model.perplexity(text)) == total
         row = cli("score", record, *named, "--per-word").json
         assert (row["log10_prob"], row["tokens"], row["oov"]) == (
             total,

@@ -47,8 +47,9 @@ def test_a_uniform_model_and_every_counting_rule():
     assert result.perplexity == pytest.approx(7) == result.perplexity_without_oov  # all but <bos>
     assert (result.tokens, result.oov, result.sequences, result.unk_tokens) == (6, 1, 2, 2)
     assert result.cross_entropy_bits == pytest.approx(math.log2(7))
-    assert result.bits_per_character == pytest.approx(6 * math.log2(7) / 13)
-    assert result.word_perplexity == pytest.approx(7)
+    bits = 6 * math.log2(7) - model.spelling_cost.log_prob("zz") / math.log(2)
+    assert result.bits_per_character == pytest.approx(bits / 13)
+    assert result.word_perplexity == pytest.approx(2 ** (bits / 6))
     assert result.log10_prob == pytest.approx(-6 * math.log10(7))
 
 
@@ -64,7 +65,8 @@ def test_line_order_and_threads_change_nothing(cli, word_run):
 
 def test_gibberish_is_shown_as_oov_and_chinese_has_no_word_perplexity(cli, word_run, chinese_run):
     result = cli("eval", "-", "-m", word_run, "--json", stdin="qwx zzyq the\n")
-    assert result.json["oov"] == 2 and "look too good" in result.err
+    assert result.json["oov"] == 2 and "50% of the tokens are not in" in result.err
+    assert not cli("eval", "-", "-m", word_run, stdin="<unk> <unk> the\n").err
     assert cli("eval", CHINESE, "-m", chinese_run, "--json").json["word_perplexity"] is None
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rnnlm_cli
-from tests.tools import CASES, ENGLISH, advice, finish, start, write
+from tests.tools import CASES, CHINESE, ENGLISH, advice, finish, start, write
 
 TEXT = "The sea is calm.\n\nx\nMara keeps the lighthouse\nThe sea is calm.\n"
 
@@ -55,8 +55,23 @@ def test_context_carries_the_state_to_a_blank_line(cli, stream_run):
     alone, carried = scores(TEXT), scores(TEXT, "--context")
     assert carried[:3] == pytest.approx(alone[:3]) and carried[4] != pytest.approx(alone[4])
     passage = TEXT.split("\n\n")[1]
-    whole = cli("eval", "-", "-m", stream_run, "--json", stdin=passage).json["log10_prob"]
-    assert sum(carried[2:]) == pytest.approx(whole)
+    whole = cli("eval", "-", "-m", stream_run, "--json", stdin=passage).json
+    bits = whole["bits_per_character"] * len(passage)
+    assert sum(carried[2:]) == pytest.approx(-bits * math.log10(2))
+
+
+def test_subwords_that_were_learnt_without_spaces_still_read_and_write_one(cli):
+    cli("ngram", CHINESE, "--tokenizer", "bpe", "--out", "n")
+    model = rnnlm_cli.load("n")
+    for prompt in ["a b", "老周 ", "a▁b c"]:
+        assert model.sample(prompt, max_tokens=3, seed=0)[0].text.startswith(prompt)
+    words = cli("score", "-", "-m", "n", "--per-word", "--json", stdin="a b▁").json["per_word"]
+    # A space takes three bytes, and counts towards the word after it.
+    assert [(word["word"], word["tokens"]) for word in words] == [("a", 1), ("b▁", 7), ("<eos>", 1)]
+    *_, (last_step, _, _) = model.full_scores("老周 a", eos=False)
+    assert dict(model.next_tokens("老周 ", top=None))["<0x61>"] == pytest.approx(
+        10**last_step, 1e-4
+    )
 
 
 def test_a_pipe_is_answered_line_by_line_and_may_close_early(cli):

@@ -1,4 +1,5 @@
 import gzip
+import math
 import random
 from collections import Counter
 from pathlib import Path
@@ -69,7 +70,10 @@ def test_the_estimate_equals_the_formulas_and_sums_to_one(cli, order):
     for line in [*lines[:5], "a a a a z f"]:
         words = ("<s>", *line.split(), "</s>")
         expected = [p(words[i], words[max(0, i - order + 1) : i]) for i in range(1, len(words))]
-        assert [10**s for s, _, _ in model.full_scores(line)] == pytest.approx(expected, 1e-5)
+        if "z" in words:
+            expected[words.index("z") - 1] *= math.exp(model._model.spelling_cost.log_prob("z"))
+        found = [10**s for s, _, _ in model.full_scores(line)]
+        assert found == pytest.approx(expected, rel=1e-5, abs=0)
         assert sum(p for _, p in model.next_tokens(line, top=None)) == pytest.approx(1)
 
 
@@ -89,8 +93,18 @@ def assert_scores_like_kenlm(ours, theirs, sentences):
 @pytest.mark.parametrize("order", [2, 3, 5])
 def test_kenlm_loads_our_arpa_and_scores_identically(cli, kenlm, order):
     cli("ngram", ENGLISH, "--tokenizer", "word", "--order", order, "--out", "n", "--arpa", "n.arpa")
-    for ours in ("n", "n.arpa"):
-        assert_scores_like_kenlm(rnnlm_cli.load(ours), kenlm.Model("n.arpa"), SENTENCES)
+    theirs = kenlm.Model("n.arpa")
+    assert_scores_like_kenlm(rnnlm_cli.load("n.arpa"), theirs, SENTENCES)
+    # The run differs only in that an unknown word also pays for its spelling.
+    run = rnnlm_cli.load("n")
+    for sentence in SENTENCES:
+        spellings = run._model.spelling_cost.of_unknown_tokens([sentence]).sum() / math.log(10)
+        for ends in ({}, {"bos": False}, {"eos": False}):
+            expected = theirs.score(sentence, **ends) + spellings
+            assert run.score(sentence, **ends) == pytest.approx(expected, abs=1e-3)
+        for own, other in zip(run.full_scores(sentence), theirs.full_scores(sentence), strict=True):
+            assert own[2] == other[2]
+            assert own[2] or own[0] == pytest.approx(other[0], abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["kenlm_test.arpa", "kenlm_test_nounk.arpa"])

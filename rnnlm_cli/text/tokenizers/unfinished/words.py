@@ -63,15 +63,21 @@ class WordSplitter:
 
     def append(self, open_text: str, word: str, at_start: bool) -> Split:
         """Add a normalised and prepared word, which is not empty, to the open end of a text."""
-        if not self.unspaced:  # no token reaches into the next word
-            if not at_start and not word[0].isspace():
-                word = " " + word
-            return Split(self.tokens(word, at_start), "", [])
-        if self._tokenizer.kind == "char":
-            return Split(self.tokens(word, at_start), "", [])
-        text = normalised_prompt(open_text + word)
+        text = self.joined(open_text, word, at_start)
         tokens = self.tokens(text, at_start)
+        if not self.unspaced or self._tokenizer.kind == "char":  # no token reaches the next word
+            return Split(tokens, "", [])
         return split_off_open_end(text, tokens, lambda end: self.tokens(end, at_start=False))
+
+    def joined(self, open_text: str, word: str, at_start: bool) -> str:
+        """The text that `append` tokenizes. Only a text without spaces has an open end."""
+        if self.unspaced:
+            return normalised_prompt(open_text + word)
+        return word if at_start or word[0].isspace() else " " + word
+
+    def unknown_pieces(self, text: str, at_start: bool) -> list[str]:
+        """Those of a prepared text. Unless it is `at_start`, they begin with the earlier text."""
+        return self._tokenizer.unknown_pieces(text if at_start else _EARLIER_TEXT + text)
 
     def tokens(self, text: str, at_start: bool) -> list[int]:
         """The tokens of a prepared text, if nothing more comes."""
