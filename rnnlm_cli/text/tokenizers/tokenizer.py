@@ -159,6 +159,11 @@ class Tokenizer(ABC):
         """Whether the first token of a line is spelt with a space that the text does not have."""
         return self.kind != "char"
 
+    @cached_property
+    def writes_space_in_bytes(self) -> bool:
+        """Subwords that were learnt without spaces write one as the three bytes of WORD_START."""
+        return self.kind == "bpe" and not any(WORD_START in token for token in self.tokens)
+
 
 def prepared(text: str, kind: str, lowercase: bool) -> str:
     """The text that is tokenized, and counted for bits per character."""
@@ -273,7 +278,6 @@ class Detokenizer:
             spelling = spelling.removeprefix(b" ")
         self._at_line_start = spelling.endswith(b"\n")
         text = self._utf8.decode(spelling)
-        if self._tokenizer.kind == "bpe":
-            # Subwords that were learnt without spaces write one as the three bytes of WORD_START.
+        if self._tokenizer.writes_space_in_bytes:
             text = text.replace(WORD_START, " ")
         return text.replace("\ufeff", WORD_START)  # see `subword.STAND_IN`

@@ -7,7 +7,6 @@ one. So the last word stays open, as bytes that the next tokens must agree with.
 from typing import Literal, NamedTuple
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 MOST_OPEN_BYTES = 48  # in a longer word, the earlier tokens are final
@@ -68,8 +67,8 @@ def _split_off_space(tokenizer: Tokenizer, text: str) -> tuple[str, bytes]:
         if text.endswith(" ") and tokenizer.encode([" "]).oov.any():
             return text.rstrip(" "), b""
         return text, b""
-    if tokenizer.kind == "bpe" and not any(WORD_START in token for token in tokenizer.tokens):
-        return text, b""  # it was learnt without spaces, and writes one in bytes of its own
+    if tokenizer.writes_space_in_bytes:  # so no word's token begins with one
+        return text, b""
     # `bpe` loses nothing, so to it a tab is not a space.
     ends_in_space = text.endswith(" ") if tokenizer.kind == "bpe" else text[-1].isspace()
     if ends_in_space:
