@@ -98,6 +98,11 @@ def eval_command(
         return
     names = result["classes"]
     show(f"Accuracy {result['accuracy']:.2%} on {result['images']:,} pictures.")
+    if (result["trained_share"] or 0) > 0.1:
+        show(
+            f"This is a training figure: the model was trained on {result['trained_share']:.0%} "
+            "of these pictures. To measure it on new ones, name other pictures."
+        )
     show("A row for each true class, a column for each guess:")
     rows = [(name, *map(str, row)) for name, row in zip(names, result["confusion"], strict=True)]
     print_table([("", *names), *rows], "<" + ">" * len(names))

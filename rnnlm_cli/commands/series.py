@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -48,6 +50,11 @@ def train(
     decimal: Literal["auto", ".", ","] = Option(
         "auto", metavar="MARK", help="The decimal mark: '.' or ','."
     ),
+    rows: Literal["auto", "oldest-first", "newest-first"] = Option(
+        "auto",
+        metavar="ORDER",
+        help="oldest-first or newest-first reads no dates, and takes the rows as even steps.",
+    ),
     out: flags.Out = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -60,7 +67,7 @@ def train(
     with display:
         with needing_extra("signals"):
             from rnnlm_cli.signals.series_file import read_series
-        series = read_series(table, column or [], decimal, Reading.among(given), display)
+        series = read_series(table, column or [], decimal, rows, Reading.among(given), display)
         from rnnlm_cli.signals.series import train_series
 
         summary = train_series(series, table, out, given, display)
@@ -68,11 +75,11 @@ def train(
         print_json(summary)
         return
     show(f"Mean absolute error, one step ahead, over the latest {summary['held_out']:,} steps:")
-    rows = [
+    lines = [
         (name, *("n/a" if error is None else f"{error:.4g}" for error in errors.values()))
         for name, errors in summary["columns"].items()
     ]
-    print_table([("", "network", "naive", "drift", "seasonal naive"), *rows], "<>>>>")
+    print_table([("", "network", "naive", "drift", "seasonal naive"), *lines], "<>>>>")
     show(f"The 90% interval held {summary['interval_coverage']:.0%} of them, up to 12 ahead.")
     say(f"Next:\n  rnnlm series forecast --model {quoted(summary['run'])} --steps 12")
 
@@ -143,8 +150,10 @@ def _draw(made: "Forecast") -> None:
     past = range(1 - shown, 1)
     ahead = range(1, steps + 1)
     for index, name in enumerate(made.past.columns[:_MOST_CHARTS]):
-        lines = {
-            name: (past, made.past.values[-shown:, index].tolist()),
+        values = zip(past, made.past.values[-shown:, index].tolist(), strict=True)
+        real = {step: value for step, value in values if not math.isnan(value)}
+        lines: dict[str, tuple[Sequence[float], Sequence[float]]] = {
+            name: (list(real), list(real.values())),
             "lower": (ahead, made.lower[:, index].tolist()),
             "upper": (ahead, made.upper[:, index].tolist()),
             "forecast": (ahead, made.values[:, index].tolist()),

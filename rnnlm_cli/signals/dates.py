@@ -1,12 +1,13 @@
 """Dates in any spelling, and the calendar that they follow."""
 
+import math
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from rnnlm_cli.arrays import Ids
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.signals.table import Table, first_row
 
 # Spellings that a general parser takes for something else, or not at all.
@@ -34,6 +35,7 @@ _REWRITES = {
     r"^(\d{4})-?W(\d\d)$": r"\1-W\2-1",
     r"[ T]00:00(:00)?(Z|[-+]\d\d:?\d\d)$": "",  # midnight is that day, wherever it was
 }
+_MOST_STEPS_A_ROW = 5  # with more skipped dates than that, the step is not the series' own
 _DAY = 86_400  # seconds
 _SEASONS_BY_UNIT = {"months": 12, "workdays": 5}
 _SEASONS_BY_SECONDS = {_DAY: 7, 7 * _DAY: 52, 3600: 24, 1800: 48, 900: 96}
@@ -92,14 +94,20 @@ def _likelier(
     table: Table, text: pd.Series, month_first: pd.Series, day_first: pd.Series
 ) -> pd.Series:
     """Of the two readings of dates such as 01/02/2024, the one that skips fewer dates."""
-    month_first_steps = steps_and_calendar(month_first)[0].max()
-    day_first_steps = steps_and_calendar(day_first)[0].max()
-    if month_first_steps == day_first_steps and not month_first.equals(day_first):
+    month_first_steps = _span(month_first)
+    day_first_steps = _span(day_first)
+    is_tie = month_first_steps == day_first_steps < math.inf
+    if is_tie and not month_first.equals(day_first):
         row = first_row(month_first != day_first)
         raise table.error(
             row, f"{text[row]} may have the day or the month first. Write YYYY-MM-DD."
         )
     return day_first if day_first_steps < month_first_steps else month_first
+
+
+def _span(dates: pd.Series) -> float:
+    steps, _ = steps_and_calendar(dates)
+    return math.inf if steps is None else steps.max()
 
 
 def _readings(text: pd.Series) -> list[pd.Series]:
@@ -131,13 +139,35 @@ def _parsed(text: pd.Series, date_format: str, day_first: bool = False) -> pd.Se
     return dates.where(dates < soon, dates - pd.DateOffset(years=100))
 
 
-def steps_and_calendar(dates: pd.Series) -> tuple[Ids, Calendar]:
-    """How many steps each date lies after the earliest, and the calendar of those steps."""
+def steps_and_calendar(dates: pd.Series) -> tuple[Ids | None, Calendar]:
+    """The `even_steps` of the dates, and the calendar of those steps."""
     unit, times = _in_units(dates)
+    step = round(_usual_gap(times))
+    return even_steps(times), Calendar(unit, step, dates.max().isoformat())
+
+
+def even_steps(times: Ids | Floats) -> Ids | None:
+    """How many steps each time lies after the earliest, or None if no one step suits them."""
+    if len(times) < 2:
+        return None
+    order = times.argsort()
+    gaps = np.diff(times[order]) / _usual_gap(times)
+    whole_gaps = gaps.round()
+    share_off_step = (abs(gaps - whole_gaps) > 0.2).mean()  # a holiday may move a weekly date
+    if (whole_gaps == 0).any() or share_off_step > 0.05 or whole_gaps.mean() > _MOST_STEPS_A_ROW:
+        return None
+    steps = np.zeros(len(times), np.int64)
+    steps[order[1:]] = whole_gaps.cumsum()
+    return steps
+
+
+def _usual_gap(times: Ids | Floats) -> float:
+    """The typical one of the short gaps. Longer ones skip a step or more."""
     gaps = np.diff(np.unique(times))
-    step = int(pd.Series(gaps).mode()[0]) if len(gaps) else 1
-    steps = np.round((times - times.min()) / step).astype(np.int64)
-    return steps, Calendar(unit, step, dates.max().isoformat())
+    if not len(gaps):
+        return 1
+    short = np.quantile(gaps, 0.1, method="lower")
+    return float(np.quantile(gaps[gaps < 1.5 * short], 0.5, method="lower"))
 
 
 def _in_units(dates: pd.Series) -> tuple[str, Ids]:

@@ -2,8 +2,10 @@
 
 import pandas as pd
 
-from rnnlm_cli.errors import warn
 from rnnlm_cli.signals.table import NUMBER_BY_DECIMAL_MARK, Table, first_row, undecorated
+
+# Where commas part the cells, a point is the decimal mark. Semicolons leave the comma free for it.
+_USUAL_MARKS = {",": ".", ";": ","}
 
 
 def read_numbers(table: Table, columns: list[str], decimal: str) -> pd.DataFrame:
@@ -40,22 +42,21 @@ def _decimal_mark(table: Table, cells: pd.Series) -> str:
     if with_point > with_comma or marked.empty:
         return "."
 
-    # Every mark has three digits after it, so only the other values can tell what it is.
+    # Every mark has three digits after it, so only the rest of the table can tell what it is.
     example = marked.iloc[0]
+    row, column = marked.index[0]
     mark = "." if "." in example else ","
-    if mark == "," and table.separator == ",":
-        warn(f"Reading {example} as a whole number. --decimal , changes that.")
+    usual_mark = _USUAL_MARKS.get(table.separator) if table.cells.shape[1] > 1 else None
+    sizes = pd.to_numeric(cells.xs(column, level=1).str.replace(",", "."), errors="coerce").abs()
+    is_marked = cells.xs(column, level=1).str.contains("[.,]")
+    suggests_thousands = sizes[is_marked].max() < sizes[~is_marked].median() / 10  # 950, 1.020
+    if mark == usual_mark and not suggests_thousands:
+        return mark
+    is_money = table.cells[column].str.contains("[$£]").any()
+    if mark == "," and usual_mark == "." and (suggests_thousands or is_money):
         return "."
-    sizes = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").abs()
-    unmarked = sizes.drop(marked.index).dropna()
-    if len(unmarked) and sizes[marked.index].max() < unmarked.median() / 10:  # as in 950, 1.020
-        row, _ = marked.index[0]
-        raise table.error(
-            row,
-            f"{example} may have a decimal mark or a thousands mark. Say which is the decimal "
-            "mark: --decimal . or --decimal ,",
-        )
-    usual_mark = "," if table.separator == ";" else "."
-    if mark != usual_mark:
-        warn(f"Reading {example} with '{mark}' as its decimal mark. --decimal changes that.")
-    return mark
+    raise table.error(
+        row,
+        f"{example} may have a decimal mark or a thousands mark. Say which is the decimal "
+        "mark: --decimal . or --decimal ,",
+    )

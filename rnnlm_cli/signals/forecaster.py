@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 
 from rnnlm_cli.arrays import Floats, Ids
@@ -17,6 +18,25 @@ _NUMBERS_AT_ONCE = 500_000
 _MOST_ORIGINS = 1000  # points in the past from which forecasts are tried
 _ENOUGH_ORIGINS = 16
 _MOST_MEASURED_STEPS = 60
+_ENOUGH_ERRORS = 9  # a tenth error is then the largest of all one time in ten
+
+
+class Levels:
+    """A series on the network's scale. Its gaps are filled in, but only for the network to read."""
+
+    def __init__(self, real: Floats) -> None:
+        self.real = real  # [time, columns], NaN where unknown
+        self.filled = filled_in(real)
+        times = np.arange(len(real))[:, None]
+        # At each time, the time of each column's latest real value.
+        self.latest = np.maximum.accumulate(np.where(np.isnan(real), 0, times))
+
+    def __len__(self) -> int:
+        return len(self.real)
+
+
+def filled_in(values: Floats) -> Floats:
+    return pd.DataFrame(values).interpolate(limit_direction="both").to_numpy(copy=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +68,14 @@ class Framing:
         levels = levels * self.scale
         return np.exp(levels.clip(max=700), out=levels, where=self.logged)
 
-    def histories(self, levels: Floats, ends: Ids) -> Floats:
+    def histories(self, levels: Levels, ends: Ids) -> Floats:
         """`[time, batch, columns]`: what a prediction of each step in `ends` may look at."""
         span = self.window + max(self.season, _RECENT)
         times = ends + np.arange(-span, 0)[:, None]
-        return levels[times.clip(min=0)]  # the first value also stands for those before it
+        # The first value also stands for those before it. And the latest real value stands for
+        # those after it, because a filled-in one would give away the value that comes next.
+        known_times = times[..., None].clip(0, levels.latest[ends - 1])
+        return levels.filled[known_times, np.arange(levels.real.shape[1])]
 
     def features(self, histories: Floats) -> Floats:
         """The last change, the distance from the recent average, and the change a season ago.
@@ -73,11 +96,11 @@ class Framing:
 
 @torch.no_grad()
 def roll_out(
-    network: SignalNetwork, framing: Framing, levels: Floats, ends: Ids, steps: int
+    network: SignalNetwork, framing: Framing, levels: Levels, ends: Ids, steps: int
 ) -> Floats:
     """`[steps, origins, columns]` levels, each forecast from only what comes before its origin."""
     forecasts = []
-    numbers = len(ends) * framing.window * levels.shape[1]
+    numbers = len(ends) * framing.window * levels.real.shape[1]
     batches = min(len(ends), 1 + numbers // _NUMBERS_AT_ONCE)
     for batch_ends in np.array_split(ends, batches):
         history = framing.histories(levels, batch_ends)
@@ -92,32 +115,55 @@ def roll_out(
 
 
 def past_errors(
-    network: SignalNetwork, framing: Framing, levels: Floats, first: int, steps: int
-) -> list[Floats]:
-    """For 1, 2... steps ahead, the `[origins, columns]` sizes of errors made from `first` on."""
-    stride = 1 + (len(levels) - first) // _MOST_ORIGINS
-    origins = np.arange(first, len(levels), stride)
-    # The further ahead, the fewer origins have a true value to compare with.
-    measurable_steps = max(1, len(origins) // 2, len(origins) - _ENOUGH_ORIGINS)
-    steps = min(steps, _MOST_MEASURED_STEPS, measurable_steps)
-    errors = []
-    for ahead, predicted in enumerate(roll_out(network, framing, levels, origins, steps)):
-        known = origins + ahead < len(levels)
-        errors.append(np.abs(predicted[known] - levels[origins[known] + ahead]))
-    return errors
+    network: SignalNetwork, framing: Framing, levels: Levels, first: int, steps: int
+) -> Floats:
+    """`[steps ahead, origins, columns]`: the sizes of the errors made from `first` on.
 
-
-def half_widths(errors: list[Floats], steps: int) -> Floats:
-    """`[steps, columns]`: the size that COVERAGE of past errors stayed within.
-
-    Beyond the distances with errors on record, it grows as a random walk's would.
+    An error is NaN unless the forecast both starts from a real value and is compared with one.
     """
-    widths = []
-    for sizes in errors:
+    origins, fewest_steps = _origins(levels, first)
+    # The further ahead, the fewer origins have a true value to compare with.
+    length = len(levels) - first
+    measurable_steps = max(length // 2, length - _ENOUGH_ORIGINS)
+    steps = max(fewest_steps, min(steps, _MOST_MEASURED_STEPS, measurable_steps))
+    real = np.pad(levels.real, [(0, steps), (0, 0)], constant_values=np.nan)
+    actual = real[origins + np.arange(steps)[:, None]]
+    errors = np.abs(roll_out(network, framing, levels, origins, steps) - actual)
+    return np.where(np.isnan(real[origins - 1]), np.nan, errors)
+
+
+def _origins(levels: Levels, first: int) -> tuple[Ids, int]:
+    """Times that follow a real value, and the steps within which each column has another."""
+    origins = []
+    fewest_steps = 1
+    for column in levels.real.T:
+        real_times = np.flatnonzero(~np.isnan(column))
+        real_times = real_times[real_times >= first - 1]
+        stride = 1 + (len(real_times) - 1) // _MOST_ORIGINS
+        origins.append(real_times[:-1:stride] + 1)
+        fewest_steps = max(fewest_steps, int(np.diff(real_times)[::stride].min()))
+    return np.unique(np.concatenate(origins)), fewest_steps
+
+
+def half_widths(errors: Floats, steps: int) -> Floats:
+    """`[steps, columns]`: the size that COVERAGE of `past_errors` stayed within."""
+    by_column = [_column_widths(column, steps) for column in np.moveaxis(errors, 2, 0)]
+    return np.stack(by_column, axis=1)
+
+
+def _column_widths(errors: Floats, steps: int) -> Floats:
+    """A distance with too few errors on record takes the width of the next that has enough.
+
+    Beyond the last of those, the width grows as a random walk's would.
+    """
+    counts = (~np.isnan(errors)).sum(axis=1)
+    measured = np.flatnonzero(counts >= min(_ENOUGH_ERRORS, counts.max() / 2))
+    widths: list[float] = []
+    for ahead in measured:
         # A little more than COVERAGE, since a new error can fall on either side of all of these.
-        share = min(1, math.ceil((len(sizes) + 1) * COVERAGE) / len(sizes))
-        widths.append(np.quantile(sizes, share, axis=0))
-    last_measured = widths[-1]
-    for distance in range(len(errors) + 1, steps + 1):
-        widths.append(last_measured * math.sqrt(distance / len(errors)))
+        share = min(1, math.ceil((counts[ahead] + 1) * COVERAGE) / counts[ahead])
+        widths += [np.nanquantile(errors[ahead], share)] * (ahead + 1 - len(widths))
+    farthest = len(widths)
+    for distance in range(farthest + 1, steps + 1):
+        widths.append(widths[farthest - 1] * math.sqrt(distance / farthest))
     return np.maximum.accumulate(widths)[:steps]  # an interval never narrows with distance

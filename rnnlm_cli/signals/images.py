@@ -1,11 +1,13 @@
 """`rnnlm images`: a picture is a sequence of rows, and the last state names its class."""
 
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,6 +22,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.signals.fitting import SignalNetwork, fit, start_plan
 from rnnlm_cli.signals.image_files import Labelled
 from rnnlm_cli.signals.pictures import Pixels, Style
+from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.task import Batch, Task
@@ -111,7 +114,13 @@ def train_images(
         )
     classes = _numbered(data.labels, names)
     plan = start_plan(given)
-    valid = _held_out(classes, plan.get("seed"))
+    hashes = _hashes(data.pixels)
+    valid = _held_out(classes, hashes, plan.get("seed"))
+    if not len(valid):
+        raise InputError(
+            f"In each class of {source}, the pictures are all the same, so none can be held out. "
+            "Add different ones."
+        )
     style = Style.learn(np.delete(data.pixels, valid, axis=0))
     shift = style.rows // 14 if style.extent else 0  # only centred drawings need to be moved about
     _choose_settings(plan, len(classes), style.rows)
@@ -122,6 +131,7 @@ def train_images(
         "output": output,
     }
     with new_run(out, source, "images", **facts) as run:
+        write_atomically(run.seen_path, np.unique(np.delete(hashes, valid)).tobytes())
         network = fit(
             run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),
             f"{len(classes) - len(valid):,} pictures of {style.rows} × {style.columns} in "
@@ -129,9 +139,9 @@ def train_images(
         )  # fmt: skip
         classifier = Classifier(run, network, plan.get("threads"))
         result = classifier.evaluate(Labelled(data.pixels[valid], data.labels[valid]))
-        summary = {"run": str(run.path), "accuracy": result["accuracy"], "images": len(valid)}
+        summary = {"accuracy": result["accuracy"], "images": len(valid)}
         run.finish(results=summary | {"seconds": watcher.clock()})
-    return run.record.results
+    return {"run": str(run.path)} | run.record.results
 
 
 def _numbers_in_order(name: str) -> str:
@@ -139,12 +149,25 @@ def _numbers_in_order(name: str) -> str:
     return name.zfill(9) if name.isdecimal() else name
 
 
-def _held_out(classes: Ids, seed: int) -> Ids:
-    """A random tenth of each class, or less of a large set."""
-    shuffled = np.random.default_rng(seed).permutation(len(classes))
+def _hashes(pixels: Pixels) -> NDArray[np.uint32]:
+    """One for each picture. Runs keep these, so the formula must never change."""
+    return np.array([zlib.crc32(picture.tobytes()) for picture in pixels], "<u4")
+
+
+def _held_out(classes: Ids, hashes: NDArray[np.uint32], seed: int) -> Ids:
+    """A random tenth of each class, or less of a large set. Equal pictures go together."""
+    _, firsts, copies = np.unique(hashes, return_index=True, return_counts=True)
+    # Training needs a picture that is very common, and one that is alone in its class.
+    is_common = copies > max(3 * np.median(copies), len(hashes) / 100)
+    is_alone = np.bincount(classes[firsts])[classes[firsts]] == 1
+    candidates = np.sort(firsts[~is_common & ~is_alone])
+    if not len(candidates):
+        candidates = np.sort(firsts[~is_alone])
+    shuffled = np.random.default_rng(seed).permutation(candidates)
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    stride = min(len(classes) // 2, max(10, len(classes) // 5000))
-    return by_class[stride - 1 :: stride]
+    stride = min(max(2, len(by_class) // 2), max(10, len(by_class) // 5000))
+    chosen = by_class[stride - 1 :: stride] if len(by_class) > 1 else by_class
+    return np.flatnonzero(np.isin(hashes, hashes[chosen]))
 
 
 def _choose_settings(plan: Plan, pictures: int, rows: int) -> None:
@@ -173,6 +196,7 @@ def _numbered(labels: Any, names: list[str]) -> Ids:
 
 class Classifier:
     def __init__(self, run: Run, network: SignalNetwork, threads: int) -> None:
+        self._run = run
         self._network = network
         self._threads = threads
         self._output = run.record.output
@@ -195,4 +219,9 @@ class Classifier:
             "images": len(truth),
             "classes": self.classes,
             "confusion": confusion.tolist(),  # a row for each true class
+            "trained_share": self._trained_share(data.pixels),
         }
+
+    def _trained_share(self, pixels: Pixels) -> float | None:
+        trained = self._run.hashes(self._run.seen_path)
+        return float(np.isin(_hashes(pixels), trained).mean()) if len(trained) else None

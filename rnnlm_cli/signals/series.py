@@ -1,6 +1,7 @@
 """`rnnlm series`: training a forecaster, judging it against simple rules, and using it."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,18 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.signals import forecaster
 from rnnlm_cli.signals.dates import Calendar
 from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
-from rnnlm_cli.signals.forecaster import Framing, half_widths, past_errors, roll_out
+from rnnlm_cli.signals.forecaster import (
+    Framing,
+    Levels,
+    filled_in,
+    half_widths,
+    past_errors,
+    roll_out,
+)
 from rnnlm_cli.signals.series_file import Series
-from rnnlm_cli.storage.files import read_arrays, write_arrays
+from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
+from rnnlm_cli.storage.outputs import source_hashes
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.task import Batch, Task
 
@@ -43,9 +52,12 @@ class SeriesTask(Task):
         """The first `trained` levels are trained on, and the rest validate."""
         self._settings = settings
         self._framing = framing
-        self._levels = levels
+        self._levels = Levels(levels)
+        self._training = Levels(levels[:trained])
+        # Only the change after a real value is learnt. Inside a gap it would repeat the last one.
+        self._changes = _changes(levels[:trained])
+        self._changes[np.isnan(levels[: trained - 1])] = np.nan
         self._ends = np.arange(framing.window, trained)
-        self._valid = np.arange(trained, len(levels))
         columns = levels.shape[1]
         self.network = SignalNetwork(settings, forecaster.FEATURES * columns, columns)
         self.tokens_per_epoch = len(self._ends) * framing.window
@@ -57,30 +69,39 @@ class SeriesTask(Task):
         framing = self._framing
         for first in range(skip * size, len(order), size):
             ends = order[first : first + size]
-            inputs = framing.features(framing.histories(self._levels, ends))
+            inputs = framing.features(framing.histories(self._training, ends))
             times = ends + np.arange(1 - framing.window, 1)[:, None]
-            yield Batch(inputs, self._levels[times] - self._levels[times - 1], times.size)
+            yield Batch(inputs, self._changes[times - 1], times.size)
 
     def losses(
         self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
     ) -> tuple[list[Tensor], None]:
         predicted = self.network(self.network.tensor(batch.inputs))
         wanted = self.network.tensor(batch.targets)
-        return [functional.l1_loss(predicted, wanted, reduction="sum") / predicted.shape[-1]], None
+        is_known = ~wanted.isnan()
+        loss = functional.l1_loss(predicted[is_known], wanted[is_known], reduction="sum")
+        return [loss * batch.tokens / max(1, int(is_known.sum()))], None
 
     def validate(self) -> float:
-        predicted = roll_out(self.network, self._framing, self._levels, self._valid, 1)[0]
-        return float(np.abs(predicted - self._levels[self._valid]).mean())
+        errors = past_errors(self.network, self._framing, self._levels, len(self._training), 1)
+        return math.inf if np.isnan(errors).all() else float(np.nanmean(errors))
+
+
+def _changes(values: Floats) -> Floats:
+    """From each step to the next. The change across a gap is shared among its steps."""
+    return np.diff(pd.DataFrame(values).interpolate(limit_area="inside").to_numpy(), axis=0)
 
 
 def train_series(
     series: Series, source: Path, out: Path | None, given: Given, watcher: Watcher
 ) -> dict[str, Any]:
-    values = pd.DataFrame(series.values).interpolate(limit_direction="both").to_numpy(copy=True)
+    values = series.values
     held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * len(values)))
     trained = len(values) - 2 * held_out
     test_start = len(values) - held_out
-    framing = Framing.learn(values[:trained], _suit_ratios(values, trained), series.calendar.season)
+    _require_values_in_each_part(series, trained, test_start)
+    training = filled_in(values[:trained])
+    framing = Framing.learn(training, _suit_ratios(training, values), series.calendar.season)
     levels = framing.levels(values)
     plan = _plan(given, trained, framing.window)
     columns = len(series.columns)
@@ -93,17 +114,17 @@ def train_series(
             "dates": vars(series.calendar),
         }
         write_arrays(run.path / _HISTORY_FILE, {"values": values}, about)
+        write_atomically(run.sources_path, source_hashes([source.resolve()]).tobytes())
         network = fit(
             run, plan, lambda: SeriesTask(plan.settings, framing, levels[:test_start], trained),
             f"{trained:,} steps of {', '.join(series.columns)}", watcher,
         )  # fmt: skip
         with computing(plan.get("threads")):
             test_times = np.arange(test_start, len(values))
-            predicted = roll_out(network, framing, levels, test_times, 1)[0]
+            predicted = roll_out(network, framing, Levels(levels), test_times, 1)[0]
             coverage = _interval_coverage(network, framing, levels, trained, test_start)
-        errors = _errors(series, values, framing.values(predicted), trained, framing.season)
+        errors = _errors(series, framing.values(predicted), trained, framing.season)
         summary = {
-            "run": str(run.path),
             **_for_json(errors.mean()),
             "columns": {name: _for_json(row) for name, row in errors.iterrows()},
             "held_out": held_out,
@@ -112,17 +133,30 @@ def train_series(
         }
         _warn_of_better_rivals(errors)
         run.finish(results=summary)
-    return summary
+    return {"run": str(run.path)} | summary
 
 
-def _suit_ratios(values: Floats, trained: int) -> Floats:
+def _require_values_in_each_part(series: Series, trained: int, test_start: int) -> None:
+    parts = np.split(series.values, [trained, test_start])
+    for name, part in zip(("training", "validation", "test"), parts, strict=True):
+        counts = (~np.isnan(part)).sum(axis=0)
+        if counts.min() < 2:
+            remedy = "Keep only the rows on one side of its longest gap."
+            if len(series.columns) > 1:
+                remedy = "Train on it alone, or on the others, with --column."
+            raise InputError(
+                f"'{series.columns[counts.argmin()]}' has {counts.min()} value(s) in the "
+                f"{len(part):,} steps of the {name} part, which is too few. {remedy}"
+            )
+
+
+def _suit_ratios(training: Floats, values: Floats) -> Floats:
     """For each column, whether it is positive and its training part stays well above 0.
 
     The held-out part decides nothing, except that a value without a logarithm rules ratios out.
     """
-    training = values[:trained]
     well_above_zero = training.min(axis=0) > 0.02 * np.median(training, axis=0)
-    return well_above_zero & (values.min(axis=0) > 0)
+    return well_above_zero & (np.nanmin(values, axis=0) > 0)
 
 
 def _plan(given: Given, trained: int, window: int) -> Plan:
@@ -141,11 +175,11 @@ def _interval_coverage(
     network: SignalNetwork, framing: Framing, levels: Floats, trained: int, test_start: int
 ) -> float:
     """The share of test values inside intervals whose width is set on the validation part."""
-    valid_errors = past_errors(network, framing, levels[:test_start], trained, _COVERAGE_STEPS)
-    widths = half_widths(valid_errors, _COVERAGE_STEPS)
-    test_errors = past_errors(network, framing, levels, test_start, _COVERAGE_STEPS)
-    inside = [errors <= width for errors, width in zip(test_errors, widths, strict=False)]
-    return float(np.concatenate(inside).mean())
+    before_test = Levels(levels[:test_start])
+    valid_errors = past_errors(network, framing, before_test, trained, _COVERAGE_STEPS)
+    test_errors = past_errors(network, framing, Levels(levels), test_start, _COVERAGE_STEPS)
+    inside = test_errors <= half_widths(valid_errors, len(test_errors))[:, None]
+    return float(inside[~np.isnan(test_errors)].mean())
 
 
 def _warn_of_better_rivals(errors: pd.DataFrame) -> None:
@@ -155,20 +189,19 @@ def _warn_of_better_rivals(errors: pd.DataFrame) -> None:
             warn(f"On {column}, the network loses to: {', '.join(better)}.")
 
 
-def _errors(
-    series: Series, values: Floats, predicted: Floats, trained: int, season: int
-) -> pd.DataFrame:
+def _errors(series: Series, predicted: Floats, trained: int, season: int) -> pd.DataFrame:
     """Mean absolute one-step errors over the last `len(predicted)` steps, by column."""
+    values = series.values
     times = np.arange(len(values) - len(predicted), len(values))
-    drift = (values[trained - 1] - values[0]) / (trained - 1)
+    drift = np.nanmean(_changes(values[:trained]), axis=0)
     forecasts = {
         "mae": predicted,
         "naive_mae": values[times - 1],
         "drift_mae": values[times - 1] + drift,
         "seasonal_naive_mae": values[times - season] if season > 1 else np.nan,
     }
-    # A filled-in value is no target, and it gives away the value after it.
-    actual = np.where(np.isnan(series.values[times - 1]), np.nan, series.values[times])
+    # After a gap, the latest real value is more than one step back.
+    actual = np.where(np.isnan(values[times - 1]), np.nan, values[times])
     errors = {name: pd.DataFrame(abs(guess - actual)).mean() for name, guess in forecasts.items()}
     return pd.DataFrame(errors).set_axis(series.columns)
 
@@ -195,12 +228,18 @@ def forecast(run: Run, steps: int, given: Given) -> Forecast:
         dates = [past.calendar.label(ahead + 1) for ahead in range(steps)]
     except (ValueError, OverflowError, NotImplementedError) as error:
         raise InputError(f"{steps:,} steps run off the calendar. Lower --steps.") from error
-    levels = framing.levels(past.values)
+    levels = Levels(framing.levels(past.values))
+    # Each column is continued from its own latest value, which may lie before the last row.
+    origins, origin_of_column = np.unique(levels.latest[-1] + 1, return_inverse=True)
+    ahead = np.arange(steps)[:, None] + len(levels) - origins[origin_of_column]
+    farthest = int(ahead.max()) + 1
     with computing(threads):
-        predicted = roll_out(network, framing, levels, np.array([len(levels)]), steps)[:, 0]
-        errors = past_errors(network, framing, levels, about["trained"], steps)
-    widths = half_widths(errors, steps)
-    floor = np.where(past.values.min(0) >= 0, 0, -np.inf)  # what was never negative stays so
+        rolled_out = roll_out(network, framing, levels, origins, farthest)
+        errors = past_errors(network, framing, levels, about["trained"], farthest)
+    columns = np.arange(len(past.columns))
+    predicted = rolled_out[ahead, origin_of_column, columns]
+    widths = half_widths(errors, farthest)[ahead, columns]
+    floor = np.where(np.nanmin(past.values, 0) >= 0, 0, -np.inf)  # what was never negative stays so
     return Forecast(
         past,
         dates,

@@ -8,16 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.signals.dates import Calendar, read_dates, steps_and_calendar
+from rnnlm_cli.signals.dates import Calendar, even_steps, read_dates, steps_and_calendar
 from rnnlm_cli.signals.decimals import read_numbers
+from rnnlm_cli.signals.row_order import are_month_or_day_names, times_of
 from rnnlm_cli.signals.table import Table, first_row, last_row, numeric_columns, read_table
 
 FEWEST_ROWS = 30
 _TIME_HEADING = re.compile(r"date|datum|time|year|month|week|day|period|index|^t$|^id$|年|日期")
+_YEAR_HEADING = re.compile(r"(fiscal.)?year|fy|jahr|年")
+_ROW_NUMBER_HEADINGS = ("id", "index")
+_SAY_THE_ORDER = "add --rows oldest-first or --rows newest-first to take the rows as even steps"
 # The headings of a date that is spread over several columns, and what joins its parts.
 _SPLIT_DATES = {
     ("year", "month", "day"): "-",
@@ -34,11 +38,17 @@ class Series(NamedTuple):
 
 
 def read_series(
-    path: Path, wanted: list[str], decimal: str, reading: Reading, watcher: Watcher
+    path: Path, wanted: list[str], decimal: str, rows: str, reading: Reading, watcher: Watcher
 ) -> Series:
+    """`rows` is auto, or else says which row is the oldest: oldest-first or newest-first."""
     table = read_table(path, reading)
     numeric = numeric_columns(table.cells)
-    time_columns, dates = _time_columns_and_dates(table, numeric)
+    time_columns = _time_columns(table.cells, numeric)
+    dates = None
+    if rows == "auto":
+        time_columns, dates = _with_dates(table, time_columns, numeric)
+    else:
+        time_columns += [name for names, _ in _split_dates(table.cells) for name in names]
     if wanted:
         columns = _named_columns(table, wanted)
     else:
@@ -50,20 +60,45 @@ def read_series(
     _require_enough(table, numbers)
     numbers = _without_empty_ends(numbers)
     if dates is not None:
-        return _on_calendar(numbers, dates[numbers.index])
+        steps, calendar = steps_and_calendar(dates[numbers.index])
+        return _on_calendar(numbers, _require_even(table, time_columns, steps), calendar)
 
-    if time_columns:
-        name = time_columns[0]
-        if _is_newest_first(table.cells[name]):
-            numbers = numbers[::-1]
-        tell = watcher.note if name in numeric else warn
-        tell(
-            f"'{name}' cannot be read as dates, so row {numbers.index[0]} is taken as the "
-            "oldest, and the rows as even steps. Dates are best written YYYY-MM-DD."
-        )
-    else:
+    labels = table.cells.loc[numbers.index, time_columns]
+    labels = labels.loc[:, labels.nunique() > 1]
+    steps = np.arange(len(numbers))
+    if rows == "newest-first":
+        steps = steps[::-1]
+    elif rows == "auto" and labels.empty:
         watcher.note(f"{table.name} has no dates, so its rows are even steps, oldest first.")
-    return Series(columns, numbers.to_numpy(), Calendar("rows", 1, str(len(numbers))))
+    elif rows == "auto":
+        steps = _steps_of_labels(table, labels)
+        oldest = numbers.index[steps.argmin()]
+        watcher.note(
+            f"{table.name} has no dates. By '{labels.columns[0]}', row {oldest} is oldest."
+        )
+    return _on_calendar(numbers, steps, Calendar("rows", 1, str(steps.max() + 1)))
+
+
+def _steps_of_labels(table: Table, labels: pd.DataFrame) -> Ids:
+    times = times_of(labels)
+    if times is None:
+        raise InputError(
+            f"{table.name}: '{labels.columns[0]}' holds no dates, and does not show which row is "
+            f"the oldest. Write dates as YYYY-MM-DD, or {_SAY_THE_ORDER}."
+        )
+    if labels.columns[0].lower() in _ROW_NUMBER_HEADINGS:
+        return times.argsort().argsort()  # each row's rank: a skipped id is no skipped time
+    return _require_even(table, list(labels), even_steps(times))
+
+
+def _require_even(table: Table, time_columns: list[str], steps: Ids | None) -> Ids:
+    if steps is None:
+        raise InputError(
+            f"{table.name}: the times under '{time_columns[0]}' are unevenly spaced, and a "
+            f"forecast needs one step, such as a day. Keep only rows that have the same step, or "
+            f"{_SAY_THE_ORDER}."
+        )
+    return steps
 
 
 def _require_enough(table: Table, numbers: pd.DataFrame) -> None:
@@ -85,35 +120,42 @@ def _without_empty_ends(numbers: pd.DataFrame) -> pd.DataFrame:
         row = first_row(is_empty.any(axis=1))
         warn(
             f"{is_empty.to_numpy().sum()} empty cell(s), the first in row {row}, "
-            "are filled in from their neighbours and left out of the one-step errors."
+            "are filled in for the network to read. Errors are measured on real values only."
         )
     if len(kept) < len(numbers):
         warn(f"{len(numbers) - len(kept)} row(s) of empty cells at the ends are dropped.")
     return kept
 
 
-def _is_newest_first(times: pd.Series) -> bool:
-    years_or_counts = times.str.extract(r"(\d{4,}|^\d+$)")[0].astype(float)
-    return years_or_counts.iloc[0] > years_or_counts.iloc[-1]
+def _time_columns(cells: pd.DataFrame, numeric: list[str]) -> list[str]:
+    found = []
+    for position, (name, text) in enumerate(cells.items()):
+        if name in numeric:
+            tells_time = len(numeric) > 1 and _counts_time(name, text, position)
+        else:
+            tells_time = text.str.contains(r"\d").mean() > 0.5 or are_month_or_day_names(text)
+        if tells_time:
+            found.append(name)
+    return found
 
 
-def _time_columns_and_dates(table: Table, numeric: list[str]) -> tuple[list[str], pd.Series | None]:
+def _with_dates(
+    table: Table, time_columns: list[str], numeric: list[str]
+) -> tuple[list[str], pd.Series | None]:
     """The columns that tell the time, and the dates that they give, if any."""
     for columns, text in _split_dates(table.cells):
         dates = read_dates(table, text)
         if dates is not None:
             return columns, dates
-
-    time_columns = []
-    for position, (name, text) in enumerate(table.cells.items()):
-        has_digits = name not in numeric and text.str.contains(r"\d").mean() > 0.5
-        if has_digits or (len(numeric) > 1 and _counts_time(name, text, position)):
-            time_columns.append(name)
     for name in sorted(time_columns, key=lambda name: name in numeric):  # plain numbers last
-        if name.lower() not in ("id", "index"):
-            dates = read_dates(table, table.cells[name])
-            if dates is not None:
-                return time_columns, dates
+        text = table.cells[name]
+        # Beside a column of weeks, say, a year is only a part of the time.
+        is_part = len(time_columns) > 1 and _YEAR_HEADING.fullmatch(name.lower())
+        if name.lower() in _ROW_NUMBER_HEADINGS or (is_part and not text.is_unique):
+            continue
+        dates = read_dates(table, text)
+        if dates is not None:
+            return time_columns, dates
     return time_columns, None
 
 
@@ -134,6 +176,8 @@ def _counts_time(name: str, text: pd.Series, position: int) -> bool:
         return True
     changes = pd.to_numeric(text, errors="coerce").diff()[1:]
     share_in_one_direction = max((changes > 0).mean(), (changes < 0).mean())
+    if _YEAR_HEADING.fullmatch(name.lower()):
+        return True
     if _TIME_HEADING.search(name.lower()):
         return share_in_one_direction > 0.9
     are_dates = text.str.fullmatch(r"(1[5-9]|20)\d\d(0\d|1[012])([0-3]\d)?").all()  # 202401(31)
@@ -155,20 +199,15 @@ def _named_columns(table: Table, wanted: list[str]) -> list[str]:
     return columns
 
 
-def _on_calendar(numbers: pd.DataFrame, dates: pd.Series) -> Series:
-    """Put each row at the step of its date, with NaN at the dates that the table skips."""
-    steps, calendar = steps_and_calendar(dates)
+def _on_calendar(numbers: pd.DataFrame, steps: Ids, calendar: Calendar) -> Series:
+    """Put each row at its step, with NaN at the steps that the table skips."""
     length = int(steps.max()) + 1
-    if length > 2 * len(steps) or len(set(steps)) < len(steps):
-        warn("The dates are unevenly spaced. The rows are taken as even steps all the same.")
-        steps = steps.argsort().argsort()  # each row's rank
-        length = len(steps)
-    elif length > len(steps):
+    if length > len(steps):
         skipped = np.setdiff1d(np.arange(length), steps)
-        first_date = calendar.label(ahead=int(skipped[0]) - (length - 1))
+        first = calendar.label(ahead=int(skipped[0]) - (length - 1))
         warn(
-            f"{len(skipped)} skipped date(s), the first being {first_date}, are filled in from "
-            "their neighbours and left out of the one-step errors."
+            f"{len(skipped)} skipped step(s), the first being {first}, are filled in for the "
+            "network to read. Errors are measured on real values only."
         )
     values = np.full((length, numbers.shape[1]), np.nan)
     values[steps] = numbers.to_numpy()

@@ -8,7 +8,7 @@ from PIL import Image
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.signals.image_files import read_labelled
-from rnnlm_cli.signals.images import probabilities, summed_loss
+from rnnlm_cli.signals.images import _held_out, probabilities, summed_loss
 from tests.tools import write
 
 LABELS = np.arange(3).repeat(30)  # sorted, as files often are
@@ -109,3 +109,33 @@ def test_train_eval_and_classify_pictures_of_any_size_dark_on_light_too(cli, out
     rows = cli("images", "classify", *sorted(Path().glob("?.*g")), "--json").rows
     assert [row["label"] for row in rows] == list("001122")
     assert "not a picture" in cli("images", "classify", "x.csv.gz", status=2).err
+
+
+def noise(name, copies, seed=0):
+    """A file with so many copies of each of some pictures, which say nothing of their labels."""
+    pixels = np.random.default_rng(seed).integers(256, size=(len(copies), 36))
+    labels = np.arange(len(copies)) % 2
+    header = ",".join(["label", *(f"p{n}" for n in range(36))]) + "\n"
+    return write(name, header + rows(labels.repeat(copies), pixels.repeat(copies, axis=0)))
+
+
+def test_equal_pictures_go_to_one_part_and_a_training_figure_is_called_one(cli):
+    def evaluate(file, *flags):
+        return cli("images", "eval", file, *flags)
+
+    train = ["images", "train", "--hidden", 8, "--epochs", 1, "--json"]
+    assert cli(*train, noise("a.csv", [5] * 60)).json["images"] == 30
+    assert evaluate("a.csv", "--json").json["trained_share"] == 0.9  # so none of those 30
+    assert "training figure" in evaluate("a.csv").out
+    assert evaluate(noise("new.csv", [1] * 60, seed=1), "--json").json["trained_share"] == 0
+    assert "training figure" not in evaluate("new.csv").out
+    Path("runs/a/trained.hashes").unlink()
+    assert evaluate("a.csv", "--json").json["trained_share"] is None
+    assert "all the same" in cli(*train, noise("b.csv", [9, 9]), status=2).err
+
+
+def test_a_very_common_picture_stays_in_training():
+    hashes = np.arange(41, dtype=np.uint32).repeat([100] + [1] * 40)
+    for seed in range(50):
+        valid = _held_out(hashes.astype(int) % 2, hashes, seed)
+        assert len(valid) == 4 and 0 not in hashes[valid]

@@ -26,10 +26,10 @@ def german(value):
     return f"{value:,}".translate(str.maketrans(",.", ".,"))
 
 
-def read(lines, columns=(), decimal="auto"):
+def read(lines, columns=(), decimal="auto", rows="auto"):
     path = write("s.csv", "".join(lines))
     with warnings.catch_warnings(record=True, action="always") as caught:
-        series = read_series(path, list(columns), decimal, Reading(), Watcher())
+        series = read_series(path, list(columns), decimal, rows, Reading(), Watcher())
     return series, " ".join(str(warning.message) for warning in caught)
 
 
@@ -106,6 +106,140 @@ def test_skipped_dates_and_empty_cells_warn():
 def test_faults_are_named(lines, cause):
     with pytest.raises(InputError, match=cause):
         read(lines)
+
+
+def labelled(labels, head="when"):
+    """The values count the labels, so a series in the right order is 0, 1, 2..."""
+    return [f"{head},x\n", *(f"{label},{n}\n" for n, label in enumerate(labels))]
+
+
+def upside_down(lines):
+    return lines[:1] + lines[:0:-1]
+
+
+WEEKS = [(year, week) for year in (23, 24) for week in range(1, 53)]
+LABELLED = {
+    "one year": labelled(f"wk{week} FY24" for week in range(1, 53)),
+    "year last": labelled(f"wk{week} FY{year}" for year, week in WEEKS),
+    "year first": labelled(f"FY20{year} wk{week}" for year, week in WEEKS),
+    "no year": labelled(f"week {week}" for _, week in WEEKS[30:90]),
+    "two columns": labelled((f"20{year},{week}" for year, week in WEEKS[30:90]), "Year,Week"),
+    "months": labelled(f"{date:%B}" for date in DATES[5:50]),
+    "seconds": labelled((n / 4 - 2 for n in range(40)), "t"),
+    "ids": labelled((n * n for n in range(40)), "id"),
+}
+
+
+@pytest.mark.parametrize("name", LABELLED)
+def test_times_that_are_not_dates_give_the_order(name):
+    for lines in (LABELLED[name], upside_down(LABELLED[name])):
+        series, warnings = read(lines)
+        assert (series.values.tolist(), warnings) == ([[n] for n in range(len(lines) - 1)], "")
+
+
+def test_a_skipped_count_is_a_gap():
+    series, _ = read(labelled(f"wk{week}" for week in range(1, 53) if week != 9))
+    assert np.flatnonzero(np.isnan(series.values)).tolist() == [8]
+
+
+def days(count, frequency="D", start="2021-01-01"):
+    return [f"{date:%Y-%m-%d}" for date in pd.date_range(start, periods=count, freq=frequency)]
+
+
+UNCLEAR = {
+    "years fall, weeks rise": labelled(f"wk{w} FY{y}" for y, w in WEEKS[52:] + WEEKS[:52]),
+    "sorted as text": labelled(sorted(f"wk{week}" for week in range(1, 53))),
+    "years, then days": labelled(days(40, "YS", "1980") + days(20)),
+    "years, then many days": labelled(days(10, "YS", "2010") + days(400)),
+    "months, then two days": labelled(days(60, "MS", "2016") + days(2)),
+    "growing gaps": labelled((n * n for n in range(40)), "t"),
+}
+
+
+@pytest.mark.parametrize("name", UNCLEAR)
+def test_an_unclear_order_or_step_is_refused_until_the_user_says(name):
+    lines = UNCLEAR[name]
+    with pytest.raises(InputError, match="--rows oldest-first"):
+        read(lines)
+    for series, _ in (
+        read(lines, rows="oldest-first"),
+        read(upside_down(lines), rows="newest-first"),
+    ):
+        assert series.values.tolist() == [[n] for n in range(len(lines) - 1)]
+        assert series.calendar.label(1) == str(len(lines))
+
+
+def test_a_clock_that_wavers_and_a_holiday_leave_the_steps_even():
+    seconds = 60 * np.arange(200) + np.random.default_rng(0).integers(-3, 4, 200)
+    weeks = days(60, "7D")
+    weeks[51] = "2021-12-23"
+    for times in (pd.to_datetime(seconds, unit="s", origin="2021-01-01 08:00"), weeks):
+        assert read(labelled(times))[0].values[:, 0].tolist() == list(range(len(times)))
+
+
+@pytest.mark.parametrize(
+    "row, value",
+    [
+        ("{},1.{:03}", 1), ("{};1,{:03}", 1), ('{},"$1,{:03}"', 1000), ("{};1.{:03}", None),
+        ('{},"1,{:03}"', None), ("{}\t1.{:03}", None), ("1,{1:03}", None), ("1.{1:03}", None),
+    ],
+)  # fmt: skip
+def test_a_mark_before_three_digits_is_never_guessed(row, value):
+    lines = [row.format(date, n) + "\n" for n, date in enumerate(days(40))]
+    if value:
+        assert read(lines)[0].values[0, 0] == value
+        return
+    if row.startswith("1"):
+        lines.insert(0, "x\n")
+    with pytest.raises(InputError, match="--decimal"):
+        read(lines)
+    assert {read(lines, decimal=mark)[0].values[0, 0] for mark in ".,"} == {1, 1000}
+
+
+def walk_table(gaps):
+    """One random walk with steps of deviation 1, in a column for each of the `gaps`."""
+    walk = np.random.default_rng(0).normal(size=len(gaps)).cumsum()
+    walk -= walk.mean()
+    table = pd.DataFrame(np.where(gaps, np.nan, walk[:, None]), days(len(gaps)))
+    return write("walk.csv", table.add_prefix("c").to_csv(index_label="date")), walk
+
+
+@pytest.mark.parametrize("columns, empty", [(1, 0.73), (2, 0.5)])
+def test_errors_and_intervals_rest_on_real_values_only(cli, columns, empty):
+    gaps = np.random.default_rng(1).random((6000, columns)) < empty
+    gaps[[0, -1]] = False
+    table, walk = walk_table(gaps)
+    summary = cli("series", "train", table, "--epochs", 0.5, "--hidden", 8, "--json").json
+    real_changes = np.diff(np.where(gaps[:, 0], np.nan, walk))[-900:]
+    assert summary["columns"]["c0"]["naive_mae"] == pytest.approx(np.nanmean(abs(real_changes)))
+    assert summary["mae"] > 0.95 * summary["naive_mae"]  # nothing predicts a random walk
+    assert summary["interval_coverage"] == pytest.approx(0.9, abs=0.07)
+    made = cli("series", "forecast", "--steps", 1, "--json").json
+    assert np.subtract(made["upper"], made["values"]) == pytest.approx(1.64, abs=0.3)
+
+
+def test_a_rarer_column_is_continued_from_its_own_latest_value(cli):
+    rows = [f"{date},{n - 9},{'' if n % 3 else n - 9}\n" for n, date in enumerate(days(120))]
+    summary = cli("series", "train", write("s.csv", "".join(rows)), "--epochs", 80, "--json").json
+    assert summary["columns"]["column 3"]["mae"] is None
+    made = cli("series", "forecast", "--steps", 1, "--json").json
+    assert made["values"][0] == pytest.approx([111, 111], abs=0.4)
+
+
+def test_a_column_that_stops_early_is_refused_and_can_be_trained_alone(cli):
+    gaps = np.zeros((100, 2), bool)
+    gaps[60:, 1] = True
+    command = ["series", "train", walk_table(gaps)[0], "--epochs", 1]
+    assert "--column" in cli(*command, status=2).err
+    cli(*command, "--column", "c1")
+
+
+def test_a_forecast_never_replaces_its_series_and_the_run_holds_no_path_to_itself(cli, tmp_path):
+    cli("series", "train", write("s.csv", "".join(sheet())), "--epochs", 1, "--out", tmp_path / "r")
+    assert str(tmp_path / "r") not in Path("r/run.json").read_text()
+    cli("series", "forecast", "-m", "r", "--out", "s.csv", status=2)
+    cli("series", "forecast", "-m", "r", "--out", Path("s.csv").rename("moved.csv"), status=2)
+    assert Path("moved.csv").read_text() == "".join(sheet())
 
 
 def test_columns_are_all_numeric_ones_or_those_named():
