@@ -24,9 +24,7 @@ def export(
     form: Literal["onnx", "sherpa-online", "sherpa-offline"] = Option(
         "onnx", "--format", metavar="NAME", help="onnx, sherpa-online or sherpa-offline."
     ),
-    int8: bool = Option(
-        False, "--int8", help="Use 8-bit weights, which take a quarter of the space."
-    ),
+    int8: bool = Option(False, "--int8", help="Use 8-bit weights, for a smaller and faster graph."),
     out: Path | None = Option(
         None,
         metavar="FILE",
@@ -42,19 +40,14 @@ def export(
     from rnnlm_cli.models.loading import model_path
 
     run = model_path(model, display, "recurrent")
-    name = run.resolve().name
-    if form != "onnx":
-        name += f".{form}"
-    if int8:
-        name += ".int8"
     with needing_extra("export"):
         from rnnlm_cli.export import bundle
-    result = bundle.export(run, out or Path("export", f"{name}.onnx"), form, int8, given, display)
+    result = bundle.export(run, out, form, int8, given, display)
     if as_json:
         print_json(result)
         return
     say(
-        f"{decimal(result['bytes'])}. Against torch on validation text, log probabilities "
+        f"{decimal(result['bytes'])}. Against torch, log probabilities "
         f"differ by at most {result['largest_difference']:.1g}, and perplexity by "
         f"{result['perplexity_ratio'] - 1:+.2%}."
     )

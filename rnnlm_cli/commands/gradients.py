@@ -13,11 +13,14 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Part
 from rnnlm_cli.settings.training import Reading, Running
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.gradient_flow import GradientFlow
+    from rnnlm_cli.models.recurrent_model import RecurrentModel
+    from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _MEASURED = (
     "The chart shows how much the loss at one token depends on the network's state some steps "
@@ -46,7 +49,6 @@ def gradients(
     rnnlm gradients --model runs/elman --model runs/lstm
     """
     from rnnlm_cli.models.loading import load_recurrent, model_path
-    from rnnlm_cli.models.texts import text_or_held_out
 
     paths = model or [model_path(None, display, "recurrent")]
     if len(paths) > 1 and Path("-") in (text or []):
@@ -56,8 +58,7 @@ def gradients(
 
     flows = {}
     for path, loaded in models.items():
-        files, reading = text_or_held_out(text, given, path, display)
-        flow = gradient_flow(loaded, files, reading, length)
+        flow = gradient_flow(loaded, _text(loaded, path, text, length, given, display), length)
         flows[str(path)] = flow
         reached = len(flow.norm_by_distance)
         if reached < length:
@@ -69,6 +70,33 @@ def gradients(
         _show_chart(flows)
         print()
         _show_verdicts(flows)
+
+
+def _text(
+    model: "RecurrentModel",
+    path: Path,
+    named: list[Path] | None,
+    length: int,
+    given: Given,
+    display: Display,
+) -> "Encoded":
+    """The text named, or else the run's held-out text, or else one that the model writes."""
+    from rnnlm_cli.inference.probing import written_text
+    from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, WARM_UP
+    from rnnlm_cli.models.texts import opening, text_or_held_out
+    from rnnlm_cli.storage.run import Run
+
+    if named:
+        files, reading = text_or_held_out(named, given, path, display)
+        return opening(model, files, reading, TEXT_TOKENS + length)
+    warn_of_idle_flags(given, Reading.names(), "no text of yours is read")
+    run = Run.open(path)
+    for file in map(run.held_out_path, ("test", "valid")):
+        if file.exists():
+            display.note(f"Using {file}, the run's held-out text.")
+            return opening(model, [run.verified(file)], Reading(), TEXT_TOKENS + length)
+    display.note(f"{path} has no held-out text, so a model-written text is used.")
+    return written_text(model, length + WARM_UP)
 
 
 def _show_chart(flows: dict[str, "GradientFlow"]) -> None:

@@ -10,15 +10,23 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part
-from rnnlm_cli.settings.training import Running
+from rnnlm_cli.settings.training import Reading, Running
 
 
-@flags.command(Part, Running)
+@flags.command(Part, Reading, Running)
 def report(
     given: Given,
     display: Display,
     run: list[Path] | None = Argument(None, help="Runs to compare.", show_default="the newest run"),
-    out: Path = Option(Path("report.html"), metavar="FILE", help="The page to write."),
+    text: Path | None = Option(
+        None,
+        metavar="FILE",
+        help="The passage to colour. Its opening goes into the page.",
+        show_default="a model-written one",
+    ),
+    out: Path | None = Option(
+        None, metavar="FILE", help="The page to write.", show_default="report.html"
+    ),
     as_json: flags.Json = False,
 ) -> None:
     """Write an offline HTML page about one or more runs. It shows loss curves, gradient flow,
@@ -29,15 +37,20 @@ def report(
     from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.storage.files import write_atomically
     from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.text.readers import STDIN, expand
 
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out must end in .html, and {out} does not.")
-    require_safe_output(out)
+    page = out or Path("report.html")
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out must end in .html, and {page} does not.")
     paths = run or [language_model_path(None, given, display)]
+    if text == STDIN and len(paths) > 1:
+        raise InputError("Standard input can be read only once. Give several runs a file.")
     with needing_extra("report"):
-        from rnnlm_cli.insight.report import render_report
-    write_atomically(out, render_report(paths, given, display))
+        from rnnlm_cli.insight.report import is_our_report, render_report
+    inputs = expand([text]) if text else []
+    require_safe_output(page, inputs, paths, None if out else is_our_report)
+    write_atomically(page, render_report(paths, text, given, display))
     if as_json:
-        print_json({"report": str(out)})
+        print_json({"report": str(page)})
     else:
-        print(out)
+        print(page)

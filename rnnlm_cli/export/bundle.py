@@ -1,26 +1,30 @@
 """`rnnlm export`: the graph, once it has proved itself, and the files that go beside it."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
 import onnx
+from sentencepiece import sentencepiece_model_pb2
 
 from rnnlm_cli.errors import InputError, RnnlmError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.export import check
+from rnnlm_cli.export import check, ownership
 from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import text_to_fit
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.storage.files import cannot_write, write_atomically
 from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
+_LONGEST_WRITTEN = 80  # tokens in a model-written sequence
 _FP32_TOLERANCE = 1e-3
 _INT8_WARN, _INT8_REFUSE = 1.01, 1.1
 _SHALLOW_FUSION = (
@@ -34,30 +38,26 @@ _ONLY_ONNX_RUNTIME = (
 
 
 def export(
-    run: Path, out: Path, form: str, int8: bool, given: Given, watcher: Watcher
+    path: Path, named: Path | None, form: str, int8: bool, given: Given, watcher: Watcher
 ) -> dict[str, Any]:
+    """`named` is the graph's file, if the user chose one."""
+    out = named or _default_name(path, form, int8)
     if out.suffix != ".onnx":
         raise InputError(f"--out names the graph, and must end in .onnx. {out} does not.")
-    model = load_recurrent(run, {"device": "cpu"} | given, watcher)
+    run = Run.open(path, "recurrent")
+    _require_exportable(run, form, given)
+    model = load_recurrent(path, {"device": "cpu"} | given, watcher)
     model.start()  # which says if a label is needed
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
         raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise cannot_write(out, error) from error
-    require_safe_output(out)
-    if form != "onnx" and model.tokenizer.is_learnt:
-        warn(
-            "This model learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "
-            "--tokenizer set to the recogniser's SentencePiece model or tokens.txt."
-        )
+    _require_safe_outputs(out, bool(named), run, model.tokenizer)
 
     graph = build(model, form)
     if int8:
         graph = quantise(graph, tied=model.named_weights.tied)
     data = graph.SerializeToString()
-    found = check.compare(data, form, model, text_to_fit(model, run, {}, check.TOKENS)[1].ids)
+    text = validation_or_written(model, run, check.TOKENS, _LONGEST_WRITTEN)
+    found = check.compare(data, form, model, text.ids)
     if int8:
         agrees = found.perplexity_ratio < _INT8_REFUSE
     else:
@@ -71,16 +71,76 @@ def export(
     if found.perplexity_ratio > _INT8_WARN:
         warn(f"--int8 raises this model's perplexity by {found.perplexity_ratio - 1:.1%}.")
 
-    tokens = json.dumps(model.tokenizer.as_dict(), ensure_ascii=False)
-    files: dict[Path, bytes | str] = {out.with_suffix(".tokenizer.json"): tokens}
-    if isinstance(model.tokenizer, SubwordTokenizer):
-        files[out.with_suffix(".spm.model")] = model.tokenizer.model
+    files = _tokenizer_files(model.tokenizer, out)
     files |= {out.with_suffix(".onnx.txt"): _note(graph, form, model, out, int8), out: data}
     for limit in _limits(form, int8):
         watcher.note(limit)
-    for path, content in files.items():
-        write_atomically(path, content)
+    for file, content in files.items():
+        write_atomically(file, content)
     return {"graph": str(out), "bytes": len(data), "files": list(map(str, files))} | vars(found)
+
+
+def _default_name(run: Path, form: str, int8: bool) -> Path:
+    name = run.resolve().name
+    if form != "onnx":
+        name += f".{form}"
+    if int8:
+        name += ".int8"
+    return Path("export", f"{name}.onnx")
+
+
+def _require_exportable(run: Run, form: str, given: Given) -> None:
+    if form != "onnx" and run.as_earlier_run().has_own_tokens:
+        raise InputError(
+            f"{run.path} learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "
+            "--tokenizer set to the recogniser's SentencePiece model or tokens.txt."
+        )
+    if run.record.order and "part" not in given:
+        raise InputError(
+            f"{run.path} has an n-gram part, which a graph cannot hold. Add --part recurrent to "
+            "export the network alone. `rnnlm eval --part recurrent` shows how good that is."
+        )
+
+
+def _require_safe_outputs(out: Path, is_named: bool, run: Run, tokenizer: Tokenizer) -> None:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(out, error) from error
+    require_safe_output(out, [], [run.path], None if is_named else ownership.is_our_graph)
+    beside = {".onnx.txt": ownership.is_our_note, ".tokenizer.json": ownership.is_our_tokenizer}
+    if isinstance(tokenizer, SubwordTokenizer):
+        beside[".spm.model"] = ownership.is_our_subword_model
+    for suffix, is_ours in beside.items():
+        require_safe_output(out.with_suffix(suffix), [], [run.path], is_ours)
+
+
+def _tokenizer_files(tokenizer: Tokenizer, out: Path) -> dict[Path, bytes | str]:
+    files: dict[Path, bytes | str] = {}
+    if isinstance(tokenizer, SubwordTokenizer):
+        subword_model = _without_origins(tokenizer.model)
+        tokenizer = dataclasses.replace(tokenizer, model=subword_model)
+        files[out.with_suffix(".spm.model")] = subword_model
+    tokens = json.dumps(tokenizer.as_dict(), ensure_ascii=False)
+    return {out.with_suffix(".tokenizer.json"): tokens} | files
+
+
+def _without_origins(subword_model: bytes) -> bytes:
+    """SentencePiece records the paths that it was trained with, and may keep some of the text."""
+    proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
+    proto.ParseFromString(subword_model)
+    private = {
+        "trainer_spec": ["input", "model_prefix", "seed_sentencepieces_file"],
+        "normalizer_spec": ["normalization_rule_tsv"],
+        "denormalizer_spec": ["normalization_rule_tsv"],
+        "self_test_data": ["samples"],
+    }
+    for name in private.keys() & proto.DESCRIPTOR.fields_by_name:  # versions differ in these
+        part = getattr(proto, name)
+        for field, _ in part.ListFields():
+            if field.name in private[name]:
+                part.ClearField(field.name)
+    return proto.SerializeToString()
 
 
 def _limits(form: str, int8: bool) -> list[str]:

@@ -17,6 +17,7 @@ from rnnlm_cli.network.cells import CELLS
 from rnnlm_cli.network.lookup import TO_INPUT, TO_OUTPUT, UNUSED, remembered_ids
 from rnnlm_cli.network.weights import NORM_EPSILON
 
+GRAPH_NAME = "rnnlm"
 OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
 ROW_TABLE, FOUND_ROWS = "row_table", "found_rows"
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that ship inside apps
@@ -56,7 +57,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
     interface = _offline if form == "sherpa-offline" else _stateful
     inputs, outputs = interface(op, model, form)
     ports = [[helper.make_tensor_value_info(*port) for port in side] for side in (inputs, outputs)]
-    graph = helper.make_graph(op.nodes, "rnnlm", ports[0], ports[1], op.constants)
+    graph = helper.make_graph(op.nodes, GRAPH_NAME, ports[0], ports[1], op.constants)
     made = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION
     )

@@ -31,20 +31,19 @@ def colour(run: int) -> str:
 
 
 def charts(runs: list[Findings]) -> list[Chart]:
-    per_character = len({tuple(run.tokenizer.tokens) for run in runs}) > 1
-    unit = "bits per character" if per_character else "loss (nats a token)"
     measured = [(index, run) for index, run in enumerate(runs) if run.metrics]
+    have_same_tokens = len({tuple(run.tokenizer.tokens) for run in runs}) == 1
+    per_character = not have_same_tokens and all(run.valid for _, run in measured)
+    unit = "bits per character" if per_character else "loss (nats a token)"
 
     def lines(x: str, y: str, scaled: bool = False) -> list[_Line]:
-        return [
-            _Line(
-                index,
-                [row[x] for row in run.metrics],
-                [row[y] * (run.bits_per_character_per_nat if scaled else 1) for row in run.metrics],
-                dashed=y == "train_loss",
-            )
-            for index, run in measured
-        ]
+        found = []
+        for index, run in measured:
+            values = [row[y] for row in run.metrics]
+            if scaled:
+                values = [run.in_bits_per_character(value) for value in values]
+            found.append(_Line(index, [row[x] for row in run.metrics], values, y == "train_loss"))
+        return found
 
     made = []
     if measured:

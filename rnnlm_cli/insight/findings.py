@@ -1,34 +1,39 @@
 """Everything that the report says about one run."""
 
 import contextlib
+import itertools
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
-from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.inference.generation.prompt import Sample
-from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow
+from rnnlm_cli.inference.probing import as_encoded, validation_or_written
+from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, WARM_UP, GradientFlow, gradient_flow
+from rnnlm_cli.insight.writing import Writer
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import opening
+from rnnlm_cli.models.texts import opening, text_or_held_out
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Sampling
-from rnnlm_cli.settings.training import Reading, read_config
+from rnnlm_cli.settings.training import Conditioning, Reading, read_config
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.sequences import read_texts
-from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded, Tokenizer
 
 _VALID_CHARACTERS = 500_000
 _COLOURED_TOKENS = 400
 _GRADIENT_LENGTH = 40
 TEMPERATURES = (0.5, 0.8, 1.0, 1.3)
+# These hold the user's own words: a path, a field's name, or a pattern with someone's name in it.
+_PRIVATE_SETTINGS = ("tokenizer", "field", "extract", "exclude", *Conditioning.names())
 
 
 class ShownToken(NamedTuple):
@@ -44,67 +49,99 @@ class Findings:
     settings: Given
     metrics: list[dict[str, Any]]
     tokenizer: Tokenizer
-    valid: Evaluation
+    valid: Evaluation | None  # None without the validation text
+    valid_characters: int
     coloured: list[ShownToken]
     samples: dict[float, list[str]]
     flow: GradientFlow | None = None
     neighbours: dict[str, list[str]] = field(default_factory=dict)
 
-    @property
-    def bits_per_character_per_nat(self) -> float:
-        """Turns a loss a token into one that compares across tokenizers."""
-        return self.valid.bits_per_character / (self.valid.cross_entropy_bits * math.log(2))
+    def in_bits_per_character(self, loss_nats: float) -> float:
+        """A loss a token, in a unit that compares across tokenizers."""
+        assert self.valid
+        extra_bits = loss_nats / math.log(2) - self.valid.cross_entropy_bits
+        tokens_per_character = self.valid.tokens / self.valid_characters
+        return self.valid.bits_per_character + extra_bits * tokens_per_character
 
 
-def examine(run: Run, name: str, given: Given) -> Findings:
+def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> Findings:
+    """`passage` is the text to colour. Without it, the model writes one."""
     model = load_model(run.path, given)
-    valid = [run.held_out("valid")]
-    text = next(
-        read_texts(valid, Reading(), model.sequence, _VALID_CHARACTERS, label=model.label_field())
-    )
+    writer = Writer(model, run)
+    if passage:
+        files, reading = text_or_held_out([passage], given, run.path, watcher)
+        text = opening(model, files, reading, _COLOURED_TOKENS)
+    else:
+        text = as_encoded(model, _written_passage(writer))
+    valid = _validation_text(model, run)
+    settings = read_config(run.verified(run.config_path))
     findings = Findings(
-        name=name,
+        name=run.path.resolve().name,
         run=run,
-        settings=read_config(run.verified(run.config_path)),
+        settings={name: settings[name] for name in settings if name not in _PRIVATE_SETTINGS},
         metrics=run.metrics(),
         tokenizer=model.tokenizer,
-        valid=evaluate(model, [text]),
-        coloured=_coloured(model, run),
-        samples={temperature: _samples(model, temperature) for temperature in TEMPERATURES},
+        valid=evaluate(model, [valid]) if valid else None,
+        valid_characters=sum(len(model.tokenizer.prepared(text)) + 1 for text in valid),
+        coloured=_coloured(model, text),
+        samples=_samples(writer),
     )
     network = leading_network(model)
     if network:
-        findings.neighbours = _neighbours(network)
+        if findings.samples:  # or its very tokens may be whole sequences, as in a list of names
+            findings.neighbours = _neighbours(network)
+        text = validation_or_written(network, run, TEXT_TOKENS, _GRADIENT_LENGTH + WARM_UP)
         with contextlib.suppress(InputError):  # a text too short to follow a gradient through
-            findings.flow = gradient_flow(network, valid, Reading(), _GRADIENT_LENGTH)
+            findings.flow = gradient_flow(network, text, _GRADIENT_LENGTH)
     return findings
 
 
-def _coloured(model: LanguageModel, run: Run) -> list[ShownToken]:
+def _validation_text(model: LanguageModel, run: Run) -> list[str]:
+    if not run.held_out_path("valid").exists():
+        return []
+    files = [run.held_out("valid")]
+    label = model.label_field()
+    return next(read_texts(files, Reading(), model.sequence, _VALID_CHARACTERS, label=label))
+
+
+def _written_passage(writer: Writer) -> list[Sample]:
+    samples = []
+    tokens = 0
+    for sample in writer.samples(temperature=1.0, seed=1):
+        samples.append(sample)
+        tokens += len(sample.ids)
+        if tokens >= _COLOURED_TOKENS:
+            break
+    return samples
+
+
+def _samples(writer: Writer) -> dict[float, list[str]]:
+    """Without their labels, which are the user's own words."""
+    found = {}
+    for temperature in TEMPERATURES:
+        texts = [sample.text for sample in itertools.islice(writer.samples(temperature, seed=0), 2)]
+        if texts:
+            found[temperature] = texts
+    return found
+
+
+def _coloured(model: LanguageModel, text: Encoded) -> list[ShownToken]:
     tokenizer = model.tokenizer
-    read = opening(model, [run.held_out("valid")], Reading(), _COLOURED_TOKENS)
-    starts = iter(model.starts(read).tolist())
-    shown, detokenizer = [], Detokenizer(tokenizer)
-    previous, state = next(starts), None
-    for token in read.ids.tolist():
-        logits, state = model.predict(np.array([[previous]]), state)
-        log_p = log_softmax(logits[0])
-        guesses = [(_label(tokenizer, t), math.exp(log_p[t])) for t in np.argsort(-log_p)[:4]]
-        text = detokenizer.push(token)
-        text = "¶\n" if token == tokenizer.eos else text
-        shown.append(ShownToken(text, -float(log_p[token]) / math.log(2), guesses))
-        previous = token
-        if token == tokenizer.eos and model.sequence != "stream":
-            previous, state = next(starts, token), None
+    shown = []
+    state = None
+    for start, row in zip(model.starts(text).tolist(), text.rows(text.ids), strict=True):
+        if model.sequence != "stream":
+            state = None
+        detokenizer = Detokenizer(tokenizer)
+        for previous, token in itertools.pairwise([start, *row.tolist()]):
+            logits, state = model.predict(np.array([[previous]]), state)
+            log_p = log_softmax(logits[0])
+            guesses = [(_label(tokenizer, t), math.exp(log_p[t])) for t in np.argsort(-log_p)[:4]]
+            spelt = "¶\n" if token == tokenizer.eos else detokenizer.push(token)
+            shown.append(ShownToken(spelt, -float(log_p[token]) / math.log(2), guesses))
+        if row[-1] != tokenizer.eos:  # it was cut off
+            shown[-1] = shown[-1]._replace(text=shown[-1].text + "…\n")
     return shown
-
-
-def _samples(model: LanguageModel, temperature: float) -> list[str]:
-    tokens = 120 if model.tokenizer.kind == "char" else 50
-    options = Sampling(count=2, max_tokens=tokens, temperature=temperature)
-    made = draw(model, "", options, seed=0)
-    samples = [item for item in made if isinstance(item, Sample)]
-    return [f"[{s.label}] {s.text}" if s.label else s.text for s in samples]
 
 
 def _neighbours(model: RecurrentModel) -> dict[str, list[str]]:

@@ -2,9 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,15 +11,14 @@ from torch import Tensor
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import opening
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.loss.softmax import exact_loss
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
-_TEXT_TOKENS = 20_000
+TEXT_TOKENS = 20_000  # that are worth reading
 _MOST_WINDOWS, _MOST_STATE_NUMBERS = 128, 4_000_000
-_WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
+WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
 _LITTLE, _MUCH = 0.01, 10.0
 _FAR = 49  # a shorter stretch is judged by what its rate would leave after so many steps
 _MEANINGS = {
@@ -48,18 +45,15 @@ class GradientFlow:
         return _MEANINGS[self.verdict]
 
 
-def gradient_flow(
-    model: RecurrentModel, files: Sequence[Path], reading: Reading, length: int
-) -> GradientFlow:
+def gradient_flow(model: RecurrentModel, text: Encoded, length: int) -> GradientFlow:
     """Distances 0 to `length` − 1, or as far as the text reaches."""
-    text = opening(model, files, reading, _TEXT_TOKENS + length)
     inputs = np.roll(text.ids, 1)
     # Windows stay within a sequence, as the model was trained, wherever sequences are long enough.
     lengths = np.array([len(text.ids)]) if model.sequence == "stream" else text.lengths
     length = min(length, int(lengths.max()))
     if length < 2:
         raise InputError("The text is too short to follow a gradient back. Give a longer one.")
-    steps = min(length + _WARM_UP, int(lengths.max()))
+    steps = min(length + WARM_UP, int(lengths.max()))
     ends = lengths.cumsum()
     position = np.arange(len(inputs)) - np.repeat(ends - lengths, lengths)
     inputs[position == 0] = model.starts(text)[: len(lengths)]

@@ -9,18 +9,29 @@ from rnnlm_cli.insight.charts import charts, colour
 from rnnlm_cli.insight.findings import examine
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import MACHINE_FLAGS, warn_of_idle_flags
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.normalise import harmless
 
 
-def render_report(paths: list[Path], given: Given, watcher: Watcher) -> str:
+def is_our_report(path: Path) -> bool:
+    """Every release has begun its page in this way."""
+    with path.open("rb") as file:
+        beginning = file.read(1000)
+    return b"default-src 'none'" in beginning and b"<title>rnnlm report: " in beginning
+
+
+def render_report(paths: list[Path], passage: Path | None, given: Given, watcher: Watcher) -> str:
     runs = [Run.open(path, "recurrent", "ngram") for path in paths]
     if all(run.record.kind == "ngram" for run in runs):
         warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
+    if not passage:
+        warn_of_idle_flags(given, Reading.names(), "no --text is read")
     findings = []
     for run in runs:
         watcher.note(f"Examining {run.path}.")
-        findings.append(examine(run, run.path.resolve().name, given))
+        findings.append(examine(run, passage, given, watcher))
+    valid = [run.held_out_path("valid") for run in runs]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rnnlm_cli.insight", ""),
         autoescape=True,
@@ -32,6 +43,7 @@ def render_report(paths: list[Path], given: Given, watcher: Watcher) -> str:
         charts=charts(findings),
         colour=colour,
         setting_names=list(dict.fromkeys(name for run in findings for name in run.settings)),
-        same_text=len({run.held_out("valid").read_bytes() for run in runs}) == 1,
+        same_text=len({file.read_bytes() for file in valid if file.exists()}) <= 1,
+        is_model_written=passage is None,
     )
     return harmless(page)

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from rnnlm_cli.insight.gradient_flow import gradient_flow, state_gradient_norms
-from rnnlm_cli.settings.training import Reading
-from tests.tools import ENGLISH, random_model, write
+from tests.tools import ENGLISH, random_model
 
 
 def test_norms_equal_the_explicit_product_of_jacobians():
@@ -30,7 +29,7 @@ def test_elman_networks_built_to_vanish_and_to_explode(gain, verdict, distance):
     for name, weight in model.weights.items():  # the state stays 0, where tanh has slope 1
         if "stack" in name:
             weight[:] = gain * np.eye(6) if "weight_hh" in name else 0
-    flow = gradient_flow(model, [write("t.txt", "a b c " * 30)], Reading(), 20)
+    flow = gradient_flow(model, model.tokenizer.encode(["a b c " * 30]), 20)
     assert (flow.verdict, flow.one_percent_distance) == (verdict, distance)
     assert flow.decay_per_step == pytest.approx(gain)
 

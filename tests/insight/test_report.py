@@ -1,12 +1,14 @@
+import html
 import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.tools import ENGLISH, write
+from tests.tools import ENGLISH, QUICK, write
 
 HOSTILE = "<script>document.title='ran'</script> <img/src=x/onerror=alert(1)> [/x] \x1b[2J <eos>"
 
@@ -20,6 +22,81 @@ def test_runs_of_any_kind_share_one_self_contained_page(cli, own_run, bpe_run, c
         assert part in page
     assert "own has no training curves" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+def visible_text():
+    page = Path("report.html").read_text(encoding="utf-8")
+    page = re.sub(r'<span class="guesses">.*?</span>|<style>.*?</style>', "", page, flags=re.S)
+    return html.unescape(re.sub(r"<[^>]*>", "", page.replace("</p>", "\n")))
+
+
+def without_private_files(run):
+    for pattern in ("valid.*", "test.*", "*.hashes"):
+        for file in Path(run).glob(pattern):
+            file.unlink()
+
+
+@pytest.mark.parametrize("sequence", ["line", "paragraph", "stream"])
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_model_that_recites_puts_no_line_of_its_text_in_the_page(cli, sequence, deleted):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abcdefgh"), 5)) for _ in range(4000)]
+    lines = [" ".join(random.choice(words, 9)) for _ in range(90)]
+    paragraphs = ["\n".join(lines[n : n + 3]) + "\n\n" for n in range(0, 90, 3)]
+    corpus = write("c.txt", "".join(paragraphs))
+    flags = ["--tokenizer", "word", "--min-count", 1, "--order", 4, "--sequence", sequence]
+    cli("ngram", corpus, *flags, "--out", "r")
+    recited = cli("sample", "-m", "r", "--temperature", 0.5, "--count", 20, "--seed", 0).out
+    assert any(line in recited for line in lines)
+    if deleted:
+        without_private_files("r")
+        corpus.unlink()
+    cli("report", "r")
+    text = visible_text()
+    assert "Model-written text" in text and not any(line in text for line in lines)
+
+
+def test_short_sequences_are_not_copied_either(cli):
+    names = [first + last for first in ("Ann", "Bo", "Cy", "Di") for last in ("ika", "ol", "eth")]
+    cli("ngram", write("c.txt", "\n".join(names)), "--tokenizer", "char", "--out", "r")
+    for _ in range(2):
+        cli("report", "r")
+        assert not set(names) & set(re.findall(r"[A-Za-z]+", visible_text()))
+        without_private_files("r")
+        Path("c.txt").unlink(missing_ok=True)
+
+
+def test_the_page_has_no_path_pattern_or_label_and_only_the_text_that_is_named(cli, tmp_path):
+    lines = ENGLISH.read_text().splitlines()
+    corpus = write("c.tsv", "secret1\tsecret2\n" + "".join(f"secret3\t{line}\n" for line in lines))
+    tokens = write("secret4/tokens.txt", "\n".join(set(" ".join(lines).split()))).absolute()
+    flags = ["--label", "secret1", "--field", "secret2", "--extract", "(?:secret5)?(.+)"]
+    cli("train", corpus, *flags, "--exclude", "secret6", "--tokenizer", tokens, *QUICK)
+    cli("report")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "secret" not in page and str(tmp_path) not in page
+    cli("report", "--text", write("named.txt", lines[0]), "--label", "secret3")
+    assert lines[0] in visible_text() and "Model-written text" not in visible_text()
+
+
+def test_without_held_out_text_only_its_figures_are_left_out(cli, own_run, bpe_run):
+    without_private_files(own_run)
+    cli("report", own_run, bpe_run)
+    text = visible_text()
+    assert "own has no validation text" in text and len(re.findall(r"× \S+ a step", text)) == 2
+    result = cli("gradients", "--length", 8, "--json")
+    assert "model-written" in result.err and len(result.json["norm_by_distance"]) == 8
+
+
+def test_the_default_name_replaces_only_our_own_page(cli):
+    cli("ngram", write("c.html", ENGLISH.read_text()))
+    theirs = write("report.html", "<title>rnnlm report: my notes</title>")
+    cli("report", status=2)
+    cli("report", "--out", "c.html", status=2)
+    cli("report", "--text", theirs, "--out", theirs, status=2)
+    assert "my notes" in theirs.read_text() and Path("c.html").read_text() == ENGLISH.read_text()
+    cli("report", "--out", theirs)
+    cli("report")
 
 
 @pytest.fixture
@@ -40,7 +117,7 @@ def test_a_script_in_the_corpus_stays_text_in_a_browser(cli, hostile_run, tmp_pa
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if not browser:
         pytest.skip("Chromium is not installed")
-    cli("report")
+    cli("report", "--text", "c.txt")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
     flags += [f"--user-data-dir={tmp_path / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)

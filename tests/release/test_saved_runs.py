@@ -6,14 +6,21 @@ The fixtures and their figures were made by the releases themselves. Never make 
 import json
 import math
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rnnlm_cli
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.export import check
+from rnnlm_cli.export.graph import build
 from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.probing import validation_or_written
+from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.storage.record import FORMAT_VERSION
+from rnnlm_cli.storage.run import Run
 from tests.tools import FIXTURES, write
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
@@ -52,9 +59,20 @@ def test_it_samples_with_the_probability_that_its_scorer_gives(case):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_it_exports(cli, case):
     label = ["--label", case["label"]] if "label" in case else []
-    for form in ("onnx", "sherpa-online", "sherpa-offline"):
-        found = cli("export", "-m", "run", "--format", form, *label, "--json").json
-        assert found["largest_difference"] < 1e-4
+    found = cli("export", "-m", "run", "--part", "recurrent", *label, "--json").json
+    assert found["largest_difference"] < 1e-4
+    # The command refuses these forms where the tokens are our own, but the graphs must be right.
+    given = {"label": case["label"]} if label else {}
+    model = load_recurrent(Path("run"), given, Watcher())
+    text = validation_or_written(model, Run.open(Path("run")), check.TOKENS, 80).ids
+    for form in ("sherpa-online", "sherpa-offline"):
+        graph = build(model, form).SerializeToString()
+        assert check.compare(graph, form, model, text).largest_difference < 1e-4
+
+
+@pytest.mark.parametrize("name", ["v1/sentencepiece-elman-line", "v1/token-list-lstm-line"])
+def test_it_exports_for_sherpa_onnx_if_it_has_a_recognisers_tokens(cli, case):
+    cli("export", "-m", "run", "--format", "sherpa-offline")
 
 
 @pytest.mark.parametrize("name", NETWORKS)
