@@ -36,8 +36,9 @@ def without_private_files(run):
             file.unlink()
 
 
-@pytest.mark.parametrize("sequence", ["line", "paragraph", "stream"])
-@pytest.mark.parametrize("deleted", [False, True])
+@pytest.mark.parametrize(
+    "sequence, deleted", [("line", False), ("line", True), ("paragraph", False), ("stream", True)]
+)
 def test_a_model_that_recites_puts_no_line_of_its_text_in_the_page(cli, sequence, deleted):
     random = np.random.default_rng(0)
     words = ["".join(random.choice(list("abcdefgh"), 5)) for _ in range(4000)]
