@@ -74,6 +74,7 @@ def _chart(caption: str, x: str, y: str, lines: list[_Line], log: bool = False) 
             style = "--" if line.dashed else "-" if log else ".-"
             axes.plot(np.array(line.x), np.array(line.y, float), style, color=colour(line.run))
         axes.set(xlabel=x, ylabel=y, yscale="log" if log else "linear")
+        axes.ticklabel_format(axis="x", scilimits=(0, 4))  # or long numbers run into each other
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         image = io.BytesIO()

@@ -4,9 +4,6 @@ import pandas as pd
 
 from rnnlm_cli.signals.table import NUMBER_BY_DECIMAL_MARK, Table, first_row, undecorated
 
-# Where commas part the cells, a point is the decimal mark. Semicolons leave the comma free for it.
-_USUAL_MARKS = {",": ".", ";": ","}
-
 
 def read_numbers(table: Table, columns: list[str], decimal: str) -> pd.DataFrame:
     """Floats, with NaN for an empty cell. `decimal` is '.', ',' or 'auto'."""
@@ -32,6 +29,13 @@ def read_numbers(table: Table, columns: list[str], decimal: str) -> pd.DataFrame
     return numbers
 
 
+def _has_continental_style(table: Table) -> bool:
+    """Semicolons between cells, or dates such as 31.12.2024, go with decimal commas."""
+    if table.separator == "," or table.cells.shape[1] == 1:
+        return False
+    return table.separator == ";" or table.cells.iloc[0].str.match(r"\d+\.\d+\.\d{4}").any()
+
+
 def _decimal_mark(table: Table, cells: pd.Series) -> str:
     """The mark with which more of the cells are numbers. `cells` is indexed by row and column."""
     with_point = cells.str.fullmatch(NUMBER_BY_DECIMAL_MARK["."]).sum()
@@ -46,9 +50,10 @@ def _decimal_mark(table: Table, cells: pd.Series) -> str:
     example = marked.iloc[0]
     row, column = marked.index[0]
     mark = "." if "." in example else ","
-    usual_mark = _USUAL_MARKS.get(table.separator) if table.cells.shape[1] > 1 else None
-    sizes = pd.to_numeric(cells.xs(column, level=1).str.replace(",", "."), errors="coerce").abs()
-    is_marked = cells.xs(column, level=1).str.contains("[.,]")
+    usual_mark = "," if _has_continental_style(table) else "."
+    its_column = cells.xs(column, level=1)
+    sizes = pd.to_numeric(its_column.str.replace(",", "."), errors="coerce").abs()
+    is_marked = its_column.str.contains("[.,]")
     suggests_thousands = sizes[is_marked].max() < sizes[~is_marked].median() / 10  # 950, 1.020
     if mark == usual_mark and not suggests_thousands:
         return mark

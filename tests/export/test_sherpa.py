@@ -1,5 +1,7 @@
 """The real sherpa-onnx decoder, with a stand-in acoustic model that cannot tell A from B."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -42,9 +44,11 @@ def test_the_exported_model_decides_what_the_recogniser_hears(cli, mode, favouri
     corpus = write("c.txt", f"{favourite} {favourite}\n{favourite}\n" * 100)
     cell = "lstm" if flags else "gru"
     cli("train", corpus, "--tokenizer", write("tokens.txt", TOKENS), "--hidden", 8, "--cell", cell)
-    assert (
-        "Warning" not in cli("export", "--format", f"sherpa-{mode}", "--out", "lm.onnx", *flags).err
-    )
+    err = cli("export", "--format", f"sherpa-{mode}", "--out", "lm.onnx", *flags).err
+    assert "Warning" not in err
+    for text in (err, Path("lm.onnx.txt").read_text("utf-8")):  # each states the graph's limits
+        assert ("lm_shallow_fusion=True" in text) == (mode == "online")
+        assert ("ONNX Runtime" in text) == bool(flags)
     kind = sherpa_onnx.OnlineRecognizer if mode == "online" else sherpa_onnx.OfflineRecognizer
     recogniser = kind.from_transducer(
         tokens="tokens.txt", encoder=stand_in(mode), decoder=stand_in("decoder"),

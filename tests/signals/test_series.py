@@ -181,7 +181,8 @@ def test_a_clock_that_wavers_and_a_holiday_leave_the_steps_even():
     "row, value",
     [
         ("{},1.{:03}", 1), ("{};1,{:03}", 1), ('{},"$1,{:03}"', 1000), ("{};1.{:03}", None),
-        ('{},"1,{:03}"', None), ("{}\t1.{:03}", None), ("1,{1:03}", None), ("1.{1:03}", None),
+        ('{},"1,{:03}"', None), ("{}\t1.{:03}", 1), ("1,{1:03}", None), ("1.{1:03}", 1),
+        ("1.1.20{1:02}\t1.{1:03}", None),
     ],
 )  # fmt: skip
 def test_a_mark_before_three_digits_is_never_guessed(row, value):
@@ -189,7 +190,7 @@ def test_a_mark_before_three_digits_is_never_guessed(row, value):
     if value:
         assert read(lines)[0].values[0, 0] == value
         return
-    if row.startswith("1"):
+    if row.startswith("1,"):
         lines.insert(0, "x\n")
     with pytest.raises(InputError, match="--decimal"):
         read(lines)
