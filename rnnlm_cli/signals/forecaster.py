@@ -18,7 +18,6 @@ _NUMBERS_AT_ONCE = 500_000
 _MOST_ORIGINS = 1000  # points in the past from which forecasts are tried
 _ENOUGH_ORIGINS = 16
 _MOST_MEASURED_STEPS = 60
-_ENOUGH_ERRORS = 9  # a tenth error is then the largest of all one time in ten
 
 
 class Levels:
@@ -152,18 +151,37 @@ def half_widths(errors: Floats, steps: int) -> Floats:
 
 
 def _column_widths(errors: Floats, steps: int) -> Floats:
-    """A distance with too few errors on record takes the width of the next that has enough.
-
-    Beyond the last of those, the width grows as a random walk's would.
-    """
-    counts = (~np.isnan(errors)).sum(axis=1)
-    measured = np.flatnonzero(counts >= min(_ENOUGH_ERRORS, counts.max() / 2))
-    widths: list[float] = []
-    for ahead in measured:
-        # A little more than COVERAGE, since a new error can fall on either side of all of these.
-        share = min(1, math.ceil((counts[ahead] + 1) * COVERAGE) / counts[ahead])
-        widths += [np.nanquantile(errors[ahead], share)] * (ahead + 1 - len(widths))
-    farthest = len(widths)
+    """Beyond the distances with errors on record, the width grows as a random walk's would."""
+    by_distance = {
+        distance: sizes[~np.isnan(sizes)]
+        for distance, sizes in enumerate(errors, 1)
+        if not np.isnan(sizes).all()
+    }
+    farthest = max(by_distance)
+    has_many_gaps = len(by_distance) < farthest or np.isnan(errors[0]).mean() > 0.25
+    if has_many_gaps:
+        widths = _pooled_widths(by_distance)
+    else:
+        widths = [_covering(sizes) for sizes in by_distance.values()]
     for distance in range(farthest + 1, steps + 1):
         widths.append(widths[farthest - 1] * math.sqrt(distance / farthest))
     return np.maximum.accumulate(widths)[:steps]  # an interval never narrows with distance
+
+
+def _pooled_widths(by_distance: dict[int, Floats]) -> list[float]:
+    """With few errors at each distance, all share one curve: width = a × distance ^ growth."""
+    distances = np.array(list(by_distance))
+    growth = 0.5
+    if len(distances) > 1:
+        means = np.array([sizes.mean() + 1e-12 for sizes in by_distance.values()])
+        slope, _ = np.polyfit(np.log(distances), np.log(means), 1)
+        growth = float(np.clip(slope, 0, 1))
+    pooled = np.concatenate([sizes / distance**growth for distance, sizes in by_distance.items()])
+    first_width = _covering(pooled)
+    return [first_width * distance**growth for distance in range(1, distances.max() + 1)]
+
+
+def _covering(sizes: Floats) -> float:
+    # A little more than COVERAGE, since a new error can fall on either side of all of these.
+    share = min(1, math.ceil((len(sizes) + 1) * COVERAGE) / len(sizes))
+    return float(np.quantile(sizes, share))

@@ -235,7 +235,8 @@ def forecast(run: Run, steps: int, given: Given) -> Forecast:
     farthest = int(ahead.max()) + 1
     with computing(threads):
         rolled_out = roll_out(network, framing, levels, origins, farthest)
-        errors = past_errors(network, framing, levels, about["trained"], farthest)
+        measured = max(farthest, _COVERAGE_STEPS)  # with many gaps, the distances help each other
+        errors = past_errors(network, framing, levels, about["trained"], measured)
     columns = np.arange(len(past.columns))
     predicted = rolled_out[ahead, origin_of_column, columns]
     widths = half_widths(errors, farthest)[ahead, columns]
