@@ -26,7 +26,7 @@ from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed
-from rnnlm_cli.models.texts import warn_if_fitted_on
+from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
     warn_of_idle_sampling_flags,
@@ -191,10 +191,9 @@ class Model:
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
         """What `rnnlm eval` reports. Takes the reading flags, such as `field` and `extract`."""
-        options = Reading(**Reading.checked(reading))
+        options = reading_for(self._model.paths[0], Reading.checked(reading))
         note = Watcher().note
         files = chosen_files([Path(name) for name in (file, *more)], options, note)
-        warn_if_fitted_on(files, self._model.fitted_on)
         label = self._model.label_field()
         texts = read_texts(files, options, self._model.sequence, note=note, label=label)
         result = evaluate(self._model, texts)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Ids = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
 Arrays = dict[str, NDArray[Any]]
 PAD = -1  # a position that holds no target
 

@@ -36,7 +36,7 @@ def eval_command(
     """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
     from rnnlm_cli.models.loading import language_model_path, load_mixed
-    from rnnlm_cli.models.texts import text_or_held_out, warn_if_fitted_on
+    from rnnlm_cli.models.texts import text_or_held_out
     from rnnlm_cli.text.sequences import read_texts
 
     method = _adaptive_method(cache, dynamic)
@@ -51,7 +51,6 @@ def eval_command(
             from rnnlm_cli.inference.adaptive.tuning import adapt
 
             scorer, tuned, fitted_on = adapt(loaded, path, method, given, display)
-        warn_if_fitted_on(files, fitted_on)
         note = display.note if text else None
         blocks = read_texts(files, reading, loaded.sequence, note=note, label=loaded.label_field())
         result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
@@ -82,8 +81,13 @@ def _show(result: "Evaluation", tokenizer: str) -> None:
     across = "comparable across tokenizers"
     word = result.word_perplexity
     tokens = f"{tokenizer} tokens, with an <eos> for each of {result.sequences:,} sequences"
+    name = "perplexity"
+    if result.is_training_figure:
+        name = "training perplexity"
+        share = f"{result.trained_share:.0%} of this text's sequences"
+        show(f"This is a training figure, not a held-out one: {share} were trained on.")
     rows = [
-        ("perplexity", figure(result.perplexity), "comparable only with the same tokenizer"),
+        (name, figure(result.perplexity), "comparable only with the same tokenizer"),
         ("without OOV", figure(result.perplexity_without_oov), "leaving out unknown tokens"),
         ("cross-entropy", figure(result.cross_entropy_bits), f"bits per token ({nats:.3f} nats)"),
         ("bits per character", figure(result.bits_per_character), across),

@@ -61,6 +61,7 @@ def _describe(run: "Run") -> dict[str, Any]:
         "saved_bytes": saved_bytes or None,
         "state": _state(run),
         "valid_perplexity": _best_perplexity(run),
+        "trained_share": record.trained_share,
         "created": record.created,
     }
 
@@ -89,10 +90,15 @@ def _best_perplexity(run: "Run") -> float | None:
 
 
 def _cells(run: dict[str, Any]) -> dict[str, str]:
+    from rnnlm_cli.text.corpus.seen import is_training_figure
+
     first, *others = run["corpus"]
     corpus = Path(first).name
     if others:
         corpus += f" +{len(others)}"
+    perplexity = figure(run["valid_perplexity"])
+    if run["valid_perplexity"] and is_training_figure(run["trained_share"]):
+        perplexity += " (training)"
     return {
         "run": run["run"],
         "corpus": corpus,
@@ -100,7 +106,7 @@ def _cells(run: dict[str, Any]) -> dict[str, str]:
         "parameters": f"{run['parameters']:,}" if run["parameters"] else "n/a",
         "size": filesize.decimal(run["saved_bytes"]) if run["saved_bytes"] else "n/a",
         "state": run["state"],
-        "perplexity": figure(run["valid_perplexity"]),
+        "perplexity": perplexity,
     }
 
 

@@ -50,7 +50,7 @@ def score(
     """
     from rnnlm_cli.inference.score import Scorer
     from rnnlm_cli.models.loading import language_model_path, load_mixed
-    from rnnlm_cli.models.texts import text_or_held_out, warn_if_fitted_on
+    from rnnlm_cli.models.texts import text_or_held_out
 
     table = _chosen_table(per_token, per_word)
     path = language_model_path(model, given, display)
@@ -59,7 +59,6 @@ def score(
         require_table_name(out)
         flags.require_out(out, files, path, given)
     loaded = load_mixed(path, given, display)
-    warn_if_fitted_on(files, loaded.fitted_on)
 
     columns = _COLUMNS[table].split()
     if loaded.labels:

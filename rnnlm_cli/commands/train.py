@@ -60,19 +60,28 @@ def show_summary(summary: Summary, as_json: bool) -> None:
     say("Done.", "bold green")
     print_rows(_summary_rows(summary), "<<<")
     model = f"--model {quoted(summary.run)}"
-    say(f'Next:\n  rnnlm eval {model}\n  rnnlm sample {model} --prompt "..."')
+    text = " TEXT" if summary.valid_perplexity is None else ""
+    say(f'Next:\n  rnnlm eval{text} {model}\n  rnnlm sample {model} --prompt "..."')
 
 
 def _summary_rows(summary: Summary) -> list[tuple[str, str, str]]:
+    from rnnlm_cli.text.corpus.seen import is_training_figure
+
     rows = [("run", summary.run, "")]
     if summary.start_perplexity:
         rows.append(("before training", figure(summary.start_perplexity), "on the same tokens"))
     covered = f"over {summary.valid_tokens:,} {summary.tokenizer} tokens"
     if not summary.valid_is_whole:
         covered += ", a part of the text"
-    rows.append(("valid perplexity", figure(summary.valid_perplexity), covered))
-    if summary.mix_weight is not None:
-        weight = f"its weight is {summary.mix_weight:.2f}, fitted on this text"
+    if summary.valid_perplexity is None:
+        rows.append(("valid perplexity", "n/a", "no text was held out"))
+    elif is_training_figure(summary.trained_share):
+        covered += f"; {summary.trained_share:.0%} of the validation text was trained on"
+        rows.append(("training perplexity", figure(summary.valid_perplexity), covered))
+    else:
+        rows.append(("valid perplexity", figure(summary.valid_perplexity), covered))
+    if summary.ngram_perplexity is not None:
+        weight = f"its weight is {summary.mix_weight:.2f}"
         rows.append(("recurrent part", figure(summary.recurrent_perplexity), "alone"))
         rows.append(("n-gram part", figure(summary.ngram_perplexity), f"alone; {weight}"))
     if summary.trigram_perplexity:

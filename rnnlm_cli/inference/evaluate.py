@@ -8,6 +8,8 @@ from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import TextScorer
+from rnnlm_cli.models.texts import trained_share_of
+from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.text.normalise import is_unspaced
 
 _SPACING_SAMPLE = 100_000
@@ -26,6 +28,11 @@ class Evaluation:
     oov: int
     sequences: int
     unk_tokens: int  # read as <unk>: those out of vocabulary, and the text's own
+    trained_share: float | None  # of the sequences; None if the model cannot tell
+
+    @property
+    def is_training_figure(self) -> bool:
+        return is_training_figure(self.trained_share)
 
 
 def evaluate(
@@ -36,7 +43,8 @@ def evaluate(
     loss_nats = oov_loss_nats = spelling_loss_nats = 0.0
     tokens = oov = unk_tokens = sequences = characters = words = 0
     beginning = ""  # of the text, to tell whether it has spaces between its words
-    for block in blocks:
+    counter = trained_share_of(model)
+    for block in counter.watch(blocks):
         encoded = tokenizer.encode(block)
         log_probs = scorer(encoded)
         loss_nats -= float(log_probs.sum())
@@ -64,6 +72,7 @@ def evaluate(
         oov=oov,
         sequences=sequences,
         unk_tokens=unk_tokens,
+        trained_share=counter.share,
     )
 
 

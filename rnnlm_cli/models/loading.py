@@ -1,16 +1,18 @@
 """Whatever `--model` and `--mix` name, behind the model interface."""
 
+import copy
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from rnnlm_cli.errors import InputError, quoted, warn
+from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import text_to_fit
+from rnnlm_cli.models.texts import opening, text_to_fit
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
@@ -24,7 +26,7 @@ from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.storage.folders import newest_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import usable_cores
-from rnnlm_cli.text.corpus.seen import share_seen
+from rnnlm_cli.text.corpus.seen import is_training_figure
 
 Model = TypeVar("Model", bound=LanguageModel)
 
@@ -79,8 +81,11 @@ def _load(path: Path, given: Given) -> LanguageModel:
     ngram = NgramModel.load(run, run.verified(run.ngram_path))
     mixture = Mixture(network, ngram, run.record.ngram_weight)
     valid = run.held_out_path("valid")
-    if run.record.summary and valid.exists():
+    if run.record.summary and valid.exists() and not is_training_figure(run.record.trained_share):
         mixture.fitted_on = valid
+        mixture.read_fitted_text = functools.partial(
+            opening, network, [valid.absolute()], Reading(), TUNING_TOKENS, own_labels=True
+        )
     return mixture
 
 
@@ -172,7 +177,6 @@ def _mixed(
     )
     if second.labels and not first.labels:
         raise InputError(f"Only {other} has labels. Give that one to --model, and {path} to --mix.")
-    runs = [Run.open(named) for named in (path, other) if named.is_dir()]
     try:
         mixture = Mixture(first, second)
     except InputError as error:
@@ -181,13 +185,7 @@ def _mixed(
             f"Cannot mix {path} with {other}. {error} "
             + (remedy if path.is_dir() else "Make both from the same tokens and sequences.")
         ) from error
-    if len(runs) == 2 and _has_seen_held_out_text(*runs):
-        warn(
-            f"{other} was trained on the held-out text of {path}, so "
-            "figures on that text will look far too good. Make the second "
-            f"again with `rnnlm ngram CORPUS --tokenizer {quoted(path)}`."
-        )
-    _weigh(mixture, runs[0].path if runs else path, str(other), given, watcher)
+    _weigh(mixture, path, str(other), given, watcher)
     return mixture
 
 
@@ -196,32 +194,14 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
     if weight != "auto":
         mixture.mix_weight = float(weight)
         mixture.fitted_on = None
+        mixture.read_fitted_text = None
         return
     if run.is_file() and not given.get("fit_on"):
         raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
     mixture.fitted_on, text = text_to_fit(mixture, run, given, TUNING_TOKENS)
-    mixture.fit_weight(text)
+    mixture.read_fitted_text = functools.partial(copy.copy, text)
+    mixture.fit_weight()
     note = f"{second} gets weight {mixture.mix_weight:.3f}, fitted on {mixture.fitted_on}."
     if "fit_on" not in given:
         note += " --fit-on chooses another text."
     watcher.note(note)
-
-
-def _has_seen_held_out_text(first: Run, second: Run) -> bool:
-    own, other = (run.hashes(run.seen_path) for run in (first, second))
-    if len(own) and len(other):
-        held_out = map(first.held_out_path, ("valid", "test"))
-        return bool(share_seen(filter(Path.exists, held_out), own, other))
-    # Format 1 can tell only that one corpus was split in two ways.
-    if first.record.fingerprints.get("train") != second.record.fingerprints.get("train"):
-        return False
-
-    def drawn(run: Run, part: str) -> list[bytes]:
-        path = run.path / f"{part}.txt"
-        return (
-            []
-            if part in run.record.fingerprints or not path.exists()
-            else path.read_bytes().split()
-        )
-
-    return any(drawn(first, part) != drawn(second, part) for part in ("valid", "test"))

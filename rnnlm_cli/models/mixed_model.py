@@ -1,12 +1,13 @@
 """Two models interpolated token by token."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
 from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.models.folds import HALVES, NEW, Folds
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
@@ -35,6 +36,8 @@ class Mixture(LanguageModel):
         self.first, self.second, self.mix_weight = first, second, weight
         self.tokenizer, self.sequence, self.label = first.tokenizer, first.sequence, first.label
         self.paths = first.paths + second.paths
+        # Reads the text that the weight was fitted on. It is needed only to score a whole text.
+        self.read_fitted_text: Callable[[], Encoded] | None = None
         if first.order and second.order:
             self.order = max(first.order, second.order)
         # An n-gram model starts anew at every <eos>, so lines and a stream are alike to it.
@@ -68,11 +71,23 @@ class Mixture(LanguageModel):
             self.first.matched_lengths(ids, bos), self.second.matched_lengths(ids, bos)
         )
 
-    def fit_weight(self, text: Encoded) -> None:
-        first, second = (
-            model.text_scorer()(self.started(text)) for model in (self.first, self.second)
-        )
-        self.mix_weight = likeliest_weight(first, second)
+    def fit_weight(self) -> None:
+        self.mix_weight = float(self._weights_by_fold[NEW])
+
+    @cached_property
+    def _fitted_text(self) -> Encoded:
+        assert self.read_fitted_text
+        return self.started(self.read_fitted_text())
+
+    @cached_property
+    def _folds(self) -> Folds:
+        return Folds(self._fitted_text)
+
+    @cached_property
+    def _weights_by_fold(self) -> Floats:
+        text = self._fitted_text
+        first, second = (model.text_scorer()(text) for model in (self.first, self.second))
+        return weights_by_fold(first, second, self._folds.of(text))
 
     def mix(self, first: Floats, second: Floats) -> Floats:
         return mixed(first, second, self.mix_weight)
@@ -82,7 +97,11 @@ class Mixture(LanguageModel):
 
         def score(text: Encoded) -> Floats:
             text = self.started(text)
-            return self.mix(first(text), second(text))
+            in_fold = self._folds.of(text) if self.read_fitted_text else None
+            if in_fold is None:
+                return self.mix(first(text), second(text))
+            weights = np.where(in_fold == NEW, self.mix_weight, self._weights_by_fold[in_fold])
+            return mixed(first(text), second(text), weights)
 
         return score
 
@@ -138,14 +157,22 @@ def likeliest_weight(first: Floats, second: Floats) -> float:
     """Of the second model, from both models' log probabilities, by expectation-maximisation."""
     ratio = np.exp((first - second).clip(max=300))
     weight = 0.5
-    for _ in range(200):
+    for _ in range(200 if len(ratio) else 0):
         weight = float(np.mean(weight / (weight + (1 - weight) * ratio)))
     return weight
 
 
-def mixed(first: Floats, second: Floats, weight: float) -> Floats:
-    if weight == 0:
-        return first
-    if weight == 1:
-        return second
-    return np.logaddexp(first + math.log(1 - weight), second + math.log(weight))
+def weights_by_fold(first: Floats, second: Floats, in_fold: Ids | None) -> Floats:
+    """For each half of a text, the weight that the other half gives; and last, that of both."""
+    others = [in_fold != half for half in HALVES]
+    by_half = [likeliest_weight(first[other], second[other]) for other in others]
+    return np.array([*by_half, likeliest_weight(first, second)])
+
+
+def mixed(first: Floats, second: Floats, weight: float | Floats) -> Floats:
+    """`weight` is that of the second: one for all tokens, or one for each."""
+    if not isinstance(weight, np.ndarray) and weight in (0, 1):
+        return second if weight else first
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(np.array([1 - weight, weight])).astype(np.result_type(first, second))
+    return np.logaddexp(first + log_weights[0], second + log_weights[1])

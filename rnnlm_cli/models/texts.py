@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rnnlm_cli.errors import InputError, quoted, warn
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.group import Given
@@ -13,8 +13,12 @@ from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
 )
 from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.readers import STDIN, chosen_files, expand
+from rnnlm_cli.text.corpus.hashes import NONE
+from rnnlm_cli.text.corpus.seen import Seen, TrainedShare
+from rnnlm_cli.text.items import Recalled, RecalledReading
+from rnnlm_cli.text.readers import STDIN, chosen_files
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
@@ -27,17 +31,32 @@ def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> t
     path = Path(given["fit_on"])
     if path == STDIN:
         raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
-    reading = Reading.among(given)
+    reading = reading_for(run, given)
     files = chosen_files([path], reading, Watcher().note)
     return path, opening(model, files, reading, tokens)
 
 
-def warn_if_fitted_on(scored: Sequence[Path], fitted_on: Path | None) -> None:
-    if fitted_on and {f.resolve() for f in scored} & {f.resolve() for f in expand([fitted_on])}:
-        warn(
-            f"{fitted_on} is both fitted on and scored, so the result may look a little too good. "
-            "To avoid that, give another text to --fit-on."
-        )
+def trained_share_of(model: LanguageModel) -> TrainedShare:
+    """A counter for a text that the model, its parents or a model mixed with it may have seen."""
+    records = []
+    for path in model.paths:
+        try:
+            records += Run.open(path).seen()
+        except InputError:  # an ARPA file, or a run that has gone since it was loaded
+            records.append(Seen(NONE))
+    return TrainedShare(records, model.sequence)
+
+
+def reading_for(model: Path, given: Given) -> Reading:
+    """The flags that are given, and where they fit a file, those that the run was trained with."""
+    reading = Reading.among(given)
+    if not is_run(model):
+        return reading
+    run = Run.open(model, "recurrent", "ngram")
+    settings = run.settings()
+    field = "" if "field" in given else settings.field
+    extract = "" if "extract" in given else settings.extract
+    return RecalledReading.of(reading, Recalled(field, extract, run.record.extract_profile))
 
 
 def text_or_held_out(
@@ -45,9 +64,7 @@ def text_or_held_out(
 ) -> tuple[list[Path], Reading]:
     """The text named, or else the run's test text, or else its validation text."""
     if text:
-        if model.is_dir():
-            _recall_reading(Run.open(model, "recurrent", "ngram"), given, watcher)
-        reading = Reading.among(given)
+        reading = reading_for(model, given)
         return chosen_files(text, reading, watcher.note), reading
     if model.is_file():
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
@@ -58,13 +75,6 @@ def text_or_held_out(
         if not Path(given.get("mix", model)).is_file():
             warn_of_idle_flags(given, ENCODING_FLAGS, "no text file of yours is read")
     return [path], Reading()
-
-
-def _recall_reading(run: Run, given: Given, watcher: Watcher) -> None:
-    used = {n: getattr(run.settings(), n) for n in ("field", "extract") if n not in given}
-    flags = " ".join(f"--{name} {quoted(value)}" for name, value in used.items() if value)
-    if flags:
-        watcher.note(f"{run.path} was trained with {flags}. Add that for a file of the same kind.")
 
 
 def opening(
@@ -79,6 +89,10 @@ def opening(
     text = model.tokenizer.encode(
         next(read_texts(paths, reading, model.sequence, 8 * tokens, label=label))
     )
+    return first_tokens(text, tokens)
+
+
+def first_tokens(text: Encoded, tokens: int) -> Encoded:
     lengths = text.lengths[text.lengths.cumsum() - text.lengths < tokens]
     lengths[-1] -= max(0, lengths.sum() - tokens)
     starts = None if text.starts is None else text.starts[: len(lengths)]

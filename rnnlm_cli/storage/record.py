@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rnnlm_cli.settings.group import Given
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 # What each kind of run must have recorded once it has begun to train.
@@ -25,7 +25,7 @@ class Summary:
     """What a finished language-model run reports."""
 
     run: str
-    valid_perplexity: float
+    valid_perplexity: float | None  # None if no text could be held out
     valid_tokens: int  # that the perplexity covers
     valid_is_whole: bool  # false where time allowed only a part of the validation text
     tokens_trained: int
@@ -35,6 +35,7 @@ class Summary:
     vocab_size: int
     tokenizer: str
     sequence: str
+    trained_share: float | None = None  # of the validation sequences
     trigram_perplexity: float | None = None  # on the same validation tokens, where that was cheap
     saved_bytes: int | None = None  # of the weights, and of any n-gram part
     # With an n-gram part, `valid_perplexity` is the mixture's.
@@ -67,10 +68,13 @@ class Record:
     kind: str  # recurrent, ngram, series or images
     created: float
     state: str = "preparing"  # then training, then finished
-    paths: dict[str, list[str]]  # the corpus; and valid, test and init_from, if they were named
+    paths: dict[str, list[str]]  # the corpus; and any valid, test and init_from
     given: Given = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # of each part, and of the labels
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
+    hashes_format: int = 2  # of trained.hashes
+    trained_share: float | None = None  # of the validation sequences
+    extract_profile: Sequence[float] = (1.0, 1.0)  # see `extract.profile`
     lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
     outside_tokens: bool = False  # the tokenizer came from another tool, here or in a parent
     added_tokens: int = 0  # to the parent's vocabulary
@@ -115,6 +119,8 @@ class Record:
     def as_dict(self) -> dict[str, Any]:
         facts = dataclasses.asdict(self).items()
         saved = {"summary" if key == "results" else key: value for key, value in facts if value}
+        if self.trained_share == 0:
+            saved["trained_share"] = 0.0
         saved.setdefault("given", {})
         return saved | {"checksum": _checksum(saved)}
 

@@ -23,11 +23,16 @@ from rnnlm_cli.settings.training import (
     read_config,
 )
 from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
+from rnnlm_cli.storage.paths import portable, restored
 from rnnlm_cli.storage.record import FORMAT_VERSION, Record
+from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
-from rnnlm_cli.text.corpus.seen import NONE, Hashes
-from rnnlm_cli.text.corpus.sources import PARTS
+from rnnlm_cli.text.corpus.hashes import NONE, Hashes
+from rnnlm_cli.text.corpus.seen import Seen
+from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Split
+from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -43,8 +48,8 @@ LOCK_FILE = ".lock"
 RUN_FILES = (
     RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
     "model.safetensors", "ngram.safetensors", "series.safetensors",
-    "valid.txt", "valid.jsonl", "test.txt", "test.jsonl", "held_out.offsets",
-    "trained.hashes", "sequences.hashes", "sources.hashes",
+    "valid.txt", "valid.jsonl", "test.txt", "test.jsonl",
+    "trained.hashes", "sequences.hashes", "sources.hashes", "parent.hashes",
 )  # fmt: skip
 _CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
@@ -61,7 +66,7 @@ class Run:
         self.model_path = path / "model.safetensors"
         self.ngram_path = path / "ngram.safetensors"  # of a run trained --with-ngram
         self.seen_path = path / "trained.hashes"
-        self.originals_path = path / "sequences.hashes"
+        self.sequences_path = path / "sequences.hashes"
         self.sources_path = path / "sources.hashes"
         self.metrics_path = path / "metrics.jsonl"
         self.work = path / "resume"  # deleted when the run finishes
@@ -95,7 +100,8 @@ class Run:
                 f"{path} is a run of kind '{record.kind}', and this command needs "
                 f"{' or '.join(map(repr, kinds))}, as made by `{KINDS[kinds[0]]}`."
             )
-        return cls(path, record)
+        paths = {name: [restored(p, path) for p in named] for name, named in record.paths.items()}
+        return cls(path, dataclasses.replace(record, paths=paths))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -121,9 +127,16 @@ class Run:
         return self.record.state != "finished" and _is_locked(self.path)
 
     def update(self, **facts: Any) -> None:
-        record = dataclasses.replace(self.record, **facts)
-        write_atomically(self.path / RECORD_FILE, json.dumps(record.as_dict(), indent=1))
+        record = dataclasses.replace(self.record, format_version=FORMAT_VERSION, **facts)
+        saved = dataclasses.replace(record, paths=self._portable_paths()).as_dict()
+        write_atomically(self.path / RECORD_FILE, json.dumps(saved, indent=1))
         self.record = record
+
+    def _portable_paths(self) -> dict[str, list[str]]:
+        return {
+            name: [portable(path, self.path) for path in self.named_paths(name)]
+            for name in self.record.paths
+        }
 
     def begin(self, **facts: Any) -> None:
         """Training starts. Every file that is there by now stays as it is."""
@@ -154,8 +167,9 @@ class Run:
         return path
 
     def verify_all(self) -> None:
-        for name in self.record.checksums.keys() - {self.seen_path.name, self.originals_path.name}:
-            self.verified(self.path / name)
+        for name in self.record.checksums:
+            if not name.endswith(".hashes") and not name.startswith(("valid.", "test.")):
+                self.verified(self.path / name)
 
     def require_model(self) -> Path:
         if not self.model_path.exists():
@@ -202,8 +216,33 @@ class Run:
             fingerprints=record.fingerprints,
             split=split,
             held_out={part: self.verified(file) for part, file in files.items() if file.exists()},
-            seen=self.hashes(self.seen_path),
+            seen=self.seen(),
+            reread=self.reread_corpus,
         )
+
+    def seen(self) -> list[Seen]:
+        """What it and its parents were trained on. The first has no hashes if it cannot tell."""
+        own = Seen(self.hashes(self.seen_path), of_format_2=self.record.hashes_format == 2)
+        inherited = self.hashes(self.path / "parent.hashes")
+        return [own, Seen(inherited, of_format_2=True)] if len(inherited) else [own]
+
+    def reread_corpus(self) -> Iterator[list[str]]:
+        """Blocks of its sequences. The InputError says what has become of the corpus."""
+        corpus, settings = self.named_paths("corpus"), self.settings()
+        if STDIN in corpus:
+            raise InputError("was standard input")
+        if not all(path.exists() for path in corpus):
+            raise InputError("is no longer there")
+        valid = next(filter(Path.exists, self.named_paths("valid")), None)
+        test = next(filter(Path.exists, self.named_paths("test")), None)
+        try:
+            files = Sources.find(corpus, valid, test, settings.exclude).train
+            same = has_fingerprint(files, settings, self.record.fingerprints.get("train", ""))
+        except InputError:
+            same = False
+        if not same:
+            raise InputError("has changed")
+        return read_texts(files, settings, settings.sequence)
 
     def hashes(self, path: Path) -> Hashes:
         """None are known in format 1, or once the file is deleted."""
@@ -215,6 +254,12 @@ class Run:
         is_used = records.name in self.record.checksums or records.exists()
         return records if is_used else records.with_suffix(".txt")
 
+    @property
+    def has_held_out_text(self) -> bool:
+        """Whether it had a validation text, even if that has since been deleted."""
+        valid = self.held_out_path("valid")
+        return valid.exists() or valid.name in self.record.checksums
+
     def held_out(self, *parts: str) -> Path:
         """The first of those held-out texts that the run has."""
         for path in map(self.held_out_path, parts):
@@ -222,7 +267,7 @@ class Run:
                 return self.verified(path)
             if path.name in self.record.checksums:
                 raise InputError(f"{path} has been deleted. Name a text to use.")
-        raise InputError(f"{self.path} has no {path.name}. Name a text to use.")
+        raise InputError(f"{self.path} has no held-out text. Name a text to use.")
 
     def metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_path.exists():

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError, quoted, warn
@@ -9,6 +10,7 @@ from rnnlm_cli.text.labels import like
 
 _SHOWN_CHARACTERS = 120  # of an example in a message
 _FEWEST_LINES = 6
+_PROFILED_LINES = 1000
 
 
 class Extractor:
@@ -55,6 +57,22 @@ class Extractor:
             return f"--extract {counts}, and changes none."
         example = _before_and_after(self._example_before, self._example_after)
         return f"--extract {counts}. For example:\n{example}"
+
+
+def profile(pattern: str, texts: Sequence[str]) -> tuple[float, float]:
+    """The share of lines that match, and the share that lose something other than plain words."""
+    compiled = re.compile(unicodedata.normalize("NFC", pattern))
+    lines = [line for text in texts[:_PROFILED_LINES] for line in text.split("\n") if line]
+    matching = with_clutter = 0
+    for line in lines[:_PROFILED_LINES]:
+        after = _extracted(compiled, line)
+        if after is not None:
+            matching += 1
+            removed = line.replace(after, "", 1)
+            if not all(c.isalpha() or c in " ,.'’\"" for c in removed):
+                with_clutter += 1
+    count = max(1, min(len(lines), _PROFILED_LINES))
+    return matching / count, with_clutter / count
 
 
 def _extracted(pattern: re.Pattern[str], line: str) -> str | None:

@@ -1,13 +1,15 @@
 """The normalised lines or records of some files, as the reading flags choose them."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.extract import Extractor, warn_of_clutter
+from rnnlm_cli.settings.training import Reading, Settings
+from rnnlm_cli.text.extract import Extractor, profile, warn_of_clutter
 from rnnlm_cli.text.labels import LabelField
 from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import display_name
@@ -27,18 +29,46 @@ class Block(NamedTuple):
     file: int  # the file's index among those that are read
 
 
+class Recalled(NamedTuple):
+    """The `--field` and `--extract` that a run was trained with. Each is used where it fits."""
+
+    field: str = ""
+    extract: str = ""
+    extract_profile: Sequence[float] = ()  # of its training text
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecalledReading(Reading):
+    recalled: Recalled
+
+    def __post_init__(self) -> None:
+        """The flags were checked as a `Reading`."""
+
+    @classmethod
+    def of(cls, reading: Reading, recalled: Recalled) -> Self:
+        return cls(**vars(reading), recalled=recalled)
+
+
 def read_items(
     files: Sequence[Path], reading: Reading, note: Note = None, label: LabelField | None = None
 ) -> Iterator[Block]:
     """The texts of the files, empty ones too. What was left out is reported at the end."""
-    fields = FieldReader(reading.field, label, note)
-    extractor = Extractor(reading.extract)
+    recalled = reading.recalled if isinstance(reading, RecalledReading) else Recalled()
+    fields = FieldReader(reading.field, label, note, recalled.field)
+    extractor = Extractor(reading.extract or recalled.extract)
+    extracted_any = False
     first_lines: list[str] = []
     next_number = 1
     for index, path in enumerate(files):
-        are_records, blocks = _texts_of_file(path, reading, fields, label)
+        are_records, blocks = _texts_of_file(path, reading, fields, label, recalled.field)
+        extracts = bool(reading.extract)
+        if recalled.extract:
+            first_block = next(blocks, [])
+            blocks = itertools.chain([first_block], blocks)
+            extracts = _fits(recalled, first_block, path, note)
+        extracted_any |= extracts
         for texts in blocks:
-            if reading.extract:
+            if extracts:
                 texts = [None if text is None else extractor.keep(text) for text in texts]
             kept, numbers = _kept_and_numbered(texts, next_number)
             next_number += len(texts)
@@ -48,19 +78,42 @@ def read_items(
                 yield Block(kept, are_records, numbers, index)
     if note:
         fields.report()
-        if reading.extract:
+        if extracted_any:
             note(extractor.report())
-        warn_of_clutter(first_lines, bool(reading.extract))
+        warn_of_clutter(first_lines, extracted_any)
+
+
+def extract_profile(path: Path, settings: Settings) -> tuple[float, float]:
+    """Of the start of a training text, for `_fits`. A pipe cannot be read again."""
+    if settings.extract and path.is_file():
+        whole = dataclasses.replace(settings, extract="")
+        for block in read_items([path], whole, label=LabelField.to_train(settings.label)):
+            return profile(settings.extract, block.texts)
+    return 1.0, 1.0
+
+
+def _fits(recalled: Recalled, texts: Sequence[str | None], path: Path, note: Note) -> bool:
+    """Whether the run's --extract does to these texts about what it did to the training text."""
+    found = profile(recalled.extract, [text for text in texts if text])
+    pairs = zip(found, recalled.extract_profile, strict=True)
+    is_alike = found[0] > 0 and all(share >= trained / 2 for share, trained in pairs)
+    if (path.parent / "run.json").exists():  # a run's held-out text is extracted already
+        return False
+    if note and is_alike:
+        note(f'Using the run\'s own --extract on {display_name(path)}. --extract "" turns it off.')
+    elif note:
+        note(f"The run's own --extract does not fit {display_name(path)}, so it is not used.")
+    return is_alike
 
 
 def _texts_of_file(
-    path: Path, reading: Reading, fields: FieldReader, label: LabelField | None
+    path: Path, reading: Reading, fields: FieldReader, label: LabelField | None, usual_field: str
 ) -> tuple[bool, Iterator[Sequence[str | None]]]:
     """Whether they are records, and the texts, with None for a record that is left out."""
     name = display_name(path)
     if label and label.overruled:
         label = None
-    opened = open_file(path, reading, label.path if label else "")
+    opened = open_file(path, reading, label.path if label else "", usual_field)
     if opened.records is not None:
         return True, fields.texts(opened.records, name)
     if label and not opened.is_blank:

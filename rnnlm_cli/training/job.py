@@ -8,6 +8,7 @@ from rnnlm_cli.events import Choice
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.text.corpus.hashes import Hashes
 from rnnlm_cli.text.corpus.prepare import Prepared
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
@@ -20,6 +21,8 @@ class Text:
 
     prepared: Prepared
     plan: Plan  # with the choices that reading has made
+    source_hashes: Hashes  # by which no command will replace its files
+    extract_profile: Sequence[float]
     seconds: float  # on the clock when it was ready
 
 
@@ -47,6 +50,7 @@ class Job:
     plan: Plan
     validation: Validation
     start: Start = field(default_factory=Start)
+    is_held_out: bool = True  # the validation text, and so fit for choosing a weight on
     mixer: Mixer = field(default_factory=Mixer)
 
     def final_text(self) -> Encoded:
@@ -59,7 +63,8 @@ class Job:
         if not self.start.ngram:
             return self
         model = NgramModel(self.start.ngram.table, self.corpus.tokenizer, self.plan.get("sequence"))
-        mixer = Mixer(model.text_scorer()(self.final_text()))
+        text = self.final_text()
+        mixer = Mixer(model.text_scorer()(text), text if self.is_held_out else None)
         return replace(self, start=replace(self.start, ngram=None), mixer=mixer)
 
 

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed
+from rnnlm_cli.models.folds import NEW, Folds
+from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed, weights_by_fold
 from rnnlm_cli.models.ngram_model import NgramModel
+from rnnlm_cli.models.texts import first_tokens
 from rnnlm_cli.ngram.estimate import estimate
 from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.checks import parse_seconds
@@ -21,6 +23,7 @@ from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
+_UNFITTED_WEIGHT = 0.3  # until the run finishes, or if it has no held-out text
 _SHARE_OF_TIME, _SHARE_OF_SIZE = 0.15, 0.5
 _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
 
@@ -28,7 +31,7 @@ _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
 class NgramPart(NamedTuple):
     table: Table
     discounts: Any
-    weight: float = 0.3  # in the mixture, until the finished run fits it
+    weight: float = _UNFITTED_WEIGHT  # in the mixture
 
     def as_bytes(self) -> bytes:
         return arrays_as_bytes(self.table.as_arrays(), {"discounts": self.discounts})
@@ -90,29 +93,34 @@ def _affordable_tokens(settings: Settings, order: int) -> int:
 class Mixer:
     """Mixes a network's log probabilities for one text with those of the n-gram part, if any."""
 
-    def __init__(self, ngram_log_probs: Floats | None = None) -> None:
-        self._ngram = ngram_log_probs
+    def __init__(self, ngram_log_probs: Floats | None = None, text: Encoded | None = None) -> None:
+        """The weight is fitted on the opening of `text`. Without one, it is not fitted."""
+        self._ngram, self._text = ngram_log_probs, text
 
     def mixed(self, recurrent: Floats) -> Floats:
-        """With the weight that suits the text best."""
         if self._ngram is None:
             return recurrent
-        return mixed(recurrent, self._ngram, _best_weight(recurrent, self._ngram))
+        if self._text is None:
+            return mixed(recurrent, self._ngram, _UNFITTED_WEIGHT)
+        opening = first_tokens(self._text, TUNING_TOKENS)
+        folds = Folds(opening)
+        count = len(opening.ids)
+        weights = weights_by_fold(recurrent[:count], self._ngram[:count], folds.of(opening))
+        in_fold = folds.of(self._text)
+        return mixed(recurrent, self._ngram, weights[NEW if in_fold is None else in_fold])
 
     def figures(self, recurrent: Floats) -> dict[str, float]:
         """For the summary of the run."""
         if self._ngram is None:
             return {}
+        weight = _UNFITTED_WEIGHT
+        if self._text is not None:
+            weight = likeliest_weight(recurrent[:TUNING_TOKENS], self._ngram[:TUNING_TOKENS])
         return {
-            "mix_weight": _best_weight(recurrent, self._ngram),
+            "mix_weight": weight,
             "recurrent_perplexity": perplexity(-float(recurrent.mean())),
             "ngram_perplexity": perplexity(-float(self._ngram.mean())),
         }
-
-
-def _best_weight(recurrent: Floats, ngram: Floats) -> float:
-    every = 1 + len(ngram) // TUNING_TOKENS
-    return likeliest_weight(recurrent[::every], ngram[::every])
 
 
 def trigram_perplexity(corpus: Corpus, sequence: str, text: Encoded) -> float:

@@ -13,25 +13,23 @@ from rnnlm_cli.storage.files import write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.record import Summary
-from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.training import ngram_part
 from rnnlm_cli.training.job import Result
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.saving import save_result, save_text
-from rnnlm_cli.training.start.reading import read_text
+from rnnlm_cli.training.start.reading import read_text, tokenizer_run
 
 _MOST_VALID_TOKENS = 2_000_000
 
 
 def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watcher) -> Summary:
-    request = request.with_sources(watcher)
-    assert request.sources
+    request = request.without_absolute_paths().with_sources(watcher)
     with new_run(request.out, request.corpus[0], "ngram", order=order) as run:
         if arpa:
-            _require_arpa_path(arpa, request.sources)
-        text = read_text(request, None, run.work, watcher, same_sequence=True)
+            _require_arpa_path(arpa, request)
+        text = read_text(request, None, run.work, watcher, same_sequence=True, for_arpa=bool(arpa))
         corpus, sequence = text.prepared.corpus, text.plan.get("sequence")
         tokens, tokenizer = corpus.train.tokens, corpus.tokenizer
         if not text.prepared.drew_its_split:
@@ -70,8 +68,12 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
         return save_result(run, corpus, result)
 
 
-def _require_arpa_path(arpa: Path, sources: Sources) -> None:
-    require_safe_output(arpa, [*sources.train, *sources.valid, *sources.test])
+def _require_arpa_path(arpa: Path, request: Request) -> None:
+    assert request.sources
+    tokenizer = Path(request.given.get("tokenizer", "")).expanduser()
+    lender = tokenizer_run(request)
+    inputs = [*request.sources.files, tokenizer]
+    require_safe_output(arpa, inputs, [lender.path] if lender else [])
     if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):
         raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
 

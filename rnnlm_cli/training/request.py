@@ -5,10 +5,17 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS, Given
 from rnnlm_cli.settings.training import read_config
+from rnnlm_cli.storage.paths import portable
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.readers import STDIN
+
+
+def as_setting(path: Path) -> str:
+    """A path as the value of `--tokenizer`: not absolute, and not one of its keywords."""
+    name = portable(path, Path()) if path.is_absolute() else str(path)
+    return f"./{name}" if name.lower() in ("auto", *LEARNT_TOKENIZERS) else name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +44,21 @@ class Request:
         return dataclasses.replace(
             self, given=defaults | self.given, from_config=self.from_config | added
         )
+
+    def without_absolute_paths(self) -> "Request":
+        """In its settings, which a run stores."""
+        given = dict(self.given)
+        if Path(given.get("tokenizer", "")).is_absolute():
+            given["tokenizer"] = as_setting(Path(given["tokenizer"]))
+        if "exclude" in given:
+            given["exclude"] = tuple(map(self._within_corpus, given["exclude"]))
+        return dataclasses.replace(self, given=given)
+
+    def _within_corpus(self, glob: str) -> str:
+        for folder in filter(None, [*self.corpus, self.valid, self.test]):
+            if Path(glob).is_absolute() and Path(glob).is_relative_to(folder.absolute()):
+                return Path(glob).relative_to(folder.absolute()).as_posix()
+        return glob
 
     def with_sources(self, watcher: Watcher) -> "Request":
         if not self.corpus:

@@ -16,6 +16,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
 from rnnlm_cli.training.job import Job, Result, Start, Text
@@ -27,10 +28,9 @@ _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clip
 def save_text(run: Run, text: Text) -> None:
     made = text.prepared
     run.save_tokenizer(made.corpus.tokenizer)
-    for file in made.held_out.values():
+    for file in [*made.held_out.values(), *made.hash_files]:
         file.replace(run.path / file.name)
-    write_atomically(run.seen_path, made.seen.tobytes())
-    write_atomically(run.originals_path, made.originals.tobytes())
+    write_atomically(run.sources_path, text.source_hashes.tobytes())
     run.update(
         fingerprints=made.fingerprints,
         split=dataclasses.asdict(made.split),
@@ -38,6 +38,9 @@ def save_text(run: Run, text: Text) -> None:
         added_tokens=len(made.added),
         added_examples=made.added[:10],
         lacks_parent_hashes=made.lacks_parent_hashes,
+        hashes_format=3,
+        trained_share=made.trained_share,
+        extract_profile=text.extract_profile,
         preparation_seconds=text.seconds,
     )
 
@@ -69,7 +72,8 @@ def load_job(run: Run, plan: Plan) -> Job:
         earlier_tokens=record.earlier_tokens,
         ngram=load_ngram_part(run) if run.ngram_path.exists() else None,
     )
-    return Job(Corpus.open(run.work, run.tokenizer()), plan, record.validation, start)
+    corpus = Corpus.open(run.work, run.tokenizer())
+    return Job(corpus, plan, record.validation, start, not is_training_figure(record.trained_share))
 
 
 def load_ngram_part(run: Run) -> NgramPart:
@@ -79,8 +83,13 @@ def load_ngram_part(run: Run) -> NgramPart:
 
 def save_result(run: Run, corpus: Corpus, result: Result) -> Summary:
     record = run.record
+    figures = dataclasses.asdict(result)
+    if not run.has_held_out_text:
+        figures |= {name: None for name in figures if name.endswith("perplexity")}
+        figures["valid_tokens"] = 0
     summary = Summary(
-        run=str(run.path),
+        run=run.path.resolve().name,
+        trained_share=record.trained_share,
         valid_is_whole=result.valid_tokens == corpus.valid.tokens,
         epochs=result.tokens_trained / corpus.train.tokens,
         parameters=record.parameters,
@@ -91,10 +100,10 @@ def save_result(run: Run, corpus: Corpus, result: Result) -> Summary:
         added_tokens=record.added_tokens,
         added_examples=record.added_examples,
         labels=list(corpus.tokenizer.labels) if record.kind == "recurrent" else [],
-        **dataclasses.asdict(result),
+        **figures,
     )
     run.finish(summary=summary, ngram_weight=result.mix_weight or 0.0)
-    return summary
+    return dataclasses.replace(summary, run=str(run.path))
 
 
 def finished_summary(run: Run, watcher: Watcher) -> Summary:

@@ -16,7 +16,7 @@ def test_default_names_get_a_suffix_and_a_finished_run_is_never_overwritten(cli)
     assert names == ["runs/harbour", "runs/harbour-2"]
     assert "never overwritten" in cli("train", ENGLISH, "--out", names[0], status=2).err
     cli("ngram", ENGLISH)
-    assert "runs/harbour-2" in cli("eval").err
+    assert "runs/harbour-2" in cli("gradients").err
     assert [row["kind"] for row in cli("runs", "--json").rows] == [
         "ngram",
         "recurrent",

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import State, Stream, score_rows
 from rnnlm_cli.network.runtime import computing
@@ -50,8 +50,8 @@ class Cache:
         self._ids, self._surprisals = torch.zeros(0, dtype=torch.int64), torch.zeros(0)
 
     @classmethod
-    def tuned(cls, model: RecurrentModel, validation: Encoded) -> "Cache":
-        """An empty cache, with the settings that suit the validation text best."""
+    def tuned(cls, model: RecurrentModel, validation: Encoded, counted: Mask) -> "Cache":
+        """An empty cache, with the settings that suit the `counted` validation tokens best."""
         probe = cls(model, CacheSettings())
         kernels = list(itertools.product((6.0, 9.0, 13.0, 18.0, 26.0, 40.0), (0.0, 0.4, 0.7, 1.0)))
         with computing(model.batched.threads):
@@ -60,7 +60,8 @@ class Cache:
             fits = {}
             for kernel, sums in zip(kernels, evidence, strict=True):
                 for confidence in (0.0, 0.25, 0.5, 0.75, 1.0):
-                    fit, at = _mixed(log_probs, sums, trusts, confidence).mean(1).max(0)
+                    mixed = _mixed(log_probs, sums, trusts, confidence)
+                    fit, at = mixed[:, torch.from_numpy(counted)].mean(1).max(0)
                     fits[CacheSettings(*kernel, float(trusts[at]), confidence)] = float(fit)
         return cls(model, max(fits, key=fits.__getitem__))
 

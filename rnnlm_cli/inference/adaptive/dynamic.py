@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.runtime import computing, full_precision
@@ -43,12 +43,13 @@ class Dynamic:
         self._state: NetworkState | None = None
 
     @classmethod
-    def tuned(cls, model: RecurrentModel, validation: Encoded) -> "Dynamic":
-        """Each rate in turn is raised, or else lowered, while the validation text gains by it."""
+    def tuned(cls, model: RecurrentModel, validation: Encoded, counted: Mask) -> "Dynamic":
+        """Each rate in turn is raised, or else lowered, while the `counted` tokens gain by it."""
 
         @functools.cache
         def fit(settings: DynamicSettings) -> float:
-            return float(np.nan_to_num(cls(model, settings)(validation).mean(), nan=-np.inf))
+            log_probs = cls(model, settings)(validation)[counted]
+            return float(np.nan_to_num(log_probs.mean(), nan=-np.inf))
 
         best = DynamicSettings(embedding_lr=0.003, layer_lr=0.001)
         for name, factor in itertools.product(("embedding_lr", "layer_lr"), (2.5, 0.4)):

@@ -4,15 +4,21 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.adaptive.cache import Cache
 from rnnlm_cli.inference.adaptive.dynamic import Dynamic
+from rnnlm_cli.models.folds import HALVES, Folds
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import leading_network
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import TextScorer
 from rnnlm_cli.models.texts import text_to_fit
 from rnnlm_cli.settings.group import Given
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 
 class Adapted(NamedTuple):
@@ -39,5 +45,40 @@ def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: W
     if "fit_on" not in given:
         note += " --fit-on chooses another text."
     watcher.note(note)
-    scorer = kind.tuned(network, model.started(text))
-    return Adapted(scorer, dataclasses.asdict(scorer.settings), source)
+    scorer = _CrossFitted(kind, network, model.started(text), watcher)
+    return Adapted(scorer, dataclasses.asdict(scorer.usual.settings), source)
+
+
+class _CrossFitted:
+    """A TextScorer. If it meets the text that it was tuned on, see models/folds.py."""
+
+    def __init__(
+        self, kind: type[Cache | Dynamic], model: RecurrentModel, text: Encoded, watcher: Watcher
+    ) -> None:
+        self._kind, self._model, self._text, self._watcher = kind, model, text, watcher
+        self._folds = Folds(text)
+        self.usual = kind.tuned(model, text, np.ones(len(text.ids), bool))
+        self._by_half: list[TextScorer] = []
+
+    def __call__(self, text: Encoded) -> Floats:
+        scores = self.usual(text)
+        in_fold = self._folds.of(text)
+        if in_fold is None:
+            return scores
+        if not self._by_half:
+            self._watcher.note(
+                "This is the text that was tuned on. So each half of it is scored with settings "
+                "that are tuned on the other half."
+            )
+            self._by_half = [self._tuned_without(half) for half in HALVES]
+        for half, scorer in zip(HALVES, self._by_half, strict=True):
+            scores = np.where(in_fold == half, scorer(text), scores)
+        return scores
+
+    def _tuned_without(self, half: int) -> TextScorer:
+        others = np.asarray(self._folds.of(self._text) != half)
+        if not others.any():
+            raise InputError(
+                "This text is too short to be both tuned on and scored. Give another to --fit-on."
+            )
+        return self._kind.tuned(self._model, self._text, others)

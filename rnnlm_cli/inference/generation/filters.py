@@ -6,19 +6,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.copy import has_fingerprint
-from rnnlm_cli.text.corpus.originals import Originals, hashes_of
-from rnnlm_cli.text.corpus.seen import Hashes
-from rnnlm_cli.text.corpus.sources import Sources
+from rnnlm_cli.text.corpus.hashes import Hashes, hashes_of
 from rnnlm_cli.text.normalise import normalise, normalised_lines
-from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.sequences import MULTILINE, read_texts, sequences_of
+from rnnlm_cli.text.sequences import MULTILINE, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _PATIENCE = 2000  # samples dropped in a row
@@ -126,13 +124,13 @@ def _training_texts(path: Path) -> list[_TrainingText]:
     if path.is_file():
         raise InputError(f"--new needs a run folder. {path.name} has no record of its text.")
     run = Run.open(path)
-    hashes = run.hashes(run.originals_path)
+    hashes = run.hashes(run.sequences_path)
     if not len(hashes):
         hashes = _hashes_from_corpus(run)
     found = [_TrainingText(run.tokenizer(), hashes)]
 
     parents = run.record.paths.get("init_from")
-    if parents and (run.record.lacks_parent_hashes or not run.originals_path.exists()):
+    if parents and (run.record.lacks_parent_hashes or not run.sequences_path.exists()):
         parent = Path(parents[0])
         with contextlib.suppress(InputError):
             # A younger run in the parent's place is not the parent.
@@ -151,33 +149,13 @@ def _hashes_from_corpus(run: Run) -> Hashes:
         raise InputError(
             f"--new needs a record of the training text. {run.path} has none. Train again."
         )
-    corpus = [Path(name) for name in run.record.paths["corpus"]]
-
-    def unusable(problem: str) -> InputError:
-        return InputError(
-            f"--new needs the training text, because {run.path} has no {run.originals_path.name}. "
-            f"That text, {some_of(corpus)}, {problem}. Put the original back there, or train again."
-        )
-
-    if STDIN in corpus:
-        raise unusable("was standard input")
-    if not all(file.exists() for file in corpus):
-        raise unusable("is no longer there")
-    settings = run.settings()
-    valid = _held_out_file(run, "valid")
-    test = _held_out_file(run, "test")
-    files = Sources.find(corpus, valid, test, settings.exclude).train
-    if not has_fingerprint(files, settings, run.record.fingerprints["train"]):
-        raise unusable("has changed")
+    try:
+        blocks = run.reread_corpus()
+    except InputError as problem:
+        raise InputError(
+            f"--new needs the training text, because {run.path} has no {run.sequences_path.name}. "
+            f"That text, {some_of(run.named_paths('corpus'))}, {problem}. Put the original back "
+            "there, or train again."
+        ) from problem
     tokenizer = run.tokenizer()
-    originals = Originals()
-    for block in read_texts(files, settings, settings.sequence):
-        originals.add(tokenizer.encode(block))
-    return originals.hashes()
-
-
-def _held_out_file(run: Run, part: str) -> Path | None:
-    for name in run.record.paths.get(part, []):
-        if Path(name).exists():
-            return Path(name)
-    return None
+    return np.sort(np.concatenate([hashes_of(tokenizer.encode(block)) for block in blocks]))

@@ -47,6 +47,8 @@ class Pattern:
         # The classes of characters as tokens spell them.
         self._classes = self._automaton.classes.copy()
         self._classes[ord(STAND_IN)] = self._classes[ord(WORD_START)]
+        if tokenizer.writes_space_in_bytes:
+            self._classes[ord(WORD_START)] = self._classes[ord(" ")]
         self._classes[_SURROGATES] = 0
         self._spelling_automaton = self._automaton._replace(classes=self._classes)
 

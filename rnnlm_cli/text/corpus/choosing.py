@@ -25,18 +25,25 @@ def given_tokenizer(plan: Plan, earlier: EarlierRun | None) -> Tokenizer | None:
     elif name in ("auto", *LEARNT_TOKENIZERS):
         return None
     else:
-        tokenizer = load_outside(Path(name), lowercase)
+        tokenizer = load_outside(Path(name).expanduser(), lowercase)
     if plan.given.get("vocab_size", len(tokenizer)) < len(tokenizer):
         raise InputError(f"--tokenizer {name} fixes the vocabulary. Leave out --vocab-size.")
     return tokenizer
 
 
-def choose_kinds(corpus: Copy, given: Tokenizer | None, plan: Plan) -> Tokenizer | None:
+def choose_kinds(
+    corpus: Copy, given: Tokenizer | None, plan: Plan, for_arpa: bool
+) -> Tokenizer | None:
     """Choose the kind of tokens and of sequences. Returns `given`, as it suits this text."""
     sample = corpus.sample()
-    plan.choose("tokenizer", *choose_tokenizer(sample))
+    kind, reason = choose_tokenizer(sample)
+    if for_arpa and kind == "bpe":
+        kind, reason = "word", "other tools read an ARPA file as words"
+    plan.choose("tokenizer", kind, reason)
     why_documents = corpus.why_documents()
-    if why_documents:
+    if for_arpa:
+        plan.choose("sequence", "line", "other tools give an ARPA model one sentence at a time")
+    elif why_documents:
         plan.choose("sequence", "document", why_documents)
     elif corpus.labels:
         plan.choose("sequence", "line", "each record is a line with a label")

@@ -15,7 +15,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.text.items import as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
-from rnnlm_cli.text.readers import display_name
+from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name
 from rnnlm_cli.text.sequences import require_short_document, sequences
 
 _BLOCK_BYTES, _BLOCK_UNITS = 2 << 20, 100_000
@@ -156,6 +156,26 @@ class Copy:
                         opens &= np.append(after_blank, ~filled[:-1])
                     after_blank = not filled[-1]
                     yield starts[opens] + file.tell() - len(data)
+
+    def located_sequences(
+        self, mode: str, within: tuple[Ids, Ids] | None = None
+    ) -> Iterator[tuple[tuple[int, int], str]]:
+        """Each sequence's span of bytes and its text, or only those that touch some spans."""
+        with self.path.open("rb") as file:
+            waiting = np.zeros(0, np.int64)  # the last start, whose stop is in the next block
+            for starts in itertools.chain(self.sequence_starts(mode), [[self.size_bytes]]):
+                edges = np.concatenate([waiting, starts])
+                waiting = edges[-1:]
+                spans = np.stack([edges[:-1], edges[1:]], axis=1)
+                if within:
+                    begun = within[0].searchsorted(edges[1:])
+                    ended = within[1].searchsorted(edges[:-1], "right")
+                    spans = spans[begun > ended]
+                for start, stop in spans.tolist():
+                    file.seek(start)
+                    # A sequence over the limit of length is refused later, with the reason.
+                    data = file.read(min(stop - start, 4 * MAX_LINE_CHARACTERS))
+                    yield (start, stop), data.decode(errors="replace")
 
     def sequences(
         self, file: IO[bytes], start: int, stop: int, mode: str

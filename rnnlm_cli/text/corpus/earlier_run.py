@@ -1,13 +1,17 @@
 """A run that lends its tokenizer to a new one, and perhaps its weights."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rnnlm_cli.errors import warn
-from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.corpus.seen import NONE, Hashes, share_seen
+import numpy as np
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.text.corpus.hashes import NONE, Hashes, HashFile
+from rnnlm_cli.text.corpus.repeats import WasTrained
+from rnnlm_cli.text.corpus.seen import Seen, training_hashes
 from rnnlm_cli.text.corpus.split import Split
-from rnnlm_cli.text.items import read_items
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
@@ -19,10 +23,12 @@ class EarlierRun:
     fingerprints: dict[str, str]
     split: Split
     held_out: dict[str, Path]
-    seen: Hashes  # of all that it and its own parents were trained on
+    seen: list[Seen]  # its own, and that of any parent in format 2
+    reread: Callable[[], Iterator[list[str]]]  # its corpus; raises InputError if that has gone
     lends_weights: bool = False
-    originals: Hashes = field(default_factory=lambda: NONE)  # given only with the weights
-    lacks_originals: bool = False  # some of those are lost
+    # These are given only with the weights.
+    sequence_hashes: Hashes = field(default_factory=lambda: NONE)
+    lacks_sequence_hashes: bool = False  # some of those are lost
 
     @property
     def can_grow(self) -> bool:
@@ -30,29 +36,36 @@ class EarlierRun:
         whole_tokens = self.tokenizer.kind in ("word", "char")
         return self.lends_weights and self.has_own_tokens and whole_tokens
 
-    def warn_if_it_has_seen(self, held_out: list[Path], own: Hashes) -> None:
-        """`own` are the hashes of the new run's training text."""
-        share = share_seen(held_out, own, self.seen)
-        if share:
-            warn(
-                f"{self.path} has seen {share:.0%} of this run's held-out text in training, so "
-                "figures on it that involve that run will look too good. "
-                "Give new text to --valid and --test."
-            )
+    def was_trained_on_own_text(self, text: str, key: str) -> bool:
+        """For repeating its split."""
+        return _was_trained(self.seen, text, key, self.split.sequence)
 
-    def warn_if_validated_otherwise(self, valid: Path, named_by_user: bool) -> None:
-        if "valid" not in self.held_out or _words(self.held_out["valid"]) == _words(valid):
-            return
-        if named_by_user:
-            warn(
-                f"The validation text is not that of {self.path}, so do not compare their figures."
-            )
-        else:
-            warn(
-                f"The split of {self.path} could not be repeated, so it may have been trained on "
-                "this run's held-out text. Give new text to --valid and --test."
-            )
+    def test_for_new_text(self, mode: str, work: Path, watcher: Watcher) -> WasTrained:
+        """Whether it was trained on any of a sequence. Its corpus can stand in for lost hashes."""
+        records = list(self.seen)
+        if not all(seen.is_complete for seen in records):
+            hashes = HashFile(work / "parent.hashes")
+            try:
+                for block in self.reread():
+                    hashes.add(training_hashes(block, self.split.sequence))
+            except InputError:
+                watcher.note(
+                    f"{self.path} has no full record of its training text, so it may have seen "
+                    "some of this text. If it has, give other text to --valid and --test."
+                )
+            hashes.finish()
+            records.append(Seen(np.fromfile(hashes.path, "<u4")))
+            hashes.path.unlink()
+
+        def was_trained(text: str, key: str) -> bool:
+            in_part = any(seen.knows_part_of(text) for seen in records)
+            return in_part or _was_trained(records, text, key, mode)
+
+        return was_trained
 
 
-def _words(path: Path) -> list[str]:
-    return [w for block in read_items([path], Reading()) for w in " ".join(block.texts).split()]
+def _was_trained(records: list[Seen], text: str, key: str, mode: str) -> bool:
+    """A part of a sequence has no key."""
+    if not key:
+        return any(seen.judge([text], "line")[0] == 1 for seen in records)
+    return any(seen.judge([text], mode, [key])[0] == 1 for seen in records)

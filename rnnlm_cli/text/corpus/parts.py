@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.copy import Copy, read_back
 from rnnlm_cli.text.corpus.sources import PARTS
@@ -29,9 +28,9 @@ class Parts:
         """Writes them, and deletes the copies. A part with no sequences gets no file."""
         self.texts = {part: work / f"{part}.txt" for part in PARTS}
         self.labels = sorted({label for copy in copies.values() for label in copy.labels})
-        self._work, self._mode, self._watcher = work, mode, watcher
+        self._work, self.mode, self._watcher = work, mode, watcher
         self._write(copies, spans)
-        for part in PARTS:
+        for part in ("valid", "test"):
             if not self.texts[part].stat().st_size:
                 self.texts[part].unlink()
         self._mend_tiny_split()
@@ -41,7 +40,8 @@ class Parts:
 
     @property
     def held_out(self) -> list[str]:
-        return [part for part in ("valid", "test") if self.texts[part].exists()]
+        parts = ["test"] if self.validates_on_training_text else ["valid", "test"]
+        return [part for part in parts if self.texts[part].exists()]
 
     def _write(self, copies: dict[str, Copy], spans: list[Span]) -> None:
         with contextlib.ExitStack() as stack:
@@ -57,8 +57,8 @@ class Parts:
         with copy.path.open("rb") as file:
             for start, stop, part in spans:
                 text_file, label_file = files[part]
-                for block, label in copy.sequences(file, start, stop, self._mode):
-                    text_file.write(as_text(block, self._mode).encode())
+                for block, label in copy.sequences(file, start, stop, self.mode):
+                    text_file.write(as_text(block, self.mode).encode())
                     label_file.write(labels[label] * len(block))
                     self._watcher.preparing("Splitting", file.tell(), copy.size_bytes)
 
@@ -71,14 +71,13 @@ class Parts:
             donor = "valid" if self.texts["valid"].read_bytes().strip() else "test"
             for given, taken in zip(self._files(donor), self._files("train"), strict=True):
                 given.replace(taken)
-        if not self.texts["valid"].exists():
-            why = "is one document" if self._mode == "document" else "is too short to split"
-            warn(f"The text {why}, so it is validated on itself.")
+        self.validates_on_training_text = not self.texts["valid"].exists()
+        if self.validates_on_training_text:
             for own, same in zip(self._files("train"), self._files("valid"), strict=True):
                 same.write_bytes(own.read_bytes())
 
     def blocks(self, part: str, stage: str) -> Iterator[list[str]]:
-        return sequences(read_back(self.texts[part], stage, self._watcher), self._mode)
+        return sequences(read_back(self.texts[part], stage, self._watcher), self.mode)
 
     def _numbers(self, part: str) -> Iterator[NDArray[np.int32]]:
         with self._files(part)[1].open("rb") as file:
@@ -102,7 +101,7 @@ class Parts:
     def keep_held_out(self, label_field: str) -> dict[str, Path]:
         """Delete all else. Labelled texts and documents are kept as JSON Lines."""
         kept = {part: self.texts[part] for part in self.held_out}
-        if label_field or self._mode == "document":
+        if label_field or self.mode == "document":
             kept = {part: self._as_json_lines(part, label_field) for part in kept}
         for part in PARTS:
             for file in set(self._files(part)) - set(kept.values()):

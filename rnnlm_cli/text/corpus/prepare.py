@@ -1,26 +1,30 @@
 """From the user's files to a split, a tokenizer and token ids, in a few streaming passes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.corpus.audit import Leaks, Unknowns
 from rnnlm_cli.text.corpus.choosing import choose_kinds, given_tokenizer, make_tokenizer
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
-from rnnlm_cli.text.corpus.originals import Originals
+from rnnlm_cli.text.corpus.hashes import HashFile, hashes_of
 from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.seen import NONE, Hashes, hashed, merged
+from rnnlm_cli.text.corpus.repeats import held_out_spans
+from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Span, Split, fair_split
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.text.corpus.unknowns import Unknowns
 from rnnlm_cli.text.labels import LabelField, listed
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 _FEW_HELD_OUT_TOKENS = 500
 _MANY_UNKNOWN = 0.05
@@ -33,53 +37,55 @@ class Prepared:
     fingerprints: dict[str, str]  # of each part's files, and of the corpus's labels
     split: Split
     drew_its_split: bool
-    seen: Hashes
-    originals: Hashes
+    hash_files: list[Path]  # by which its text is known again
+    trained_share: float | None  # of the validation text
     lacks_parent_hashes: bool
     outside_tokens: bool  # the tokenizer came from another tool
     added: list[str]  # tokens, to the earlier run's vocabulary
 
 
 def prepare(
-    sources: Sources, earlier: EarlierRun | None, plan: Plan, work: Path, watcher: Watcher
+    sources: Sources,
+    earlier: EarlierRun | None,
+    plan: Plan,
+    work: Path,
+    watcher: Watcher,
+    for_arpa: bool = False,
 ) -> Prepared:
     """All files that it makes go into `work`."""
     given = given_tokenizer(plan, earlier)
     copies = _read_files(sources, plan, work, watcher)
-    given = choose_kinds(copies["train"], given, plan)
+    given = choose_kinds(copies["train"], given, plan, for_arpa)
 
     same_text = bool(earlier and earlier.fingerprints.get("train") == copies["train"].fingerprint)
+    parent = earlier if earlier and earlier.lends_weights else None
     repeats_split = same_text and not sources.valid
     if earlier and repeats_split:
         split, spans = _repeat_split(earlier, copies, plan, work, watcher)
     else:
-        split, spans = _draw_split(copies, plan)
+        split, spans = _draw_split(parent, copies, plan, work, watcher)
     _check_labels(copies, given, plan.get("label"))
     fingerprints = _fingerprints(copies)
+    if parent and same_text and fingerprints.get("valid") != parent.fingerprints.get("valid"):
+        warn(f"The validation text is not that of {parent.path}, so do not compare their figures.")
     parts = Parts(copies, spans, work, plan.get("sequence"), watcher)
 
-    grows = bool(earlier and earlier.can_grow and not same_text)
+    grows = bool(parent and parent.can_grow and not same_text)
     tokenizer, added = make_tokenizer(given, grows, parts, plan)
     drawn = [part for part in parts.held_out if part not in copies]
-    encoded = _encode(parts, tokenizer, drawn, earlier.originals if earlier else NONE, work)
-    seen = _lines_seen(parts, earlier, drew=bool(drawn) and not repeats_split, watcher=watcher)
-    held_out = parts.keep_held_out(plan.get("label"))
+    encoded = _encode(parts, tokenizer, drawn, parent, work)
+    _report(encoded, parts, plan, fixed=bool(parent) and not grows, grown=grows, watcher=watcher)
 
-    if earlier and (repeats_split or (same_text and earlier.lends_weights)):
-        earlier.warn_if_validated_otherwise(held_out["valid"], named_by_user=bool(sources.valid))
-    encoded.leaks.report(fingerprints, earlier)
-    inherited = bool(earlier and earlier.lends_weights)
-    _report(encoded, plan, fixed=inherited and not grows, grown=grows, watcher=watcher)
     learnt = earlier.has_own_tokens if earlier else plan.get("tokenizer") in LEARNT_TOKENIZERS
     return Prepared(
         corpus=encoded.corpus,
-        held_out=held_out,
+        held_out=parts.keep_held_out(plan.get("label")),
         fingerprints=fingerprints,
         split=split,
         drew_its_split=bool(split.parts) and not repeats_split,
-        seen=seen,
-        originals=encoded.originals,
-        lacks_parent_hashes=bool(earlier and earlier.lacks_originals),
+        hash_files=encoded.hash_files,
+        trained_share=encoded.trained_share,
+        lacks_parent_hashes=bool(parent and parent.lacks_sequence_hashes),
         outside_tokens=not learnt,
         added=added,
     )
@@ -110,10 +116,19 @@ def _copy(files: list[Path], reading: Reading, plan: Plan, path: Path, watcher: 
     return Copy(files, reading, apart, path, watcher, LabelField.to_train(plan.get("label")))
 
 
-def _draw_split(copies: dict[str, Copy], plan: Plan) -> tuple[Split, list[Span]]:
+def _draw_split(
+    parent: EarlierRun | None, copies: dict[str, Copy], plan: Plan, work: Path, watcher: Watcher
+) -> tuple[Split, list[Span]]:
+    mode = plan.get("sequence")
     drawn = [] if "valid" in copies else [part for part in PARTS if part not in copies]
-    split = Split(seed=plan.get("seed"), sequence=plan.get("sequence"), parts=drawn)
-    return fair_split(copies["train"], split)
+    split = Split(seed=plan.get("seed"), sequence=mode, parts=drawn, keeps_copies_together=True)
+    if not drawn:
+        return split, []
+    split = fair_split(copies["train"], split)
+    if not parent:
+        return split, held_out_spans(copies["train"], split, lambda text, key: False)
+    was_trained = parent.test_for_new_text(mode, work, watcher)
+    return split, held_out_spans(copies["train"], split, was_trained)
 
 
 def _repeat_split(
@@ -123,7 +138,8 @@ def _repeat_split(
     if "valid" in earlier.fingerprints and "valid" not in earlier.held_out:
         raise InputError(f"{earlier.path} has lost its validation text. Give it to --valid.")
     watcher.note(f"{earlier.path} was trained on the same text, so its split is used again.")
-    spans = [span for span in earlier.split.spans(copies["train"]) if span[2] not in copies]
+    spans = held_out_spans(copies["train"], earlier.split, earlier.was_trained_on_own_text)
+    spans = [span for span in spans if span[2] not in copies]
     for part, file in earlier.held_out.items():
         if part in earlier.fingerprints and part not in copies:
             copies[part] = _copy([file], Reading(), plan, work / f"{part}.all", watcher)
@@ -154,50 +170,76 @@ class _Encoded(NamedTuple):
     """The token ids, and what was noticed on the way."""
 
     corpus: Corpus
-    originals: Hashes
-    leaks: Leaks
+    hash_files: list[Path]
+    trained_share: float | None
     unknown_in_train: Unknowns
     unknown_in_valid: Unknowns
 
 
 def _encode(
-    parts: Parts, tokenizer: Tokenizer, drawn: list[str], known_originals: Hashes, work: Path
+    parts: Parts, tokenizer: Tokenizer, drawn: list[str], parent: EarlierRun | None, work: Path
 ) -> _Encoded:
     if parts.labels:
         parts.save_starts("train", tokenizer)
         parts.save_starts("valid", tokenizer)
-    leaks = Leaks({part: parts.blocks(part, "Comparing") for part in parts.held_out})
     in_train, in_valid = Unknowns(tokenizer), Unknowns(tokenizer)
-    originals = Originals(known_originals)
+    trained, sequences = HashFile(work / "trained.hashes"), HashFile(work / "sequences.hashes")
+    hash_files = [trained.path, sequences.path]
+    of_format_2 = []
+    if parent:
+        sequences.add(parent.sequence_hashes)
+        for seen in parent.seen:
+            if not seen.of_format_2:
+                trained.add(seen.hashes)
+            elif len(seen.hashes):
+                of_format_2.append(seen)
+                hash_files.append(work / "parent.hashes")
+                seen.hashes.tofile(hash_files[-1])
 
-    training = map(in_train.encode, leaks.watch(parts.blocks("train", "Encoding")))
-    train = TokenStore.write(work / "train", originals.watch(training), len(tokenizer))
-    validation = map(in_valid.encode, parts.blocks("valid", "Encoding held-out text"))
-    valid = TokenStore.write(work / "valid", validation, len(tokenizer))
+    def training_text() -> Iterator[Encoded]:
+        for block in parts.blocks("train", "Encoding"):
+            encoded = in_train.encode(block)
+            trained.add(training_hashes(block, parts.mode))
+            sequences.add(hashes_of(encoded))
+            yield encoded
+
+    train = TokenStore.write(work / "train", training_text(), len(tokenizer))
     for part in drawn:  # they are of the corpus, so `sample --new` must not give them either
         for block in parts.blocks(part, "Encoding held-out text"):
-            originals.add(tokenizer.encode(block))
-    return _Encoded(Corpus(tokenizer, train, valid), originals.hashes(), leaks, in_train, in_valid)
+            sequences.add(hashes_of(tokenizer.encode(block)))
+    trained.finish()
+    sequences.finish()
+
+    counter = TrainedShare([Seen(np.memmap(trained.path, "<u4", "r")), *of_format_2], parts.mode)
+    validation = map(
+        in_valid.encode, counter.watch(parts.blocks("valid", "Encoding held-out text"))
+    )
+    valid = TokenStore.write(work / "valid", validation, len(tokenizer))
+    share = 1.0 if parts.validates_on_training_text else counter.share
+    return _Encoded(Corpus(tokenizer, train, valid), hash_files, share, in_train, in_valid)
 
 
-def _lines_seen(parts: Parts, earlier: EarlierRun | None, drew: bool, watcher: Watcher) -> Hashes:
-    seen = hashed(parts.texts["train"])
-    if not earlier:
-        return seen
-    if len(earlier.seen):
-        earlier.warn_if_it_has_seen([parts.texts[part] for part in parts.held_out], seen)
-    elif drew:
-        watcher.note(f"{earlier.path} has no record of the lines that it was trained on.")
-    return merged(seen, earlier.seen) if earlier.lends_weights else seen
-
-
-def _report(encoded: _Encoded, plan: Plan, fixed: bool, grown: bool, watcher: Watcher) -> None:
-    train, valid = encoded.corpus.train, encoded.corpus.valid
-    if valid.tokens < _FEW_HELD_OUT_TOKENS or valid.sequences == 1 == train.sequences:
+def _report(
+    encoded: _Encoded, parts: Parts, plan: Plan, fixed: bool, grown: bool, watcher: Watcher
+) -> None:
+    if parts.validates_on_training_text:
+        warn(
+            "No text can be held out: there is only one sequence, or a parent run has seen them "
+            "all. So this run has no held-out figure, and training is checked on its own text. "
+            "To get such a figure, give another text to --valid."
+        )
+    elif is_training_figure(encoded.trained_share):
+        warn(
+            f"{encoded.trained_share:.0%} of the validation sequences are also trained on, so "
+            "their perplexity is a training figure. For a held-out one, give new text to --valid."
+        )
+    elif encoded.corpus.valid.tokens < _FEW_HELD_OUT_TOKENS:
         warn("There is too little held-out text: held-out figures mean little.")
     in_train, in_valid = encoded.unknown_in_train, encoded.unknown_in_valid
     if in_train.count:
         warn(f"{in_train.describe('training')} {in_train.remedy(plan, fixed, grown)}")
+    if parts.validates_on_training_text:
+        return
     if in_valid.share > _MANY_UNKNOWN:
         warn(in_valid.describe("validation"))
     elif in_valid.count:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.errors import InputError, quoted, some_of
 from rnnlm_cli.text.readers import STDIN, excluded, expand
 
 PARTS = ("train", "valid", "test")
@@ -16,6 +16,11 @@ _PART_OF_WORD = {
 }  # fmt: skip
 _FORMATS = {"txt", "text", "tokens", "json", "jsonl", "ndjson", "csv", "tsv", "gz", "bz", "xz"}
 _FORMATS |= {"parquet", "data", "set"}
+_DESCRIPTION = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|sources|dataset_(infos?|dict))(\.|$)"
+    r"|.*\.(py|sh|md5|sha256)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class Sources:
     valid: list[Path]
     test: list[Path]
     note: str = ""  # says how a folder was understood, if its names hint at a split
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.train, *self.valid, *self.test]
 
     @classmethod
     def find(
@@ -44,37 +53,43 @@ class Sources:
         def wanted(paths: list[Path]) -> list[Path]:
             return [file for file in expand(paths) if file not in unwanted]
 
-        files = wanted(corpus)
-        parts = {"train": files, "valid": [], "test": []}
-        note = ""
-        if len(corpus) == 1 and corpus[0].is_dir():
-            parts, note = _by_name(files, corpus[0])
-        elif not valid:
-            held = [f for p in corpus if p.is_dir() for f in _held_out(wanted([p]), p)]
-            if held:
-                warn(
-                    "With several paths, a folder is not taken as a split, so these are trained "
-                    f"on: {some_of(held)}. To hold them out, give them to --valid and --test."
-                )
-        parts |= {part: wanted([p]) for part, p in [("valid", valid), ("test", test)] if p}
+        parts: dict[str, list[Path]] = {part: [] for part in PARTS}
+        notes = []
+        unplaced: list[Path] = []  # in a folder that is a split, but in none of its parts
+        for path in corpus:
+            files = wanted([path])
+            own, note = _by_name(files, path) if path.is_dir() else ({"train": files}, "")
+            for part in own:
+                parts[part] += own[part]
+            placed = set().union(*own.values())
+            unplaced += [file for file in files if file not in placed]
+            notes.append(note)
+        for part, chosen in [("valid", valid), ("test", test)]:
+            if chosen:
+                replaced = [file for file in parts[part] if file.resolve() != chosen.resolve()]
+                parts[part] = wanted([chosen])
+                if replaced:
+                    notes.append(f"--{part} takes the place of {some_of(replaced)}.")
+
         # A held-out file may lie in the folder that is trained on.
         held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
         kept = [f for f in parts["train"] if f in corpus or f.resolve() not in held_out]
         parts["train"] = kept or parts["train"]
         used = held_out | {file.resolve() for file in parts["train"]}
-        left_out = [file for file in files if file.resolve() not in used]
-        if left_out:
-            warn(
-                f"These files are not part of the split, so they are left out: "
-                f"{some_of(left_out)}. To train on them, list the training files one by one, and "
-                "give the others to --valid and --test."
-            )
-        return cls(parts["train"], parts["valid"], parts["test"], note)
+        notes.append(_require_no_other_text([f for f in unplaced if f.resolve() not in used]))
+        return cls(parts["train"], parts["valid"], parts["test"], " ".join(filter(None, notes)))
 
 
-def _held_out(files: list[Path], folder: Path) -> list[Path]:
-    parts = _by_name(files, folder)[0]
-    return parts["valid"] + parts["test"]
+def _require_no_other_text(files: list[Path]) -> str:
+    """They lie beside a split. Returns a note if they only describe it."""
+    others = [file for file in files if not _DESCRIPTION.match(file.name)]
+    if others:
+        raise InputError(
+            f"These files lie beside a split, but their names fit none of its parts: "
+            f"{some_of(others)}. To train on one too, name it after the folder. To leave it out, "
+            f"add --exclude {quoted(others[0].name)}."
+        )
+    return f"These files are no part of it, and are left out: {some_of(files)}." if files else ""
 
 
 def _by_name(files: list[Path], folder: Path) -> tuple[dict[str, list[Path]], str]:

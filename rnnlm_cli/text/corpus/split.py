@@ -10,6 +10,7 @@ import numpy as np
 from rnnlm_cli.text.corpus.copy import Copy
 
 _HELD_OUT_SHARE = 0.05
+_LARGEST_SHARE = 0.5
 _MOST_HELD_OUT_BYTES = 500_000
 _STREAM_BLOCKS = 8  # in each held-out part
 _TOLERANCE, _TOLERANCE_BYTES = 0.2, 100  # how far a part's size may be from its share
@@ -25,14 +26,18 @@ class Split:
     sequence: str
     parts: Sequence[str]
     in_pieces: bool = False  # of equal size, where single sequences would not give a fair share
+    keeps_copies_together: bool = False  # it did not, before format 3
 
-    def spans(self, copy: Copy) -> list[Span]:
-        """Sorted spans of bytes."""
+    def spans(self, copy: Copy, times: int = 1) -> list[Span]:
+        """Sorted spans of bytes, before repeats are dealt with. `times` draws more than usual."""
         if not self.parts:
             return []
-        return self._pieces(copy) if self.in_pieces else self._single_sequences(copy)
+        share = min(_LARGEST_SHARE, times * _share(copy))
+        if self.in_pieces:
+            return self._pieces(copy, share)
+        return self._single_sequences(copy, share)
 
-    def _single_sequences(self, copy: Copy) -> list[Span]:
+    def _single_sequences(self, copy: Copy, share: float) -> list[Span]:
         count = sum(map(len, copy.sequence_starts(self.sequence)))
         # Only a format 1 run keeps this split.
         if count == 1 and copy.size_bytes > 10_000 and self.sequence != "document":
@@ -40,7 +45,7 @@ class Split:
             cut = len(text) * 19 // 20
             cut = max(cut, text.find(" ", cut, cut + 100) + 1)
             return [(len(text[:cut].encode()), copy.size_bytes, "valid")]
-        drawn = draw(count, _share(copy), self.parts, self.sequence == "stream", self.seed)
+        drawn = draw(count, share, self.parts, self.sequence == "stream", self.seed)
         indices = np.array([span[:2] for span in drawn], np.int64).ravel()
         offsets = np.full(len(indices), copy.size_bytes)
         first = 0
@@ -51,8 +56,7 @@ class Split:
         pairs = offsets.reshape(-1, 2).tolist()
         return [(start, stop, span[2]) for (start, stop), span in zip(pairs, drawn, strict=True)]
 
-    def _pieces(self, copy: Copy) -> list[Span]:
-        share = _share(copy)
+    def _pieces(self, copy: Copy, share: float) -> list[Span]:
         spans = [(0, 0, "")]
         most = _STREAM_BLOCKS if self.sequence == "stream" else _MOST_PIECES
         count = round(min(most, max(1, share * copy.size_bytes // _PIECE_BYTES)) / share)
@@ -65,19 +69,18 @@ class Split:
         return [span for span in spans if span[0] < span[1]]
 
 
-def fair_split(copy: Copy, split: Split) -> tuple[Split, list[Span]]:
+def fair_split(copy: Copy, split: Split) -> Split:
     """A split that gives each part its share of the text, whatever the sequences' lengths."""
     spans = split.spans(copy)
     wanted = _share(copy) * copy.size_bytes
     if split.sequence == "document":  # which stays whole, whatever its size
-        return split, spans
+        return split
     sizes = (sum(stop - start for start, stop, p in spans if p == part) for part in split.parts)
     allowed = max(_TOLERANCE * wanted, _TOLERANCE_BYTES)
     fair = all(size > wanted / 2 and abs(size - wanted) <= allowed for size in sizes)
     if wanted > _TOLERANCE_BYTES / 2 and not fair:
-        split = replace(split, in_pieces=True)
-        spans = split.spans(copy)
-    return split, spans
+        return replace(split, in_pieces=True)
+    return split
 
 
 def _share(copy: Copy) -> float:
@@ -92,7 +95,7 @@ def draw(count: int, share: float, parts: Sequence[str], in_blocks: bool, seed: 
     parts = parts[: max(0, count - 1)]
     if not parts:
         return []
-    wanted = max(1, round(count * share))
+    wanted = min(max(1, round(count * share)), count // len(parts))
     spans = min(wanted, _STREAM_BLOCKS) if in_blocks else wanted
     length = wanted // spans
     random = np.random.default_rng(seed)

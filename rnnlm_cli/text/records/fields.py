@@ -27,9 +27,15 @@ class FieldReader:
     """Reads the text and label of records, one file after another, and counts what they lack."""
 
     def __init__(
-        self, field: str, label: LabelField | None, note: Callable[[str], None] | None
+        self,
+        field: str,
+        label: LabelField | None,
+        note: Callable[[str], None] | None,
+        usual_field: str = "",
     ) -> None:
+        """Without a `field`, `usual_field` is read from the files that have it."""
         self._field = field
+        self._usual_field = usual_field
         self._label = label
         self._note = note
         self._text_path = ""  # as the latest file spells it
@@ -55,11 +61,13 @@ class FieldReader:
         if self._field:
             self._text_path = _as_the_file_spells(self._field, head)
             return
-        path = _obvious_text_field(head, name, self._label_path)
+        path = _as_the_file_spells(self._usual_field, head)
+        why = f"the field of {name} that the run was trained on"
+        if not path or not _has_field(path, head):
+            path = _obvious_text_field(head, name, self._label_path)
+            why = f"the obvious text field of {name}"
         if self._note and path != self._text_path:
-            self._note(
-                f"Reading '{path}', the obvious text field of {name}. --field names another."
-            )
+            self._note(f"Reading '{path}', {why}. --field names another.")
         self._text_path = path
 
     def _read(
@@ -172,6 +180,11 @@ def _text_of_part(part: Any) -> Any:
 
 def _clean(text: str) -> str:
     return normalise(text.encode(errors="replace").decode())  # JSON allows half an emoji
+
+
+def _has_field(path: str, head: list[Fields]) -> bool:
+    items = (scopes for fields in head for scopes in items_along(path, [Scope("", fields)]))
+    return any(value_at(path, scopes) is not ABSENT for scopes in items)
 
 
 def _as_the_file_spells(path: str, head: list[Fields]) -> str:

@@ -26,14 +26,23 @@ class OpenedFile(NamedTuple):
     is_blank: bool = False
 
 
-def open_file(path: Path, reading: Reading, label: str) -> OpenedFile:
-    """If a field or a label is named, the content decides the format. Otherwise the suffix does."""
+def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -> OpenedFile:
+    """If a field or a label is named, the content decides the format. Otherwise the suffix does.
+
+    `usual_field` counts as named where the file shows it at its start.
+    """
     if _is_parquet(path):
         return OpenedFile(_parquet_records(path))
     suffix = bare_suffix(path)
     name = display_name(path)
     blocks = decoded_blocks(path, reading, MAX_JSON_CHARACTERS if suffix == ".json" else None)
-    if not (reading.field or label or suffix in SUFFIXES):
+    field = reading.field
+    if usual_field:
+        first_block = next(blocks, "")
+        blocks = itertools.chain([first_block], blocks)
+        if _shows_field(first_block, usual_field):
+            field = usual_field
+    if not (field or label or suffix in SUFFIXES):
         return OpenedFile(text=blocks)
 
     blocks, preview = itertools.tee(blocks)
@@ -43,14 +52,24 @@ def open_file(path: Path, reading: Reading, label: str) -> OpenedFile:
         return OpenedFile(text=blocks, is_blank=True)
     opening = "".join(line[:99] for line in head[:3])
     if not _JSON_START.match(opening):
-        separator = table_separator(head, suffix, reading.field or label)
+        separator = table_separator(head, suffix, field or label)
         if separator:
-            return OpenedFile(table_records(_lines(blocks), name, separator, reading.field))
+            return OpenedFile(table_records(_lines(blocks), name, separator, field))
         if suffix not in _JSON_SUFFIXES:
             return OpenedFile(text=blocks)
     if _json_object(head[0]) is not None:
         return OpenedFile(_json_lines_records(_lines(blocks), name))
     return OpenedFile(_whole_json_records(_lines(blocks), name))
+
+
+def _shows_field(opening: str, field: str) -> bool:
+    """Whether it begins as JSON, or as a table with that column."""
+    opening = opening[:10_000].lstrip("\ufeff")
+    for line in opening.split("\n")[:6]:
+        headings = [cell.strip(' "').lower() for cell in re.split("[,;|\t]", line)]
+        if len(headings) > 1 and field.lower() in headings:
+            return True
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', opening))
 
 
 def _lines(blocks: Iterator[str]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
+from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.training.job import Job, Start, Text
 from rnnlm_cli.training.ngram_part import estimate_part
 from rnnlm_cli.training.plan import automatic, size
@@ -52,7 +53,7 @@ def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
         start = dataclasses.replace(start, weights=weights)
 
     validation = automatic.plan_validation(plan.settings, corpus, planned.seconds, bool(seconds))
-    job = Job(corpus, plan, validation, start)
+    job = Job(corpus, plan, validation, start, not is_training_figure(text.prepared.trained_share))
     _warn_of_idle_flags(job, flags)
     return job
 

@@ -14,6 +14,7 @@ from rnnlm_cli.training.start.resuming import find_run, require_same_run, restar
 @contextlib.contextmanager
 def opened_run(request: Request, watcher: Watcher) -> Iterator[tuple[Run, Request]]:
     """The locked run, and the request with what it left to an earlier run filled in."""
+    request = request.without_absolute_paths()
     found = find_run(request, watcher) if request.resume else None
     if not found:
         request = with_parents_text(request, watcher).with_sources(watcher)

@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.storage.folders import is_run
+from rnnlm_cli.storage.outputs import source_hashes
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
+from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.text.items import extract_profile
 from rnnlm_cli.text.tokenizers.outside import RUN_FILE
 from rnnlm_cli.training.job import Text
 from rnnlm_cli.training.request import Request
@@ -22,6 +27,7 @@ def read_text(
     work: Path,
     watcher: Watcher,
     same_sequence: bool = False,
+    for_arpa: bool = False,
 ) -> Text:
     """The token ids go into the folder `work`.
 
@@ -37,8 +43,8 @@ def read_text(
         lender = tokenizer_run(request)
         earlier = lender.as_earlier_run() if lender else None
         if lender and same_sequence:
-            plan.settle("sequence", lender.settings().sequence, f"as in {lender.path}")
-    prepared = prepare(request.sources, earlier, plan, work, watcher)
+            plan.settle("sequence", lender.settings().sequence, "as in the run of --tokenizer")
+    prepared = prepare(request.sources, earlier, plan, work, watcher, for_arpa)
 
     kind = plan.get("tokenizer")
     if kind == "bpe":
@@ -46,7 +52,12 @@ def read_text(
     elif kind not in LEARNT_TOKENIZERS and not prepared.added:
         reason = "the tokenizer that you named already has its vocabulary"
         warn_of_idle_flags(request.flags, ["min_count", "vocab_size"], reason)
-    return Text(prepared, plan, watcher.clock())
+    files = list(request.sources.files)
+    if not earlier and kind not in LEARNT_TOKENIZERS:
+        files.append(Path(kind).expanduser())
+    hashes = np.concatenate([source_hashes(files), parent.source_hashes() if parent else NONE])
+    profile = extract_profile(request.sources.train[0], plan.settings)
+    return Text(prepared, plan, hashes, profile, watcher.clock())
 
 
 def tokenizer_run(request: Request) -> Run | None:
@@ -54,5 +65,7 @@ def tokenizer_run(request: Request) -> Run | None:
     name = request.given.get("tokenizer", "auto")
     if name in ("auto", *LEARNT_TOKENIZERS):
         return None
-    path = Path(name).parent if Path(name).name == RUN_FILE else Path(name)
+    path = Path(name).expanduser()
+    if path.name == RUN_FILE:
+        path = path.parent
     return Run.open(path, "recurrent", "ngram") if is_run(path) else None

@@ -88,6 +88,8 @@ def require_same_run(run: Run, request: Request) -> None:
 def _require_same_settings(run: Run, request: Request, resolved: Given) -> None:
     """A setting may be what the run was first given, or what that resolved to."""
     asked = Settings.checked(run.record.given)
+    # Formats 1 and 2 kept any absolute path as it was typed.
+    asked = dataclasses.replace(request, given=asked).without_absolute_paths().given
     changes = [
         f"{flag(name)} was {(asked | resolved).get(name, 'not given')}, not {value}"
         for name, value in request.given.items()

@@ -14,6 +14,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.parts import Parts
+from rnnlm_cli.text.corpus.repeats import held_out_spans
 from rnnlm_cli.text.corpus.split import Split, fair_split
 from tests.tools import CASES, ENGLISH, FIXTURES, QUICK, write
 
@@ -41,11 +42,11 @@ def test_every_character_lands_in_exactly_one_part(sizes, mode, seed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         copy = Copy([write(folder / "in", text)], Reading(), False, folder / "all", Watcher())
-        _, spans = fair_split(copy, Split(seed=seed, sequence=mode, parts=["valid", "test"]))
-        paths = Parts({"train": copy}, spans, folder, mode, Watcher()).texts
-        parts = [path.read_text("utf-8") for path in paths.values() if path.exists()]
-    if spans:
-        assert Counter("".join("".join(parts).split())) == Counter("".join(text.split()))
+        split = Split(seed=seed, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
+        spans = held_out_spans(copy, fair_split(copy, split), lambda text, key: False)
+        made = Parts({"train": copy}, spans, folder, mode, Watcher())
+        parts = [made.texts[part].read_text("utf-8") for part in ["train", *made.held_out]]
+    assert Counter("".join("".join(parts).split())) == Counter("".join(text.split()))
     assert parts[0].strip()
 
 
@@ -95,29 +96,11 @@ def test_a_parent_in_format_1_lends_its_split_too(cli):
     assert held_out("child") == held_out("parent")
 
 
-@pytest.mark.parametrize("text", ["a new first line\n" + NUMBERED, NUMBERED[-2000:]])
-def test_a_text_that_overlaps_an_ancestors_gets_a_warning(cli, text):
-    quick = ["--epochs", 0.05, "--init-from"]
-    cli(
-        "train",
-        write("a.txt", NUMBERED),
-        "--valid",
-        ENGLISH,
-        "--hidden",
-        4,
-        *quick[:2],
-        "--out",
-        "a",
-    )
-    assert "has seen" not in cli("train", CASES / "plain.txt", *quick, "a", "--out", "b").err
-    assert "b has seen" in cli("train", write("c.txt", text), *quick, "b").err
-
-
-def test_so_does_a_mixture_whose_second_model_read_the_same_files_in_another_order(cli):
+def test_a_mixed_model_that_read_the_same_files_in_another_order_gives_a_training_figure(cli):
     halves = write("1.txt", NUMBERED[:20_000]), write("2.txt", NUMBERED[20_000:])
     cli("ngram", *halves, "--out", "a")
     cli("ngram", *reversed(halves), "--tokenizer", "a", "--out", "b")
-    assert "far too good" in cli("eval", "-m", "a", "--mix", "b").err
+    assert "training figure" in cli("eval", "-m", "a", "--mix", "b").out
 
 
 @pytest.mark.parametrize(
@@ -134,7 +117,8 @@ def test_other_clear_splits(cli, names):
         write(f"d/{name}.txt", "one two\n" * 10)
     result = cli("ngram", "d", "--tokenizer", "word", "--json")
     assert result.json["tokens_trained"] == result.json["valid_tokens"] == 30
-    assert "left out" not in result.err and "are trained on" in cli("ngram", "d", ENGLISH).err
+    assert "left out" not in result.err
+    assert cli("ngram", "d", ENGLISH, "--tokenizer", "word", "--json").json["valid_tokens"] == 30
 
 
 def test_a_folder_of_parts_is_that_split_and_only_training_text_makes_the_vocabulary(cli):
@@ -162,8 +146,8 @@ def test_a_folder_of_stories_is_no_split(cli, names):
 
 
 def test_held_out_text_that_repeats_the_training_text_is_pointed_out(cli):
-    assert "also appears in the training" in cli("ngram", ENGLISH, "--valid", ENGLISH).err
-    assert "also appears" not in cli("ngram", ENGLISH).err
+    assert "training figure" in cli("ngram", ENGLISH, "--valid", ENGLISH).err
+    assert "training figure" not in cli("ngram", ENGLISH).err
 
 
 def test_the_text_that_a_weight_is_fitted_on_is_named_and_can_be_chosen(cli):
@@ -190,10 +174,6 @@ def test_the_text_that_a_weight_is_fitted_on_is_named_and_can_be_chosen(cli):
     assert (
         found[0]["fitted_on"] == "special.txt"
         and found[0]["mix_weight"] > 0.9 > usual.json["mix_weight"]
-    )
-    assert (
-        "both fitted on and scored"
-        in cli("score", "special.txt", "-m", "general", "--mix", "special", *fit_on).err
     )
 
 

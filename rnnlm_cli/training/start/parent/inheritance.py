@@ -15,10 +15,11 @@ from rnnlm_cli.settings.training import Conditioning, Reading, Running, Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
+from rnnlm_cli.text.corpus.hashes import Hashes
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.training.job import Start, Text
-from rnnlm_cli.training.request import Request
+from rnnlm_cli.training.request import Request, as_setting
 from rnnlm_cli.training.saving import load_ngram_part
 from rnnlm_cli.training.start.parent.grown_weights import with_rows_for_new_tokens
 
@@ -41,7 +42,8 @@ class Parent:
         """The shape and the tokens cannot change."""
         settings = self._model.settings
         kept = [*Shape.names(), "lowercase"]
-        if plan.given.get("tokenizer") == str(self.path):  # as a fine-tuned run's config has it
+        name_of_parent = as_setting(self.path)
+        if plan.given.get("tokenizer") == name_of_parent:  # as a fine-tuned run's config has it
             del plan.given["tokenizer"]
         for name in [*kept, "tokenizer"]:
             value = getattr(settings, name)
@@ -52,18 +54,21 @@ class Parent:
                 )
         for name in kept:
             plan.fix(name, getattr(settings, name), "as in the parent run")
-        plan.fix("tokenizer", str(self.path), "a run keeps its parent's tokens")
+        plan.fix("tokenizer", name_of_parent, "a run keeps its parent's tokens")
         plan.settle("sequence", settings.sequence, "as in the parent run")
+
+    def source_hashes(self) -> Hashes:
+        return self._run.hashes(self._run.sources_path)
 
     def as_earlier_run(self) -> EarlierRun:
         """For reading the text. All that the parent was trained on, the new run has seen too."""
         run = self._run
-        has_all_hashes = run.originals_path.exists() and not run.record.lacks_parent_hashes
+        has_all_hashes = run.sequences_path.exists() and not run.record.lacks_parent_hashes
         return dataclasses.replace(
             run.as_earlier_run(),
             lends_weights=True,
-            originals=run.hashes(run.originals_path),
-            lacks_originals=not has_all_hashes,
+            sequence_hashes=run.hashes(run.sequences_path),
+            lacks_sequence_hashes=not has_all_hashes,
         )
 
     def hand_over(self, text: Text, request: Request, watcher: Watcher) -> Start:

@@ -1,53 +1,14 @@
-"""What would make a run's figures look better than they are: leaks and unknown tokens."""
+"""Counting what becomes <unk>, and saying how to keep it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 
-from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
-from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
-# Names, headings and "Yes." repeat in any text, so shorter sequences prove no leak.
-_LEAK_CHARACTERS = 30
-_LEAK_SHARE = 0.1
-_LEAK_SAMPLE = 50_000
 _EXAMINED_CHARACTERS = 200_000  # in each block, to find what its unknown tokens were
 _MOST_KINDS = 100_000
-
-
-class Leaks:
-    """Finds held-out sequences that also stand in the training text."""
-
-    def __init__(self, held_out: dict[str, Iterable[list[str]]]) -> None:
-        self._parts: dict[str, list[int]] = {part: [] for part in held_out}
-        for part, blocks in held_out.items():
-            for block in blocks:
-                self._parts[part] += [hash(t) for t in block if len(t) >= _LEAK_CHARACTERS]
-                if len(self._parts[part]) > _LEAK_SAMPLE:
-                    break
-        self._unseen = set().union(*self._parts.values())
-
-    def watch(self, training: Iterable[list[str]]) -> Iterator[list[str]]:
-        for block in training:
-            self._unseen.difference_update(map(hash, block))
-            yield block
-
-    def report(self, fingerprints: dict[str, str], earlier: EarlierRun | None) -> None:
-        for part, hashes in self._parts.items():
-            name = "validation" if part == "valid" else part
-            share = sum(h not in self._unseen for h in hashes) / max(1, len(hashes))
-            if share > _LEAK_SHARE:
-                warn(
-                    f"{share:.0%} of the {name} text also appears in the training text, so "
-                    "its perplexity will look too good. Remove the repeats."
-                )
-            elif fingerprints.get(part) == fingerprints["train"]:
-                warn(f"The {name} text is the training text, so its perplexity will look too good.")
-            elif earlier and fingerprints.get(part, "") == earlier.fingerprints.get("train"):
-                warn(f"{earlier.path} was trained on the {name} text, so it is not held out.")
 
 
 class Unknowns:
