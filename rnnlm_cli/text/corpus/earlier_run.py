@@ -58,7 +58,7 @@ class EarlierRun:
             hashes.path.unlink()
 
         def was_trained(text: str, key: str) -> bool:
-            in_part = any(seen.knows_part_of(text) for seen in records)
+            in_part = any(seen.knows_part_of(text, mode) for seen in records)
             return in_part or _was_trained(records, text, key, mode)
 
         return was_trained

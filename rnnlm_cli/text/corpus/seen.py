@@ -74,8 +74,10 @@ def _pieces(text: str) -> list[bytes]:
             cuts = np.flatnonzero((eights * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(56) == 0)
             edges = [0, *cuts.tolist(), len(data)]
             pieces += [data[start:stop] for start, stop in itertools.pairwise(edges)]
-        elif data:
+        elif len(data) >= PASSAGE_CHARACTERS:
             pieces.append(data)
+        elif data:  # marked, so that it does not pass for a whole sequence
+            pieces.append(b"\n" + data)
     return pieces
 
 
@@ -121,9 +123,11 @@ class Seen:
             hashes = hashes[hashes <= self.hashes[-1]]
         return float(contains(self.hashes, hashes).all()) if len(hashes) else np.nan
 
-    def knows_part_of(self, text: str) -> bool:
-        """Whether it was trained on a whole passage that the text has."""
-        pieces = [p for p in _pieces(text) + _as_written(text) if len(p) >= PASSAGE_CHARACTERS]
+    def knows_part_of(self, text: str, mode: str) -> bool:
+        """Whether it was trained on a passage of the text, or on a line that is all of it."""
+        pieces = _pieces(text) + _as_written(text)
+        if mode == "stream" or "\n" in text.strip():
+            pieces = [piece for piece in pieces if len(piece) >= PASSAGE_CHARACTERS]
         return bool(contains(self.hashes, _hashed(pieces)).any())
 
 
