@@ -15,7 +15,7 @@ from tests.tools import ENGLISH, TINY, precision, write
 @pytest.mark.parametrize(
     "call, said",
     [
-        (lambda _: rnnlm_cli.train(ENGLISH, valid=ENGLISH, **TINY), "also appears"),
+        (lambda _: rnnlm_cli.train(ENGLISH, valid=ENGLISH, **TINY), "training figure"),
         (lambda model: model.sample("qzx"), "'qzx'"),
         (lambda model: model.next_tokens("qzx"), "'qzx'"),
         (lambda model: model.sample(temperature=0, top_k=3), "--top-k has no effect"),

@@ -12,7 +12,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import opening, text_to_fit
+from rnnlm_cli.models.texts import has_seen_validation_text, opening, text_to_fit
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
@@ -198,6 +198,15 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
         return
     if run.is_file() and not given.get("fit_on"):
         raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
+    if not given.get("fit_on") and has_seen_validation_text(mixture, run):
+        # Fitting would give all the weight to whichever model has memorised it.
+        mixture.fitted_on = mixture.read_fitted_text = None
+        watcher.note(
+            f"{second} gets weight {mixture.mix_weight:.3f}, which is not fitted, because the "
+            f"mixture was trained on the validation text of {run}. Give another text to --fit-on, "
+            f"or make a matching model with `rnnlm ngram CORPUS --tokenizer {quoted(run)}`."
+        )
+        return
     mixture.fitted_on, text = text_to_fit(mixture, run, given, TUNING_TOKENS)
     mixture.read_fitted_text = functools.partial(copy.copy, text)
     mixture.fit_weight()

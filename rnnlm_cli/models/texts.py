@@ -16,7 +16,7 @@ from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.hashes import NONE
-from rnnlm_cli.text.corpus.seen import Seen, TrainedShare
+from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure
 from rnnlm_cli.text.items import Recalled, RecalledReading
 from rnnlm_cli.text.readers import STDIN, chosen_files
 from rnnlm_cli.text.sequences import read_texts
@@ -45,6 +45,14 @@ def trained_share_of(model: LanguageModel) -> TrainedShare:
         except InputError:  # an ARPA file, or a run that has gone since it was loaded
             records.append(Seen(NONE))
     return TrainedShare(records, model.sequence)
+
+
+def has_seen_validation_text(model: LanguageModel, run: Path) -> bool:
+    label = model.label_field(always=True)
+    blocks = read_texts([Run.open(run).held_out("valid")], Reading(), model.sequence, label=label)
+    counter = trained_share_of(model)
+    next(counter.watch(blocks))
+    return is_training_figure(counter.share)
 
 
 def reading_for(model: Path, given: Given) -> Reading:

@@ -99,13 +99,14 @@ def test_a_mixture_interpolates_token_by_token_and_its_fitted_weight_is_best(cli
             expected, 1e-4
         )
     command = ["eval", word_run / "valid.txt", "-m", word_run, "--mix", "n", "--json"]
-    fitted = cli(*command).json["perplexity"]
+    weight = f"{cli(*command).json['mix_weight']:.9f}"
+    fitted = cli(*command, "--mix-weight", weight).json["perplexity"]
     assert all(
         fitted <= cli(*command, "--mix-weight", w).json["perplexity"] + 1e-3 for w in (0, 0.5, 1)
     )
 
 
-def test_an_ngram_takes_the_split_of_the_run_it_is_to_mix_with_or_a_warning(cli):
+def test_an_ngram_takes_the_split_of_the_run_it_is_to_mix_with_or_gives_a_training_figure(cli):
     for out, seed in [("a", 0), ("b", 1)]:
         cli(
             "ngram",
@@ -117,8 +118,9 @@ def test_an_ngram_takes_the_split_of_the_run_it_is_to_mix_with_or_a_warning(cli)
             "--seed",
             seed,
         )
-    err = cli("eval", "-m", "a", "--mix", "b").err
-    assert "far too good" in err
+    result = cli("eval", "-m", "a", "--mix", "b")
+    err = result.err
+    assert "training figure" in result.out and "weight 0.500, which is not fitted" in err
     command = [CASES / "plain.txt" if word == "CORPUS" else word for word in advice(err)]
     assert "--seed has no effect" in cli(*command, "--out", "same", "--seed", 1).err
-    assert "far too good" not in cli("eval", "-m", "a", "--mix", "same").err
+    assert "training figure" not in cli("eval", "-m", "a", "--mix", "same").out

@@ -36,8 +36,8 @@ JSON_COMMANDS = {
     "train": "story.txt --hidden 4 --epochs 0.2",
     "ngram": "story.txt",
     "eval": "-m labelled",
-    "eval --cache": "words.txt -m recurrent --fit-on words.txt",
-    "eval --dynamic": "words.txt -m recurrent --fit-on words.txt",
+    "eval --cache": "words.txt -m recurrent --fit-on other.txt",
+    "eval --dynamic": "words.txt -m recurrent --fit-on other.txt",
     "sample": "-m labelled --max-tokens 2",
     "sample --beam": "2 -m recurrent --max-tokens 2",
     "complete": "-m ngram",
@@ -147,6 +147,7 @@ def _write_inputs():
     shutil.copytree(FIXTURES / "v2" / "labels-documents", "labelled")
     shutil.copy(ENGLISH, "story.txt")
     write("words.txt", "the sea\n")
+    write("other.txt", "the harbour\n")
     write("nbest.tsv", "u\t-1\tthe sea\n")
     write("reference.txt", "u the sea\n")
     write("labels.txt", "<blank>\n|\nt\nh\ne\ns\na\n")

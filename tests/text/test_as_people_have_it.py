@@ -154,7 +154,7 @@ def test_extract_keeps_the_first_group_or_else_the_match(cli):
 def test_what_extract_leaves_and_the_headers_of_long_proteins_are_noticed(cli):
     err = cli("ngram", CASES / "chat.txt", "--extract", " - (.*)", "--out", "r").err
     assert "still begin with a sender" in err
-    assert "trained with --extract ' - (.*)'" in cli("eval", CASES / "chat.txt", "-m", "r").err
+    assert "the run's own --extract" in cli("eval", CASES / "chat.txt", "-m", "r").err
     fasta = write("p.fa", "".join(f">sp|{n}\n" + "MKVLAAGIVG\n" * 9 for n in range(20)))
     assert "headers that begin with >" in cli("ngram", fasta).err
     assert "after:  (dropped)" in cli("ngram", fasta, "--extract", "^([^>].*)").err
@@ -199,4 +199,4 @@ def test_documents_stay_whole_with_their_blank_lines(cli, as_records):
 def test_auto_knows_documents_in_records_and_strings_of_symbols(cli):
     assert cli("ngram", CASES / "wiki", "--field", "text", "--json").json["sequence"] == "document"
     assert cli("ngram", CASES / "mols.smi", "--json").json["tokenizer"] == "char"
-    assert "one document" in cli("ngram", ENGLISH, "--sequence", "document").err
+    assert "only one sequence" in cli("ngram", ENGLISH, "--sequence", "document").err

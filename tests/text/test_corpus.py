@@ -57,7 +57,8 @@ def test_a_memory_mapped_store_trains_the_same_model(cli, monkeypatch):
 def test_a_tiny_corpus_trains_with_a_warning(cli, text, tokenizer, mode):
     flags = ["--tokenizer", tokenizer, "--sequence", mode]
     assert "mean little" in cli("train", write("tiny.txt", text), *flags).err
-    assert cli("eval", "--json").json["perplexity"] > 1
+    named = ["tiny.txt"] if text == "just one line" else []  # of which nothing is held out
+    assert cli("eval", *named, "--json").json["perplexity"] > 1
     cli("sample")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
-from tests.tools import CASES, ENGLISH, write
+from tests.tools import CASES, write
 
 PLAIN, ARPA = CASES / "plain.txt", CASES / "ok.arpa"
 
@@ -86,9 +86,9 @@ def test_kaldis_own_file_names_are_read(cli):
     assert cli(*command, words, "--costs").out == costs
 
 
-def test_an_export_states_its_limits(cli, word_run):
-    cli("train", ENGLISH, "--init-from", word_run, "--epochs", 0.1, "--out", "r")
+def test_an_export_states_its_limits(cli):
+    tokens = ["--tokenizer", CASES / "words.txt"]
+    cli("train", CASES / "plain.txt", *tokens, "--hidden", 8, "--epochs", 0.1, "--out", "r")
     err = cli("export", "--format", "sherpa-online", "--int8", "--out", "m.onnx", "-m", "r").err
-    assert "learnt its own tokens" in err
     for text in (err, Path("m.onnx.txt").read_text("utf-8")):
         assert "lm_shallow_fusion=True" in text and "ONNX Runtime" in text

@@ -10,6 +10,9 @@ import onnxruntime
 import pytest
 
 import rnnlm_cli
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.export.graph import build
+from rnnlm_cli.models.loading import load_recurrent
 from tests.tools import QUICK, interrupt_at, same_weights, write
 
 LETTERS = {"early": "abc", "late": "xyz"}
@@ -90,10 +93,12 @@ def test_every_use_takes_a_label_or_says_that_it_needs_one(cli, run, word_run, c
 
 
 def test_an_export_has_its_label_built_in(cli, run):
-    cli("export", "-m", run, "--label", "late", "--format", "sherpa-offline", "--out", "g.onnx")
-    tokens = json.loads(Path("g.tokenizer.json").read_text("utf-8"))["tokens"]
+    model = load_recurrent(run, {"label": "late"}, Watcher())
+    graph, tokens = build(model, "sherpa-offline").SerializeToString(), model.tokenizer.tokens
+    cli("export", "-m", run, "--label", "late", "--out", "g.onnx")
+    assert f"the id {model.start()}." in Path("g.onnx.txt").read_text("utf-8")
     feed = {"x": [[tokens.index(letter) for letter in "xyz"]], "x_lens": [3]}
-    nll = onnxruntime.InferenceSession("g.onnx").run(None, feed)[0][0]
+    nll = onnxruntime.InferenceSession(graph).run(None, feed)[0][0]
     assert -nll / math.log(10) == pytest.approx(
         rnnlm_cli.load(run, label="late").score("xyz"), 1e-4
     )

@@ -94,9 +94,9 @@ def test_the_saved_weights_fit_and_the_int8_size_is_told(cli, corpus, flags):
     size = sum(file.stat().st_size for file in Path("r").glob("*.safetensors"))
     assert 70_000 < size == result.json["saved_bytes"] <= 150_000
     told = 1000 * float(result.err.split("and about ")[1].split(" kB")[0])
-    assert cli("export", "-m", "r", "--int8", "--json").json["bytes"] == pytest.approx(
-        told, rel=0.25
-    )
+    assert cli("export", "-m", "r", "--part", "recurrent", "--int8", "--json").json[
+        "bytes"
+    ] == pytest.approx(told, rel=0.25)
 
 
 def test_the_ngram_takes_only_what_a_network_of_fixed_size_leaves(cli, corpus):
@@ -143,7 +143,7 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
         pytest.approx(p, 1e-4) for _, p in rnnlm_cli.load("r").next_tokens("", None)
     ]
     for command in (
-        ["export", "-m"],
+        ["export", "--part", "recurrent", "-m"],
         ["gradients", "-m"],
         ["train", write("new.txt", "the sea\n" * 20), "--epochs", 0.1, "--init-from"],
     ):

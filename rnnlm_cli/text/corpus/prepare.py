@@ -225,8 +225,8 @@ def _report(
     if parts.validates_on_training_text:
         warn(
             "No text can be held out: there is only one sequence, or a parent run has seen them "
-            "all. So this run has no held-out figure, and training is checked on its own text. "
-            "To get such a figure, give another text to --valid."
+            "all. So this run has no held-out figure. Training is checked on its own text, and "
+            "those figures mean little. For a held-out one, give another text to --valid."
         )
     elif is_training_figure(encoded.trained_share):
         warn(

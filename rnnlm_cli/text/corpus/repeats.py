@@ -8,7 +8,7 @@ import itertools
 import struct
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -69,7 +69,7 @@ def _choose(
     was_trained: WasTrained,
     taken: list[Span] | None = None,
 ) -> tuple[list[Span], bool]:
-    """Up to the `wanted` bytes for each part; and whether only dominant sequences were drawn.
+    """Up to the `wanted` bytes for each part; and whether most of the draw was dominant.
 
     `taken` is what an earlier, narrower draw has held out.
     """
@@ -90,11 +90,12 @@ def _choose(
             is_large = size(unit) > _DOMINANT_SHARE * copy.size_bytes
             return is_large and copies[unit.key] >= _DOMINANT_COPIES
 
-        usable = [
-            unit
-            for unit in _new_to_the_parent(units, was_trained)
-            if copies[unit.key] <= most_copies and not is_dominant(unit)
-        ]
+        def is_usable(unit: _Unit) -> bool:
+            if copies[unit.key] > most_copies or is_dominant(unit):
+                return False
+            return not was_trained(unit.text, unit.key if isinstance(unit.key, str) else "")
+
+        usable = _in_mostly_usable_spans(units, is_usable)
         if taken is not None:  # hold out the usual share of what is usable, and not all of it
             taken_keys = {
                 unit.key
@@ -120,22 +121,22 @@ def _choose(
                 left_to_train -= size(unit)
                 spans.append((unit.start, unit.stop, part))
         spans += _places_of({numbers[key]: part for key, part in parts.items()}, places)
-    return spans, bool(units) and all(map(is_dominant, units))
+    return spans, _bytes_in(filter(is_dominant, units)) > _bytes_in(units) / 2
 
 
-def _new_to_the_parent(units: list[_Unit], was_trained: WasTrained) -> list[_Unit]:
-    """Of a span that it has mostly seen, what is left is only short lines, so that goes too."""
-    new = []
+def _in_mostly_usable_spans(units: list[_Unit], is_usable: Callable[[_Unit], bool]) -> list[_Unit]:
+    """Of any other span, only short and blank lines would be left."""
+    kept = []
     for _, group in itertools.groupby(units, key=lambda unit: unit.span):
         in_span = list(group)
-        unseen = [
-            unit
-            for unit in in_span
-            if not was_trained(unit.text, unit.key if isinstance(unit.key, str) else "")
-        ]
-        if 2 * sum(len(unit.text) for unit in unseen) >= sum(len(unit.text) for unit in in_span):
-            new += unseen
-    return new
+        usable = list(filter(is_usable, in_span))
+        if _bytes_in(usable) >= _bytes_in(in_span) / 2:
+            kept += usable
+    return kept
+
+
+def _bytes_in(units: Iterable[_Unit]) -> int:
+    return sum(unit.stop - unit.start for unit in units)
 
 
 def _drawn_units(copy: Copy, mode: str, drawn: list[Span]) -> list[_Unit]:

@@ -165,7 +165,7 @@ def test_the_text_that_a_weight_is_fitted_on_is_named_and_can_be_chosen(cli):
         )
     text, fit_on = write("t.txt", "my aunt sells a map\n"), ["--fit-on", "special.txt"]
     usual = cli("eval", text, "-m", "general", "--mix", "special", "--json")
-    assert str(Path("general/valid.txt")) in usual.err and "--fit-on" in usual.err
+    assert "validation text of general" in usual.err and "--fit-on" in usual.err
     found = [
         cli("eval", text, "-m", first, "--mix", second, *fit_on, "--json").json
         for first, second in [("general", "special"), ("special.arpa", "general.arpa")]
