@@ -49,6 +49,6 @@ def export(
     say(
         f"{decimal(result['bytes'])}. Against torch, log probabilities "
         f"differ by at most {result['largest_difference']:.1g}, and perplexity by "
-        f"{result['perplexity_ratio'] - 1:+.2%}."
+        f"{result['perplexity_ratio'] - 1:+z.2%}."
     )
     print(harmless("\n".join(reversed(result["files"]))))
