@@ -91,6 +91,8 @@ def eval_command(
 
     rnnlm images eval test-digits.csv
     """
+    from rnnlm_cli.text.corpus.seen import is_training_figure
+
     classifier = _classifier(model, given, display)
     result = classifier.evaluate(_read(pictures, labels, label_column, given))
     if as_json:
@@ -98,7 +100,7 @@ def eval_command(
         return
     names = result["classes"]
     show(f"Accuracy {result['accuracy']:.2%} on {result['images']:,} pictures.")
-    if (result["trained_share"] or 0) > 0.1:
+    if is_training_figure(result["trained_share"]):
         show(
             f"This is a training figure: the model was trained on {result['trained_share']:.0%} "
             "of these pictures. To measure it on new ones, name other pictures."

@@ -39,6 +39,8 @@ def charts(runs: list[Findings]) -> list[Chart]:
     def lines(x: str, y: str, scaled: bool = False) -> list[_Line]:
         found = []
         for index, run in measured:
+            if y == "valid_loss" and not run.run.has_held_out_text:
+                continue  # it was measured on training text
             values = [row[y] for row in run.metrics]
             if scaled:
                 values = [run.in_bits_per_character(value) for value in values]

@@ -23,8 +23,11 @@ from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.texts import opening, text_or_held_out
 from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Part
 from rnnlm_cli.settings.training import Conditioning, Reading, read_config
+from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded, Tokenizer
 
@@ -51,10 +54,18 @@ class Findings:
     tokenizer: Tokenizer
     valid: Evaluation | None  # None without the validation text
     valid_characters: int
+    recorded: Summary | None  # at the end of training, if that is about this very model
     coloured: list[ShownToken]
     samples: dict[float, list[str]]
     flow: GradientFlow | None = None
     neighbours: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def is_training_figure(self) -> bool:
+        """Whether much of the validation text was trained on. The hashes may have been deleted."""
+        if self.valid and self.valid.trained_share is not None:
+            return self.valid.is_training_figure
+        return is_training_figure(self.run.record.trained_share)
 
     def in_bits_per_character(self, loss_nats: float) -> float:
         """A loss a token, in a unit that compares across tokenizers."""
@@ -83,6 +94,7 @@ def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> F
         tokenizer=model.tokenizer,
         valid=evaluate(model, [valid]) if valid else None,
         valid_characters=sum(len(model.tokenizer.prepared(text)) + 1 for text in valid),
+        recorded=None if given.keys() & set(Part.names()) else run.record.summary,
         coloured=_coloured(model, text),
         samples=_samples(writer),
     )

@@ -27,6 +27,7 @@ class Writer:
     def __init__(self, model: LanguageModel, run: Run) -> None:
         self._model = model
         self._held_out_lines = _held_out_lines(model, run)
+        self._seen = run.seen()
         self._filter = None
         with (
             contextlib.suppress(InputError),  # the run has neither its hashes nor its corpus
@@ -53,7 +54,9 @@ class Writer:
     def _may_be_copy(self, sample: Sample) -> bool:
         if any(map(self._is_known, _parts(sample.text))):
             return True
-        # Hashes know only whole sequences. A recited part shows in how sure the model is of it.
+        if any(seen.knows_part_of(sample.text, self._model.sequence) for seen in self._seen):
+            return True
+        # Hashes know only whole lines. A recited part shows in how sure the model is of it.
         most_guessed = _PHRASE_BYTES
         if self._filter is None:
             size = len(sample.text.encode())

@@ -89,6 +89,19 @@ def test_without_held_out_text_only_its_figures_are_left_out(cli, own_run, bpe_r
     assert "model-written" in result.err and len(result.json["norm_by_distance"]) == 8
 
 
+def test_a_training_figure_is_called_one_and_a_run_may_have_no_held_out_figure(cli, word_run):
+    cli("ngram", ENGLISH, "--valid", ENGLISH, "--out", "leaky")
+    for _ in range(2):
+        cli("report", "leaky")
+        assert re.search(r"Perplexity[\d.]+ \(training figure\)", visible_text())
+        without_private_files("leaky")
+    cli("train", ENGLISH, "--sequence", "document", *QUICK, "--out", "whole")
+    cli("report", "whole", word_run)
+    assert "Perplexity–" in visible_text() and "training figure" not in visible_text()
+    cli("export", "-m", "whole")
+    cli("gradients", "-m", "whole", "--length", 5)
+
+
 def test_the_default_name_replaces_only_our_own_page(cli):
     cli("ngram", write("c.html", ENGLISH.read_text()))
     theirs = write("report.html", "<title>rnnlm report: my notes</title>")
