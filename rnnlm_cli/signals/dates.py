@@ -82,7 +82,8 @@ def read_dates(table: Table, text: pd.Series) -> pd.Series | None:
     complete = [dates for dates in readings if dates.notna().all()]
     if not complete:
         row = first_row(max(readings, key=pd.Series.count).isna())
-        raise table.error(row, f"{text[row][:40]!r} is not a date.")
+        remedy = "Write YYYY-MM-DD, or give the order of the rows with --rows."
+        raise table.error(row, f"{text[row][:40]!r} is not a date. {remedy}")
     dates = complete[0] if len(complete) == 1 else _likelier(table, text, *complete)
     if dates.duplicated().any():
         row = first_row(dates.duplicated())
