@@ -39,7 +39,7 @@ def decoding(bench: Bench) -> Table:
         command = ("rnnlm_cli", "decode", clips, "--model", _model(bench, name), "--json")
         tuned = run_module(*command, "--reference", truth, "--tune")
         flags = ("--lm-weight", tuned["lm_weight"], "--word-bonus", tuned["word_bonus"])
-        ours = run_module(*command, "--reference", truth, *flags)
+        ours = run_module(*command, *flags)  # for the time; the errors are cross-validated
 
         # With --valid, the trigram learns from the whole text. It is the one that lmplz makes.
         arpa = bench.folder / f"{name}.arpa"
@@ -56,14 +56,14 @@ def decoding(bench: Bench) -> Table:
         wer = jiwer.wer([said[row["id"]] for row in peer.rows], [row["text"] for row in peer.rows])
 
         seconds = ours["frames"] / _FRAMES_PER_SECOND
-        interval = f"{ours['wer_change_low']:+.2f} to {ours['wer_change_high']:+.2f}"
+        interval = f"{tuned['wer_change_low']:+.2f} to {tuned['wer_change_high']:+.2f}"
         table += [
-            (name, "Greedy", f"{ours['wer_before']:.2f}%", "", ""),
+            (name, "Greedy", f"{tuned['wer_before']:.2f}%", "", ""),
             ("", "pyctcdecode, KenLM trigram", f"{wer:.2%}", "", f"{seconds / peer.seconds:.0f}"),
             (
                 "",
                 f"`rnnlm decode`, `--time {time}`",
-                f"{ours['wer_after']:.2f}%",
+                f"{tuned['wer_after']:.2f}%",
                 interval,
                 f"{seconds / ours.seconds:.0f}",
             ),

@@ -11,6 +11,7 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
+    named_files,
     show_report,
     warn_if_nothing_to_tune,
 )
@@ -56,7 +57,7 @@ def decode(
     from rnnlm_cli.inference.recognition.ctc.clip_set import ClipSet
     from rnnlm_cli.inference.recognition.ctc.clips import score_files
     from rnnlm_cli.inference.recognition.ctc.decoder import read_hotwords
-    from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
+    from rnnlm_cli.inference.recognition.ctc.labels import added_tokens_beside, labels_beside
     from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
     from rnnlm_cli.inference.recognition.nbest import read_references
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
@@ -70,7 +71,8 @@ def decode(
     path = language_model_path(model, given, display)
     labels = labels or labels_beside(scores)
     if out:
-        flags.require_out(out, [*files, labels, hotwords, reference], path, given)
+        read = [*files, labels, added_tokens_beside(labels), *named_files(hotwords, reference)]
+        flags.require_out(out, read, path, given)
     if as_json and not out:
         warn_of_idle_flags(given, ["nbest"], "--json takes the list's place; add --out")
     if not hotwords:
@@ -85,7 +87,9 @@ def decode(
         loaded = load_to_generate(
             path, given, display, decodes=bool(hotwords or reference), uses_threads=True
         )
-        searchers = SearchProcesses(loaded, clips.labels, names, clips.processes, display)
+        searchers = SearchProcesses(
+            loaded, clips.labels, names, clips.trial_texts, clips.processes, display
+        )
         if tune:
             clips.tune(searchers)
         with contextlib.closing(clips.lines(searchers)) as lines:

@@ -8,6 +8,7 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
+    named_files,
     show_report,
     warn_if_nothing_to_tune,
 )
@@ -36,15 +37,15 @@ def rescore(
 
     rnnlm rescore nbest.tsv --reference truth.txt --tune
     """
-    from rnnlm_cli.inference.recognition.nbest import FILE_NAMES, read_nbest, read_references
+    from rnnlm_cli.inference.recognition.nbest import files_of_folder, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.storage.files import write_atomically
 
     path = language_model_path(model, given, display)
     if out:
-        read = [file for file in nbest.rglob("*") if file.name in FILE_NAMES]
-        flags.require_out(out, [nbest, reference, *read], path, given)
+        read = [nbest, *files_of_folder(nbest), *named_files(reference)]
+        flags.require_out(out, read, path, given)
     reading = Reading.among(given)
     only_costs = costs and not reference
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=only_costs)

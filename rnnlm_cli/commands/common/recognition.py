@@ -21,6 +21,13 @@ Tune = Annotated[bool, Option("--tune", help="Search for the best weights.")]
 _SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned")
 
 
+def named_files(*paths: Path | None) -> list[Path]:
+    """The files behind some flags, any of which may name a folder."""
+    from rnnlm_cli.text.readers import expand
+
+    return [file for path in paths if path for file in expand([path])]
+
+
 def warn_if_nothing_to_tune(given: Given) -> None:
     if "lm_weight" in given and "word_bonus" in given:
         warn("--tune has no effect: --lm-weight and --word-bonus fix both weights.")
@@ -33,16 +40,26 @@ def show_report(report: dict[str, Any], as_json: bool, to_stdout: bool) -> None:
         rows = [_row(name, report) for name in report if name not in _SHOWN_ELSEWHERE]
         print_rows(rows, "<><", sys.stdout if to_stdout else sys.stderr)
     if report.get("tuned"):
-        say(
-            "The weights were tuned on these same utterances, so the error rate and its interval "
-            "look a little too good. For fair ones, use other utterances with "
-            f"--lm-weight {report['lm_weight']:g} --word-bonus {report['word_bonus']:g}.",
-            "dim",
-        )
+        say(_about_tuning(report), "dim")
+
+
+def _about_tuning(report: dict[str, Any]) -> str:
+    from rnnlm_cli.inference.recognition.tuning import FOLDS
+
+    if report["wer_after"] is None:
+        figure = f"A fair error rate needs at least {FOLDS} references, so none is given."
+    else:
+        figure = "The error rate is cross-validated: no utterance helped to tune its own weights."
+    return (
+        f"{figure} The transcripts use the weights that are best on all the references: "
+        f"--lm-weight {report['lm_weight']:g} --word-bonus {report['word_bonus']:g}."
+    )
 
 
 def _row(name: str, report: dict[str, Any]) -> tuple[str, str, str]:
     value = report[name]
+    if value is None:
+        return name, "none", ""
     if name == "wer_change":
         interval = _interval(value, report["wer_change_low"], report["wer_change_high"])
         return name, f"{value:+.2f}", f"points; {interval}"

@@ -21,13 +21,8 @@ def units(text: str, unspaced: bool) -> list[str]:
     return list(text.replace(" ", "")) if unspaced else text.split()
 
 
-def _warn_of_unmatched(ids: set[str], lacking: str) -> None:
-    if ids:
-        warn(f"These have no {lacking}, so the error rates omit them: {some_of(sorted(ids))}.")
-
-
 class ErrorRates:
-    """Over the utterances that have both hypotheses and a reference."""
+    """Over all the references. `has_reference` marks the utterances that count."""
 
     def __init__(self, utterances: Iterable[str], references: dict[str, str]) -> None:
         heard = list(dict.fromkeys(utterances))
@@ -36,11 +31,21 @@ class ErrorRates:
                 f"No id is in both the input ({min(heard)}...) and the references "
                 f"({min(references)}...). References are lines of `id words`."
             )
-        _warn_of_unmatched(set(heard) - set(references), "reference")
-        _warn_of_unmatched(set(references) - set(heard), "hypothesis")
+        unheard = sorted(references.keys() - set(heard))
+        if unheard:
+            raise InputError(
+                f"{len(unheard):,} of the {len(references):,} references have no hypothesis or "
+                f"clip, so the error rates would leave them out: {some_of(unheard)}. Add them to "
+                "the input, or remove their lines from the references."
+            )
+        if not any(references.values()):
+            raise InputError("The references have ids but no words. Give lines of `id words`.")
+        unjudged = sorted(set(heard) - references.keys())
+        if unjudged:
+            warn(f"These have no reference, so the error rates omit them: {some_of(unjudged)}.")
         self._unspaced = counts_characters(list(references.values()))
         self._references = references
-        self._has_reference = np.array([utterance in references for utterance in heard])
+        self.has_reference = np.array([utterance in references for utterance in heard])
         truths = [references.get(utterance, "") for utterance in heard]
         self._lengths = np.array([len(self._units(truth)) for truth in truths])
 
@@ -53,16 +58,19 @@ class ErrorRates:
         return Levenshtein.distance(self._units(self._references[utterance]), self._units(text))
 
     def _rate(self, errors: Floats) -> float:
-        return float(100 * errors.sum() / max(1, self._lengths.sum()))
+        return float(100 * errors.sum() / self._lengths.sum())
 
-    def report(self, before: Floats, after: Floats, oracle: Floats) -> dict[str, object]:
-        """From the errors of each utterance, in the order in which they were first named."""
-        low, high = self._interval(after - before)
+    def report(self, before: Floats, after: Floats | None, oracle: Floats) -> dict[str, object]:
+        """From the errors of each utterance, in the order in which they were first named.
+
+        `after` is None where there is no fair figure.
+        """
+        low, high = [None, None] if after is None else self._interval(after - before)
         return {
             "wer_before": self._rate(before),
-            "wer_after": self._rate(after),
+            "wer_after": None if after is None else self._rate(after),
             "wer_oracle": self._rate(oracle),
-            "wer_change": self._rate(after - before),
+            "wer_change": None if after is None else self._rate(after - before),
             "wer_change_low": low,
             "wer_change_high": high,
             "unit": "character" if self._unspaced else "word",
@@ -70,8 +78,8 @@ class ErrorRates:
 
     def _interval(self, changes: Floats) -> list[float] | list[None]:
         """The middle 95% of the change in rate, when utterances are drawn with replacement."""
-        changes = changes[self._has_reference]
-        lengths = self._lengths[self._has_reference]
+        changes = changes[self.has_reference]
+        lengths = self._lengths[self.has_reference]
         if len(changes) < 2:
             return [None, None]
         random = np.random.default_rng(0)

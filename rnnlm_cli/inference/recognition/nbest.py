@@ -17,7 +17,7 @@ from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 _KALDI_WORDS = ("words_text", "words", "text")
 _KALDI_ACOUSTIC_COSTS = ("acwt", "ac_cost")
 _KALDI_LM_COSTS = ("lmwt.withlm", "lm_cost")
-FILE_NAMES = {*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score"}  # read in a folder
+_FILE_NAMES = (*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score")
 _TABLE_COLUMNS = "utterance, one score, text"
 _SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
 _MOST_HEADING_LINES = 5
@@ -50,6 +50,12 @@ def read_nbest(path: Path, reading: Reading, weights: Rescoring, words_only: boo
     if not nbest.hypotheses:
         raise InputError(f"{display_name(path)} holds no hypotheses.")
     return nbest
+
+
+def files_of_folder(path: Path) -> list[Path]:
+    """Every file that `read_nbest` may read in a folder. Its subfolders may be links."""
+    folders = [path, *path.glob("archives.*/"), *path.rglob("*best_recog")]
+    return [folder / name for folder in folders for name in _FILE_NAMES]
 
 
 def read_references(path: Path, reading: Reading) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """`--tune`: the weights with which the winning hypotheses have the fewest errors."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -13,6 +14,7 @@ _LM_WEIGHTS = [0.0, *np.geomspace(0.02, 4, 40).round(3).tolist()]
 # Scores come on any scale, and the bonus that suits grows with the model's weight.
 _BONUS_RATIOS = sorted(np.arange(-8, 10.5, 0.5).tolist(), key=abs)
 _MOST_PASSES = 4
+FOLDS = 10  # so cross-validation needs at least this many utterances
 
 
 class Weights(NamedTuple):
@@ -55,6 +57,32 @@ def best_weights(
     return min(nearest_first, key=count_errors)
 
 
+def held_out_weights(
+    errors_with: Callable[[Weights], Floats], start: Weights, fixed: Collection[str]
+) -> list[Weights]:
+    """Cross-validation: for each utterance, the weights that are best on the other folds.
+
+    `errors_with` gives each utterance's errors. The list is empty if there are too few of them.
+    """
+    count = len(errors_with(start))
+    if count < FOLDS:
+        return []
+    # Neighbours often have the same speaker, so they go in the same fold.
+    folds = np.arange(count) * FOLDS // count
+
+    @functools.cache
+    def errors_by_fold(weights: Weights) -> Floats:
+        return np.bincount(folds, errors_with(weights)).astype(float)
+
+    def best_without(fold: int) -> Weights:
+        return best_weights(
+            lambda tried: np.delete(errors_by_fold(tried), fold).sum(), start, fixed
+        )
+
+    best = [best_without(fold) for fold in range(FOLDS)]
+    return [best[fold] for fold in folds]
+
+
 def _keeping(fixed: Collection[str], start: Weights, weights: Weights) -> Weights:
     return Weights(
         start.lm_weight if "lm_weight" in fixed else weights.lm_weight,
@@ -77,6 +105,10 @@ class SearchResult(NamedTuple):
     candidates: dict[str, Candidate]  # by their text; the winner comes first
 
 
+# Each utterance's candidates, by a hash of their text, which takes less memory than the text.
+_Kept = dict[str, dict[int, Candidate]]
+
+
 def best_weights_for_search(
     search: Callable[[list[Weights], int], Iterable[SearchResult]],
     start: Weights,
@@ -89,26 +121,44 @@ def best_weights_for_search(
     the weights for the next. That supposes that a search misses nothing, so a real search has the
     last word.
     """
-    # Each utterance's candidates, by a hash of their text, which takes less memory than the text.
-    kept: dict[str, dict[int, Candidate]] = defaultdict(dict)
+    kept: _Kept = defaultdict(dict)
     real_errors: dict[Weights, int] = defaultdict(int)
     to_search = [start, *(_keeping(fixed, start, weights) for weights in _FIRST_SEARCHES)]
     for pass_number in range(1, _MOST_PASSES + 1):
         for result in search(list(dict.fromkeys(to_search)), pass_number):
             winner = next(iter(result.candidates.values()))
             real_errors[result.weights] += winner.errors
-            known = kept[result.utterance]
-            for text, candidate in result.candidates.items():
-                # A search may miss some of a text's alignments, so the largest score is the truest.
-                known[hash(text)] = max(candidate, known.get(hash(text), candidate))
-        proposed = best_weights(_error_counter(kept), to_search[0], fixed)
+            _keep(result, kept)
+        proposed = _best_for_kept(kept, to_search[0], fixed)
         if proposed in real_errors:
             break
         to_search = [proposed]
     return min(real_errors, key=lambda weights: real_errors[weights])
 
 
-def _error_counter(kept: dict[str, dict[int, Candidate]]) -> Callable[[Weights], float]:
+def held_out_weights_for_search(
+    first_pass: Iterable[SearchResult], start: Weights, fixed: Collection[str]
+) -> dict[str, Weights]:
+    """`held_out_weights` by utterance. Later passes were steered by all the references."""
+    kept: _Kept = defaultdict(dict)
+    for result in first_pass:
+        _keep(result, kept)
+    return dict(zip(kept, held_out_weights(_error_counter(kept), start, fixed), strict=False))
+
+
+def _keep(result: SearchResult, kept: _Kept) -> None:
+    known = kept[result.utterance]
+    for text, candidate in result.candidates.items():
+        # A search may miss some of a text's alignments, so the largest score is the truest.
+        known[hash(text)] = max(candidate, known.get(hash(text), candidate))
+
+
+def _best_for_kept(kept: _Kept, start: Weights, fixed: Collection[str]) -> Weights:
+    errors_with = _error_counter(kept)
+    return best_weights(lambda weights: errors_with(weights).sum(), start, fixed)
+
+
+def _error_counter(kept: _Kept) -> Callable[[Weights], Floats]:
     utterances: list[str] = []
     candidates: list[Candidate] = []
     for utterance, known in kept.items():
@@ -117,8 +167,8 @@ def _error_counter(kept: dict[str, dict[int, Candidate]]) -> Callable[[Weights],
     ranking = Ranking(utterances)
     own_scores, log_probs, words, errors = np.array(candidates).T
 
-    def count_errors(weights: Weights) -> float:
+    def errors_with(weights: Weights) -> Floats:
         scores = own_scores + weights.lm_weight * log_probs + weights.word_bonus * words
-        return errors[ranking.winners(scores)].sum()
+        return errors[ranking.winners(scores)]
 
-    return count_errors
+    return errors_with

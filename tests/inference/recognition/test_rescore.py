@@ -74,13 +74,37 @@ def test_every_shape_gives_the_formulas_winners(cli, word_run, shape, weight, bo
 
 
 def test_error_rates_equal_jiwers_and_tuning_helps(cli, word_run):
-    flags = ["--reference", references(), "--tune", "--out", "best", "--json"]
-    report = cli("rescore", as_table(), "-m", word_run, *flags).json
+    flags = ["--reference", references(), "--out", "best", "--json"]
+    tuned = cli("rescore", as_table(), "-m", word_run, *flags, "--tune")
+    assert tuned.json["wer_after"] is tuned.json["wer_change"] is None  # too few for a fair one
+    weights = tuned.err.rstrip(".\n").split()[-4:]
+    report = cli("rescore", as_table(), "-m", word_run, *flags, *weights).json
     winners = [line.partition(" ")[2] for line in Path("best").read_text().splitlines()]
     truth, firsts = list(REFERENCES.values()), [hyps[0][1] for hyps in LISTS.values()]
     assert report["wer_before"] == pytest.approx(100 * jiwer.wer(truth, firsts))
     assert report["wer_after"] == pytest.approx(100 * jiwer.wer(truth, winners))
     assert report["wer_after"] == report["wer_oracle"] == pytest.approx(100 / 9)
+
+
+@pytest.mark.parametrize("teachers, rate", [(1, 5), (2, 0)])
+def test_a_tuned_rate_holds_only_what_other_utterances_teach(cli, word_run, teachers, rate):
+    gaps = [9] * teachers + [0] * (10 - teachers)  # the default weights cannot overrule 9
+    rows = [f"u{n}\t{gap}\tthe qzx\nu{n}\t0\tthe ferry\n" for n, gap in enumerate(gaps)]
+    truth = references({f"u{n}": "the ferry" for n in range(10)})
+    flags = ["--reference", truth, "--tune", "--out", "best", "--json"]
+    report = cli("rescore", write("n.tsv", "".join(rows)), "-m", word_run, *flags).json
+    assert (report["wer_before"], report["wer_after"]) == (50, rate)
+    assert "qzx" not in Path("best").read_text()
+
+
+def test_an_unknown_word_pays_for_its_spelling_once(cli, word_run):
+    texts = ["the qzx", "the qzxqzxqzx", "the <unk>"]
+    lists = write("n.tsv", "".join(f"u\t0\t{text}\n" for text in texts))
+    costs = list(map(float, cli("rescore", lists, "-m", word_run, "--costs").out.split()[1::2]))
+    expected = [-rnnlm_cli.load(word_run).score(text) * math.log(10) for text in texts]
+    assert costs == pytest.approx(expected, abs=1e-3) and costs[2] < costs[0] < costs[1]
+    lists = write("n.tsv", "u\t0\tthe qzxqzxqzx\nu\t0\tthe qzx\n")
+    assert cli("rescore", lists, "-m", word_run).out == "u the qzx\n"
 
 
 def test_by_default_a_non_word_does_not_score_like_a_common_one(cli, word_run):
@@ -101,23 +125,24 @@ def test_kaldi_costs_come_in_input_order_whatever_prefixes_are_shared(cli, bpe_r
 def test_chinese_is_judged_by_the_character_and_missing_ids_are_named(cli, chinese_run):
     lists = write("n.tsv", "u\t0\t老周喜欢咖啡\nunjudged\t0\t茶\n")
     truth = references({"u": "老周 喜欢 绿茶", "unheard": "河"})
+    assert "unheard" in cli("rescore", lists, "-m", chinese_run, "--reference", truth, status=2).err
+    truth = references({"u": "老周 喜欢 绿茶"})
     result = cli("rescore", lists, "-m", chinese_run, "--reference", truth, "--json")
     assert result.json["wer_before"] == pytest.approx(
         100 * jiwer.cer("老周喜欢绿茶", "老周喜欢咖啡")
     )
-    assert "unjudged" in result.err and "unheard" in result.err
+    assert "unjudged" in result.err
 
 
-def test_segmented_chinese_costs_the_same_and_another_letter_case_is_noticed(
+def test_segmented_chinese_costs_the_same_and_so_does_another_letter_case(
     cli, chinese_run, bpe_run
 ):
     lists = write("n.tsv", "u\t0\t老周喜欢绿茶\nu\t0\t老周 喜欢 绿茶\n")
     assert len(set(cli("rescore", lists, "-m", chinese_run, "--costs").out.split()[1::2])) == 1
     assert not cli("rescore", as_table(), "-m", bpe_run).err.count("Warning")
-    assert (
-        "letter case"
-        in cli("rescore", write("n.tsv", as_table().read_text().upper()), "-m", bpe_run).err
-    )
+    upper = write("upper.tsv", as_table().read_text().upper())
+    costs = [cli("rescore", each, "-m", bpe_run, "--costs").out for each in ("n.tsv", upper)]
+    assert costs[0] == costs[1].lower()
 
 
 def test_faults_are_named(cli, word_run):
@@ -129,6 +154,8 @@ def test_faults_are_named(cli, word_run):
     assert "line 2" in cli("rescore", bad, "-m", word_run, status=2).err
     assert "--reference" in cli("rescore", as_table(), "-m", word_run, "--tune", status=2).err
     assert "input" in cli("rescore", "n.tsv", "-m", word_run, "--out", "n.tsv", status=2).err
+    for folder, out in [(as_kaldi(), "k/lm_cost"), (as_espnet(), "e/2best_recog/score")]:
+        assert "input" in cli("rescore", folder, "-m", word_run, "--out", out, status=2).err
 
 
 def test_the_interval_is_near_the_normal_one_for_many_utterances(cli, word_run):

@@ -1,7 +1,7 @@
 """Decoding all the clips of some files, with error rates and tuning."""
 
 import dataclasses
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.clips import Clip, read_clips
-from rnnlm_cli.inference.recognition.ctc.decoder import search_options
+from rnnlm_cli.inference.recognition.ctc.decoder import TRIAL_CLIPS, search_options, trial_texts
 from rnnlm_cli.inference.recognition.ctc.labels import Labels, interpret, label_names
 from rnnlm_cli.inference.recognition.ctc.processes import Found, SearchProcesses
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
@@ -19,6 +19,7 @@ from rnnlm_cli.inference.recognition.tuning import (
     SearchResult,
     Weights,
     best_weights_for_search,
+    held_out_weights_for_search,
 )
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Decoding
@@ -45,6 +46,8 @@ class ClipSet:
         self._watcher = watcher
         self._options = search_options(given)
         self._tuned = False
+        self._held_out_errors: list[int] = []  # each clip's, with weights tuned on other clips
+        self.trial_texts: list[str] = []  # from across the clips, to judge the model by
         self._errors: list[tuple[int, int, int]] = []  # greedy, decoded, and the least in the beam
         self._ids: list[str] = []
         self._frames = 0
@@ -62,6 +65,7 @@ class ClipSet:
         labels = None
         first_clip_by_width: dict[int, str] = {}
         kinds = set()
+        texts = []
         wins = np.zeros(len(names) + 1, np.int64)  # the blank may be a further column
         for clip in read_clips(self._files):
             self._ids.append(clip.id)
@@ -77,6 +81,7 @@ class ClipSet:
             kinds.add(clip.kind)
             wins[:width] += labels.wins(clip.log_probs)
             self._frames += frames
+            texts += trial_texts(clip.log_probs, labels)
         if labels is None:
             labels = interpret(names, None, blank, separator, "")
 
@@ -85,6 +90,7 @@ class ClipSet:
         self._watcher.note(f"{clips} of {kind}, labelled by {labels_path}.")
         self._watcher.note(labels.description)
         labels.check_blank(wins)
+        self.trial_texts = texts[:: 1 + len(texts) // TRIAL_CLIPS]
         return labels
 
     def _check_references(self, references: dict[str, str]) -> None:
@@ -107,9 +113,13 @@ class ClipSet:
         return max(1, min(self._given.get("threads", useful), len(self._ids)))
 
     def _pass(
-        self, stage: str, searchers: SearchProcesses, settings: Sequence[Decoding]
+        self,
+        stage: str,
+        searchers: SearchProcesses,
+        settings_for: Callable[[str], Sequence[Decoding]],
     ) -> Iterator[tuple[Clip, Found]]:
-        for done, result in enumerate(searchers.searched(read_clips(self._files), settings), 1):
+        results = searchers.searched(read_clips(self._files), settings_for)
+        for done, result in enumerate(results, 1):
             yield result
             self._watcher.worked(stage, done, len(self._ids))
 
@@ -118,26 +128,38 @@ class ClipSet:
         if not rates or all(name in self._given for name in Weights._fields):
             return
 
+        first_pass: list[SearchResult] = []
+
         def search(all_weights: list[Weights], pass_number: int) -> Iterator[SearchResult]:
             whole_beam = dataclasses.replace(self._options, nbest=self._options.beam)
             settings = [_with_weights(whole_beam, weights) for weights in all_weights]
-            for clip, searches in self._pass(f"Tuning, pass {pass_number}", searchers, settings):
+            stage = f"Tuning, pass {pass_number}"
+            for clip, searches in self._pass(stage, searchers, lambda _: settings):
                 for weights, transcripts in zip(all_weights, searches, strict=True):
                     candidates = {}
                     for transcript in transcripts:
                         errors = rates.errors(clip.id, transcript.text)
                         candidates[transcript.text] = _candidate(transcript, weights, errors)
-                    yield SearchResult(clip.id, weights, candidates)
+                    result = SearchResult(clip.id, weights, candidates)
+                    if pass_number == 1:
+                        first_pass.append(result)
+                    yield result
 
         start = Weights(self._options.lm_weight, self._options.word_bonus)
         best = best_weights_for_search(search, start, fixed=self._given)
         self._options = _with_weights(self._options, best)
         self._tuned = True
 
+        held_out = held_out_weights_for_search(first_pass, start, fixed=self._given)
+        if held_out:
+            settings = {id_: [_with_weights(self._options, held_out[id_])] for id_ in self._ids}
+            for clip, (found,) in self._pass("Cross-validating", searchers, settings.__getitem__):
+                self._held_out_errors.append(rates.errors(clip.id, found[0].text))
+
     def lines(self, searchers: SearchProcesses) -> Generator[str, None, None]:
         """`id words`, or with `nbest` the rows of a table that `rescore` reads."""
         options = self._options
-        for clip, (transcripts,) in self._pass("Decoding", searchers, [options]):
+        for clip, (transcripts,) in self._pass("Decoding", searchers, lambda _: [options]):
             if self._rates:
                 greedy_errors = self._rates.errors(clip.id, self.labels.greedy(clip.log_probs))
                 errors = [self._rates.errors(clip.id, each.text) for each in transcripts]
@@ -158,6 +180,11 @@ class ClipSet:
         }
         if self._rates:
             before, after, oracle = np.array(self._errors).T
+            if self._held_out_errors:
+                after = np.array(self._held_out_errors)
+                oracle = np.minimum(oracle, after)
+            elif self._tuned:
+                after = None
             report |= self._rates.report(before, after, oracle)
             report["tuned"] = self._tuned
         return report

@@ -10,15 +10,15 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from rnnlm_cli.arrays import Floats, log_softmax
+from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.inference.recognition.ctc.scales import natural_log_probs
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import STDIN, chosen_files
 
 _MOST_NUMBERS = 500_000_000  # in one clip
 _PADDING = (0, -100, -np.inf)  # what the short clips of a batch are filled up with
-_SUM_TOLERANCE = 0.02  # scores are often saved in 16 bits
 _HOW_TO_SAVE = (
     "Run the recogniser, and save each clip's [frames, labels] scores with numpy.save or savez."
 )
@@ -114,15 +114,7 @@ def as_log_probs(scores: Any, place: str) -> tuple[Floats, str]:
         return scores, ""
     scores = _without_padding(scores)
     _require_finite(scores, place)
-    if scores.min() >= 0:
-        totals = scores.sum(1)
-        if np.allclose(totals, 1, rtol=0, atol=_SUM_TOLERANCE):
-            with np.errstate(divide="ignore"):
-                return np.log(scores / totals[:, None]), "probabilities"
-        _warn_if_like_probabilities(scores, totals, place)
-    log_probs = log_softmax(scores)
-    were_normalised = np.allclose(log_probs.max(1), scores.max(1), rtol=0, atol=_SUM_TOLERANCE)
-    return log_probs, "log probabilities" if were_normalised else "logits"
+    return natural_log_probs(scores, place)
 
 
 def _as_frames(scores: Any, place: str) -> Floats:
@@ -166,18 +158,4 @@ def _require_finite(scores: Floats, place: str) -> None:
         raise InputError(
             f"{place} has {what} in frame {bad_frames[0]}, counted from 0. Run the recogniser "
             "again; 32-bit numbers often cure this."
-        )
-
-
-def _warn_if_like_probabilities(scores: Floats, totals: Floats, place: str) -> None:
-    """For scores that are never negative, but whose frames do not add up to 1."""
-    if scores.max() <= 1 + _SUM_TOLERANCE:
-        warn(
-            f"{place} has only numbers from 0 to 1, but its frames do not add up to 1, so they are "
-            "read as logits. If they are probabilities, give every label's column, the blank's too."
-        )
-    elif np.allclose(totals, 100, rtol=0.05) or np.allclose(totals, 255, rtol=0.05):
-        warn(
-            f"The frames of {place} add up to 100 or 255, and are read as logits. If they are "
-            "probabilities, divide them so that they add up to 1."
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.inference.recognition.rescore import UNKNOWN_WORD_NATS
+from rnnlm_cli.inference.recognition.model_fit import LEAST_UNK_LOG_PROB
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
 
@@ -24,7 +24,7 @@ class Context:
     __slots__ = ("after", "before", "children", "log_prob", "parent", "probs", "token", "total")
     before: State  # the model's state before it reads `token`
     after: State  # its state after that
-    log_prob: float  # of all the tokens, with each <unk> charged as one word of the many unknown
+    log_prob: float  # of all the tokens
     total: float  # of `probs`
 
     def __init__(self, token: int, parent: "Context | None") -> None:
@@ -98,9 +98,10 @@ class Contexts:
             if known.probs is None:
                 return known
             index = self._index_of_token[child.token]
-            child.log_prob = known.log_prob + known.log_prob_of_next(slice(index, index + 1))
+            log_prob = known.log_prob_of_next(slice(index, index + 1))
             if child.token == self._model.tokenizer.unk:
-                child.log_prob -= UNKNOWN_WORD_NATS
+                log_prob = max(log_prob, LEAST_UNK_LOG_PROB)
+            child.log_prob = known.log_prob + log_prob
             child.before = known.after
             child.parent = None
             known = child

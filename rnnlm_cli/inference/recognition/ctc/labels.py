@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.recognition.error_rates import counts_characters
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
@@ -32,12 +32,14 @@ _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # A byte that is only part of a character is written as a surrogate in this range.
 FIRST_BYTE = "\udc80"
 LAST_BYTE = "\udcff"
+_FEWEST_FRAMES = 20  # that can show which column is the blank
 
 
 @dataclass(frozen=True)
 class Labels:
     texts: tuple[str, ...]  # what each column writes. A space ends a word
     blank: int
+    blank_is_listed: bool
     description: str  # of the blank and of how words are separated, for the user
 
     @cached_property
@@ -64,11 +66,17 @@ class Labels:
         return np.bincount(_likeliest_labels(log_probs), minlength=len(self.texts))
 
     def check_blank(self, wins: Ids) -> None:
-        """A recogniser gives the blank to many frames."""
-        if wins.sum() >= 100 and wins[self.blank] < 0.02 * wins.sum():
-            warn(
+        """A recogniser gives many frames to the blank, or to another label without letters."""
+        frames = wins.sum()
+        commonest = int(wins.argmax())
+        writes_no_letter = not self.texts[commonest].strip()
+        if frames < _FEWEST_FRAMES or (self.blank_is_listed and writes_no_letter):
+            return
+        if wins[self.blank] < 0.02 * frames and wins[commonest] > 0.4 * frames:
+            raise InputError(
                 f"The blank, column {self.blank}, is hardly ever the likeliest label, and column "
-                f"{wins.argmax()} most often is. If that is the blank, name it with --blank."
+                f"{commonest} most often is. Give --blank {commonest}, or the labels of the "
+                "recogniser that made these scores."
             )
 
     def greedy(self, log_probs: Floats) -> str:
@@ -84,6 +92,11 @@ def _likeliest_labels(log_probs: Floats) -> Ids:
 
 def tidy(text: str) -> str:
     return normalise(" ".join(text.split()))
+
+
+def added_tokens_beside(labels: Path) -> Path:
+    """Hugging Face keeps the last few labels there."""
+    return labels.with_name("added_tokens.json")
 
 
 def labels_beside(scores: Path) -> Path:
@@ -113,7 +126,7 @@ def _read(path: Path) -> list[str]:
     names = listed_tokens(
         path, text, "Give a vocab.json with one id for each label, of one language."
     )
-    added = path.with_name("added_tokens.json")  # Hugging Face keeps the last few labels there
+    added = added_tokens_beside(path)
     if path.name == "vocab.json" and added.is_file():
         try:
             more = {id_: name for name, id_ in json.loads(token_list_text(added)).items()}
@@ -144,7 +157,7 @@ def interpret(
     texts[blank_column] = ""
     texts, separation = _with_spaces(texts, names, blank_column, separator)
     description = f"The blank is column {blank_column} ({blank_name}), and {separation}."
-    return Labels(tuple(texts), blank_column, description)
+    return Labels(tuple(texts), blank_column, is_listed, description)
 
 
 def _find_blank(

@@ -4,14 +4,14 @@ Nothing here depends on the weights, so searches with other weights can share th
 """
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.contexts import Context, Contexts
 from rnnlm_cli.inference.recognition.ctc.hotwords import Hotwords, Matches
 from rnnlm_cli.inference.recognition.ctc.labels import FIRST_BYTE, LAST_BYTE, Labels, tidy
-from rnnlm_cli.inference.recognition.ctc.model_fit import letter_splitter
+from rnnlm_cli.inference.recognition.ctc.splitter import LabelSplitter
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.text.tokenizers.unfinished.letters import NO_TEXT, LetterSplit, is_a_word
 
@@ -23,7 +23,7 @@ class Prefix:
 
     __slots__ = (
         "at_start", "children", "context", "letters", "log_prob", "matches", "partial_character",
-        "recent", "scored", "split", "words",
+        "recent", "scored", "spelling_log_prob", "split", "words",
     )  # fmt: skip
 
     def __init__(self, context: Context, parent: "Prefix | None" = None) -> None:
@@ -37,6 +37,8 @@ class Prefix:
         self.partial_character = ""  # its first bytes, as labels write them
         self.words: int = parent.words if parent else 0
         self.matches: Matches = parent.matches if parent else Matches()
+        # What the unknown ones among the final tokens pay for their spelling.
+        self.spelling_log_prob: float = parent.spelling_log_prob if parent else 0.0
         self.log_prob = 0.0
         self.scored = parent is None
 
@@ -55,9 +57,10 @@ class Prefixes:
         self, model: LanguageModel, labels: Labels, hotwords: Iterable[str], watcher: Watcher
     ) -> None:
         self._contexts = Contexts(model)
-        self._splitter = letter_splitter(model, labels, watcher)
+        self._splitter = LabelSplitter(model, labels, watcher)
         self._hotwords = Hotwords(hotwords, labels)
         self._eos = model.tokenizer.eos
+        self._unk = model.tokenizer.unk
 
     def root(self) -> Prefix:
         return Prefix(self._contexts.root())
@@ -95,7 +98,18 @@ class Prefixes:
         if child.split.final:
             child.context = parent.context.then(child.split.final)
             child.at_start = False
+        if self._unk in child.split.final:
+            spelling_log_prob = self._splitter.spelling_log_prob
+            text = parent.split.open_text + character.strip()
+            child.spelling_log_prob += spelling_log_prob(text)
+            child.spelling_log_prob -= spelling_log_prob(child.split.open_text)
         return child
+
+    def _spelling_log_prob(self, prefix: Prefix, open_tokens: list[int]) -> float:
+        """An unknown word pays as it grows, or the beam would fill with words that never end."""
+        if self._unk not in open_tokens:
+            return prefix.spelling_log_prob
+        return prefix.spelling_log_prob + self._splitter.spelling_log_prob(prefix.split.open_text)
 
     def score(self, prefixes: Iterable[Prefix]) -> None:
         """Set each one's `log_prob`: that of a text beginning so. In mid-word, an estimate."""
@@ -110,15 +124,26 @@ class Prefixes:
         if wanted:
             self._contexts.compute(wanted)
         for prefix, context in waiting:
-            prefix.log_prob = context.log_prob
+            spelling_log_prob = self._spelling_log_prob(prefix, prefix.split.likely_tokens)
+            prefix.log_prob = context.log_prob + spelling_log_prob
             if prefix.split.next_span is not None:
                 prefix.log_prob += context.log_prob_of_next(prefix.split.next_span)
 
-    def final_log_probs(self, prefixes: Iterable[Prefix]) -> list[float]:
+    def final_log_probs(self, prefixes: Collection[Prefix]) -> list[float]:
         """The exact log probability of each as a whole sentence."""
         ends = [prefix.context.then([*prefix.split.open_tokens, self._eos]) for prefix in prefixes]
         self._contexts.compute([(end, False) for end in ends])
-        return [end.log_prob for end in ends]
+        return [
+            end.log_prob + self._spelling_log_prob(prefix, prefix.split.open_tokens)
+            for prefix, end in zip(prefixes, ends, strict=True)
+        ]
+
+    def log_probs_of_beginnings(self, texts: Iterable[str]) -> list[float]:
+        """Of a sentence beginning with each of the texts."""
+        root = self.root()
+        prefixes = [self.then(root, text + " ") for text in texts]
+        self.score(prefixes)
+        return [prefix.log_prob for prefix in prefixes]
 
 
 def _decoded(label_bytes: str) -> tuple[str, str]:

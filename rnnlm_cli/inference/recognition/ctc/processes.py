@@ -7,7 +7,7 @@ import signal
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -34,25 +34,28 @@ class SearchProcesses:
         model: LanguageModel,
         labels: Labels,
         hotwords: list[str],
+        trial_texts: list[str],
         count: int,
         watcher: Watcher,
     ) -> None:
         self._decoder = Decoder(model, labels, hotwords, watcher)
+        self._decoder.require_same_language(trial_texts)
+        self._decoder.judges_language = False  # those texts stand for all the clips
         self._count = count
         self._helper_arguments = (model, labels, hotwords)
 
     def searched(
-        self, clips: Iterable[Clip], settings: Sequence[Decoding]
+        self, clips: Iterable[Clip], settings_for: Callable[[str], Sequence[Decoding]]
     ) -> Iterator[tuple[Clip, Found]]:
-        """In the order of the clips."""
+        """In the order of the clips. `settings_for` is given the id of each."""
         if self._count == 1:
             for clip in clips:
-                yield clip, list(self._decoder.transcripts(clip.log_probs, settings))
+                yield clip, list(self._decoder.transcripts(clip.log_probs, settings_for(clip.id)))
             return
         waiting: deque[tuple[Clip, Future[Found]]] = deque()
         with self._pool() as pool:
             for clip in clips:
-                waiting.append((clip, _submit(pool, clip, settings)))
+                waiting.append((clip, _submit(pool, clip, settings_for(clip.id))))
                 if len(waiting) == _WAITING * self._count:
                     clip, future = waiting.popleft()
                     yield clip, future.result()
@@ -93,6 +96,7 @@ def _start_helper(model: LanguageModel, labels: Labels, hotwords: list[str]) -> 
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with warnings.catch_warnings(action="ignore"):  # the first process has shown them
         _decoder = Decoder(model, labels, hotwords, Watcher())
+    _decoder.judges_language = False
 
 
 def _end_with_parent() -> None:

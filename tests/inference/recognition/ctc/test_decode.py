@@ -82,12 +82,12 @@ def test_labels_as_recognisers_save_them(decode, name, text, flags):
     assert decode("clips.npz", "--labels", write(name, text), *flags).out == LINES
 
 
-def test_a_blank_that_is_not_listed_comes_last_and_a_wrong_one_is_noticed(decode):
+def test_a_blank_that_is_not_listed_comes_last_and_a_wrong_one_is_refused(decode):
     np.save("nemo.npy", np.tile(np.roll(CLIPS["one"], -1, axis=1), (6, 1)))
     write("l.txt", "\n".join(LABELS[1:]))
     result = decode("nemo.npy", "--labels", "l.txt")
     assert "column 12 (not listed)" in result.err and "Warning" not in result.err
-    assert "column 12 most often" in decode("nemo.npy", "--labels", "l.txt", "--blank", 0).err
+    assert "--blank 12" in decode("nemo.npy", "--labels", "l.txt", "--blank", 0, status=2).err
 
 
 def test_hugging_faces_added_tokens_count_as_labels(decode):
@@ -116,21 +116,39 @@ def test_error_rates_equal_jiwers(decode):
 def test_tuning_finds_weights_that_give_its_result_again_and_says_what_it_used(decode):
     hard = CLIPS["one"].copy()
     hard[10, LABELS.index("A")] = 9  # the default weights cannot overrule this
-    np.savez("clips.npz", **CLIPS | {"one": hard})
+    np.savez("clips.npz", **{f"c{n}": hard if n < 5 else CLIPS["two"] for n in range(10)})
+    write("ref", "".join(f"c{n} {TRUTH['one' if n < 5 else 'two']}\n" for n in range(10)))
     flags = ["clips.npz", "--reference", "ref", "--json"]
     assert decode(*flags).json["wer_after"] == 25
     tuned = decode(*flags, "--tune")
-    assert tuned.json["wer_after"] == 0 and tuned.json["tuned"] and "same" in tuned.err
+    assert tuned.json["wer_after"] == 0 and tuned.json["tuned"] and "cross-validated" in tuned.err
     again = decode(*flags, *tuned.err.rstrip(".\n").split()[-4:])
     assert again.json == tuned.json | {"tuned": False}
     assert decode(*flags, "--tune", "--word-bonus", 0.3).json["word_bonus"] == 0.3
 
+    # What only one clip teaches is in the transcripts, but not in the error rate.
+    np.savez("clips.npz", **{f"c{n}": CLIPS["one"] if n else hard for n in range(10)})
+    write("ref", "".join(f"c{n} the ferry\n" for n in range(10)))
+    assert decode(*flags, "--tune", "--out", "best").json["wer_after"] == 5
+    assert "FARRY" not in Path("best").read_text()
 
-def test_what_would_spoil_the_figures_gets_a_warning(decode):
+
+def test_tuning_on_a_few_clips_gives_no_error_rate(decode):
+    report = decode("clips.npz", "--reference", "ref", "--tune", "--json").json
+    assert report["wer_after"] is report["wer_change"] is report["wer_change_low"] is None
+
+
+def test_characters_that_the_labels_lack_get_a_warning(decode):
     marked = write("marked", "one The ferry!\ntwo THE SEA\nnone\n")
     assert "count as errors: '!'" in decode("clips.npz", "--reference", marked).err
-    np.save("percent.npy", 100 * np.exp(log_softmax(CLIPS["two"])))
-    assert "add up to 100" in decode("percent.npy").err
+
+
+def test_out_replaces_nothing_that_is_read(decode):
+    write("added_tokens.json", "{}")
+    write("names/people.txt", "Farry\n")
+    for out in ("added_tokens.json", "names/people.txt", "ref", "clips.npz"):
+        flags = ["--hotwords", "names", "--reference", "ref", "--out", out]
+        assert "also an input" in decode("clips.npz", *flags, status=2).err
 
 
 def test_rescore_reads_the_n_best_list(cli, decode, word_run):
@@ -180,6 +198,7 @@ def test_other_faults_are_named(decode):
         (["clips.npz", "--tune"], "--reference"),
         (["clips.npz", "--reference", write("some", "one a\n")], "no reference: two, none"),
         (["clips.npz", "--labels", write("l", "\n".join("abcdefghijklm"))], "--blank"),
+        (["clips.npz", "--reference", write("more", "one a\ntwo a\nnone\nlost a\n")], "out: lost"),
         (["clips.npz", "--labels", "missing"], "missing"),
         (["clips.npz", "--blank", 13], "from 0 to 12"),
         (["clips.npz", "--separator", "<pad>"], "is the blank"),

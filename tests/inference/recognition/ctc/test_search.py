@@ -11,6 +11,8 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli import Model, RnnlmWarning
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.inference.recognition import model_fit
 from rnnlm_cli.inference.recognition.ctc import contexts
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.inference.generation.brute_force import tiny
@@ -27,8 +29,9 @@ def brute_force(model, probs, labels, weight, bonus, hotwords=(), unspaced=False
         sums[text] += math.prod(probs[frame, label] for frame, label in enumerate(path))
     scores = {}
     for text, score in zip(sums, model.score_batch(sums), strict=True):
-        unknown = int(model._tokenizer.encode([text]).oov.sum())
-        log_prob = score * math.log(10) - unknown * math.log(1e5)
+        log_prob = score * math.log(10)
+        if not model._model.scores_spellings:  # as with an ARPA file
+            log_prob += model._model.spelling_cost.of_unknown_tokens([text]).sum()
         words = text if unspaced else text.split()
         scores[text] = math.log(sums[text]) + weight * log_prob + bonus * len(words)
         scores[text] += 3 * sum(len(re.findall(rf"(?=\b{h}\b)", text)) for h in hotwords)
@@ -80,7 +83,8 @@ def test_also_with_learnt_subwords_hotwords_and_no_room_to_keep_predictions(bpe_
 
 
 @pytest.mark.parametrize("kind", ["char", "bpe"])
-def test_chinese_needs_no_separator(kind):
+def test_chinese_needs_no_separator(kind, monkeypatch):
+    monkeypatch.setattr(model_fit, "_FEWEST_WORDS", math.inf)  # an untrained model is refused
     text = CHINESE.read_text("utf-8")
     tokenizer = learn_subwords(text.split("\n"), 900, False) if kind == "bpe" else None
     model, labels = (
@@ -117,8 +121,8 @@ def test_letters_among_the_labels_change_nothing_for_chinese():
     assert dict(model.decode(wider, labels + english, **options)) == pytest.approx(expected)
 
 
-def test_a_model_of_another_script_is_named(chinese_run):
-    with pytest.warns(RnnlmWarning, match="another language"):
+def test_a_model_of_another_script_is_refused(chinese_run):
+    with pytest.raises(InputError, match="another language"):
         rnnlm_cli.load(chinese_run).decode(random_probs(LETTERS), LETTERS)
 
 
@@ -146,12 +150,12 @@ def test_a_word_is_judged_before_it_ends(word_run):
     )
 
 
-def test_another_letter_case_is_handled_or_named(bpe_run):
+def test_another_letter_case_is_handled_or_refused(bpe_run):
     model, probs = Model(tiny("char")), random_probs(LETTERS)
     upper = decoded(model, probs, ["<pad>", "A", "B", "|"], 1, 0)
     assert {text.lower(): s for text, s in upper} == dict(decoded(model, probs, LETTERS, 1, 0))
     assert all(text == text.upper() for text, _ in upper)
-    with pytest.warns(RnnlmWarning, match="only upper case.*--lowercase"):
+    with pytest.raises(InputError, match=r"only upper case.*--lowercase"):
         rnnlm_cli.load(bpe_run).decode(probs, ["<pad>", "A", "B", "|"])
 
 
