@@ -59,6 +59,7 @@ def decode(
     from rnnlm_cli.inference.recognition.ctc.decoder import read_hotwords
     from rnnlm_cli.inference.recognition.ctc.labels import added_tokens_beside, labels_beside
     from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
+    from rnnlm_cli.inference.recognition.error_rates import trained_share
     from rnnlm_cli.inference.recognition.nbest import read_references
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
@@ -102,7 +103,10 @@ def decode(
                         show(line)
                         sys.stdout.flush()
     if as_json or reference:
-        show_report(clips.report(), as_json, to_stdout=bool(out))
+        report = clips.report()
+        if references:
+            report["trained_share"] = trained_share(loaded, references)
+        show_report(report, as_json, to_stdout=bool(out))
 
 
 def _write(lines: Iterable[str], out: Path) -> None:

@@ -18,7 +18,7 @@ Reference = Annotated[
     ),
 ]
 Tune = Annotated[bool, Option("--tune", help="Search for the best weights.")]
-_SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned")
+_SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned", "trained_share")
 
 
 def named_files(*paths: Path | None) -> list[Path]:
@@ -57,12 +57,17 @@ def _about_tuning(report: dict[str, Any]) -> str:
 
 
 def _row(name: str, report: dict[str, Any]) -> tuple[str, str, str]:
+    from rnnlm_cli.text.corpus.seen import is_training_figure
+
     value = report[name]
     if value is None:
         return name, "none", ""
     if name == "wer_change":
         interval = _interval(value, report["wer_change_low"], report["wer_change_high"])
         return name, f"{value:+.2f}", f"points; {interval}"
+    if name == "wer_after" and is_training_figure(report["trained_share"]):
+        share = f"{report['trained_share']:.0%} of the references"
+        return name, f"{value:.2f}%", f"a training figure: the model was trained on {share}"
     if "wer" in name:
         return name, f"{value:.2f}%", ""
     if isinstance(value, float):

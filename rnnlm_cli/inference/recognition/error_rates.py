@@ -7,6 +7,8 @@ from rapidfuzz.distance import Levenshtein
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.texts import trained_share_of
 from rnnlm_cli.text.normalise import is_unspaced
 
 _RESAMPLES = 2000
@@ -19,6 +21,13 @@ def counts_characters(texts: list[str]) -> bool:
 
 def units(text: str, unspaced: bool) -> list[str]:
     return list(text.replace(" ", "")) if unspaced else text.split()
+
+
+def trained_share(model: LanguageModel, references: dict[str, str]) -> float | None:
+    """Of the references, the share that the model was trained on. None if it cannot be told."""
+    counter = trained_share_of(model)
+    list(counter.watch([[text for text in references.values() if text]]))
+    return counter.share
 
 
 class ErrorRates:

@@ -10,7 +10,12 @@ import numpy as np
 from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.recognition.error_rates import ErrorRates, counts_characters, units
+from rnnlm_cli.inference.recognition.error_rates import (
+    ErrorRates,
+    counts_characters,
+    trained_share,
+    units,
+)
 from rnnlm_cli.inference.recognition.model_fit import (
     LEAST_UNK_LOG_PROB,
     Trial,
@@ -105,6 +110,7 @@ def rescore(
             oracle=errors[ranking.winners(-errors)],
         )
         report["tuned"] = tuned
+        report["trained_share"] = trained_share(model, references)
     chosen = [hypotheses[index] for index in winners]
     return Rescored(winners=chosen, costs=-scores.log_probs, report=report)
 

@@ -54,6 +54,17 @@ def test_another_language_is_refused_and_strange_names_are_not(cli, ngram, token
     assert model.decode(spoken(NAMES, LABELS), LABELS) == NAMES
 
 
+def test_a_rate_on_references_that_were_trained_on_is_a_training_figure(cli):
+    seen = "the ferry leaves the harbour"
+    cli("ngram", write("t", f"{seen}\n"), "--valid", write("v", "the sea\n"), "--out", "m")
+    write("labels.txt", "\n".join(LABELS))
+    for said, share in [(seen, 1), ("the harbour leaves", 0)]:
+        for command in commands(said):
+            flags = [*command, "-m", "m", "--reference", write("ref", f"clip {said}\n")]
+            assert cli(*flags, "--json").json["trained_share"] == share
+            assert ("training figure" in cli(*flags).err) == bool(share)
+
+
 def test_another_script_is_refused(cli, chinese_run):
     write("labels.txt", "\n".join(LABELS))
     for command in commands("the ferry"):
