@@ -20,7 +20,7 @@ def portable(path: Path, base: Path) -> str:
 
 
 def restored(stored: str, base: Path) -> str:
-    """The inverse of `portable`. Formats 1 and 2 stored absolute paths, which stay as they are."""
+    """The inverse of `portable`."""
     if Path(stored) == STDIN:
         return stored
     return os.path.normpath(base.resolve() / os.path.expanduser(stored))  # noqa: PTH111

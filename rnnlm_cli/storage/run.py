@@ -100,6 +100,8 @@ class Run:
                 f"{path} is a run of kind '{record.kind}', and this command needs "
                 f"{' or '.join(map(repr, kinds))}, as made by `{KINDS[kinds[0]]}`."
             )
+        if record.format_version < 3:  # its paths are absolute
+            return cls(path, record)
         paths = {name: [restored(p, path) for p in named] for name, named in record.paths.items()}
         return cls(path, dataclasses.replace(record, paths=paths))
 
