@@ -11,7 +11,7 @@ from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.parts import Parts
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
 from rnnlm_cli.text.tokenizers.extending import with_labels, with_new_tokens
-from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.outside import load_outside, require_cut_text
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
 
@@ -53,6 +53,8 @@ def choose_kinds(
     first_lines = [line for line in sample if line][:20]
     if all(line.startswith('{"') and line.endswith("}") for line in first_lines):
         warn("This looks like JSON Lines. To read only the text, name its key with --field.")
+    if given:
+        require_cut_text(given, "\n".join(sample))
     text = "".join(sample)
     if isinstance(given, ListTokenizer) and "|" in text and " " not in text:
         return dataclasses.replace(given, separator=None)  # here the bar is a character

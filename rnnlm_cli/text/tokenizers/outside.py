@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.foreign import SENTENCEPIECE
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, with_specials
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer, from_sentencepiece
@@ -58,22 +58,28 @@ def load_outside(path: Path, lowercase: bool) -> Tokenizer:
     if re.match(r'\{\s*"kind":', text):  # how a run's own tokenizer.json begins
         saved = load_saved(path)
         return dataclasses.replace(saved, lowercase=saved.lowercase or lowercase)
-    return _from_list(path, listed_tokens(path, text, _REMEDY), lowercase)
+    return _from_list(listed_tokens(path, text, _REMEDY), lowercase)
 
 
-def _from_list(path: Path, tokens: list[str], lowercase: bool) -> Tokenizer:
-    for description, pattern in _OTHER_SUBWORDS.items():
-        marked = [token for token in tokens if re.fullmatch(pattern, token)]
-        if len(marked) > len(tokens) / 20:
-            warn(
-                f"{path} lists {description}. rnnlm does not cut words in that way, so this suits "
-                f"only text that is already cut into those tokens. {_REMEDY}"
-            )
+def _from_list(tokens: list[str], lowercase: bool) -> Tokenizer:
     kind = _list_kind(tokens)
     separator = _separator_id(tokens) if kind == "char" else None
     return ListTokenizer(
         kind=kind, lowercase=lowercase, separator=separator, **with_specials(tokens)
     )
+
+
+def require_cut_text(tokenizer: Tokenizer, sample: str) -> None:
+    """A list of subwords that we cannot cut words into suits only text that is cut already."""
+    if tokenizer.kind != "word":
+        return
+    for description, pattern in _OTHER_SUBWORDS.items():
+        marked = {token for token in tokenizer.tokens if re.fullmatch(pattern, token)}
+        if len(marked) > len(tokenizer) / 20 and marked.isdisjoint(sample.split()):
+            raise InputError(
+                f"--tokenizer lists {description}. rnnlm does not cut words in that way, and this "
+                f"text is not already cut into them. {_REMEDY}"
+            )
 
 
 def _list_kind(tokens: list[str]) -> str:
