@@ -150,7 +150,7 @@ def _write_inputs():
     write("other.txt", "the harbour\n")
     write("nbest.tsv", "u\t-1\tthe sea\n")
     write("reference.txt", "u the sea\n")
-    write("labels.txt", "<blank>\n|\nt\nh\ne\ns\na\n")
+    write("labels.txt", "<blank>\n|\nt\nh\ne\ns\nA\n")
     np.save("u.npy", 5 * np.eye(7)[[0, 2, 3, 4, 1, 5, 4, 6, 0]])  # the logits of "the sea"
     write("series.csv", "NAME\n" + "".join(f"{5 + np.sin(n):.3f}\n" for n in range(60)))
     images = [[n % 2, *[9 * n] * 16] for n in range(20)]

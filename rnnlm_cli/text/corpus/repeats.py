@@ -78,13 +78,14 @@ def _choose(
     units = _drawn_units(copy, split.sequence, drawn)
     with tempfile.TemporaryFile(dir=copy.path.parent) as places:
         numbers = {key: number for number, key in enumerate({unit.key: 0 for unit in units})}
-        copies = _find_copies(copy, split.sequence, numbers, places)
+        copies, sizes = _find_copies(copy, split.sequence, numbers, places)
         most_copies = _COMMON_FACTOR * np.quantile(list(copies.values()) or [1], 0.25)
         if not split.keeps_copies_together:  # the old run was trained on the other copies
             most_copies = 1
 
         def size(unit: _Unit) -> int:
-            return (unit.stop - unit.start) * max(1, copies[unit.key])
+            """With all its copies."""
+            return sizes[unit.key] or unit.stop - unit.start
 
         def is_dominant(unit: _Unit) -> bool:
             is_large = size(unit) > _DOMINANT_SHARE * copy.size_bytes
@@ -160,16 +161,18 @@ def _drawn_units(copy: Copy, mode: str, drawn: list[Span]) -> list[_Unit]:
 
 def _find_copies(
     copy: Copy, mode: str, numbers: dict[str | bytes, int], places: IO[bytes]
-) -> Counter[str | bytes]:
-    """Count each key in the corpus, and write down where it is."""
+) -> tuple[Counter[str | bytes], Counter[str | bytes]]:
+    """How often each key is in the corpus, and in how many bytes. Also write down where it is."""
     whole = with_keys(copy.located_sequences(mode), mode)
     parts = [key for key in numbers if isinstance(key, bytes) and len(key) >= PASSAGE_CHARACTERS]
     copies: Counter[str | bytes] = Counter()
-    for place, key in itertools.chain(whole, _search(copy, parts)):
+    sizes: Counter[str | bytes] = Counter()
+    for (start, stop), key in itertools.chain(whole, _search(copy, parts)):
         if key in numbers:
             copies[key] += 1
-            places.write(_PLACE.pack(*place, numbers[key]))
-    return copies
+            sizes[key] += stop - start
+            places.write(_PLACE.pack(start, stop, numbers[key]))
+    return copies, sizes
 
 
 def _search(copy: Copy, parts: list[bytes]) -> Iterator[tuple[tuple[int, int], bytes]]:
