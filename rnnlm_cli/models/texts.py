@@ -23,10 +23,14 @@ from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 
+def _validation_text(run: Path) -> Path:
+    return Run.open(run).held_out("valid", remedy="Name a text to fit on with --fit-on.")
+
+
 def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> tuple[Path, Encoded]:
     """The text that `--fit-on` names, or else the run's validation text, and its opening."""
     if not given.get("fit_on"):
-        path = Run.open(run).held_out("valid")
+        path = _validation_text(run)
         return path, opening(model, [path], Reading(), tokens, own_labels=True)
     path = Path(given["fit_on"])
     if path == STDIN:
@@ -49,7 +53,7 @@ def trained_share_of(model: LanguageModel) -> TrainedShare:
 
 def has_seen_validation_text(model: LanguageModel, run: Path) -> bool:
     label = model.label_field(always=True)
-    blocks = read_texts([Run.open(run).held_out("valid")], Reading(), model.sequence, label=label)
+    blocks = read_texts([_validation_text(run)], Reading(), model.sequence, label=label)
     counter = trained_share_of(model)
     next(counter.watch(blocks))
     return is_training_figure(counter.share)

@@ -14,7 +14,7 @@ from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.run import RUN_FILES, Run
 from rnnlm_cli.text.readers import STDIN
 
-_HASHED_BYTES = 1 << 16
+_HASHED_BYTES = 256  # few, so that a text is still known after more was added to it
 
 
 def require_safe_output(
@@ -100,12 +100,12 @@ def _is_text_of(out: Path, run: Run) -> bool:
 
 
 def source_hashes(files: Sequence[Path]) -> np.ndarray:
-    """For each file, one hash of its name and one of its size and opening."""
+    """For each file, one hash of its name and one of its opening."""
     hashes = []
     for file in files:
         opening = b""
         if file.is_file():  # a pipe can be read only once
             with contextlib.suppress(OSError), file.open("rb") as opened:
-                opening = b"%d " % file.stat().st_size + opened.read(_HASHED_BYTES)
+                opening = opened.read(_HASHED_BYTES)
         hashes += [zlib.crc32(os.fsencode(file.name)), zlib.crc32(opening)]
     return np.array(hashes, "<u4")

@@ -262,14 +262,14 @@ class Run:
         valid = self.held_out_path("valid")
         return valid.exists() or valid.name in self.record.checksums
 
-    def held_out(self, *parts: str) -> Path:
+    def held_out(self, *parts: str, remedy: str = "Name a text to use.") -> Path:
         """The first of those held-out texts that the run has."""
         for path in map(self.held_out_path, parts):
             if path.exists():
                 return self.verified(path)
             if path.name in self.record.checksums:
-                raise InputError(f"{path} has been deleted. Name a text to use.")
-        raise InputError(f"{self.path} has no held-out text. Name a text to use.")
+                raise InputError(f"{path} has been deleted. {remedy}")
+        raise InputError(f"{self.path} has no held-out text. {remedy}")
 
     def metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_path.exists():

@@ -40,6 +40,7 @@ def test_a_models_text_is_safe_under_any_name(rescore):
 def test_it_is_still_safe_when_it_or_the_run_has_moved(rescore):
     Path("deep").mkdir()
     shutil.move("a", "deep/a")
+    write("texts/a.txt", PLAIN + b"a line that was added later\n")
     assert "was made from" in rescore(shutil.move("texts/a.txt", "b.txt"), model="deep/a")
 
 
@@ -49,6 +50,7 @@ def test_so_are_inputs_and_the_files_of_any_run(cli, rescore):
     assert "also an input" in rescore("list.tsv")
     assert "also an input" in rescore(fit, "--mix", "b", "--fit-on", fit)
     assert "was made from" in rescore("other.txt", "--mix", "b")
+    assert "was made from" in rescore("texts/a.txt", model="b")
     for out in ("a/model.safetensors", "b/valid.txt", "a/test.txt"):
         assert "a file of the run" in rescore(out)
     for out in ("b/run.json", "other.txt", "texts/a.txt"):

@@ -1,7 +1,7 @@
 """From the user's files to a split, a tokenizer and token ids, in a few streaming passes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.hashes import HashFile, hashes_of
 from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.repeats import held_out_spans
+from rnnlm_cli.text.corpus.repeats import WasTrained, held_out_spans, nothing_was_trained
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Span, Split, fair_split
@@ -126,7 +126,7 @@ def _draw_split(
         return split, []
     split = fair_split(copies["train"], split)
     if not parent:
-        return split, held_out_spans(copies["train"], split, lambda text, key: False)
+        return split, held_out_spans(copies["train"], split, nothing_was_trained)
     was_trained = parent.test_for_new_text(mode, work, watcher)
     return split, held_out_spans(copies["train"], split, was_trained)
 
@@ -138,12 +138,17 @@ def _repeat_split(
     if "valid" in earlier.fingerprints and "valid" not in earlier.held_out:
         raise InputError(f"{earlier.path} has lost its validation text. Give it to --valid.")
     watcher.note(f"{earlier.path} was trained on the same text, so its split is used again.")
-    spans = held_out_spans(copies["train"], earlier.split, earlier.was_trained_on_own_text)
+    split = earlier.split
+    was_trained: WasTrained = earlier.was_trained_on_own_text
+    if not earlier.lends_weights and not split.keeps_copies_together:
+        # An old split may have copies on both sides. This run can do better.
+        split, was_trained = replace(split, keeps_copies_together=True), nothing_was_trained
+    spans = held_out_spans(copies["train"], split, was_trained)
     spans = [span for span in spans if span[2] not in copies]
     for part, file in earlier.held_out.items():
         if part in earlier.fingerprints and part not in copies:
             copies[part] = _copy([file], Reading(), plan, work / f"{part}.all", watcher)
-    return earlier.split, spans
+    return split, spans
 
 
 def _check_labels(copies: dict[str, Copy], given: Tokenizer | None, field: str) -> None:

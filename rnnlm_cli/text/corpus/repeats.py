@@ -38,6 +38,10 @@ class _Unit(NamedTuple):
     key: str | bytes  # of a part, the bytes to search for
 
 
+def nothing_was_trained(text: str, key: str) -> bool:
+    return False
+
+
 def held_out_spans(copy: Copy, split: Split, was_trained: WasTrained) -> list[Span]:
     """Sorted. There are none if no text can be held out."""
     drawn = split.spans(copy)

@@ -1,6 +1,5 @@
 """Which sequences count as the same, and whether a run was trained on one."""
 
-import itertools
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,17 +8,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from rnnlm_cli.arrays import Floats
-from rnnlm_cli.text.corpus.hashes import Hashes, contains
+from rnnlm_cli.arrays import Floats, Ids, Mask
+from rnnlm_cli.text.corpus.hashes import NONE, Hashes, contains
 
 # A figure is called a training figure if more of its sequences than this were trained on.
 TRAINING_SHARE = 0.1
 PASSAGE_CHARACTERS = 30  # anything shorter, such as a name or "Yes.", recurs in any running text
 FORMAT_2_HASHES = 200_000  # it kept only the smallest
 
-_LONG_LINE_BYTES = 1000
-_LONG_TEXT_CHARACTERS = 200
-_MOSTLY = 0.75
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_WINDOW_BYTES = 48
+_WINDOW_BITS = 6  # one place in 2⁶ begins a window
+_WINDOWS_IN_A_ROW = 6  # that must be known. Fewer may be only a set phrase
 
 Item = TypeVar("Item")
 
@@ -51,34 +51,40 @@ def with_keys(items: Iterable[tuple[Item, str]], mode: str) -> Iterator[tuple[It
 
 def training_hashes(texts: list[str], mode: str) -> Hashes:
     """What a run keeps of a block of its training sequences."""
-    keys = _keys(texts, mode)
-    pieces = [key.encode() for key in keys]
+    pieces = [key.encode() for key in _keys(texts, mode)]
     for text in texts:
-        is_its_own_key = len(text) >= PASSAGE_CHARACTERS or mode != "stream"
-        if "\n" in text or len(text) > _LONG_LINE_BYTES / 4 or not is_its_own_key:
-            pieces += _pieces(text)
-    return _hashed(pieces)
+        if "\n" in text or (mode == "stream" and len(text) < PASSAGE_CHARACTERS):
+            pieces += _lines(text)
+    return np.concatenate([_hashed(pieces), _windows(texts)[0]])
 
 
 def _keys(texts: Sequence[str], mode: str) -> list[str]:
     return [key for _, key in with_keys(enumerate(texts), mode)]
 
 
-def _pieces(text: str) -> list[bytes]:
-    """Its lines. A long one is cut where its content says, so a part of it is cut alike."""
-    pieces = []
-    for line in text.split("\n"):
-        data = plain(line).encode()
-        if len(data) > _LONG_LINE_BYTES:
-            eights = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-            cuts = np.flatnonzero((eights * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(56) == 0)
-            edges = [0, *cuts.tolist(), len(data)]
-            pieces += [data[start:stop] for start, stop in itertools.pairwise(edges)]
-        elif len(data) >= PASSAGE_CHARACTERS:
-            pieces.append(data)
-        elif data:  # marked, so that it does not pass for a whole sequence
-            pieces.append(b"\n" + data)
-    return pieces
+def _lines(text: str) -> list[bytes]:
+    """A short one is marked, so that it does not pass for a whole sequence."""
+    lines = [plain(line).encode() for line in text.split("\n") if line.strip()]
+    return [line if len(line) >= PASSAGE_CHARACTERS else b"\n" + line for line in lines]
+
+
+def _windows(texts: Sequence[str]) -> tuple[Hashes, Ids]:
+    """Hashes of short stretches of the running text, and which sequence each begins in.
+
+    Their content chooses them, so the same are found wherever the lines were broken.
+    """
+    pieces = [plain(text).encode() for text in texts]
+    data = b" ".join(filter(None, pieces))
+    if len(data) < _WINDOW_BYTES:
+        return NONE, np.zeros(0, np.int64)
+    eight_bytes_at = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
+    scrambled = eight_bytes_at[: len(data) - _WINDOW_BYTES + 1] * _MIXER
+    starts = np.flatnonzero(scrambled < np.uint64(1 << (64 - _WINDOW_BITS)))
+    hashes = np.zeros(len(starts), np.uint64)
+    for offset in range(0, _WINDOW_BYTES, 8):
+        hashes = ((hashes >> np.uint64(29)) ^ hashes ^ eight_bytes_at[starts + offset]) * _MIXER
+    ends = np.cumsum([len(piece) + 1 if piece else 0 for piece in pieces])
+    return (hashes >> np.uint64(32)).astype("<u4"), ends.searchsorted(starts, "right")
 
 
 def _hashed(pieces: Sequence[bytes]) -> Hashes:
@@ -104,16 +110,25 @@ class Seen:
         if self.of_format_2:
             return np.array([self._judge_lines(text, mode) for text in texts])
         keys = keys or _keys(texts, mode)
-        verdicts = contains(self.hashes, _hashed([key.encode() for key in keys])).astype(float)
-        for index, text in enumerate(texts):
-            if mode == "stream" and len(keys[index]) < PASSAGE_CHARACTERS:
-                verdicts[index] = np.nan  # the text ends before this passage does
-            elif not verdicts[index] and len(keys[index]) >= _LONG_TEXT_CHARACTERS:
-                pieces = _pieces(text)
-                lengths = np.array([len(piece) for piece in pieces], int)
-                found = contains(self.hashes, _hashed(pieces))
-                verdicts[index] = lengths[found].sum() > _MOSTLY * lengths.sum()
+        whole = contains(self.hashes, _hashed([key.encode() for key in keys]))
+        verdicts = (whole | self._in_known_passages(texts)).astype(float)
+        if mode == "stream":  # the text ends before the passages of its last lines do
+            verdicts[[len(key) < PASSAGE_CHARACTERS for key in keys]] = np.nan
         return verdicts
+
+    def _in_known_passages(self, texts: Sequence[str]) -> Mask:
+        """Which sequences lie mostly in long passages that it read, with any line breaks."""
+        hashes, owners = _windows(texts)
+        if len(hashes) < _WINDOWS_IN_A_ROW:
+            return np.zeros(len(texts), bool)
+        row = np.ones(_WINDOWS_IN_A_ROW)
+        begins_a_row = np.convolve(contains(self.hashes, hashes), row, "valid") == len(row)
+        is_known = np.convolve(begins_a_row, row) > 0
+        known = np.bincount(owners, is_known, len(texts))
+        windows = np.bincount(owners, minlength=len(texts))
+        # A sequence without a window of its own goes by those on both sides of it.
+        after = owners.searchsorted(np.arange(len(texts))).clip(1, len(owners) - 1)
+        return np.where(windows > 0, known > windows / 2, is_known[after - 1] & is_known[after])
 
     def _judge_lines(self, text: str, mode: str) -> float:
         if mode == "stream" and len(text) < PASSAGE_CHARACTERS:
@@ -125,10 +140,11 @@ class Seen:
 
     def knows_part_of(self, text: str, mode: str) -> bool:
         """Whether it was trained on a passage of the text, or on a line that is all of it."""
-        pieces = _pieces(text) + _as_written(text)
+        pieces = _lines(text) + _as_written(text)
         if mode == "stream" or "\n" in text.strip():
             pieces = [piece for piece in pieces if len(piece) >= PASSAGE_CHARACTERS]
-        return bool(contains(self.hashes, _hashed(pieces)).any())
+        hashes = np.concatenate([_hashed(pieces), _windows([text])[0]])
+        return bool(contains(self.hashes, hashes).any())
 
 
 def _as_written(text: str) -> list[bytes]:

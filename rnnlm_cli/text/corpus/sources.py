@@ -17,7 +17,7 @@ _PART_OF_WORD = {
 _FORMATS = {"txt", "text", "tokens", "json", "jsonl", "ndjson", "csv", "tsv", "gz", "bz", "xz"}
 _FORMATS |= {"parquet", "data", "set"}
 _DESCRIPTION = re.compile(
-    r"(readme|licen[cs]e|copying|notice|citation|changelog|sources|dataset_(infos?|dict))(\.|$)"
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|sources|metadata|dataset_(infos?|dict))(\.|$)"
     r"|.*\.(py|sh|md5|sha256)$",
     re.IGNORECASE,
 )
@@ -73,7 +73,8 @@ class Sources:
 
         # A held-out file may lie in the folder that is trained on.
         held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
-        kept = [f for f in parts["train"] if f in corpus or f.resolve() not in held_out]
+        named_twice = [path for path in corpus if path in (valid, test)]
+        kept = [f for f in parts["train"] if f.resolve() not in held_out or f in named_twice]
         parts["train"] = kept or parts["train"]
         used = held_out | {file.resolve() for file in parts["train"]}
         notes.append(_require_no_other_text([f for f in unplaced if f.resolve() not in used]))

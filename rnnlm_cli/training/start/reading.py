@@ -36,12 +36,16 @@ def read_text(
     assert request.sources
     plan = Plan(request.given)
     earlier: EarlierRun | None
+    earlier_sources = NONE
     if parent:
         parent.fix_settings(plan)
         earlier = parent.as_earlier_run()
+        earlier_sources = parent.source_hashes()
     else:
         lender = tokenizer_run(request)
         earlier = lender.as_earlier_run() if lender else None
+        if lender:
+            earlier_sources = lender.hashes(lender.sources_path)
         if lender and same_sequence:
             plan.settle("sequence", lender.settings().sequence, "as in the run of --tokenizer")
     prepared = prepare(request.sources, earlier, plan, work, watcher, for_arpa)
@@ -55,7 +59,7 @@ def read_text(
     files = list(request.sources.files)
     if not earlier and kind not in LEARNT_TOKENIZERS:
         files.append(Path(kind).expanduser())
-    hashes = np.concatenate([source_hashes(files), parent.source_hashes() if parent else NONE])
+    hashes = np.concatenate([source_hashes(files), earlier_sources])
     profile = extract_profile(request.sources.train[0], plan.settings)
     return Text(prepared, plan, hashes, profile, watcher.clock())
 

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import tempfile
+import textwrap
 from collections import Counter
 from pathlib import Path
 
@@ -155,6 +156,16 @@ def test_a_mixed_model_counts_and_a_run_without_hashes_cannot_tell(cli):
     assert (share("a"), share("a", "--mix", "all"), share("a.arpa")) == (0, 1, None)
     Path("a/trained.hashes").unlink()
     assert (share("a"), share("a", "--mix", "all")) == (None, 1)
+
+
+def test_training_text_is_known_with_other_line_breaks(cli):
+    cli("ngram", lines_file("a.txt", sentences(300)), "--valid", ENGLISH)
+    for seed, expected in [(0, 1), (1, 0)]:
+        text = " ".join(sentences(300, seed))
+        for width in (30, 200, len(text)):
+            wrapped = lines_file("w.txt", textwrap.wrap(text, width))
+            found = cli("eval", wrapped, "--json").json["trained_share"]
+            assert found == pytest.approx(expected, abs=0.03)
 
 
 def test_runs_of_old_formats_tell_what_they_can(cli):
