@@ -1,5 +1,6 @@
 """The normalised lines or records of some files, as the reading flags choose them."""
 
+import codecs
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.settings.training import Reading, Settings
-from rnnlm_cli.text.extract import Extractor, profile, warn_of_clutter
+from rnnlm_cli.text.clutter import warn_of_clutter
+from rnnlm_cli.text.extract import Extractor, profile
 from rnnlm_cli.text.labels import LabelField
-from rnnlm_cli.text.normalise import normalised_lines
-from rnnlm_cli.text.readers import display_name
-from rnnlm_cli.text.records.fields import FieldReader
+from rnnlm_cli.text.normalise import encoded_twice, normalised_lines
+from rnnlm_cli.text.readers import STDIN, display_name
+from rnnlm_cli.text.records.fields import HEAD_RECORDS, FieldReader, has_field
 from rnnlm_cli.text.records.formats import open_file
 
 Note = Callable[[str], None] | None  # None for text that was read before, or is rnnlm's own
@@ -54,10 +56,12 @@ def read_items(
 ) -> Iterator[Block]:
     """The texts of the files, empty ones too. What was left out is reported at the end."""
     recalled = reading.recalled if isinstance(reading, RecalledReading) else Recalled()
-    fields = FieldReader(reading.field, label, note, recalled.field)
+    some_file_has_it = len(files) > 1 and _any_has_field(files, reading, recalled.field)
+    fields = FieldReader(reading.field, label, note, recalled.field, some_file_has_it)
     extractor = Extractor(reading.extract or recalled.extract)
     extracted_any = False
     first_lines: list[str] = []
+    garbled: dict[str, str] = {}  # an example from each file that was encoded twice
     next_number = 1
     for index, path in enumerate(files):
         are_records, blocks = _texts_of_file(path, reading, fields, label, recalled.field)
@@ -67,6 +71,7 @@ def read_items(
             blocks = itertools.chain([first_block], blocks)
             extracts = _fits(recalled, first_block, path, note)
         extracted_any |= extracts
+        examined = 0
         for texts in blocks:
             if extracts:
                 texts = [None if text is None else extractor.keep(text) for text in texts]
@@ -74,13 +79,44 @@ def read_items(
             next_number += len(texts)
             lines = (line for text in kept for line in text.split("\n"))
             first_lines += itertools.islice(lines, _EXAMINED_LINES - len(first_lines))
+            if note and examined < _EXAMINED_LINES:
+                example = encoded_twice(kept[:_EXAMINED_LINES])
+                examined += len(kept)
+                if example:
+                    garbled.setdefault(display_name(path), example)
             if kept:
                 yield Block(kept, are_records, numbers, index)
+    fields.require_field()
     if note:
         fields.report()
         if extracted_any:
             note(extractor.report())
         warn_of_clutter(first_lines, extracted_any)
+        if garbled:
+            _warn_of_garbled(garbled, reading.encoding)
+
+
+def _any_has_field(files: Sequence[Path], reading: Reading, field: str) -> bool:
+    if not field:
+        return False
+    for path in files:
+        if path != STDIN and path.is_file():  # a pipe cannot be read twice
+            records = open_file(path, reading, "", field).records or iter(())
+            head = [record.fields for record in itertools.islice(records, HEAD_RECORDS)]
+            if has_field(field, head):
+                return True
+    return False
+
+
+def _warn_of_garbled(examples: dict[str, str], encoding: str) -> None:
+    advice = "Repair each text with `ftfy.fix_encoding`, from the Python package ftfy."
+    if not codecs.lookup(encoding).name.startswith("utf"):
+        advice = "If the file is UTF-8, leave out --encoding. If not: " + advice
+    example = next(iter(examples.values()))
+    warn(
+        f"The text of {some_of(list(examples))} seems to have been encoded twice, as in "
+        f"{example!r}, so the model sees the wrong letters. {advice}"
+    )
 
 
 def extract_profile(path: Path, settings: Settings) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import fnmatch
 import gzip
 import io
 import lzma
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,16 @@ from rnnlm_cli.text.foreign import foreign_kind
 STDIN = Path("-")
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_BYTES = 1 << 20
-_SYSTEM_FILES = (".DS_Store", ".git", ".gitignore", ".gitkeep")  # nobody takes them for text
+# What systems and programs leave in folders. Nobody takes it for text.
+_SYSTEM_FILE = re.compile(
+    r"\.ds_store|\.git(ignore|keep)?|desktop\.ini|(eh)?thumbs\.db|__macosx|__pycache__|icon\r"
+    r"|\$recycle\.bin|system volume information|lost\+found|~\$.*|.*:zone\.identifier",
+    re.IGNORECASE,
+)
+JSON_LINES_ADVICE = (
+    "Put each record on a line of its own: `jq -c '.[]'` does that for a list, and "
+    "`jq -c '.messages[]'` for a list under the key 'messages'."
+)
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ENCODING_ADVICE = (
     "Name its encoding: --encoding gb18030 (Chinese), shift_jis (Japanese), cp1252 or latin-1 "
@@ -105,12 +115,14 @@ def _files_inside(top: Path) -> list[Path]:
             left_out.add(folder)
             continue
         for entry in entries:
+            if _SYSTEM_FILE.fullmatch(entry.name):
+                continue
             is_hidden = entry.name.startswith(".")
             if not is_hidden and entry.is_file():
                 files.append(entry)
             elif not is_hidden and entry.is_dir() and not entry.is_symlink():
                 folders.append(entry)
-            elif entry.name not in _SYSTEM_FILES:
+            else:
                 left_out.add(entry)
     if top in left_out:
         raise InputError(
@@ -160,10 +172,10 @@ def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None
                 f"{reading.encoding}. {_ENCODING_ADVICE}"
             )
         if len(text.partition("\n")[0]) > limit:
-            tool = "jq -c" if longest_line else "fold -s -w 1000"  # only JSON has its own limit
+            advice = JSON_LINES_ADVICE if longest_line else _long_line_advice(path, text)
             raise InputError(
                 f"{name}, line {line_number}: longer than the limit of {limit:,} "
-                f"characters. Break it into lines, for example with `{tool}`."
+                f"characters. {advice}"
             )
         whole, line_end, unfinished = text.rpartition("\n")
         if line_end:
@@ -171,6 +183,15 @@ def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None
             yield whole + "\n"
     if unfinished:
         yield unfinished + "\n"
+
+
+def _long_line_advice(path: Path, line: str) -> str:
+    """A line break would cut a record in two, so only plain text may be given some."""
+    if re.match(r'\W{0,9}[\[{]\s*"', line):
+        return "If it is JSON, save it under a name that ends in .json, which has a higher limit."
+    if bare_suffix(path) in (".csv", ".tsv"):
+        return "Divide the text of that row among several rows."
+    return "Put line breaks into it, for example after each sentence."
 
 
 def _lines_before_error(decoder: io.IncrementalNewlineDecoder, data: bytes) -> int:

@@ -12,6 +12,7 @@ from rnnlm_cli.text.labels import LabelField, like
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name, expand
 from rnnlm_cli.text.tokenizers.specials import UNKNOWN_WORDS
+from rnnlm_cli.text.tokenizers.vocabulary import LEAST_UNKNOWN_SHARE
 
 MULTILINE = ("paragraph", "document")  # the modes in which a line end lies inside a sequence
 
@@ -117,8 +118,7 @@ def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
     text = "\n".join(sample)
     lines = [line for line in sample if line]
     words = text.split()
-    unknown_words = sum(word in UNKNOWN_WORDS for word in words)
-    if unknown_words > len(words) / 2000:
+    if _has_unknown_words_throughout(lines):
         return "word", "the text has its own <unk>"
     if is_unspaced(text):
         return "char", "the text has no spaces between words"
@@ -127,6 +127,20 @@ def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
     if len(words) <= 1.05 * len(lines):
         return "char", "the lines are strings of symbols, with no spaces"
     return "bpe", "ordinary text; subword tokens can spell any word"
+
+
+def _has_unknown_words_throughout(lines: list[str]) -> bool:
+    """Whether all of the text was cut down to a list of words, and not only one of its files."""
+    words = " ".join(lines).split()
+    places = [place for place, word in enumerate(words) if word in UNKNOWN_WORDS]
+    if len(places) <= max(1, LEAST_UNKNOWN_SHARE * len(words)):
+        return False
+    unspaced = sum(len(line) for line in lines if is_unspaced(line))
+    if unspaced > 0.02 * sum(map(len, lines)):
+        return False
+    gaps = [stop - start for start, stop in itertools.pairwise([-1, *places, len(words)])]
+    longest_by_chance = 40 * statistics.median_low(gaps)
+    return sum(gap for gap in gaps if gap > longest_by_chance) < 0.1 * len(words)
 
 
 def choose_sequence(sample: list[str]) -> tuple[str, str]:

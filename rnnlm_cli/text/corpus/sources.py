@@ -1,5 +1,6 @@
 """Which files are the training, validation and test texts."""
 
+import glob
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ def _require_no_other_text(files: list[Path]) -> str:
         raise InputError(
             f"These files lie beside a split, but their names fit none of its parts: "
             f"{some_of(others)}. To train on one too, name it after the folder. To leave it out, "
-            f"add --exclude {quoted(others[0].name)}."
+            f"add --exclude {quoted(glob.escape(others[0].name))}."
         )
     return f"These files are no part of it, and are left out: {some_of(files)}." if files else ""
 

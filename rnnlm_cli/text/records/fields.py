@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.text.labels import LabelField, Labelled
 from rnnlm_cli.text.normalise import is_unspaced, normalise
 from rnnlm_cli.text.records.paths import ABSENT, Scope, items_along, paths_holding, value_at
@@ -32,15 +32,22 @@ class FieldReader:
         label: LabelField | None,
         note: Callable[[str], None] | None,
         usual_field: str = "",
+        some_file_has_it: bool = False,
     ) -> None:
-        """Without a `field`, `usual_field` is read from the files that have it."""
+        """Without a `field`, `usual_field` is read from the files that have it.
+
+        The others give their obvious text field, or only one named 'text' if `some_file_has_it`.
+        """
         self._field = field
         self._usual_field = usual_field
+        self._some_file_has_it = some_file_has_it
         self._label = label
         self._note = note
         self._text_path = ""  # as the latest file spells it
         self._label_path = ""
         self._records = 0
+        self._found_field = False
+        self._files_without_field: dict[str, Counter[str]] = {}  # with the paths that they do have
         self._without_text = 0
         self._without_label = 0
         self._joined_lists = 0
@@ -63,7 +70,10 @@ class FieldReader:
             return
         path = _as_the_file_spells(self._usual_field, head)
         why = f"the field of {name} that the run was trained on"
-        if not path or not _has_field(path, head):
+        if not has_field(path, head):
+            if self._some_file_has_it and not has_field("text", head):
+                self._text_path = path
+                return
             path = _obvious_text_field(head, name, self._label_path)
             why = f"the obvious text field of {name}"
         if self._note and path != self._text_path:
@@ -75,6 +85,7 @@ class FieldReader:
     ) -> Iterator[str | None]:
         label = self._label if self._label and not self._label.overruled else None
         records_before = self._records
+        without_text_before = self._without_text
         found_field = False
         found_usable = False  # a text that also has its label, if it needs one
         for place, fields in records:
@@ -94,9 +105,15 @@ class FieldReader:
                     found_usable = True
                 yield text
             if not found_usable and self._records - records_before > _GIVE_UP_AFTER:
+                if not found_field:
+                    raise InputError(f"{name} has no field '{self._field}'. {_text_choices(head)}")
                 break
-        if not found_field:
-            raise InputError(f"{name} has no field '{self._field}'. {_text_choices(head)}")
+        if not found_field:  # an export has lists of users and the like beside its texts
+            self._files_without_field[name] = paths_holding((str,), head)
+            self._records = records_before
+            self._without_text = without_text_before
+            return
+        self._found_field = True
         if label and not found_usable:
             raise InputError(f"{name} has no labels in '{label.path}'. {_label_choices(head)}")
 
@@ -107,6 +124,13 @@ class FieldReader:
             return None if value is ABSENT else ""
         if isinstance(value, list):
             value = self._joined(value)
+        elif self._text_path.endswith("[]"):
+            value = _text_of_part(value)
+        if isinstance(value, bytes):
+            raise InputError(
+                f"{where}: '{self._text_path}' holds bytes that are not valid text. If it is "
+                "text, name its encoding with --encoding. If not, choose another --field."
+            )
         if not isinstance(value, str):
             raise InputError(f"{where}: '{self._text_path}' is not text. {_text_choices(head)}")
         return _clean(value)
@@ -141,7 +165,23 @@ class FieldReader:
             self._without_label += 1
         return None
 
+    def require_field(self) -> None:
+        """After the last file: some file of records must have had the field."""
+        names = list(self._files_without_field)
+        if not names or self._found_field:
+            return
+        lengths: Counter[str] = Counter()
+        for paths in self._files_without_field.values():
+            lengths.update(paths)
+        verb = "has" if len(names) == 1 else "have"
+        field = self._field or self._usual_field
+        raise InputError(f"{some_of(names)} {verb} no field '{field}'. {_choices(lengths)}")
+
     def report(self) -> None:
+        if self._files_without_field:
+            names = some_of(list(self._files_without_field))
+            field = self._field or self._usual_field
+            warn(f"These files have no field '{field}', and are left out: {names}.")
         path = self._text_path
         of_all = f"of the {self._records:,} records"
         if self._without_text:
@@ -173,13 +213,18 @@ def _in_blocks(texts: Iterator[str | None]) -> Iterator[list[str | None]]:
 
 
 def _text_of_part(part: Any) -> Any:
-    if isinstance(part, dict) and ("text" in part or "type" in part):
+    if isinstance(part, dict) and any(key == "text" or key.endswith("type") for key in part):
         return part.get("text", "")  # a part such as {"type": "image"} adds nothing
     return part
 
 
 def _clean(text: str) -> str:
     return normalise(text.encode(errors="replace").decode())  # JSON allows half an emoji
+
+
+def has_field(path: str, head: list[Fields]) -> bool:
+    """Whether those records have the field, in any spelling that `--field` accepts."""
+    return bool(path) and _has_field(_as_the_file_spells(path, head), head)
 
 
 def _has_field(path: str, head: list[Fields]) -> bool:
@@ -194,9 +239,11 @@ def _as_the_file_spells(path: str, head: list[Fields]) -> str:
     if path in known:
         return path
     # In a file that is one list, each item is already a record, so a leading [] is not needed.
-    path = "text" if path == "[]" else path.removeprefix("[].")
-    alike = [other for other in known if other.lower() == path.lower()]
-    return alike[0] if len(alike) == 1 else path
+    short = "text" if path == "[]" else path.removeprefix("[].")
+    alike = [other for other in known if other.lower() == short.lower()]
+    if len(alike) == 1:
+        return alike[0]
+    return path if _has_field(path, head) and not _has_field(short, head) else short
 
 
 def _obvious_text_field(head: list[Fields], name: str, label_path: str) -> str:
@@ -222,7 +269,11 @@ def _longest_fields(head: list[Fields], keys: set[str]) -> list[str]:
 
 
 def _text_choices(head: list[Fields]) -> str:
-    paths = _listed(paths_holding((str,), head))
+    return _choices(paths_holding((str,), head))
+
+
+def _choices(lengths: Counter[str]) -> str:
+    paths = _listed(lengths)
     return f"Choose one with --field: {paths}." if paths else "None of its fields holds text."
 
 
@@ -233,4 +284,4 @@ def _label_choices(head: list[Fields]) -> str:
 def _listed(lengths: Counter[str]) -> str:
     """The 30 paths with the most text, in the order of the file."""
     longest = dict(lengths.most_common(30))
-    return ", ".join(path[:60] for path in lengths if path in longest)
+    return ", ".join(path[:200] for path in lengths if path in longest)

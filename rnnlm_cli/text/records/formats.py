@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rnnlm_cli.errors import InputError, needing_extra
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.readers import STDIN, bare_suffix, decoded_blocks, display_name
+from rnnlm_cli.text.readers import JSON_LINES_ADVICE, bare_suffix, decoded_blocks, display_name
 from rnnlm_cli.text.records.fields import HEAD_RECORDS, Fields, Record
+from rnnlm_cli.text.records.parquet import is_parquet, parquet_records
 from rnnlm_cli.text.records.tables import table_records, table_separator
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -31,11 +32,12 @@ def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -
 
     `usual_field` counts as named where the file shows it at its start.
     """
-    if _is_parquet(path):
-        return OpenedFile(_parquet_records(path))
+    if is_parquet(path):
+        return OpenedFile(parquet_records(path, reading, reading.field or usual_field, label))
     suffix = bare_suffix(path)
     name = display_name(path)
-    blocks = decoded_blocks(path, reading, MAX_JSON_CHARACTERS if suffix == ".json" else None)
+    longest_line = MAX_JSON_CHARACTERS if suffix in _JSON_SUFFIXES else None
+    blocks = decoded_blocks(path, reading, longest_line)
     field = reading.field
     if usual_field:
         first_block = next(blocks, "")
@@ -54,7 +56,7 @@ def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -
     if not _JSON_START.match(opening):
         separator = table_separator(head, suffix, field or label)
         if separator:
-            return OpenedFile(table_records(_lines(blocks), name, separator, field))
+            return OpenedFile(table_records(_lines(blocks), name, separator, field, label))
         if suffix not in _JSON_SUFFIXES:
             return OpenedFile(text=blocks)
     if _json_object(head[0]) is not None:
@@ -115,7 +117,7 @@ def _whole_text(lines: Iterator[str], name: str) -> str:
         if characters > MAX_JSON_CHARACTERS:
             raise InputError(
                 f"{name} is not JSON Lines, so it must be loaded whole, and it is over the "
-                f"limit of {MAX_JSON_CHARACTERS:,} characters. `jq -c '.[]'` makes JSON Lines."
+                f"limit of {MAX_JSON_CHARACTERS:,} characters. {JSON_LINES_ADVICE}"
             )
     return "\n".join(kept).rstrip()
 
@@ -132,28 +134,3 @@ def _json_values(text: str, name: str) -> Iterator[Any]:
             raise InputError(f"{name}, line {line_number}: not valid JSON ({reason}).") from error
         yield value
         next_value = _NOT_SPACE.search(text, end)
-
-
-def _is_parquet(path: Path) -> bool:
-    if path == STDIN or not path.is_file():  # looking into a pipe would use up its start
-        return False
-    try:
-        with path.open("rb") as file:
-            return path.suffix.lower() == ".parquet" or file.read(5) == b"PAR1\x15"
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def _parquet_records(path: Path) -> Iterator[Record]:
-    with needing_extra("parquet"):
-        import pyarrow.parquet
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            # Columns of bytes are audio or pictures, and most of a file's size.
-            wanted = [c.name for c in file.schema_arrow if not re.search(r"binary\b", str(c.type))]
-            batches = file.iter_batches(HEAD_RECORDS, columns=wanted, use_threads=False)
-            rows = (row for batch in batches for row in batch.to_pylist())
-            for number, row in enumerate(rows, 1):
-                yield Record(f"row {number}", row)
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{path} is not a Parquet file, or it is damaged ({error}).") from error

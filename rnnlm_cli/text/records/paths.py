@@ -1,12 +1,15 @@
-"""Paths into a record: `meta.body`, or `messages[].text` for each item of a list."""
+"""Paths into a record: `meta.body`, or `messages[].text` for each item of a list or object."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 ABSENT = object()  # the value of a path that a record lacks
 _MAX_DEPTH = 8
 _EXAMINED_ITEMS = 200  # of each list
+_ID = re.compile(r"\d+$|(.*?\d){3}")
+_MOST_NAMED_PARTS = 20  # an object that holds more objects than this is a collection
 
 
 class Scope(NamedTuple):
@@ -26,6 +29,8 @@ def items_along(path: str, scopes: list[Scope]) -> Iterator[list[Scope]]:
     key, brackets, after = remaining.partition("[]")
     is_a_key = isinstance(value, dict) and remaining in value  # a key may have [] in its name
     items = _follow(key, value) if brackets and not is_a_key else None
+    if isinstance(items, dict):
+        items = list(items.values())
     if not isinstance(items, list):
         yield scopes
         return
@@ -62,11 +67,21 @@ def _follow(path: str, value: Any) -> Any:
     return ABSENT
 
 
-def paths_holding(kinds: tuple[type, ...], records: Iterable[Any]) -> Counter[str]:
+def _is_collection(value: dict[str, Any]) -> bool:
+    """Whether its keys are the ids of items, and not the names of fields."""
+    ids = [key for key in value if _ID.match(key)]
+    nested = [inner for inner in value.values() if isinstance(inner, dict | list)]
+    return len(ids) > len(value) / 2 or len(nested) == len(value) > _MOST_NAMED_PARTS
+
+
+def paths_holding(kinds: tuple[type, ...], records: Sequence[Any]) -> Counter[str]:
     """Each path that leads to values of those types, with the total length of its values."""
     lengths: Counter[str] = Counter()
 
     def visit(path: str, value: Any, depth: int) -> None:
+        is_one_of_many_records = depth == 0 and len(records) > 1
+        if isinstance(value, dict) and not is_one_of_many_records and _is_collection(value):
+            value = list(value.values())
         if isinstance(value, kinds):
             lengths[path] += len(str(value))
         elif isinstance(value, dict) and depth < _MAX_DEPTH:

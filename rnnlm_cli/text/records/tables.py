@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.records.csv_rows import Row, find_separator, read_rows
 from rnnlm_cli.text.records.fields import HEAD_RECORDS, REPEATED, Record
 
 _MOST_TITLE_ROWS = 6
 _HEADING = re.compile(r"([\w.-]+( [\w.-]+){0,2})?")  # up to three words
+_NUMBER = re.compile(r"[A-Za-z_]*[-+]?\d[-\d.,:/_ T]*")  # also a date, or an id such as utt_07
 
 
 def table_separator(head: list[str], suffix: str, field: str) -> str | None:
@@ -31,13 +33,22 @@ def table_separator(head: list[str], suffix: str, field: str) -> str | None:
     return None
 
 
-def table_records(lines: Iterator[str], name: str, separator: str, field: str) -> Iterator[Record]:
+def table_records(
+    lines: Iterator[str], name: str, separator: str, field: str, label: str
+) -> Iterator[Record]:
     rows = read_rows(lines, name, separator)
     head = list(itertools.islice(rows, HEAD_RECORDS))
     if not head:
         return
     header_index = _header_index([row.cells for row in head], field)
     header = [cell.strip() for cell in head[header_index].cells]
+    is_named = {field.lower(), label.lower(), "text"}.intersection(filter(None, _names(header)))
+    if not is_named and _is_data(header, [row.cells for row in head[header_index + 1 :]]):
+        raise InputError(
+            f"{name} seems to have no header: line {head[header_index].line_number} looks like "
+            "data. Add a first line that names the columns, with 'text' for the text. If that "
+            "line is the header, give the text's heading to --field."
+        )
     repeated = {heading: REPEATED for heading, count in Counter(header).items() if count > 1}
     for row in itertools.chain(head[header_index + 1 :], rows):
         cells = row.cells
@@ -50,6 +61,34 @@ def table_records(lines: Iterator[str], name: str, separator: str, field: str) -
             )
         padded = cells + [""] * len(header)
         yield Record(f"line {row.line_number}", dict(zip(header, padded, strict=False)) | repeated)
+
+
+def _is_data(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether the supposed header is like the rows below it."""
+    named = list(filter(None, header))
+    if named == [str(number) for number in range(len(named))]:
+        return False  # pandas numbers the columns that have no names
+    rows = [row for row in rows if row != header]  # files that were joined repeat their header
+    is_alike = False
+    for index, heading in enumerate(header):
+        cells = [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
+        if cells and all(_NUMBER.fullmatch(cell) for cell in cells):
+            if not _NUMBER.fullmatch(heading):
+                return False  # a name above numbers, dates or ids
+            is_alike = True
+        elif heading in cells or _is_sentence(heading):
+            is_alike = True
+    return is_alike
+
+
+def _is_sentence(cell: str) -> bool:
+    """A question does not count: the headings of a survey are questions."""
+    if cell.endswith(("?", "？", ":")):
+        return False
+    if is_unspaced(cell):
+        return len(cell) > 8 or cell.endswith(("。", "！"))
+    words = len(cell.split())
+    return words > 3 or (words > 1 and cell.endswith((".", "!")))
 
 
 def _as_one_cell(row: Row, separator: str) -> str:

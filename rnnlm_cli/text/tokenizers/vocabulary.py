@@ -17,6 +17,7 @@ from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 # Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
 MAX_COUNTED_TYPES = 2_500_000
+LEAST_UNKNOWN_SHARE = 1 / 2000  # of the words. With fewer, a text only mentions <unk>
 _BPE_SAMPLE_BYTES = 4_000_000
 
 
@@ -52,7 +53,7 @@ def _learn_list(kind: str, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer
     counts = count_tokens(blocks, kind, lowercase)
     if kind == "word":
         own_unknown_words = sum(counts.pop(word, 0) for word in UNKNOWN_WORDS)
-        if own_unknown_words:
+        if own_unknown_words > LEAST_UNKNOWN_SHARE * counts.total():
             plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
         elif any(count > 1 for count in counts.values()):
             plan.choose("min_count", 2, "words seen once become <unk>, so that it is learnt")
