@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 import os
+import re
 import shlex
-import subprocess
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -34,10 +34,16 @@ def warn(message: str) -> None:
     warnings.warn(message, RnnlmWarning, stacklevel=level)
 
 
-def quoted(path: str | os.PathLike[str]) -> str:
-    """A path for a command that a message suggests. cmd.exe knows only double quotes."""
-    text = os.fspath(path)
-    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
+def quoted(value: str | os.PathLike[str]) -> str:
+    """A path or a pattern for a command that a message suggests."""
+    text = os.fspath(value)
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    if re.fullmatch(r"[\w.:/\\-]+", text):
+        return text
+    # cmd.exe knows only double quotes. Inside them, a quote and any backslashes before one double.
+    escaped = re.sub(r'(\\+)(?="|$)', r"\1\1", text).replace('"', '""')
+    return f'"{escaped}"'
 
 
 def some_of(names: Sequence[object]) -> str:

@@ -5,18 +5,22 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from rnnlm_cli.commands import app
+from rnnlm_cli.commands.common import flags
 from rnnlm_cli.errors import quoted
 from rnnlm_cli.network.runtime import choose_device, full_precision
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.run import _is_locked
 from rnnlm_cli.system import machine
+from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.training.distributed import helpers
 from rnnlm_cli.training.fit.step import Learner
 from tests.tools import ENGLISH, QUICK, finish, precision, start, write
@@ -81,6 +85,76 @@ def fail(error):
 def test_cmd_exe_gets_double_quotes(monkeypatch):
     monkeypatch.setattr("sys.platform", "win32")
     assert (quoted(r"runs\my text"), quoted(r"runs\a")) == (r'"runs\my text"', r"runs\a")
+
+
+@pytest.mark.parametrize(
+    "pattern, expected",
+    [("^(a|b)", '"^(a|b)"'), ("<[^>]*>", '"<[^>]*>"'), ('say "(.*)\\', '"say ""(.*)\\\\"')],
+)
+def test_cmd_exe_cannot_change_a_suggested_pattern(monkeypatch, pattern, expected):
+    monkeypatch.setattr("sys.platform", "win32")
+    assert quoted(pattern) == expected
+
+
+def test_windows_expands_paths_and_nothing_else(cli, monkeypatch):
+    for name in ("a.txt", "b.txt", "notes.md", "d/c.txt", "d/other.md"):
+        write(name, f"the {name} line\n" * 5)
+    monkeypatch.setattr(flags, "sys", SimpleNamespace(platform="win32", stdout=sys.stdout))
+    monkeypatch.setattr(app, "app", lambda **options: called.update(options))
+    monkeypatch.setattr(app, "tune_process", lambda: None)
+    monkeypatch.setattr(app, "stop_signals", list)
+    monkeypatch.setattr("sys.stderr", sys.stderr)
+    called = {}
+    app.main()
+    assert called["windows_expand_args"] is False
+    typed = {"corpus": [Path("*.txt"), Path("d")], "exclude": ["*.md"], "pattern": "*", "mix": "n*"}
+    assert flags.expanded_paths(typed) == typed | {
+        "corpus": [Path("a.txt"), Path("b.txt"), Path("d")],
+        "mix": Path("notes.md"),
+    }
+    assert "several files" in cli("ngram", "d", "--valid", "*.txt", status=2).err
+
+
+def test_a_pipe_that_windows_has_closed_ends_quietly(word_run):
+    script = """
+import errno, io, sys
+from rnnlm_cli.commands.app import main
+class Closed(io.TextIOWrapper):
+    def write(self, text):
+        raise OSError(errno.EINVAL, "Invalid argument")
+sys.stdout = Closed(sys.stdout.buffer)
+main()
+"""
+    process = start("sample", "-m", word_run, launcher=[sys.executable, "-c", script])
+    assert finish(process) == ("", "")
+
+
+def test_omp_num_threads_limits_the_threads_unless_torchrun_set_it(monkeypatch):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    for value, threads in [("1", 1), ("3,2", 3), ("99", 8), ("", 8)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", value)
+        assert machine.cores_each(1) == threads
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(machine, "torchrun_placement", lambda: machine.Placement(0, 2, 0, 2))
+    assert machine.cores_each(1) == 4
+
+
+@pytest.mark.parametrize("given, fewest", [([], 1), (["--threads", 2], 2)])
+def test_a_timed_run_leaves_busy_cores_alone_and_says_how_little_it_read(
+    cli, monkeypatch, given, fewest
+):
+    threads, step = [], Learner.step
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    monkeypatch.setattr(LoadWatch, "used_by_others", lambda _: 1.0 if len(threads) < 2 else 0.0)
+    monkeypatch.setattr("rnnlm_cli.commands.common.flags.PROCESS_STARTED", time.monotonic())
+    monkeypatch.setattr(
+        Learner, "step", lambda *all: threads.append(torch.get_num_threads()) or step(*all)
+    )
+    result = cli("train", ENGLISH, "--time", "9m", "--hidden", 8, "--epochs", 0.15, *given)
+    assert threads[:3] == [fewest, fewest, 2]
+    assert "% of the text" in result.out and "worse than a trigram" in result.err
 
 
 def test_windows_has_no_loopback_interface_to_name(monkeypatch):

@@ -65,4 +65,5 @@ def main() -> None:
     sys.stderr = Unbreakable(sys.stderr)
     for number in stop_signals():
         signal.signal(number, signal.default_int_handler)
-    app(prog_name="rnnlm")
+    # On Windows, Typer would expand patterns and prompts too. See `flags.expanded_paths`.
+    app(prog_name="rnnlm", windows_expand_args=False)

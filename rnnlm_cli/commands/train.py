@@ -1,5 +1,6 @@
 """`rnnlm train`"""
 
+import math
 from pathlib import Path
 
 from typer import Argument, Option
@@ -12,6 +13,8 @@ from rnnlm_cli.errors import quoted, some_of
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import TRAINING_GROUPS, Operating
 from rnnlm_cli.storage.record import Summary
+
+_LITTLE_OF_THE_TEXT = 0.25
 
 
 @flags.command(*TRAINING_GROUPS, first=("time", "epochs", "max_size", "cell", "field", "label"))
@@ -51,6 +54,24 @@ def train(
     with display:
         summary = train(request, display)
     show_summary(summary, as_json)
+    if request.given.get("time"):
+        _say_if_time_was_short(summary)
+
+
+def _say_if_time_was_short(summary: Summary) -> None:
+    loses = (summary.valid_perplexity or 0) > (summary.trigram_perplexity or math.inf)
+    if summary.epochs >= (1 if loses else _LITTLE_OF_THE_TEXT):
+        return
+    result = ", and the model is worse than a trigram" if loses else ""
+    say(
+        f"Training read only {_share_read(summary)}{result}. For a better model, close other "
+        "programs that use the processor, and train again with a longer --time.",
+        "yellow",
+    )
+
+
+def _share_read(summary: Summary) -> str:
+    return f"{min(99, 100 * summary.epochs):.2g}% of the text"
 
 
 def show_summary(summary: Summary, as_json: bool) -> None:
@@ -87,6 +108,8 @@ def _summary_rows(summary: Summary) -> list[tuple[str, str, str]]:
     if summary.trigram_perplexity:
         rows.append(("trigram", figure(summary.trigram_perplexity), "a baseline, to compare"))
     time = f"in {duration(summary.seconds)}"
+    if summary.epochs < _LITTLE_OF_THE_TEXT:
+        time += f"; that is {_share_read(summary)}"
     rows.append(("tokens trained", f"{summary.tokens_trained:,}", time))
     if summary.added_tokens:
         examples = ", ".join(map(repr, summary.added_examples))

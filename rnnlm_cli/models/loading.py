@@ -25,7 +25,7 @@ from rnnlm_cli.settings.inference import Mixing, Part
 from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.storage.folders import newest_run
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.text.corpus.seen import is_training_figure
 
 Model = TypeVar("Model", bound=LanguageModel)
@@ -74,6 +74,8 @@ def _load(path: Path, given: Given) -> LanguageModel:
     if parts == ["ngram"]:
         return NgramModel.load(run, run.require_model())
     if part == "ngram":
+        if "label" in given:
+            raise InputError("The n-gram part knows no labels. Leave out --label or --part ngram.")
         return NgramModel.load(run, run.verified(run.ngram_path))
     network = RecurrentModel.load(run, how_to_run(given))
     if part or len(parts) == 1:
@@ -107,7 +109,7 @@ def _require_part(path: Path, parts: list[str], given: Given) -> None:
 
 def how_to_run(given: Given) -> Running:
     """On all usable cores, unless told otherwise."""
-    return Running.among({"threads": usable_cores()} | given)
+    return Running.among({"threads": cores_each(1)} | given)
 
 
 def load_recurrent(path: Path, given: Given, watcher: Watcher) -> RecurrentModel:
@@ -134,7 +136,7 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
         if given.keys() & {"mix_weight", "fit_on"}:
             _weigh(model, path, "The n-gram part", given, watcher)
     elif "mix_weight" in given:
-        remedy = "Leave out --part." if "part" in given else "Name the second with --mix."
+        remedy = "Leave out --part." if len(_parts(path)) == 2 else "Name the second with --mix."
         raise InputError(f"--mix-weight needs two models. {remedy}")
     if model.order:
         warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")

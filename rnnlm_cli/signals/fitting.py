@@ -17,7 +17,7 @@ from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Settings
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fit.task import Task
@@ -51,7 +51,7 @@ class SignalNetwork(Network):
 
 def start_plan(given: Given) -> Plan:
     plan = Plan(given)
-    plan.choose("threads", usable_cores(), "one for each core that rnnlm may use")
+    plan.choose("threads", cores_each(1), "one for each core that rnnlm may use")
     plan.choose("precision", "fp32", "a network this small gains nothing from 16 bits")
     choose_device(plan.get("device"))
     return plan

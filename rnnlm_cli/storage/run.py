@@ -148,7 +148,12 @@ class Run:
     def finish(self, **facts: Any) -> None:
         known = {name: crc for name, crc in self.record.checksums.items() if "/" not in name}
         new = [path for path in self.path.iterdir() if path.name not in known]
+        if self.record.kind != "recurrent":  # no --resume would come to clear up
+            self.remove_work()
         self.update(state="finished", checksums=known | self._checksums(new), **facts)
+        self.remove_work()
+
+    def remove_work(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
 
     def _checksums(self, paths: list[Path]) -> dict[str, int]:

@@ -58,9 +58,16 @@ def torchrun_placement() -> Placement | None:
 
 
 def cores_each(workers: int) -> int:
-    """A worker's share of this machine. Under torchrun, it says how many workers are here."""
+    """The threads for each worker on this machine. Under torchrun, it says how many are here."""
     placement = torchrun_placement()
-    return max(1, usable_cores() // (placement.local_size if placement else workers))
+    if placement and placement.local_size > 1:  # torchrun sets OMP_NUM_THREADS to 1 unasked
+        return max(1, usable_cores() // placement.local_size)
+    limits = [usable_cores() if placement else usable_cores() // workers]
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        first = os.environ.get(name, "").split(",")[0].strip()
+        if first.isdecimal() and int(first) > 0:
+            limits.append(int(first))
+    return max(1, min(limits))
 
 
 def free_bytes(cgroup: Path = _CGROUP) -> int:

@@ -13,9 +13,8 @@ import platform
 import threading
 import time
 
-import psutil
-
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system.load import LoadWatch
+from rnnlm_cli.system.machine import cores_each, usable_cores
 
 _LOOK_EVERY_SECONDS = 0.25
 # We give way once other programs use this many of our cores, and until they use under half that.
@@ -26,7 +25,7 @@ _MEGABYTE = 1 << 20
 
 def tune_process() -> None:
     """Call it before numpy or torch is imported."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(cores_each(1)))
     # Batches come in about 50 shapes. This keeps the code for those, and lets odd ones go.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
     library_name, _ = platform.libc_ver()
@@ -43,40 +42,31 @@ def _keep_freed_memory() -> None:
 
 
 def _give_way_when_crowded() -> None:
-    cpus = os.sched_getaffinity(0)
-    spare_cpus = len(cpus) - usable_cores()
+    load = LoadWatch()
+    spare_cpus = len(load.cpus) - usable_cores()
     while True:
-        if _cores_used_by_others(cpus) > spare_cpus + _CROWDED_CORES:
+        if _watch_for_a_moment(load) > spare_cpus + _CROWDED_CORES:
             # The extra threads belong to the thread that started them, and end with it.
             holder = threading.Thread(
-                target=_hold_extra_threads, args=(cpus, spare_cpus), daemon=True
+                target=_hold_extra_threads, args=(load, spare_cpus), daemon=True
             )
             holder.start()
             holder.join()
 
 
-def _hold_extra_threads(cpus: set[int], spare_cpus: int) -> None:
+def _hold_extra_threads(load: LoadWatch, spare_cpus: int) -> None:
     libraries = ctypes.CDLL(None)  # all that this process has loaded
     if not hasattr(libraries, "GOMP_parallel"):  # it comes with torch
         return
     # To make libgomp start threads, have each of them call some harmless C function.
     harmless_function = libraries.getpid
-    libraries.GOMP_parallel(harmless_function, None, len(cpus) + 1, 0)
+    libraries.GOMP_parallel(harmless_function, None, len(load.cpus) + 1, 0)
     crowded = True
     while crowded:
-        crowded = _cores_used_by_others(cpus) > spare_cpus + _CROWDED_CORES / 2
+        crowded = _watch_for_a_moment(load) > spare_cpus + _CROWDED_CORES / 2
 
 
-def _cores_used_by_others(cpus: set[int]) -> float:
-    """Watches for a moment."""
-    before = _seconds_used_by_others(cpus)
+def _watch_for_a_moment(load: LoadWatch) -> float:
+    """The cores that other programs use."""
     time.sleep(_LOOK_EVERY_SECONDS)
-    return (_seconds_used_by_others(cpus) - before) / _LOOK_EVERY_SECONDS
-
-
-def _seconds_used_by_others(cpus: set[int]) -> float:
-    busy_seconds = 0.0
-    for cpu, times in enumerate(psutil.cpu_times(percpu=True)):
-        if cpu in cpus:
-            busy_seconds += times.user + times.nice + times.system
-    return busy_seconds - time.process_time()
+    return load.used_by_others(_LOOK_EVERY_SECONDS / 2)

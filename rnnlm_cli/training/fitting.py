@@ -27,6 +27,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> Result:
         # The figures to compare with come first, so that --time counts them.
         trigram = _cheap_trigram(job, text)
         task = make_task(job)
+        task.before_step()
         before = task.log_probs(text) if start.inherited else None
 
         trainer = Trainer(task, settings, keeper, watcher, team)
@@ -56,7 +57,7 @@ def make_task(job: Job) -> LanguageTask:
     """The same network in every worker and after every resume. It is in eval mode."""
     settings = job.plan.settings
     torch.manual_seed(settings.seed)
-    task = LanguageTask(job.corpus, settings, job.validation, job.start.earlier_tokens)
+    task = LanguageTask(job.corpus, settings, job.validation, job.start.earlier_tokens, job.load)
     task.network.load_weights(job.start.weights, whole=False)
     if job.start.continues:
         task.final_validation_ratio += BLEND_CHECKS

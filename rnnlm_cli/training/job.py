@@ -8,6 +8,7 @@ from rnnlm_cli.events import Choice
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.text.corpus.hashes import Hashes
 from rnnlm_cli.text.corpus.prepare import Prepared
 from rnnlm_cli.text.corpus.store import Corpus
@@ -51,6 +52,7 @@ class Job:
     validation: Validation
     start: Start = field(default_factory=Start)
     is_held_out: bool = True  # the validation text, and so fit for choosing a weight on
+    load: LoadWatch | None = None  # given if it may use fewer threads while the machine is busy
     mixer: Mixer = field(default_factory=Mixer)
 
     def final_text(self) -> Encoded:

@@ -108,6 +108,7 @@ def save_result(run: Run, corpus: Corpus, result: Result) -> Summary:
 
 def finished_summary(run: Run, watcher: Watcher) -> Summary:
     assert run.record.summary
+    run.remove_work()  # it may have been killed just before it did so itself
     watcher.note(f"{run.path} is already finished.")
     return dataclasses.replace(run.record.summary, run=str(run.path))
 

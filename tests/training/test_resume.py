@@ -98,6 +98,15 @@ def test_a_timed_run_resumes_with_the_time_left(cli, monkeypatch):
     assert next(clock) * 0.05 == pytest.approx(20 - used, abs=2) and used > 5
 
 
+def test_a_run_that_was_killed_as_it_finished_loses_its_token_ids_on_resume(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        cli(*with_flag(TRAIN, "--epochs", 0.1), "--out", "r")
+    assert Path("r/resume/train.ids").exists()
+    assert "already finished" in cli("train", "--resume", "--out", "r").err
+    assert not Path("r/resume").exists()
+
+
 def test_a_full_disk_is_a_clear_error_and_the_last_model_stays(cli, monkeypatch):
     interrupt_at(monkeypatch, 5)
     cli(*TRAIN, "--out", "r", status=130)

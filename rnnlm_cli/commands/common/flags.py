@@ -1,7 +1,9 @@
 """Flags that commands share, and the edge at which errors become a line and an exit status."""
 
+import contextlib
 import dataclasses
 import functools
+import glob
 import inspect
 import os
 import sys
@@ -12,7 +14,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from rnnlm_cli.commands.terminal.output import say, silence
+from rnnlm_cli.commands.terminal.output import PipeAware, say, silence
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.settings import group as settings_group
@@ -58,6 +60,7 @@ Command = Callable[..., None]
 
 # All that the process has done so far is compute, so its CPU time says when it began.
 PROCESS_STARTED = time.monotonic() - time.process_time()
+_PATH_SETTINGS = ("mix", "fit_on", "tokenizer")
 # These settings are compared with the user's text, so they must be decoded as it is.
 _TEXT_SETTINGS = ("field", "extract", "label", "pattern", "blank", "separator")
 
@@ -86,15 +89,18 @@ def command(
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
             try:
+                if sys.platform == "win32":
+                    arguments = expanded_paths(arguments)
                 given = _checked({name: arguments.pop(name) for name in settings}, groups)
                 display = Display(PROCESS_STARTED)
                 if "given" in wanted:
                     arguments["given"] = given
                 if "display" in wanted:
                     arguments["display"] = display
-                with display.showing_warnings():
+                results: Any = PipeAware(sys.stdout)
+                with display.showing_warnings(), contextlib.redirect_stdout(results):
                     function(**arguments)
-                sys.stdout.flush()
+                    sys.stdout.flush()
             except (RnnlmError, OSError, MemoryError, KeyboardInterrupt) as error:
                 if os.environ.get("RNNLM_DEBUG"):
                     raise
@@ -129,6 +135,27 @@ def require_out(out: Path, inputs: Sequence[Path | None], model: Path, given: Gi
     models = [model, Path(given["mix"])] if given.get("mix") else [model]
     fit_on = expand([Path(given["fit_on"])]) if given.get("fit_on") else []
     require_safe_output(out, [*inputs, *fit_on], models)
+
+
+def expanded_paths(arguments: dict[str, Any]) -> dict[str, Any]:
+    """With ~, * and ? in paths expanded, as a shell does on other systems."""
+    expanded = dict(arguments)
+    for name, value in arguments.items():
+        if isinstance(value, list | tuple) and all(isinstance(item, Path) for item in value):
+            expanded[name] = [match for path in value for match in _matches(path)]
+        elif isinstance(value, Path) or (value and name in _PATH_SETTINGS):
+            first, *others = _matches(Path(value))
+            if others:
+                raise InputError(f"{value} matches several files, and only one can be given here.")
+            if first != Path(value):
+                expanded[name] = first
+    return expanded
+
+
+def _matches(path: Path) -> list[Path]:
+    path = Path(os.path.expanduser(path))  # noqa: PTH111  # unlike pathlib's, it never raises
+    found = [] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    return sorted(map(Path, found)) or [path]
 
 
 def as_utf8(argument: str) -> str:

@@ -1,6 +1,7 @@
 """Results go to stdout and commentary to stderr. Users' text is never taken for markup."""
 
 import dataclasses
+import errno
 import io
 import json
 import math
@@ -28,6 +29,30 @@ class Unbreakable:
         except OSError:
             silence(self._stream)
         return len(text)
+
+
+class PipeAware:
+    """A stream for results. Windows reports a closed pipe as an invalid argument."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        return self._call(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._call(self._stream.flush)
+
+    def _call(self, method: Any, *arguments: str) -> Any:
+        try:
+            return method(*arguments)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError from error
+            raise
 
 
 def silence(stream: TextIO) -> None:

@@ -100,6 +100,8 @@ class WordSearch:
         if prompt.ends_in_unknown or not _may_be_offered(begun):
             return []
         found = _FoundWords(begun, count)
+        # Each round looks at every path. So a longer list takes larger rounds, and not more.
+        batch = max(_BATCH, count // 2)
         paths: list[_Path] = []
         log_probs, state, shown = prompt.openings
         probs = np.exp(log_probs)
@@ -110,7 +112,7 @@ class WordSearch:
                 paths.append(_Path(added[column], shown[column], going_on, state, column))
             best = found.best()
             floor = _SHARE_TO_FOLLOW * best[-1][1] if len(best) == count else _LEAST_PROBABILITY
-            paths, steps = _likeliest_steps(paths, floor)
+            paths, steps = _likeliest_steps(paths, floor, batch)
             if not steps:
                 steps = self._steps_to_other_spellings(paths, best)
             if not steps:
@@ -185,11 +187,14 @@ class WordSearch:
         self, paths: list[_Path], best: list[tuple[bytes, float]]
     ) -> list[_Step]:
         """The steps that can still add to the probability of a listed word."""
+        paths_that_added = defaultdict(list)
+        for index, path in enumerate(paths):
+            paths_that_added[path.added].append(index)
         steps = {}
         for rest, probability in best:
-            for index, path in enumerate(paths):
-                if not rest.startswith(path.added):
-                    continue
+            beginnings = (rest[:length] for length in range(len(rest) + 1))
+            for index in sorted(i for added in beginnings for i in paths_that_added.get(added, ())):
+                path = paths[index]
                 missing = rest[len(path.added) :]
                 tokens = self._spellings.beginnings_of(missing)
                 if path.shown:
@@ -200,17 +205,19 @@ class WordSearch:
         return list(steps.values())
 
 
-def _likeliest_steps(paths: list[_Path], floor: float) -> tuple[list[_Path], list[_Step]]:
+def _likeliest_steps(
+    paths: list[_Path], floor: float, batch: int
+) -> tuple[list[_Path], list[_Step]]:
     """The paths that still matter, and a batch of their likeliest tokens above `floor`."""
     peaks = np.array([path.probs.max() for path in paths])
     candidates = []
-    for index in _indices_of_largest(peaks, _BATCH).tolist():
+    for index in _indices_of_largest(peaks, batch).tolist():
         if peaks[index] > floor:
             probs = paths[index].probs
             above = np.flatnonzero(probs > floor)
             likeliest = above[_indices_of_largest(probs[above], _BATCH)]
             candidates += [(probs[token], index, token) for token in likeliest.tolist()]
-    steps = [(paths[index], token) for _, index, token in sorted(candidates)[-_BATCH:]]
+    steps = [(paths[index], token) for _, index, token in sorted(candidates)[-batch:]]
     least_peak = _SHARE_TO_ADD * floor
     kept = [path for path, peak in zip(paths, peaks, strict=True) if peak > least_peak]
     return kept, steps

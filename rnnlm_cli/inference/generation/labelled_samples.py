@@ -30,9 +30,10 @@ def draw(
 ) -> Iterator[str | Sample]:
     """As `generate`, but from the text of a prompt."""
     if model.labels and model.label_blind_share > _NOTABLE_SHARE:
+        remedy = "Leave out --mix." if len(model.paths) > 1 else "Use --part recurrent."
         warn(
             f"{model.label_blind_share:.0%} of this mixture knows no labels, so samples may not "
-            "keep to theirs. Use --part recurrent, or leave out --mix."
+            f"keep to theirs. {remedy}"
         )
     if model.labels and not model.label:
         yield from _with_drawn_labels(model, typed, options, seed, endless)

@@ -74,7 +74,8 @@ class Prompt:
         self._model = model
         self.typed = typed
         self._forgets_sequences = False
-        sequences = _sequences(normalised_prompt(typed), model.sequence)
+        text = normalised_prompt(typed).translate(model.tokenizer.known_quotes)
+        sequences = _sequences(text, model.sequence)
         goes_on_from_bookmark = after is not None and len(sequences) == 1
         if model.sequence != "stream" and not goes_on_from_bookmark:
             self._forgets_sequences = any(sequences[:-1])

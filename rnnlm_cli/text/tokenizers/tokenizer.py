@@ -22,6 +22,7 @@ from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
 _SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$", re.MULTILINE)
+_LIKE_QUOTES = {"’": "'", "‘": "'", "ʼ": "'’", "'": "’", "“": '"', "”": '"'}
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,20 @@ class Tokenizer(ABC):
         if self.kind != "word":
             silent.add(self.unk)
         return Spellings({t: self.spelling(t) for t in range(len(self)) if t not in silent})
+
+    @cached_property
+    def known_quotes(self) -> dict[int, str]:
+        """For `str.translate`: each apostrophe or quote that no token has, to one that some has.
+
+        Phones and word processors type curly ones, whatever the training text had.
+        """
+        characters = set("".join(self.tokens))
+        table = {}
+        for typed, others in _LIKE_QUOTES.items():
+            known = [other for other in others if other in characters]
+            if known and typed not in characters:
+                table[ord(typed)] = known[0]
+        return table
 
     def start(self, sequence: str) -> int:
         """The first input. A stream starts as if a line had just ended."""

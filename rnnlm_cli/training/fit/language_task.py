@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
@@ -27,6 +28,8 @@ from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.system.forks import usable_threads
+from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.fit.batches import TextBatches
@@ -41,9 +44,18 @@ class LanguageTask(Task):
     network: LanguageNetwork
 
     def __init__(
-        self, corpus: Corpus, settings: Settings, validation: Validation, earlier_tokens: int = 0
+        self,
+        corpus: Corpus,
+        settings: Settings,
+        validation: Validation,
+        earlier_tokens: int = 0,
+        load: LoadWatch | None = None,
     ) -> None:
-        """Reading goes on after the `earlier_tokens` that the first weights were trained on."""
+        """Reading goes on after the `earlier_tokens` that the first weights were trained on.
+
+        With `load`, it uses only as many threads as there are free cores.
+        """
+        self._load = load
         self._corpus, self._settings = corpus, settings
         self._earlier_tokens = earlier_tokens
         tokenizer, counts = corpus.tokenizer, corpus.train.counts
@@ -76,6 +88,13 @@ class LanguageTask(Task):
             return Position()
         epoch, batch = self._batches.position_after(self._earlier_tokens)
         return Position(epoch=epoch, batch=batch)
+
+    def before_step(self) -> None:
+        if self._load:
+            threads = self._load.threads_that_fit(self._settings.threads)
+            if threads != self._batched.threads:
+                self._batched.threads = threads
+                torch.set_num_threads(usable_threads(threads))
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         return self._batches.epoch(epoch, skip)

@@ -46,6 +46,7 @@ class Trainer:
         save_every = parse_seconds(self._settings.checkpoint_every)
         with deferred_interrupts() as interrupted:
             for batch in self._batches():
+                self._task.before_step()
                 began = budget.clock()
                 loss = learner.step(batch, at)
                 if learner.diverged:

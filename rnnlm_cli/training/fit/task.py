@@ -34,6 +34,10 @@ class Task(Protocol):
     def first_position(self) -> Position:
         return Position()
 
+    def before_step(self) -> None:
+        """A chance to adapt to the machine."""
+        return
+
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """The same batches whenever it is asked for the same epoch, less the first `skip`."""
 

@@ -11,6 +11,7 @@ from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.training.job import Job, Start, Text
@@ -20,6 +21,8 @@ from rnnlm_cli.training.plan import automatic, size
 
 def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
     """`flags` are the settings that the user typed."""
+    # A run that is planned in epochs keeps its threads, since its exact result depends on them.
+    load = LoadWatch() if text.plan.get("time") and "threads" not in text.plan.given else None
     # These import torch, which takes seconds.
     from rnnlm_cli.network.runtime import choose_device
     from rnnlm_cli.training.plan.first_weights import counted_weights
@@ -31,13 +34,15 @@ def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
     on_cuda = choose_device(plan.get("device")).type == "cuda"
     placement = torchrun_placement()
     workers = placement.size if placement else plan.get("workers")
+    if workers > 1:  # they would take each other for other programs
+        load = None
 
     if plan.get("with_ngram") and not start.ngram:
         spare_bytes = size.spare_bytes(plan, len(corpus.tokenizer))
         ngram = estimate_part(corpus, plan.settings, spare_bytes, watcher)
         start = dataclasses.replace(start, ngram=ngram)
     ngram_bytes = len(start.ngram.as_bytes()) if start.ngram else 0
-    seconds = _seconds_to_train(plan, workers, watcher) if plan.get("time") else None
+    seconds = _seconds_to_train(plan, workers, load, watcher) if plan.get("time") else None
 
     automatic.plan_hardware(plan, corpus, on_cuda, workers)
     planned = automatic.plan_training(plan, corpus, seconds, start, ngram_bytes)
@@ -53,17 +58,22 @@ def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
         start = dataclasses.replace(start, weights=weights)
 
     validation = automatic.plan_validation(plan.settings, corpus, planned.seconds, bool(seconds))
-    job = Job(corpus, plan, validation, start, not is_training_figure(text.prepared.trained_share))
+    job = Job(
+        corpus, plan, validation, start, not is_training_figure(text.prepared.trained_share), load
+    )
     _warn_of_idle_flags(job, flags)
     return job
 
 
-def _seconds_to_train(plan: Plan, workers: int, watcher: Watcher) -> float:
+def _seconds_to_train(plan: Plan, workers: int, load: LoadWatch | None, watcher: Watcher) -> float:
     """What `--time` leaves, in seconds of the reference machine."""
     from rnnlm_cli.training.plan.speed import measure_speed
 
     allowed = parse_seconds(plan.get("time"))
-    speed = measure_speed(plan.settings, allowed) * workers**0.8
+    settings = plan.settings
+    if load:
+        settings = dataclasses.replace(settings, threads=load.threads_that_fit(settings.threads))
+    speed = measure_speed(settings, allowed) * workers**0.8
     left = allowed - watcher.clock()
     if left < 2:
         warn("Starting up took nearly all of --time. Allow more for a useful model.")

@@ -11,6 +11,7 @@ from rnnlm_cli.settings.group import Given, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.sources import Sources
@@ -75,7 +76,11 @@ def resumed_job(run: Run, request: Request, watcher: Watcher) -> Job:
         saved["device"] = "auto"
     plan = Plan(saved | changed)
     plan.reasons.clear()  # they were shown when the run began
-    return load_job(run, plan)
+    job = load_job(run, plan)
+    alone = plan.get("workers") == 1 and not torchrun_placement()
+    if plan.get("time") and alone and "threads" not in run.record.given | changed:
+        return dataclasses.replace(job, load=LoadWatch())
+    return job
 
 
 def require_same_run(run: Run, request: Request) -> None:

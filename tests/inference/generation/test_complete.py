@@ -7,6 +7,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli import Model
+from rnnlm_cli.inference.generation import completion
 from rnnlm_cli.inference.generation.completion import WordSearch
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt
@@ -154,3 +155,26 @@ def test_the_simulation_counts_the_keys_of_a_plain_typist(cli, request, run):
     result = cli("complete", "-m", run, "--simulate", text, "--count", 3, "--json").json
     assert result["keystrokes"] == keys < 35 == result["keystrokes_without_suggestions"]
     assert result["keystroke_savings"] == pytest.approx(100 * (1 - keys / 35))
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "char", "bpe"])
+@pytest.mark.parametrize("learnt, typed", ["'’", "’'"])
+def test_an_apostrophe_that_the_model_lacks_is_read_as_its_own(cli, tokenizer, learnt, typed):
+    corpus = write("c.txt", f"she won{learnt}t go\nthe wonder\nthey won\n" * 5)
+    cli("ngram", corpus, "--valid", corpus, "--tokenizer", tokenizer)
+    own, other = (
+        cli("complete", "-p", f"she won{mark}", "--json").rows for mark in (learnt, typed)
+    )
+    assert other[0] == own[0] | {"word": f"won{typed}t"}
+
+
+def test_a_longer_list_takes_larger_rounds_and_not_more(cli, monkeypatch):
+    cli("ngram", ENGLISH, "--tokenizer", "char", "--out", "r")
+    rounds, step = [], completion._likeliest_steps
+    monkeypatch.setattr(completion, "_likeliest_steps", lambda *all: rounds.append(1) or step(*all))
+    counts = []
+    for count in (60, 600):
+        assert len(cli("complete", "-m", "r", "--count", count, "--json").rows) == count
+        counts.append(len(rounds))
+        rounds.clear()
+    assert counts[1] < 2 * counts[0]
