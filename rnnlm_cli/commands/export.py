@@ -24,7 +24,7 @@ def export(
     form: Literal["onnx", "sherpa-online", "sherpa-offline"] = Option(
         "onnx", "--format", metavar="NAME", help="onnx, sherpa-online or sherpa-offline."
     ),
-    int8: bool = Option(False, "--int8", help="Use 8-bit weights, for a smaller and faster graph."),
+    int8: bool = Option(False, "--int8", help="Use 8-bit weights where ONNX Runtime can."),
     out: Path | None = Option(
         None,
         metavar="FILE",

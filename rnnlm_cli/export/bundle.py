@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from sentencepiece import sentencepiece_model_pb2
 
-from rnnlm_cli.errors import InputError, RnnlmError, warn
+from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export import check, ownership
 from rnnlm_cli.export.graph import build
@@ -17,7 +17,7 @@ from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.storage.files import cannot_write, write_atomically
+from rnnlm_cli.storage.files import cannot_write, write_together
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
@@ -54,7 +54,9 @@ def export(
 
     graph = build(model, form)
     if int8:
+        fp32_bytes = graph.ByteSize()
         graph = quantise(graph, tied=model.named_weights.tied)
+        watcher.note(f"With --int8, the graph has {graph.ByteSize() / fp32_bytes:.0%} of its size.")
     data = graph.SerializeToString()
     text = validation_or_written(model, run, check.TOKENS, _LONGEST_WRITTEN)
     found = check.compare(data, form, model, text.ids)
@@ -75,8 +77,11 @@ def export(
     files |= {out.with_suffix(".onnx.txt"): _note(graph, form, model, out, int8), out: data}
     for limit in _limits(form, int8):
         watcher.note(limit)
-    for file, content in files.items():
-        write_atomically(file, content)
+    outdated: dict[Path, None] = {}
+    subword_file = out.with_suffix(".spm.model")
+    if subword_file.is_file() and ownership.is_our_subword_model(subword_file):
+        outdated[subword_file] = None  # an earlier export's would not fit a graph of words
+    write_together(outdated | files)
     return {"graph": str(out), "bytes": len(data), "files": list(map(str, files))} | vars(found)
 
 
@@ -98,7 +103,8 @@ def _require_exportable(run: Run, form: str, given: Given) -> None:
     if run.record.order and "part" not in given:
         raise InputError(
             f"{run.path} has an n-gram part, which a graph cannot hold. Add --part recurrent to "
-            "export the network alone. `rnnlm eval --part recurrent` shows how good that is."
+            "export the network alone. To see how good that is, run "
+            f"`rnnlm eval --model {quoted(run.path)} --part recurrent`."
         )
 
 
@@ -180,9 +186,21 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, i
     lower = " and lower-casing" if tokenizer.lowercase else ""
     tokens = (
         f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
-        f"of {out.stem}.tokenizer.json; an unknown one is {tokenizer.unk}."
+        f"of {out.stem}.tokenizer.json; an unknown one is {tokenizer.unk}.\n" + _line_breaks(model)
     )
     return "\n\n".join(["\n".join(lines), usage, tokens, *_limits(form, int8)]) + "\n"
+
+
+def _line_breaks(model: RecurrentModel) -> str:
+    tokenizer = model.tokenizer
+    if model.sequence == "stream":
+        return f"A line break is the id {tokenizer.eos}, and the state carries on."
+    rule = f"Each {model.sequence} is a text of its own."
+    if model.sequence == "line":
+        return rule
+    ids = tokenizer.encode(["\n"]).ids[:-1]
+    line_break = f"is the id {ids[0]}" if len(ids) else "only separates words"
+    return f"{rule} Inside one, a line break {line_break}."
 
 
 def _separator(tokenizer: Tokenizer) -> str:

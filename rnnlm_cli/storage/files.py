@@ -6,7 +6,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +25,76 @@ _RETRY_SECONDS = (0.05, 0.2, 1.0)
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` only if all goes well."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = _hidden(path, "partial")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        _flush_to_disk(partial)
         _rename(partial, path)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        _remove(partial)
+
+
+def write_together(contents: Mapping[Path, bytes | str | None]) -> None:
+    """Replace all of the files or none. A file whose content is None is removed.
+
+    All old files are moved aside before a new one comes, so that the two kinds are never mixed,
+    even if the process is killed.
+    """
+    moves: list[tuple[Path, Path]] = []
+    new = {path: data for path, data in contents.items() if data is not None}
+    try:
+        for path, data in new.items():
+            _hidden(path, "partial").write_bytes(data.encode() if isinstance(data, str) else data)
+            _flush_to_disk(_hidden(path, "partial"))
+        for path in contents:
+            _hidden(path, "old").unlink(missing_ok=True)
+            if os.path.lexists(path):
+                moves.append((path, _hidden(path, "old")))
+                _rename(*moves[-1])
+        for path in new:
+            moves.append((_hidden(path, "partial"), path))
+            _rename(*moves[-1])
+    except BaseException as error:  # Ctrl-C too
+        _undo(moves)
+        if isinstance(error, OSError):
+            raise cannot_write(path, error) from error
+        raise
+    finally:
+        for path in new:
+            _remove(_hidden(path, "partial"))
+    for path in contents:
+        _remove(_hidden(path, "old"))
+
+
+def _undo(moves: list[tuple[Path, Path]]) -> None:
+    for source, target in reversed(moves):
+        try:
+            if os.path.lexists(target):  # or that move was not made
+                _rename(target, source)
+        except OSError as error:
+            raise InputError(
+                f"Writing failed, and {target} cannot be moved back: {error.strerror or error}. "
+                "The earlier files that are missing are in that folder as .NAME.old. Close any "
+                "program that has one of the files open, and run the command again."
+            ) from error
+
+
+def _hidden(path: Path, ending: str) -> Path:
+    return path.with_name(f".{path.name}.{ending}")
+
+
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _rename(source: Path, target: Path) -> None:

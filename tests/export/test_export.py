@@ -1,3 +1,5 @@
+import errno
+import itertools
 import re
 import shutil
 import subprocess
@@ -13,8 +15,17 @@ import rnnlm_cli
 from rnnlm_cli.export import bundle
 from rnnlm_cli.export.graph import build
 from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.inference.score import Scorer
 from rnnlm_cli.models.scoring import score_rows
-from tests.tools import ENGLISH, FIXTURES, QUICK, ROOT, random_model, write
+from rnnlm_cli.storage.files import write_together
+from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.tokenizers.specials import with_specials
+from rnnlm_cli.text.tokenizers.subword import from_sentencepiece, learn_subwords
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
+from tests.tools import ENGLISH, FIXTURES, QUICK, ROOT, advice, random_model, write
+
+PAGE = (ROOT / "docs/export.md").read_text("utf-8")
+SUGGESTING, ENCODING = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 
 
 def test_offline_takes_padded_and_empty_sentences():
@@ -48,9 +59,8 @@ def test_the_example_in_the_docs_runs_without_rnnlm_or_torch(cli):
     cli("train", ENGLISH, "--tokenizer", "word", "--hidden", 32, "--out", "r")
     files = cli("export", "-m", "r", "--out", "model.onnx", "--json").json["files"]
     assert len(files) == 3 and "next_h0" in Path("model.onnx.txt").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
     barred = "import sys; sys.modules['torch'] = sys.modules['rnnlm_cli'] = None\n"
-    out = subprocess.check_output([sys.executable, "-c", barred + example], text=True)
+    out = subprocess.check_output([sys.executable, "-c", barred + SUGGESTING], text=True)
     likeliest = [word for word, _ in rnnlm_cli.load("r").next_tokens("The sea is", top=9)]
     assert out.split() == [word for word in likeliest if word not in ("<unk>", "<eos>")][:3]
 
@@ -75,7 +85,9 @@ def test_a_file_beside_the_graph_never_replaces_the_corpus(cli):
 
 
 def test_what_cannot_work_is_refused(cli, word_run):
-    assert "--part recurrent" in cli("export", "-m", FIXTURES / "v2/tables-mixed", status=2).err
+    message = cli("export", "-m", FIXTURES / "v2/tables-mixed", status=2).err
+    assert advice(message)[-2:] == ["--part", "recurrent"]
+    cli(*advice(message), ENGLISH)
     for form in ("sherpa-online", "sherpa-offline"):
         assert "--tokenizer" in cli("export", "-m", word_run, "--format", form, status=2).err
     assert not Path("export").exists()
@@ -97,3 +109,98 @@ def test_a_run_without_its_held_out_text_exports_and_no_file_holds_a_path(cli, t
             assert not re.search(rb"secret|/tmp", Path(file).read_bytes())
     original, exported = map(sentencepiece.SentencePieceProcessor, ("secret.model", "m.spm.model"))
     assert exported.encode(ENGLISH.read_text()) == original.encode(ENGLISH.read_text())
+
+
+def listed(kind, tokens, **more):
+    return ListTokenizer(kind=kind, **with_specials(tokens), **more)
+
+
+def outside_subwords():
+    sentencepiece.SentencePieceTrainer.train(
+        input=ENGLISH, model_prefix="theirs", vocab_size=100, minloglevel=2
+    )
+    return from_sentencepiece(Path("theirs.model").read_bytes(), lowercase=False)
+
+
+TOKENIZERS = {
+    "word": lambda: listed("word", ["the", "sea", "é", "<pad>"], lowercase=True),
+    "char": lambda: listed("char", list("the sa\né")),
+    "separated": lambda: listed("char", list("|thesa"), separator=0),
+    "spelt-space": lambda: listed("char", ["<space>", *"thesa"]),
+    "piece": lambda: listed("piece", ["▁the", "▁", "▁s", "ea", "e", "a"]),
+    "bpe": lambda: learn_subwords(ENGLISH.read_text().split("\n"), 400, False),
+    "outside": outside_subwords,
+}
+TEXTS = [
+    "",
+    "the sea\nthe sea",
+    "\n\nThe sea \r\n  the\tsea\r\n \r\n\r\nthe\rsea\n\n",
+    "\ufeffe\u0301\u00a0the▁sea 茶 <eos> <pad> <UNK>",
+    "<s> the sea </s>\n<s> the </s>",
+]
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+def test_the_manuals_encode_gives_our_ids(name):
+    tokenizer = TOKENIZERS[name]()
+    for file, content in bundle._tokenizer_files(tokenizer, Path("model.onnx")).items():
+        write(file, content)
+    for sequence in ("line", "paragraph", "stream", "document"):
+        model = random_model(tokenizer=tokenizer, sequence=sequence)
+        write("model.onnx", build(model, "onnx").SerializeToString())
+        recipe = {}
+        exec(ENCODING, recipe)
+        for text, scored in zip(
+            TEXTS, Scorer(model).alone(list(map(normalise, TEXTS))), strict=True
+        ):
+            assert recipe["encode"](text) == scored.ids[:-1].tolist(), (sequence, text)
+
+
+def files_here():
+    return {file.name: file.read_bytes() for file in Path().iterdir()}
+
+
+def test_a_full_disk_leaves_the_earlier_export_whole(cli, bpe_run, word_run, monkeypatch):
+    cli("export", "-m", bpe_run, "--out", "m.onnx")
+    before = files_here()
+    write_bytes = Path.write_bytes
+
+    def fills(path, data):
+        if len(data) > 10_000:  # the graph
+            write_bytes(path, data[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fills)
+        err = cli("export", "-m", word_run, "--out", "m.onnx", status=2).err
+    assert "Cannot write m.onnx:" in err and files_here() == before
+    files = cli("export", "-m", word_run, "--out", "m.onnx", "--json").json["files"]
+    assert files_here().keys() == set(files)  # the other model's subwords have gone
+
+
+@pytest.mark.parametrize("failing", range(5))
+@pytest.mark.parametrize("fault", [OSError(errno.EIO, "failed"), KeyboardInterrupt()])
+def test_files_are_never_mixed_whichever_move_fails(monkeypatch, failing, fault):
+    for name in ("a", "b", "gone"):
+        write(name, "old")
+    before = files_here()
+    replace = Path.replace
+    calls = itertools.count()
+
+    def fails_once(source, target):
+        assert len({data for name, data in files_here().items() if name[0] != "."}) <= 1
+        if next(calls) == failing:
+            raise fault
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", fails_once)
+    with pytest.raises((rnnlm_cli.InputError, KeyboardInterrupt)):
+        write_together({Path("new"): "1", Path("a"): "1", Path("b"): b"1", Path("gone"): None})
+    assert files_here() == before
+
+
+def test_int8_says_its_true_share_of_the_size(cli, stream_run):
+    plain = cli("export", "-m", stream_run, "--json")
+    small = cli("export", "-m", stream_run, "--json", "--int8")
+    assert f" {small.json['bytes'] / plain.json['bytes']:.0%} of its size" in small.err
