@@ -12,6 +12,7 @@ from rnnlm_cli.commands.terminal.output import print_json, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Part
@@ -41,7 +42,9 @@ def gradients(
         help="A run folder. Repeat it to compare runs.",
         show_default="the newest run",
     ),
-    length: int = Option(50, min=2, max=2000, metavar="N", help="Steps to follow back."),
+    length: int = Option(
+        GRADIENT_LENGTH, min=2, max=2000, metavar="N", help="Steps to follow back."
+    ),
     as_json: flags.Json = False,
 ) -> None:
     """Show how a gradient fades or grows, going back in time.
@@ -81,8 +84,7 @@ def _text(
     display: Display,
 ) -> "Encoded":
     """The text named, or else the run's held-out text, or else one that the model writes."""
-    from rnnlm_cli.inference.probing import written_text
-    from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, WARM_UP
+    from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, usual_text
     from rnnlm_cli.models.texts import opening, text_or_held_out
     from rnnlm_cli.storage.run import Run
 
@@ -90,13 +92,7 @@ def _text(
         files, reading = text_or_held_out(named, given, path, display)
         return opening(model, files, reading, TEXT_TOKENS + length)
     warn_of_idle_flags(given, Reading.names(), "no text of yours is read")
-    run = Run.open(path)
-    for file in map(run.held_out_path, ("test", "valid")):
-        if file.exists():
-            display.note(f"Using {file}, the run's held-out text.")
-            return opening(model, [run.verified(file)], Reading(), TEXT_TOKENS + length)
-    display.note(f"{path} has no held-out text, so a model-written text is used.")
-    return written_text(model, length + WARM_UP)
+    return usual_text(model, Run.open(path), length, display)
 
 
 def _show_chart(flows: dict[str, "GradientFlow"]) -> None:

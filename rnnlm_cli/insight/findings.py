@@ -14,8 +14,9 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.prompt import Sample
-from rnnlm_cli.inference.probing import as_encoded, validation_or_written
-from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, WARM_UP, GradientFlow, gradient_flow
+from rnnlm_cli.inference.probing import as_encoded
+from rnnlm_cli.insight import GRADIENT_LENGTH
+from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text
 from rnnlm_cli.insight.writing import Writer
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
@@ -33,7 +34,6 @@ from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded, Tokenizer
 
 _VALID_CHARACTERS = 500_000
 _COLOURED_TOKENS = 400
-_GRADIENT_LENGTH = 40
 TEMPERATURES = (0.5, 0.8, 1.0, 1.3)
 # These hold the user's own words: a path, a field's name, or a pattern with someone's name in it.
 _PRIVATE_SETTINGS = ("tokenizer", "field", "extract", "exclude", *Conditioning.names())
@@ -102,9 +102,9 @@ def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> F
     if network:
         if findings.samples:  # or its very tokens may be whole sequences, as in a list of names
             findings.neighbours = _neighbours(network)
-        text = validation_or_written(network, run, TEXT_TOKENS, _GRADIENT_LENGTH + WARM_UP)
+        text = usual_text(network, run, GRADIENT_LENGTH, Watcher())
         with contextlib.suppress(InputError):  # a text too short to follow a gradient through
-            findings.flow = gradient_flow(network, text, _GRADIENT_LENGTH)
+            findings.flow = gradient_flow(network, text, GRADIENT_LENGTH)
     return findings
 
 

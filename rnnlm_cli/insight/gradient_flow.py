@@ -10,15 +10,20 @@ from torch import Tensor
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.probing import written_text
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.texts import opening
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.loss.softmax import exact_loss
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 TEXT_TOKENS = 20_000  # that are worth reading
 _MOST_WINDOWS, _MOST_STATE_NUMBERS = 128, 4_000_000
-WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
+_WARM_UP = 10  # steps before the farthest state, so that it is a real one and not zero
 _LITTLE, _MUCH = 0.01, 10.0
 _FAR = 49  # a shorter stretch is judged by what its rate would leave after so many steps
 _MEANINGS = {
@@ -45,6 +50,16 @@ class GradientFlow:
         return _MEANINGS[self.verdict]
 
 
+def usual_text(model: RecurrentModel, run: Run, length: int, watcher: Watcher) -> Encoded:
+    """The run's held-out text, or else one that the model writes."""
+    for file in map(run.held_out_path, ("test", "valid")):
+        if file.exists():
+            watcher.note(f"Using {file}, the run's held-out text.")
+            return opening(model, [run.verified(file)], Reading(), TEXT_TOKENS + length)
+    watcher.note(f"{run.path} has no held-out text, so a model-written text is used.")
+    return written_text(model, length + _WARM_UP)
+
+
 def gradient_flow(model: RecurrentModel, text: Encoded, length: int) -> GradientFlow:
     """Distances 0 to `length` − 1, or as far as the text reaches."""
     inputs = np.roll(text.ids, 1)
@@ -53,7 +68,7 @@ def gradient_flow(model: RecurrentModel, text: Encoded, length: int) -> Gradient
     length = min(length, int(lengths.max()))
     if length < 2:
         raise InputError("The text is too short to follow a gradient back. Give a longer one.")
-    steps = min(length + WARM_UP, int(lengths.max()))
+    steps = min(length + _WARM_UP, int(lengths.max()))
     ends = lengths.cumsum()
     position = np.arange(len(inputs)) - np.repeat(ends - lengths, lengths)
     inputs[position == 0] = model.starts(text)[: len(lengths)]

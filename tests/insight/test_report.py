@@ -139,3 +139,9 @@ def test_a_script_in_the_corpus_stays_text_in_a_browser(cli, hostile_run, tmp_pa
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "&lt;script&gt;document.title" in dom and "<title>rnnlm report" in dom
     assert "<script" not in dom and "<i>" not in dom and '<img src="x' not in dom
+
+
+def test_the_gradient_figure_is_the_one_that_gradients_gives(cli, stream_run):
+    flow = cli("gradients", "-m", stream_run, "--json").json
+    cli("report", stream_run)
+    assert f"{flow['verdict']}, × {flow['decay_per_step']:.3f} a step" in visible_text()
