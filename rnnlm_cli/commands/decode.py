@@ -2,8 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from typer import Argument, Option
 
@@ -12,10 +12,11 @@ from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
     named_files,
+    row_writer,
     show_report,
     warn_if_nothing_to_tune,
 )
-from rnnlm_cli.commands.terminal.output import show
+from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
@@ -45,7 +46,7 @@ def decode(
     reference: Reference = None,
     tune: Tune = False,
     out: Path | None = Option(
-        None, metavar="FILE", help="Write the transcripts here, not to stdout."
+        None, metavar="FILE", help="Write the transcripts here. A .csv or .tsv gets a table."
     ),
     as_json: flags.Json = False,
 ) -> None:
@@ -74,8 +75,7 @@ def decode(
     if out:
         read = [*files, labels, added_tokens_beside(labels), *named_files(hotwords, reference)]
         flags.require_out(out, read, path, given)
-    if as_json and not out:
-        warn_of_idle_flags(given, ["nbest"], "--json takes the list's place; add --out")
+        require_table_or_plain_name(out)
     if not hotwords:
         warn_of_idle_flags(given, ["hotword_bonus"], "there are no --hotwords")
     if tune:
@@ -93,25 +93,29 @@ def decode(
         )
         if tune:
             clips.tune(searchers)
-        with contextlib.closing(clips.lines(searchers)) as lines:
-            if out:
-                _write(lines, out)
-            else:
-                for line in lines:  # this does the work, so --json goes through them too
-                    if not as_json:
-                        display.clear()
-                        show(line)
-                        sys.stdout.flush()
+        nbest = given.get("nbest")
+        columns = ["id", "score", "text"] if nbest else ["id", "text"]
+        transcripts = []
+        with (
+            contextlib.closing(clips.decoded(searchers)) as decoded,
+            row_writer(out, columns, as_json) as write_row,
+        ):
+            for id_, found in decoded:
+                transcript: dict[str, Any] = {"id": id_, "text": found[0].text}
+                if not (out or as_json):
+                    display.clear()
+                if nbest:
+                    transcript["nbest"] = []
+                    for each in found[:nbest]:
+                        transcript["nbest"].append({"text": each.text, "score": each.score})
+                        write_row([id_, round(each.score, 4), each.text])
+                else:
+                    write_row([id_, found[0].text])
+                sys.stdout.flush()
+                if as_json:
+                    transcripts.append(transcript)
     if as_json or reference:
         report = clips.report()
         if references:
             report["trained_share"] = trained_share(loaded, references)
-        show_report(report, as_json, to_stdout=bool(out))
-
-
-def _write(lines: Iterable[str], out: Path) -> None:
-    from rnnlm_cli.storage.files import replacing
-
-    with replacing(out) as partial, partial.open("w", encoding="utf-8") as file:
-        for line in lines:
-            print(line, file=file, flush=True)
+        show_report(report, {"transcripts": transcripts}, as_json, to_stdout=bool(out))

@@ -9,12 +9,12 @@ from rnnlm_cli.commands.common.recognition import (
     Reference,
     Tune,
     named_files,
+    row_writer,
     show_report,
     warn_if_nothing_to_tune,
 )
-from rnnlm_cli.commands.terminal.output import show
+from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS, warn_of_idle_flags
 from rnnlm_cli.settings.inference import Mixing, Rescoring
@@ -29,7 +29,9 @@ def rescore(
     model: flags.Model = None,
     reference: Reference = None,
     tune: Tune = False,
-    out: Path | None = Option(None, metavar="FILE", help="Write the winners here, not to stdout."),
+    out: Path | None = Option(
+        None, metavar="FILE", help="Write the winners here. A .csv or .tsv gets a table."
+    ),
     costs: bool = Option(False, "--costs", help="Write each hypothesis's cost, for Kaldi."),
     as_json: flags.Json = False,
 ) -> None:
@@ -40,12 +42,12 @@ def rescore(
     from rnnlm_cli.inference.recognition.nbest import files_of_folder, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import language_model_path, load_mixed
-    from rnnlm_cli.storage.files import write_atomically
 
     path = language_model_path(model, given, display)
     if out:
         read = [nbest, *files_of_folder(nbest), *named_files(reference)]
         flags.require_out(out, read, path, given)
+        require_table_or_plain_name(out)
     reading = Reading.among(given)
     only_costs = costs and not reference
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=only_costs)
@@ -56,8 +58,6 @@ def rescore(
     if only_costs and not references:
         reason = "--costs writes the model's own costs, without weights"
         warn_of_idle_flags(given, Rescoring.names(), reason)
-    if costs and as_json and not out:
-        warn("--costs has no effect: --json takes their place; add --out.")
     if tune:
         warn_if_nothing_to_tune(given)
     with display:
@@ -66,13 +66,18 @@ def rescore(
             warn_of_idle_flags(given, ["unk_penalty"], "this model has no unknown words")
         result = rescore(loaded, lists.hypotheses, references, given, tune, display)
 
+    rows: list[tuple[str, str | float]]
     if costs:
-        pairs = zip(lists.hypotheses, result.costs, strict=True)
-        lines = [f"{hypothesis.key} {cost:.4f}" for hypothesis, cost in pairs]
+        name = "costs"
+        columns = ["key", "cost"]
+        pairs = zip(lists.hypotheses, result.costs.tolist(), strict=True)
+        rows = [(hypothesis.key, round(cost, 4)) for hypothesis, cost in pairs]
     else:
-        lines = [f"{winner.utterance} {winner.text}".rstrip() for winner in result.winners]
-    if out:
-        write_atomically(out, "\n".join(lines) + "\n")
-    elif not as_json:
-        show("\n".join(lines))
-    show_report(result.report, as_json, to_stdout=bool(out))
+        name = "transcripts"
+        columns = ["id", "text"]
+        rows = [(winner.utterance, winner.text) for winner in result.winners]
+    with row_writer(out, columns, as_json) as write_row:
+        for row in rows:
+            write_row(row)
+    results = {name: [dict(zip(columns, row, strict=True)) for row in rows]}
+    show_report(result.report, results, as_json, to_stdout=bool(out))

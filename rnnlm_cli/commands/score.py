@@ -67,8 +67,8 @@ def score(
     blocks = Scorer(loaded, entropy=per_token).of_files(files, reading, context, note)
     header_is_due = not (out or as_json)
     with contextlib.ExitStack() as stack:
+        header = ["record", *columns] if table == "per_text" else columns
         if out:
-            header = ["record", *columns] if table == "per_text" else columns
             write_row = stack.enter_context(table_writer(out, header))
         for scores, block in blocks:
             if len(files) == 1 and not block.are_records and "\n" in block.texts[0]:
@@ -85,7 +85,7 @@ def score(
                     print_json(result)
                 for row in rows:
                     if out:
-                        write_row(row)
+                        write_row([row[name] for name in header])
                     elif not as_json:
                         show("\t".join(_cell(row[name]) for name in columns))
             sys.stdout.flush()  # a pipe gets its answers before the next read can block

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +12,11 @@ from typer import Argument, Option
 
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.parsing import App
-from rnnlm_cli.commands.common.spreadsheet import defused
+from rnnlm_cli.commands.common.spreadsheet import (
+    is_table_name,
+    require_table_or_plain_name,
+    table_writer,
+)
 from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
@@ -20,6 +24,7 @@ from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
+from rnnlm_cli.text.records.formulas import defused
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.series import Forecast
@@ -91,7 +96,9 @@ def forecast(
     display: Display,
     model: flags.RunFolder = None,
     steps: int = Option(12, min=1, max=10_000, metavar="N", help="Steps to forecast."),
-    out: Path | None = Option(None, metavar="FILE", help="Write the CSV here, not to stdout."),
+    out: Path | None = Option(
+        None, metavar="FILE", help="Write the CSV here. A .tsv file gets tabs."
+    ),
     as_json: flags.Json = False,
 ) -> None:
     """Continue the series, as CSV rows with a 90% interval. A terminal also gets a chart.
@@ -106,10 +113,15 @@ def forecast(
     run = Run.open(model_path(model, display, "series"), "series")
     if out:
         require_safe_output(out, models=[run.path])
+        require_table_or_plain_name(out)
     with needing_extra("signals"):
         from rnnlm_cli.signals import series
     made = series.forecast(run, steps, given)
-    if out:
+    if out and is_table_name(out):
+        with table_writer(out, _header(made)) as write_row:
+            for row in _rows(made):
+                write_row(row)
+    elif out:
         write_atomically(out, _as_csv(made))
     if as_json:
         print_json(_as_json(made))
@@ -127,18 +139,28 @@ def _as_json(made: "Forecast") -> dict[str, Any]:
     return result
 
 
+def _header(made: "Forecast") -> list[str]:
+    header = ["step" if made.past.calendar.unit == "rows" else "date"]
+    for name in made.past.columns:
+        header += [name, f"{name} lower", f"{name} upper"]
+    return header
+
+
+def _rows(made: "Forecast") -> Iterator[list[str | float]]:
+    for step, date in enumerate(made.dates):
+        row: list[str | float] = [date]
+        for column in range(len(made.past.columns)):
+            for band in (made.values, made.lower, made.upper):
+                row.append(float(f"{band[step, column]:.7g}"))
+        yield row
+
+
 def _as_csv(made: "Forecast") -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    header = ["step" if made.past.calendar.unit == "rows" else "date"]
-    for name in map(defused, made.past.columns):
-        header += [name, f"{name} lower", f"{name} upper"]
-    writer.writerow(header)
-    for step, date in enumerate(made.dates):
-        row = [date]
-        for column in range(len(made.past.columns)):
-            row += [f"{band[step, column]:.7g}" for band in (made.values, made.lower, made.upper)]
-        writer.writerow(row)
+    writer.writerow(map(defused, _header(made)))
+    for date, *numbers in _rows(made):
+        writer.writerow([date, *(f"{number:.7g}" for number in numbers)])
     return text.getvalue()
 
 

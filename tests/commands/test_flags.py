@@ -48,7 +48,6 @@ def test_a_flag_that_is_repeated_with_the_same_value_drops_nothing(cli):
         (["sample", "--seed", 1], ["--device", "cpu"]),
         (["rescore", "list.tsv"], ["--acoustic-scale", 2]),
         (["rescore", "list.tsv", "--costs"], ["--lm-weight", 2]),
-        (["rescore", "list.tsv", "--json"], ["--costs"]),
     ],
 )
 def test_an_idle_flag_gets_a_warning_and_changes_nothing(cli, own_run, command, idle):

@@ -1,12 +1,15 @@
 """What `decode` and `rescore` share."""
 
+import contextlib
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from rnnlm_cli.commands.terminal.output import print_json, say
+from rnnlm_cli.commands.common.spreadsheet import is_table_name, table_writer
+from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
@@ -33,9 +36,39 @@ def warn_if_nothing_to_tune(given: Given) -> None:
         warn("--tune has no effect: --lm-weight and --word-bonus fix both weights.")
 
 
-def show_report(report: dict[str, Any], as_json: bool, to_stdout: bool) -> None:
+@contextlib.contextmanager
+def row_writer(
+    out: Path | None, columns: Sequence[str], as_json: bool
+) -> Iterator[Callable[[Sequence[str | float]], None]]:
+    """Yields a function that adds a row to `out`, or else to stdout, unless JSON goes there."""
+    from rnnlm_cli.storage.files import replacing
+
+    if out and is_table_name(out):
+        with table_writer(out, columns) as write_row:
+            yield write_row
+    elif out:
+        with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+            yield lambda row: print(_plain_line(row), file=file, flush=True)
+    elif as_json:
+        yield lambda row: None
+    else:
+        yield lambda row: show(_plain_line(row))
+
+
+def _plain_line(row: Sequence[str | float]) -> str:
+    """Kaldi's `key value`. A longer row has tabs."""
+    cells = [cell if isinstance(cell, str) else f"{cell:.4f}" for cell in row]
+    if len(cells) > 2:
+        return "\t".join(cells)
+    return " ".join(cells).rstrip()
+
+
+def show_report(
+    report: dict[str, Any], results: dict[str, Any], as_json: bool, to_stdout: bool
+) -> None:
+    """`results` are what only JSON holds, since `row_writer` has shown them otherwise."""
     if as_json:
-        print_json(report)
+        print_json(report | results)
     else:
         rows = [_row(name, report) for name in report if name not in _SHOWN_ELSEWHERE]
         print_rows(rows, "<><", sys.stdout if to_stdout else sys.stderr)

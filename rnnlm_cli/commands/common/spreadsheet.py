@@ -2,40 +2,50 @@
 
 import contextlib
 import csv
-import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.records.formulas import defused
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_OTHER_FORMATS = (
+    ".json .jsonl .ndjson .xml .html .htm .ctm .srt .vtt .xlsx .xls .ods .docx .pdf .parquet "
+    ".npy .npz .gz .bz2 .xz .zst .zip"
+)
 
 
-def defused(text: str) -> str:
-    """With a ' before whatever a spreadsheet would run as a formula."""
-    looks_like_formula = re.match(r"['\s]*[=+\-@]", text)
-    return f"'{text}" if looks_like_formula else text
+def is_table_name(path: Path) -> bool:
+    return path.suffix.lower() in _SEPARATORS
 
 
 def require_table_name(path: Path) -> None:
-    if path.suffix.lower() not in _SEPARATORS:
+    if not is_table_name(path):
         raise InputError(f"--out must end in .csv or .tsv, and {path} does not.")
 
 
+def require_table_or_plain_name(path: Path) -> None:
+    """A file's ending is a promise to the program that opens it."""
+    if path.suffix.lower() in _OTHER_FORMATS.split():
+        raise InputError(
+            f"This command cannot write a {path.suffix} file. Give --out a name that ends in "
+            ".csv, .tsv or .txt. For JSON, --json prints it."
+        )
+
+
 @contextlib.contextmanager
-def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[dict[str, Any]], None]]:
+def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[Any]], None]]:
     """Yields a function that adds a row. The file appears only when all rows are there."""
     from rnnlm_cli.storage.files import replacing
 
     separator = _SEPARATORS[path.suffix.lower()]
-    all_ascii = True
+    all_ascii = "".join(header).isascii()
 
-    def write(row: dict[str, Any]) -> None:
+    def write(values: Iterable[Any]) -> None:
         nonlocal all_ascii
-        values = [row[name] for name in header]
         cells = [defused(value) if isinstance(value, str) else value for value in values]
         if not all(str(cell).isascii() for cell in cells):
             all_ascii = False
@@ -45,10 +55,10 @@ def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[dict[s
         replacing(path) as partial,
         tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as rows,
     ):
+        csv.writer(rows, delimiter=separator).writerow(map(defused, header))
         writer = csv.writer(rows, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
         yield write
         rows.seek(0)
         # Excel needs the byte-order mark to know that a file is UTF-8.
         with partial.open("w", encoding="utf-8" if all_ascii else "utf-8-sig", newline="") as file:
-            file.write(separator.join(header) + "\r\n")
             shutil.copyfileobj(rows, file)

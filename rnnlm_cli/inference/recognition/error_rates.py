@@ -1,5 +1,7 @@
 """Word error rates, or character error rates for a script without spaces."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,6 +14,8 @@ from rnnlm_cli.models.texts import trained_share_of
 from rnnlm_cli.text.normalise import is_unspaced
 
 _RESAMPLES = 2000
+_SPOKEN_SIGNS = "#%&@"  # Unicode counts them as punctuation
+_BETWEEN_WORDS = re.compile(r"[—…，。、]|--|\.\.\.")  # often with no space beside them
 
 
 def counts_characters(texts: list[str]) -> bool:
@@ -21,6 +25,21 @@ def counts_characters(texts: list[str]) -> bool:
 
 def units(text: str, unspaced: bool) -> list[str]:
     return list(text.replace(" ", "")) if unspaced else text.split()
+
+
+def as_compared(text: str, unspaced: bool) -> str:
+    """Without letter case and the punctuation around words, since neither is spoken."""
+    text = _BETWEEN_WORDS.sub(" ", text.casefold().replace("’", "'"))
+    marks = "".join(filter(_is_punctuation, set(text)))
+    words = []
+    for word in units(text, unspaced):
+        is_signed_or_fraction = re.match(r"[-.]\d", word)
+        words.append(word.rstrip(marks) if is_signed_or_fraction else word.strip(marks))
+    return " ".join(filter(None, words))
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P") and character not in _SPOKEN_SIGNS
 
 
 def trained_share(model: LanguageModel, references: dict[str, str]) -> float | None:
@@ -47,24 +66,23 @@ class ErrorRates:
                 f"clip, so the error rates would leave them out: {some_of(unheard)}. Add them to "
                 "the input, or remove their lines from the references."
             )
-        if not any(references.values()):
+        self._unspaced = counts_characters(list(references.values()))
+        self._references = {id_: self._units(text) for id_, text in references.items()}
+        if not any(self._references.values()):
             raise InputError("The references have ids but no words. Give lines of `id words`.")
         unjudged = sorted(set(heard) - references.keys())
         if unjudged:
             warn(f"These have no reference, so the error rates omit them: {some_of(unjudged)}.")
-        self._unspaced = counts_characters(list(references.values()))
-        self._references = references
         self.has_reference = np.array([utterance in references for utterance in heard])
-        truths = [references.get(utterance, "") for utterance in heard]
-        self._lengths = np.array([len(self._units(truth)) for truth in truths])
+        self._lengths = np.array([len(self._references.get(utterance, [])) for utterance in heard])
 
     def _units(self, text: str) -> list[str]:
-        return units(text.casefold(), self._unspaced)
+        return as_compared(text, self._unspaced).split()
 
     def errors(self, utterance: str, text: str) -> int:
         if utterance not in self._references:
             return 0
-        return Levenshtein.distance(self._units(self._references[utterance]), self._units(text))
+        return Levenshtein.distance(self._references[utterance], self._units(text))
 
     def _rate(self, errors: Floats) -> float:
         return float(100 * errors.sum() / self._lengths.sum())

@@ -12,7 +12,9 @@ from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise, normalised_lines
-from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
+from rnnlm_cli.text.readers import bare_suffix, decoded_blocks, display_name, expand
+from rnnlm_cli.text.records.csv_rows import find_separator, read_rows
+from rnnlm_cli.text.records.formulas import restored
 
 _KALDI_WORDS = ("words_text", "words", "text")
 _KALDI_ACOUSTIC_COSTS = ("acwt", "ac_cost")
@@ -21,6 +23,8 @@ _FILE_NAMES = (*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score")
 _TABLE_COLUMNS = "utterance, one score, text"
 _SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
 _MOST_HEADING_LINES = 5
+_SPREADSHEET_LINE = re.compile(r'"[^"]*"[,;\t]|id[,;\t](score[,;\t])?text$')  # or our header
+_TRANSCRIPTS_HEADER = "id\ttext"
 
 
 class Hypothesis(NamedTuple):
@@ -59,7 +63,8 @@ def files_of_folder(path: Path) -> list[Path]:
 
 
 def read_references(path: Path, reading: Reading) -> dict[str, str]:
-    lines = _lines(path, reading)
+    lines = _with_tabs(path, _lines(path, reading))
+    lines = [line for line in lines if line.text.lower() != _TRANSCRIPTS_HEADER]
     if not lines:
         raise InputError(f"{path} is empty. References are lines of `id words`.")
     for line in lines:
@@ -70,16 +75,21 @@ def read_references(path: Path, reading: Reading) -> dict[str, str]:
 
 
 def _from_file(path: Path, lines: list[_Line], words_only: bool) -> NBest:
+    if lines and lines[0].text.lstrip().startswith("{"):
+        return _from_json(path, lines)
+    lines = _with_tabs(path, lines)
     if not lines:
         return NBest([], {})
-    if lines[0].text.lstrip().startswith("{"):
-        return _from_json(path, lines)
+    if lines[0].text.lower() == _TRANSCRIPTS_HEADER:  # one hypothesis each, no score
+        texts = _archive(lines[1:]).items()
+        return NBest([Hypothesis(id_, f"{id_}-1", 0.0, line.text) for id_, line in texts], {})
     if path.name != "words_text" and not _looks_like_kaldi_words(lines):
         return NBest(_from_table(lines), {})
     if not words_only:
         raise InputError(
             f"{display_name(path)} is a Kaldi archive of words, with no scores to choose by. "
-            "Name its folder, or add --costs to write each hypothesis's cost."
+            "Name the folder that also has its costs. Or, to write each hypothesis's cost, add "
+            "--costs and give no --reference."
         )
     return NBest(_kaldi_hypotheses(path, _archive(lines), scores={}), {})
 
@@ -98,6 +108,19 @@ def _from_folder(path: Path, reading: Reading, weights: Rescoring, words_only: b
     return NBest(hypotheses, {}, has_kaldi_costs=True)
 
 
+def _with_tabs(path: Path, lines: list[_Line]) -> list[_Line]:
+    """A spreadsheet's rows as plain cells between tabs. Any other file stays as it is."""
+    texts = [line.text for line in lines]
+    opening = texts[:20]
+    if bare_suffix(path) != ".csv" and not any(map(_SPREADSHEET_LINE.match, opening)):
+        return lines
+    plain_lines = []
+    for row in read_rows(texts, display_name(path), find_separator(opening)):
+        cells = [" ".join(restored(cell).split()) for cell in row.cells]
+        plain_lines.append(_Line(lines[row.line_number - 1].place, "\t".join(cells).rstrip()))
+    return [line for line in plain_lines if line.text]
+
+
 def _from_table(lines: list[_Line]) -> list[Hypothesis]:
     hypotheses: list[Hypothesis] = []
     ranks: Counter[str] = Counter()
@@ -112,8 +135,8 @@ def _from_table(lines: list[_Line]) -> list[Hypothesis]:
         is_heading = could_be_heading and (len(cells) == 1 or _SCORE_HEADING.search(cells[1]))
         if score is None and not is_heading:
             raise InputError(
-                f"{line.place}: expected utterance, tab, score (a finite number), tab, text, and "
-                f"found {line.text[:60]!r}."
+                f"{line.place}: expected utterance, score (a finite number) and text, with tabs "
+                f"between them or as a .csv file, and found {line.text[:60]!r}."
             )
         text = cells[2] if len(cells) > 2 else ""
         _require_only_words(line.place, text.split("\t"), 3, _TABLE_COLUMNS)

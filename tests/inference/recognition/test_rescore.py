@@ -1,11 +1,14 @@
+import csv
 import json
 import math
 from pathlib import Path
 
 import jiwer
+import numpy as np
 import pytest
 
 import rnnlm_cli
+from rnnlm_cli.inference.recognition.error_rates import ErrorRates
 from tests.tools import write
 
 LISTS = {
@@ -28,6 +31,19 @@ def as_saved_table():
     return write(
         "n.tsv", "\ufeffid\tscore\ttext\r\n\r\n" + as_table().read_text().replace(".", ",")
     )
+
+
+def as_csv():
+    return write("n.csv", "".join(f"{u},{s},{t}\r\n" for u, _, s, t in ENTRIES))
+
+
+def as_european_csv():
+    rows = [f"{u};{s};{t}\n".replace(".", ",") for u, _, s, t in ENTRIES]
+    return write("n.csv", "Lists;;\nutterance;score;words\n" + "".join(rows))
+
+
+def as_tabs_named_csv():
+    return as_table().rename("n.csv")
 
 
 def as_json():
@@ -71,6 +87,42 @@ def test_every_shape_gives_the_formulas_winners(cli, word_run, shape, weight, bo
     flags = ["--lm-weight", weight, "--word-bonus", bonus, "--unk-penalty", penalty]
     expected = [f"{u} {max(hyps, key=total)[1]}".rstrip() for u, hyps in LISTS.items()]
     assert cli("rescore", shape(), "-m", word_run, *flags).out.splitlines() == expected
+
+
+@pytest.mark.parametrize("shape", [as_csv, as_european_csv, as_tabs_named_csv])
+def test_a_csv_file_gives_what_the_table_gives(cli, word_run, shape):
+    for flags in ([], ["--costs"]):
+        expected = cli("rescore", as_table(), "-m", word_run, *flags).out
+        assert cli("rescore", shape(), "-m", word_run, *flags).out == expected
+
+
+@pytest.mark.parametrize("flags, key", [([], "transcripts"), (["--costs"], "costs")])
+def test_lines_json_and_csv_hold_the_same(cli, word_run, flags, key):
+    command = ["rescore", as_table(), "-m", word_run, *flags]
+    lines = [line.split(" ", 1) for line in cli(*command).out.splitlines()]
+    expected = [[name, float(value) if flags else value] for name, value in lines]
+    objects = cli(*command, "--json").json[key]
+    assert [list(each.values()) for each in objects] == expected
+    cli(*command, "--out", "o.csv")
+    with Path("o.csv").open(newline="") as file:
+        assert file.readline().strip().split(",") == list(objects[0])
+        assert list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)) == expected
+
+
+@pytest.mark.parametrize(
+    "truth, heard, rate",
+    [
+        ("Thank you, operator.", "Thank you operator", 0),
+        ("thank you", "“Thank - you…”", 0),
+        ("¿Qué? (Won’t) well—no", "qué won't well no", 0),
+        ("「老周」喜欢，绿茶。", "老周喜欢咖茶", 100 / 6),
+        ("we're -5 C# 5%", "were 5 c 5", 100),
+    ],
+)
+def test_error_rates_count_only_what_is_spoken(truth, heard, rate):
+    rates = ErrorRates(["u"], {"u": truth})
+    errors = np.array([rates.errors("u", heard)])
+    assert rates.report(errors, errors, errors)["wer_after"] == pytest.approx(rate)
 
 
 def test_error_rates_equal_jiwers_and_tuning_helps(cli, word_run):

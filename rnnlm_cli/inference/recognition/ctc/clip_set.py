@@ -13,7 +13,7 @@ from rnnlm_cli.inference.recognition.ctc.decoder import TRIAL_CLIPS, search_opti
 from rnnlm_cli.inference.recognition.ctc.labels import Labels, interpret, label_names
 from rnnlm_cli.inference.recognition.ctc.processes import Found, SearchProcesses
 from rnnlm_cli.inference.recognition.ctc.search import Transcript
-from rnnlm_cli.inference.recognition.error_rates import ErrorRates
+from rnnlm_cli.inference.recognition.error_rates import ErrorRates, as_compared, counts_characters
 from rnnlm_cli.inference.recognition.tuning import (
     Candidate,
     SearchResult,
@@ -100,7 +100,8 @@ class ClipSet:
                 f"These clips have no reference: {some_of(lacking)}. References are lines of "
                 f"`id words`, and the first id there is {next(iter(references))}."
             )
-        unwritable = sorted(self.labels.lacking("".join(references[id_] for id_ in self._ids)))
+        text = " ".join(references[id_] for id_ in self._ids)
+        unwritable = sorted(self.labels.lacking(as_compared(text, counts_characters([text]))))
         if unwritable:
             warn(
                 "The references have characters that the labels cannot write, so words with them "
@@ -156,19 +157,17 @@ class ClipSet:
             for clip, (found,) in self._pass("Cross-validating", searchers, settings.__getitem__):
                 self._held_out_errors.append(rates.errors(clip.id, found[0].text))
 
-    def lines(self, searchers: SearchProcesses) -> Generator[str, None, None]:
-        """`id words`, or with `nbest` the rows of a table that `rescore` reads."""
+    def decoded(
+        self, searchers: SearchProcesses
+    ) -> Generator[tuple[str, list[Transcript]], None, None]:
+        """Each clip's id, and its hypotheses with the best one first."""
         options = self._options
         for clip, (transcripts,) in self._pass("Decoding", searchers, lambda _: [options]):
             if self._rates:
                 greedy_errors = self._rates.errors(clip.id, self.labels.greedy(clip.log_probs))
                 errors = [self._rates.errors(clip.id, each.text) for each in transcripts]
                 self._errors.append((greedy_errors, errors[0], min(errors)))
-            if options.nbest:
-                for transcript in transcripts[: options.nbest]:
-                    yield f"{clip.id}\t{transcript.score:.4f}\t{transcript.text}"
-            else:
-                yield f"{clip.id} {transcripts[0].text}".rstrip()
+            yield clip.id, transcripts
 
     def report(self) -> dict[str, object]:
         report: dict[str, object] = {

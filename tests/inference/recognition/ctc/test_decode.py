@@ -1,5 +1,6 @@
 """The command: its inputs, its reports and its errors."""
 
+import csv
 import json
 import pickle
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.arrays import log_softmax
 from tests.inference.recognition.ctc.test_search import spoken
-from tests.tools import ROOT, write
+from tests.tools import ENGLISH, ROOT, write
 
 LABELS = ["<pad>", "<s>", "<unk>", "|", *"THEFRYASB"]
 CLIPS = {
@@ -139,8 +140,55 @@ def test_tuning_on_a_few_clips_gives_no_error_rate(decode):
 
 
 def test_characters_that_the_labels_lack_get_a_warning(decode):
-    marked = write("marked", "one The ferry!\ntwo THE SEA\nnone\n")
-    assert "count as errors: '!'" in decode("clips.npz", "--reference", marked).err
+    marked = write("marked", "one The ferry!\ntwo THE SE-A\nnone\n")
+    assert "count as errors: '-'." in decode("clips.npz", "--reference", marked).err
+
+
+def test_case_and_punctuation_are_no_errors(decode):
+    marked = write("marked", 'one "The ferry!"\ntwo The, sea...\nnone -\n')
+    result = decode("clips.npz", "--reference", marked, "--json")
+    assert result.json["wer_after"] == 0 and "Warning" not in result.err
+
+
+def test_json_holds_the_transcripts_and_their_lists(decode):
+    expected = [{"id": id_, "text": text.upper()} for id_, text in TRUTH.items()]
+    assert decode("clips.npz", "--json").json["transcripts"] == expected
+    assert decode("clips.npz", "--json", "--out", "o").json["transcripts"] == expected
+    lines = ""
+    for transcript in decode("clips.npz", "--json", "--nbest", 2).json["transcripts"]:
+        for each in transcript["nbest"]:
+            lines += f"{transcript['id']}\t{each['score']:.4f}\t{each['text']}\n"
+    assert lines == decode("clips.npz", "--nbest", 2).out
+
+
+@pytest.mark.parametrize("out, separator", [("o.csv", ","), ("o.TSV", "\t")])
+@pytest.mark.parametrize("flags", [[], ["--nbest", 1]])
+def test_a_table_is_real_and_rescore_reads_it_back(cli, decode, word_run, out, separator, flags):
+    labels = [*LABELS, *"=,\"'"]
+    said = {"=1+1": "=THE SEA", "a,é": '"THE", SEA', "'-b": "'THE SEA", "none": ""}
+    clips = {id_: spoken(text, labels) for id_, text in said.items() if text}
+    np.savez("odd.npz", **clips, none=np.zeros((0, len(labels))))
+    named = ["--labels", write("l.json", json.dumps(labels)), "--lm-weight", 0]
+    decode("odd.npz", *named, *flags, "--out", out)
+    with Path(out).open(newline="", encoding="utf-8-sig") as file:
+        rows = [(row["id"], row["text"]) for row in csv.DictReader(file, delimiter=separator)]
+    assert rows == [
+        ("'=1+1", "'=THE SEA"), ("a,é", '"THE", SEA'), ("''-b", "'THE SEA"), ("none", "")
+    ]  # fmt: skip
+    found = cli("rescore", out, "-m", word_run, "--json").json["transcripts"]
+    assert found == [{"id": id_, "text": text} for id_, text in said.items()]
+    if not flags:
+        assert decode("odd.npz", *named, "--reference", out, "--json").json["wer_after"] == 0
+
+
+def test_upper_case_labels_suit_a_lower_case_model_in_both_commands(cli, decode):
+    lower = write("lower.txt", ENGLISH.read_text().lower().replace(".", "").replace(",", ""))
+    cli("ngram", lower, "--tokenizer", "word", "--out", "low")
+    assert cli("decode", "clips.npz", "-m", "low").out == LINES
+    cli("decode", "clips.npz", "-m", "low", "--nbest", 2, "--lm-weight", 0, "--out", "list")
+    assert cli("rescore", "list", "-m", "low", "--lm-weight", 0).out != LINES
+    result = cli("rescore", "list", "-m", "low")
+    assert result.out == LINES and "Warning" not in result.err
 
 
 def test_out_replaces_nothing_that_is_read(decode):
@@ -204,6 +252,7 @@ def test_other_faults_are_named(decode):
         (["clips.npz", "--separator", "<pad>"], "is the blank"),
         (["clips.npz", "--beam", 2, "--nbest", 3], "--beam"),
         (["clips.npz", "--out", "vocab.json"], "also an input"),
+        (["clips.npz", "--out", "o.xlsx"], ".csv, .tsv or .txt"),
     ]:
         assert cause in decode(*arguments, status=2).err
     assert not Path("unpickled").exists()
@@ -217,3 +266,16 @@ def test_the_manuals_adapter_works_in_pyctcdecode(bpe_run):
     names = {"model": rnnlm_cli.load(bpe_run), "labels": labels, "scores": scores}
     exec(page.split("```python")[1].split("```")[0], names)
     assert names["text"] == "The ferry"
+
+    def best(decoder):
+        beam = decoder.decode_beams(scores)[0]
+        return beam[0], beam[-1]
+
+    decoder = names["decoder"]
+    before = best(decoder)
+    decoder.reset_params(alpha=0.0, beta=0.0)
+    assert best(decoder)[0] == "The farry"
+    decoder.reset_params(alpha=0.5)
+    assert best(decoder) == ("The ferry", pytest.approx(before[1] - 2))  # beta for two words
+    with pytest.raises(ValueError, match="unk_score_offset"):
+        decoder.reset_params(unk_score_offset=-5.0)
