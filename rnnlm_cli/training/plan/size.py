@@ -63,10 +63,14 @@ def require_size(plan: Plan, vocab_size: int, ngram_bytes: int, inherited: bool)
     causes = ["init_from"] if inherited else [name for name in _SIZES if name in plan.given]
     if ngram_bytes:
         causes.append("with_ngram")
-    remedy = "use fewer tokens, with --vocab-size or --tokenizer char"
-    if causes:
-        remedy = f"leave out {some_of(list(map(flag, causes)))}"
+    remedy = "Raise it"
+    # Leaving a flag out is no help if the vocabulary alone is too large.
+    smallest = dataclasses.replace(plan.settings, hidden=8, embedding=8, layers=1, lookup_rows=0)
+    if inherited or (causes and saved_bytes(smallest, vocab_size) <= parse_bytes(limit)):
+        remedy += f", or leave out {some_of(list(map(flag, causes)))}"
+    elif plan.settings.tokenizer in ("word", "bpe"):
+        remedy += ", or use fewer tokens, with --vocab-size or --tokenizer char"
     raise InputError(
         f"With these settings and a vocabulary of {vocab_size:,}, the model takes "
-        f"{in_megabytes(size)}, which is over --max-size {limit}. Raise it, or {remedy}."
+        f"{in_megabytes(size)}, which is over --max-size {limit}. {remedy}."
     )
