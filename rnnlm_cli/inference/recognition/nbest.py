@@ -23,7 +23,9 @@ _FILE_NAMES = (*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score")
 _TABLE_COLUMNS = "utterance, one score, text"
 _SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
 _MOST_HEADING_LINES = 5
-_SPREADSHEET_LINE = re.compile(r'"[^"]*"[,;\t]|id[,;\t](score[,;\t])?text$')  # or our header
+# A quoted cell, or a header of the names that `decode` writes.
+_SPREADSHEET_LINE = re.compile(r'"[^"]*"[,;\t]|((id|score|text)[,;\t])+(id|score|text)$')
+_HEADERS = (["id", "text"], ["id", "score", "text"])
 _TRANSCRIPTS_HEADER = "id\ttext"
 
 
@@ -114,9 +116,16 @@ def _with_tabs(path: Path, lines: list[_Line]) -> list[_Line]:
     opening = texts[:20]
     if bare_suffix(path) != ".csv" and not any(map(_SPREADSHEET_LINE.match, opening)):
         return lines
-    plain_lines = []
+    plain_lines: list[_Line] = []
+    order: list[int] = []  # of the columns, once a header has named them
     for row in read_rows(texts, display_name(path), find_separator(opening)):
         cells = [" ".join(restored(cell).split()) for cell in row.cells]
+        names = [cell.lower() for cell in cells]
+        if not order and row.number <= _MOST_HEADING_LINES and sorted(names) in _HEADERS:
+            order = [names.index(name) for name in sorted(names)]
+            plain_lines = []  # they were titles
+        cells += [""] * (len(order) - len(cells))
+        cells[: len(order)] = [cells[column] for column in order]
         plain_lines.append(_Line(lines[row.line_number - 1].place, "\t".join(cells).rstrip()))
     return [line for line in plain_lines if line.text]
 

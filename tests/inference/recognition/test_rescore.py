@@ -42,6 +42,10 @@ def as_european_csv():
     return write("n.csv", "Lists;;\nutterance;score;words\n" + "".join(rows))
 
 
+def as_reordered_csv():
+    return write("n.csv", "text,score,id\n" + "".join(f"{t},{s},{u}\n" for u, _, s, t in ENTRIES))
+
+
 def as_tabs_named_csv():
     return as_table().rename("n.csv")
 
@@ -89,7 +93,7 @@ def test_every_shape_gives_the_formulas_winners(cli, word_run, shape, weight, bo
     assert cli("rescore", shape(), "-m", word_run, *flags).out.splitlines() == expected
 
 
-@pytest.mark.parametrize("shape", [as_csv, as_european_csv, as_tabs_named_csv])
+@pytest.mark.parametrize("shape", [as_csv, as_european_csv, as_reordered_csv, as_tabs_named_csv])
 def test_a_csv_file_gives_what_the_table_gives(cli, word_run, shape):
     for flags in ([], ["--costs"]):
         expected = cli("rescore", as_table(), "-m", word_run, *flags).out
