@@ -164,19 +164,19 @@ def _peeled(lines: list[str], marks: str) -> list[_Layer]:
     return layers
 
 
-def warn_of_clutter(lines: list[str], were_extracted: bool) -> None:
-    """Warn if many lines hold what is not language. JSON Lines gets advice of its own."""
+def warn_of_clutter(lines: list[str], were_extracted: bool) -> bool:
+    """Whether many lines hold what is not language. JSON Lines gets advice of its own."""
     lines = [line[:1000] for line in lines if line and not line.startswith('{"')]
     if len(lines) < _FEWEST_LINES:
-        return
+        return False
     found = _outer_layer([re.sub(_DIRECTION_MARK, "", line) for line in lines])
     if found is None:
-        return
+        return False
     layer, example = found
     marks = f"{_DIRECTION_MARK}*+" if re.search(_DIRECTION_MARK, "".join(lines)) else ""
     layers = _peeled(lines, marks)
     if not layers and not layer.advice:
-        return  # there is no language under it
+        return False  # there is no language under it
     shown = example[:SHOWN_CHARACTERS]
     if were_extracted:
         advice = layer.advice or "Leave out --extract to see a suggested pattern."
@@ -191,3 +191,4 @@ def warn_of_clutter(lines: list[str], were_extracted: bool) -> None:
             f"Many lines {layer.description}, which the model takes for language. To keep only "
             f"the text, add --extract {quoted(pattern)}\n{change}"
         )
+    return True

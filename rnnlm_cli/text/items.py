@@ -20,6 +20,7 @@ from rnnlm_cli.text.records.formats import open_file
 
 Note = Callable[[str], None] | None  # None for text that was read before, or is rnnlm's own
 _EXAMINED_LINES = 1000  # for ids, time stamps and other clutter
+_MOST_EXAMINED_PARTS = 20
 
 
 class Block(NamedTuple):
@@ -60,7 +61,7 @@ def read_items(
     fields = FieldReader(reading.field, label, note, recalled.field, some_file_has_it)
     extractor = Extractor(reading.extract or recalled.extract)
     extracted_any = False
-    first_lines: list[str] = []
+    heads: list[list[str]] = [[]]  # the first lines of a file, or of some short files together
     garbled: dict[str, str] = {}  # an example from each file that was encoded twice
     next_number = 1
     for index, path in enumerate(files):
@@ -72,13 +73,15 @@ def read_items(
             extracts = _fits(recalled, first_block, path, note)
         extracted_any |= extracts
         examined = 0
+        if len(heads[-1]) >= _EXAMINED_LINES / 10 and len(heads) < _MOST_EXAMINED_PARTS:
+            heads.append([])
         for texts in blocks:
             if extracts:
                 texts = [None if text is None else extractor.keep(text) for text in texts]
             kept, numbers = _kept_and_numbered(texts, next_number)
             next_number += len(texts)
             lines = (line for text in kept for line in text.split("\n"))
-            first_lines += itertools.islice(lines, _EXAMINED_LINES - len(first_lines))
+            heads[-1] += itertools.islice(lines, _EXAMINED_LINES - len(heads[-1]))
             if note and examined < _EXAMINED_LINES:
                 example = encoded_twice(kept[:_EXAMINED_LINES])
                 examined += len(kept)
@@ -91,7 +94,9 @@ def read_items(
         fields.report()
         if extracted_any:
             note(extractor.report())
-        warn_of_clutter(first_lines, extracted_any)
+        for head in heads:
+            if warn_of_clutter(head, extracted_any):
+                break
         if garbled:
             _warn_of_garbled(garbled, reading.encoding)
 

@@ -141,3 +141,9 @@ def test_one_file_with_unk_does_not_make_all_files_words(cli):
     assert choose_tokenizer(marked[:20] + CHINESE_LINES)[0] == "char"
     summary = cli("ngram", CASES / "upper_unk.txt", CHINESE, "--json").json
     assert summary["tokenizer"] != "word"
+
+
+def test_clutter_is_noticed_after_a_long_clean_file(cli):
+    clean = write("a.txt", "\n".join(f"{line} {word}" for line in PLAIN for word in WORDS[:30]))
+    chat = cluttered("[9:{s:02}] {text}", PLAIN)
+    assert "begin with a time stamp" in cli("ngram", clean, chat).err

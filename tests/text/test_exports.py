@@ -104,6 +104,8 @@ def test_parquet_is_read_whatever_else_it_holds():
     [
         ("text", LINES),
         ("text", ["今天的茶馆里坐满了客人", "他们都在等"]),
+        ("Name", ["Olivia", "Emma", "Noah"]),
+        ("sep=,\ncity", ["Oslo", "New York", "Lima"]),
         ("id,text", ["1,hello", "2,good day"]),
         ("text,mood", ["hello,good", "go away,bad", "thanks,good"]),
         ("day;text", ["2024-01-01;hello", "2024-01-02;good day"]),

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from rnnlm_cli.errors import InputError, warn
 
 _MAX_CELL_CHARACTERS = 10_000_000
-_MARKDOWN_FENCE = re.compile(r"```\w*")  # stands around a table that was copied from Markdown
+# The fence around a table that was copied from Markdown, and Excel's hint at the separator.
+_NO_ROW = re.compile(r"```\w*|sep=.?")
 
 
 class Row(NamedTuple):
@@ -40,9 +41,9 @@ def read_rows(lines: Iterable[str], name: str, separator: str) -> Iterator[Row]:
     rows = _tsv_rows(source) if separator == "\t" else _csv_rows(source, name, separator)
     for number, cells in enumerate(rows, 1):
         first_line = source.row_lines[0]
-        is_fence = _MARKDOWN_FENCE.fullmatch(first_line.strip())
+        is_no_row = _NO_ROW.fullmatch(first_line.strip())
         is_empty_text = first_line.strip() == '""'  # as a table of one column writes it
-        if is_empty_text or ("".join(cells).strip() and not is_fence):
+        if is_empty_text or ("".join(cells).strip() and not is_no_row):
             yield Row(number, source.line_number, cells, first_line)
         source.end_row()
 

@@ -14,6 +14,7 @@ from rnnlm_cli.text.records.fields import HEAD_RECORDS, REPEATED, Record
 
 _MOST_TITLE_ROWS = 6
 _HEADING = re.compile(r"([\w.-]+( [\w.-]+){0,2})?")  # up to three words
+_LIST_HEADINGS = ("name", "names", "word", "words", "smiles")
 _NUMBER = re.compile(r"[A-Za-z_]*[-+]?\d[-\d.,:/_ T]*")  # also a date, or an id such as utt_07
 
 
@@ -78,7 +79,18 @@ def _is_data(header: list[str], rows: list[list[str]]) -> bool:
             is_alike = True
         elif heading in cells or _is_sentence(heading):
             is_alike = True
+        elif len(header) == 1 and heading.lower() not in _LIST_HEADINGS:
+            is_alike = _is_like(heading, cells)
     return is_alike
+
+
+def _is_like(heading: str, cells: list[str]) -> bool:
+    """Whether it has the word count and the letter case of many cells, as in a list of names."""
+
+    def shape(cell: str) -> tuple[int, bool, bool]:
+        return len(cell.split()), cell.islower(), cell.isupper()
+
+    return sum(shape(cell) == shape(heading) for cell in cells) > len(cells) / 3
 
 
 def _is_sentence(cell: str) -> bool:

@@ -133,6 +133,10 @@ def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
         plan.choose("embedding", width, _FITTING_VECTORS)
         if saved_bytes(plan.settings, vocab_size) <= _NETWORK_SHARE * room:
             return
+    while plan.get("embedding") > 4 and saved_bytes(plan.settings, vocab_size) > room:
+        if "embedding" in plan.given:
+            return
+        plan.choose("embedding", plan.get("embedding") - 1, _FITTING_VECTORS)
 
 
 def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
