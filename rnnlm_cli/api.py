@@ -37,6 +37,7 @@ from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
 from rnnlm_cli.text.sequences import read_texts
+from rnnlm_cli.text.tokenizers.tokenizer import MISSING
 
 StrPath = str | os.PathLike[str]
 
@@ -70,7 +71,8 @@ class Model:
 
     def __contains__(self, word: str | bytes) -> bool:
         """Whether the model can spell `word` without <unk>."""
-        known = self._tokenizer.unk not in self._tokenizer.encode([_normalised(word)]).ids
+        (ids,) = self._tokenizer.look_up([self._tokenizer.prepared(_normalised(word))])
+        known = MISSING not in ids and self._tokenizer.unk not in ids
         return word in ("<s>", "</s>") or (known and len(word.split()) == 1)
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.ngram.arpa_tokens import arpa_tokenizer
 from rnnlm_cli.ngram.estimate import LOG10_ZERO
 from rnnlm_cli.ngram.table import Level, Table
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import OPENERS, decoded_blocks
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 MAX_NGRAMS = 50_000_000
 _SPECIALS = ("<unk>", "<s>", "</s>")
@@ -96,7 +97,7 @@ def read_arpa(path: Path, reading: Reading) -> tuple[Table, Tokenizer]:
 
     unescaped = {escaped: word for word, escaped in _ESCAPED.items()}
     tokens = [unescaped.get(word) or normalise(word) or word for word in reader.words]
-    tokenizer = ListTokenizer(kind="word", tokens=tokens, unk=0, bos=1, eos=2)
+    tokenizer = arpa_tokenizer(tokens)
     start = len(tokens)  # see `estimate`: the start of a sentence is the table's last token
     for section in sections:
         section.ids[section.ids == tokenizer.bos] = start

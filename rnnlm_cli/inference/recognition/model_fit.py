@@ -21,7 +21,11 @@ _STRAY_SHARE = 0.005  # of the letters: a text with fewer in one case does not u
 _CAPITALISED_SHARE = 0.02  # of the words; ordinary prose has five times as many
 _CHANGE_CASE: dict[str, Callable[[str], str]] = {"lower": str.lower, "upper": str.upper}
 _FEWEST_WORDS = 15  # fewer may all be names or noise
-_CLEAR_LOSS_NATS = 30
+_FEWEST_CHARACTERS = 150  # wrong labels may write no spaces, and so few words
+_LONGEST_NAME = 12
+_CLEAR_LOSS_NATS = 30.0
+_NAME_LETTER_NATS = 1.2  # lost to a blind guess by a foreign name; jumbled labels lose twice that
+_UNKNOWN_SIGN_NATS = 15
 _SMALL_ALPHABET = 28
 _LARGE_ALPHABET = 2**16
 _FIRST_OF_LARGE_ALPHABETS = "\u0800"  # the scripts of South and East Asia come after this
@@ -111,30 +115,39 @@ class Trial(NamedTuple):
     log_prob: float
 
 
-def shows_language(texts: Sequence[str]) -> bool:
-    """Whether there is enough text to judge a model by."""
-    text = " ".join(texts)
-    return len(units(text, counts_characters([text]))) >= _FEWEST_WORDS
-
-
-def require_same_language(trials: Sequence[Trial]) -> None:
-    """A model of the right language predicts the letters better than a blind guess does.
+def gain_nats(trials: Sequence[Trial]) -> float:
+    """How much better than a blind guess at each character the model predicts the texts.
 
     For English, a guess costs 4.8 bits a character. A model of one page of English needs about 4,
     and a model of German about 5.5.
     """
-    texts = [trial.text for trial in trials]
-    if not shows_language(texts):
-        return
-    text = " ".join(texts)
+    text = " ".join(trial.text for trial in trials)
     alphabet_size = max(_SMALL_ALPHABET, len(set(text.casefold())))
     guess_nats = 0.0
     for character in text:
         is_of_large_alphabet = character >= _FIRST_OF_LARGE_ALPHABETS
         guess_nats += math.log(_LARGE_ALPHABET if is_of_large_alphabet else alphabet_size)
-    if -sum(trial.log_prob for trial in trials) > guess_nats + _CLEAR_LOSS_NATS:
+    return guess_nats + sum(trial.log_prob for trial in trials)
+
+
+def _allowed_loss_nats(text: str) -> float:
+    """A short text may be all names, numbers or initials, which no model predicts well."""
+    allowed = _CLEAR_LOSS_NATS
+    is_short = len(units(text, counts_characters([text]))) < _FEWEST_WORDS
+    if is_short and len(text) < _FEWEST_CHARACTERS:
+        for word in text.replace("'", "").split():
+            letters = sum(c.isalpha() and c < _FIRST_OF_LARGE_ALPHABETS for c in word)
+            signs = 1 if len(word) == 1 else len(word) - letters
+            allowed += min(letters, _LONGEST_NAME) * _NAME_LETTER_NATS + signs * _UNKNOWN_SIGN_NATS
+    return allowed
+
+
+def require_same_language(trials: Sequence[Trial], other_cause: str = "") -> None:
+    """A model of the right language predicts the letters better than a blind guess does."""
+    text = " ".join(trial.text for trial in trials)
+    if gain_nats(trials) < -_allowed_loss_nats(text):
         raise InputError(
             f"The model predicts the recogniser's text ({text[:40]!r}...) worse than a blind guess "
             "does, so it would add errors. It is for another language, or it learnt from too "
-            f"little text. {_OTHER_MODEL}"
+            f"little text. {_OTHER_MODEL} {other_cause}".rstrip()
         )

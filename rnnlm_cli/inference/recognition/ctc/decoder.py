@@ -3,16 +3,17 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.recognition.ctc.labels import Labels
+from rnnlm_cli.inference.recognition.ctc.labels import Labels, likeliest_labels
 from rnnlm_cli.inference.recognition.ctc.prefixes import Prefixes
 from rnnlm_cli.inference.recognition.ctc.search import Transcript, search
-from rnnlm_cli.inference.recognition.model_fit import Trial, require_same_language, shows_language
+from rnnlm_cli.inference.recognition.model_fit import Trial, gain_nats, require_same_language
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Decoding
@@ -23,37 +24,76 @@ _SHARED_FRAMES = 3000  # the tree of a longer clip is too large to keep whole
 TRIAL_CLIPS = 20  # enough to show whether the model knows the language
 _TRIAL_CHARACTERS = 200  # of each
 _SURE_PROBABILITY = 0.5
+_CLEAR_GAIN_NATS = 15
+_OR_OTHER_LABELS = "Or the labels are not those of the recogniser that made these scores."
+
+
+class TrialText(str):
+    """The start of a clip's greedy text, which remembers the label of each frame."""
+
+    path: Ids
 
 
 class Decoder:
     def __init__(
         self, model: LanguageModel, labels: Labels, hotwords: Iterable[str], watcher: Watcher
     ) -> None:
+        self._tokenizer = model.tokenizer
         self._labels = labels
         self._prefixes = Prefixes(model, labels, hotwords, watcher)
         self._trials: list[Trial] = []
-        self._unjudged_texts: list[str] = []
         self.judges_language = True
 
-    def require_same_language(self, texts: Sequence[str]) -> None:
-        """The earlier texts count too, so one odd clip after good ones is not refused."""
-        texts = list(dict.fromkeys([*self._unjudged_texts, *texts]))
-        if not shows_language(texts):
-            self._unjudged_texts = texts
+    def require_fit(self, texts: Sequence[str]) -> None:
+        """The labels must turn the scores into text that the model can read and predict.
+
+        `texts` are from `trial_texts`. The earlier ones count too, so one odd clip after good
+        ones is not refused.
+        """
+        judged = {trial.text for trial in self._trials}
+        texts = [text for text in dict.fromkeys(texts) if text not in judged]
+        if not texts:
             return
-        self._unjudged_texts = []
-        log_probs = self._prefixes.log_probs_of_beginnings(texts)
-        trials = [*self._trials, *map(Trial, texts, log_probs)]
-        require_same_language(trials)
+        self._tokenizer.encode(texts)  # an ARPA file of subwords refuses whole words
+        new_trials = self._tried(texts)
+        trials = self._trials + new_trials
+        paths = [cast(TrialText, text).path for text in texts]
+        self._require_best_reading(paths, gain_nats(new_trials) + max(0, gain_nats(self._trials)))
+        require_same_language(trials, _OR_OTHER_LABELS)
         self._trials = trials
         self.judges_language = len(trials) < TRIAL_CLIPS
+
+    def _require_best_reading(self, paths: list[Ids], gain: float) -> None:
+        """Where there is a doubt, see if the columns make far better text when read another way."""
+        readings = []
+        commonest = int(np.bincount(np.concatenate(paths)).argmax())
+        if commonest != self._labels.blank:
+            readings += self._labels.with_other_blank(commonest)
+        if gain < 0:
+            readings += self._labels.shifted()
+        best_gain = max(0, gain + _CLEAR_GAIN_NATS)
+        advice = ""
+        for labels, remedy in readings:
+            texts = [labels.text_of(path)[:_TRIAL_CHARACTERS] for path in paths]
+            other_gain = gain_nats(self._tried(texts))
+            if other_gain > best_gain:
+                best_gain = other_gain
+                advice = f"Read in another way, they say {texts[0][:40]!r}. {remedy}"
+        if advice:
+            raise InputError(
+                "The labels or the blank do not fit the scores, which now say "
+                f"{self._labels.text_of(paths[0])[:40]!r}. {advice}"
+            )
+
+    def _tried(self, texts: Sequence[str]) -> list[Trial]:
+        return list(map(Trial, texts, self._prefixes.log_probs_of_beginnings(texts)))
 
     def transcripts(
         self, log_probs: Floats, settings: Sequence[Decoding]
     ) -> Iterator[list[Transcript]]:
         """A search with each of the settings. They share what the model has computed."""
         if self.judges_language:
-            self.require_same_language(trial_texts(log_probs, self._labels))
+            self.require_fit(trial_texts(log_probs, self._labels))
         shared_root = None
         if len(settings) > 1 and len(log_probs) <= _SHARED_FRAMES:
             shared_root = self._prefixes.root()
@@ -65,7 +105,9 @@ def trial_texts(log_probs: Floats, labels: Labels) -> list[str]:
     """The clip's greedy text, unless it is empty or the recogniser was only guessing."""
     if not len(log_probs) or np.exp(log_probs.max(1)).mean() < _SURE_PROBABILITY:
         return []
-    text = labels.greedy(log_probs)[:_TRIAL_CHARACTERS]
+    path = likeliest_labels(log_probs)
+    text = TrialText(labels.text_of(path)[:_TRIAL_CHARACTERS])
+    text.path = path
     return [text] if text else []
 
 

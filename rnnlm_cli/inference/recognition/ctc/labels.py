@@ -1,7 +1,6 @@
 """A recogniser's labels: which is the blank, and what text each of the others writes."""
 
 import itertools
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,26 +12,31 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.inference.recognition.ctc import label_files
 from rnnlm_cli.inference.recognition.error_rates import counts_characters
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
-from rnnlm_cli.text.tokenizers.token_lists import in_order, listed_tokens, token_list_text
+from rnnlm_cli.text.tokenizers.token_lists import in_order
 
 LabelSource = str | os.PathLike[str] | Sequence[str] | Mapping[str, int]
 GivenLabel = str | int | None  # a label or its column, if the user gave one
-_USUAL_FILES = ("vocab.json", "tokens.txt", "labels.txt")
+_USUAL_FILES = (
+    "vocab.json", "tokens.txt", "labels.txt", "tokenizer.json", "alphabet.txt", "dict.ltr.txt",
+    "label_encoder.txt",
+)  # fmt: skip
 # The earlier name wins: a list may have both a blank and padding.
 _BLANKS = (
     "<blank>", "[blank]", "<blk>", "<ctc>", "<ctc_blank>", "<b>", "", "<pad>", "[pad]", "<eps>",
     "<epsilon>",
 )  # fmt: skip
-_BLANKS_AT_AN_END = ("_", "-", "ε")  # elsewhere in a list, these are text
+_BLANKS_AT_AN_END = ("_", "-", "ε", "blank")  # elsewhere in a list, these are text
 _NOT_TEXT = re.compile(r"<.+>|\[.+\]|#\d+|⁇")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # A byte that is only part of a character is written as a surrogate in this range.
 FIRST_BYTE = "\udc80"
 LAST_BYTE = "\udcff"
-_FEWEST_FRAMES = 20  # that can show which column is the blank
+_SHIFTS = (-4, -3, -2, -1, 1, 2, 3, 4)
+_FEWEST_FRAMES = 20  # that can show which of all the columns is the blank
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Labels:
     blank: int
     blank_is_listed: bool
     description: str  # of the blank and of how words are separated, for the user
+    names: tuple[str, ...]  # of the columns, with "" for a blank that is not listed
+    separator: GivenLabel
 
     @cached_property
     def alphabet(self) -> str:
@@ -63,30 +69,83 @@ class Labels:
 
     def wins(self, log_probs: Floats) -> Ids:
         """In how many frames each label is the likeliest."""
-        return np.bincount(_likeliest_labels(log_probs), minlength=len(self.texts))
+        return np.bincount(likeliest_labels(log_probs), minlength=len(self.texts))
 
     def check_blank(self, wins: Ids) -> None:
         """A recogniser gives many frames to the blank, or to another label without letters."""
         frames = wins.sum()
         commonest = int(wins.argmax())
-        writes_no_letter = not self.texts[commonest].strip()
-        if frames < _FEWEST_FRAMES or (self.blank_is_listed and writes_no_letter):
-            return
-        if wins[self.blank] < 0.02 * frames and wins[commonest] > 0.4 * frames:
+        is_named_blank = commonest != self.blank and self.names[commonest].lower() in _BLANKS
+        if frames and is_named_blank and not self.blank_is_listed:
             raise InputError(
-                f"The blank, column {self.blank}, is hardly ever the likeliest label, and column "
-                f"{commonest} most often is. Give --blank {commonest}, or the labels of the "
-                "recogniser that made these scores."
+                f"The scores have one column more than the labels, and {self.names[commonest]!r} "
+                "is the commonest label. Add the missing label to the list, or put "
+                "added_tokens.json beside vocab.json. If the missing label is the blank, give its "
+                "column to --blank."
             )
+        if wins[self.blank] >= 0.02 * frames:
+            return
+        other_end = len(self.names) - 1 if self.blank == 0 else 0
+        is_letter = bool(self.texts[commonest].strip()) or not self.blank_is_listed
+        if not self.blank_is_listed and wins[other_end] > max(1, 0.2 * frames):
+            likely_blank = other_end  # a blank that is not listed is first or last
+        elif is_letter and frames >= _FEWEST_FRAMES and wins[commonest] > 0.4 * frames:
+            likely_blank = commonest
+        else:
+            return
+        _, remedy = self.with_other_blank(likely_blank)[0]
+        raise InputError(
+            f"The blank, column {self.blank}, is hardly ever the likeliest label, and column "
+            f"{likely_blank} often is. {remedy}"
+        )
+
+    def with_other_blank(self, blank: int) -> list["OtherReading"]:
+        """The likelier reading is first. In one, the blank moves and the other labels make room."""
+        moved = list(self.names)
+        name = moved.pop(self.blank)
+        moved.insert(blank, name)
+        if not self.blank_is_listed:
+            return [(self._renamed(moved, blank), f"Give --blank {blank}.")]
+        flag = f"column:{blank}" if str(blank) in self.names else blank
+        readings = [(self._renamed(list(self.names), blank), f"Give --blank {flag}.")]
+        if not _text(name) or name in _BLANKS_AT_AN_END:
+            remedy = f"Take {name!r} out of the labels, and give --blank {blank}."
+            readings.insert(0, (self._renamed(moved, blank), remedy))
+        return readings
+
+    def shifted(self) -> list["OtherReading"]:
+        """As if the list had a few labels too many or too few at its start."""
+        others = [name for column, name in enumerate(self.names) if column != self.blank]
+        readings = []
+        for shift in _SHIFTS:
+            names = others[shift:] + others[:shift]
+            names.insert(self.blank, self.names[self.blank])
+            remedy = "Give the labels of the recogniser that made these scores, in its own order."
+            readings.append((self._renamed(names, self.blank), remedy))
+        return readings
+
+    def _renamed(self, names: list[str], blank: int) -> "Labels":
+        separator = None
+        if self.separator is not None:  # its column may have moved
+            name = self.names[_column(list(self.names), self.separator, "--separator")]
+            if name != names[blank]:
+                separator = names.index(name)
+        return interpret(names, len(names), blank, separator, "")
 
     def greedy(self, log_probs: Floats) -> str:
-        """The text of each frame's likeliest label, with repeats merged."""
-        runs = itertools.groupby(_likeliest_labels(log_probs).tolist())
-        text = "".join(self.texts[label] for label, _ in runs)
+        """The text of each frame's likeliest label."""
+        return self.text_of(likeliest_labels(log_probs))
+
+    def text_of(self, path: Ids) -> str:
+        """Of a label for each frame, with repeats merged."""
+        text = "".join(self.texts[label] for label, _ in itertools.groupby(path.tolist()))
         return tidy(text.encode(errors="surrogateescape").decode(errors="ignore"))
 
 
-def _likeliest_labels(log_probs: Floats) -> Ids:
+OtherReading = tuple[Labels, str]  # what the columns may mean instead, and how to ask for that
+
+
+def likeliest_labels(log_probs: Floats) -> Ids:
     return log_probs.argmax(1) if len(log_probs) else np.zeros(0, np.int64)
 
 
@@ -94,9 +153,7 @@ def tidy(text: str) -> str:
     return normalise(" ".join(text.split()))
 
 
-def added_tokens_beside(labels: Path) -> Path:
-    """Hugging Face keeps the last few labels there."""
-    return labels.with_name("added_tokens.json")
+added_tokens_beside = label_files.added_tokens_beside
 
 
 def labels_beside(scores: Path) -> Path:
@@ -109,44 +166,34 @@ def labels_beside(scores: Path) -> Path:
 
 def label_names(source: LabelSource) -> list[str]:
     if isinstance(source, str | os.PathLike):
-        return _read(Path(source))
+        return _without_padding(label_files.read_labels(Path(source)))
     if isinstance(source, Mapping):
         if len(set(source.values())) < len(source):
             raise InputError("labels gives the same id to several labels.")
         source = in_order("labels", {id_: name for name, id_ in source.items()})
     if not len(source) or not all(isinstance(name, str) for name in source):
         raise InputError("labels must be a file, a list of texts, or a dict from labels to ids.")
-    return list(source)
+    return _without_padding(list(source))
 
 
-def _read(path: Path) -> list[str]:
-    text = token_list_text(path)
-    if _lacks_space(text):  # then a line of one space is that label, and not an empty line
-        text = re.sub("^ $", "<space>", text, count=1, flags=re.MULTILINE)
-    names = listed_tokens(
-        path, text, "Give a vocab.json with one id for each label, of one language."
-    )
-    added = added_tokens_beside(path)
-    if path.name == "vocab.json" and added.is_file():
-        try:
-            more = {id_: name for name, id_ in json.loads(token_list_text(added)).items()}
-        except (ValueError, AttributeError, TypeError) as error:
-            raise InputError(f"{added} does not map labels to ids.") from error
-        names = in_order(added, more | dict(enumerate(names)))
-    return names
-
-
-def _lacks_space(text: str) -> bool:
-    """Whether it is a plain list, in which no label is known to separate words."""
-    is_json = '":' in text or '",' in text
-    names = {line.split()[0].lower() for line in text.split("\n") if line.strip()}
-    return not is_json and WORD_START not in text and names.isdisjoint(SEPARATORS)
+def _without_padding(names: list[str]) -> list[str]:
+    """Spaces around a label show where a word ends, unless the labels show that in another way."""
+    bare = [name.strip() or name[:1] for name in names]
+    texts = [name for name in bare if not _NOT_TEXT.fullmatch(name)]
+    are_characters = sum(len(text) <= 1 for text in texts) >= 0.9 * len(texts)
+    has_separator = any(name.lower() in (" ", *SEPARATORS) for name in bare)
+    if any(re.fullmatch(f"{WORD_START}.*|##[^#]+|.+@@|.+</w>", text) for text in texts):
+        return bare
+    if are_characters and (has_separator or counts_characters(texts)):
+        return bare
+    return [name.strip("\r\n") or name for name in names]
 
 
 def interpret(
     names: list[str], columns: int | None, blank: GivenLabel, separator: GivenLabel, place: str
 ) -> Labels:
     """`columns` are those of the scores at `place`; None if every clip is empty."""
+    names = _fitted_to_columns(names, columns)
     blank_column, is_listed = _find_blank(names, columns, blank, place)
     if is_listed:
         blank_name = repr(names[blank_column])
@@ -157,7 +204,17 @@ def interpret(
     texts[blank_column] = ""
     texts, separation = _with_spaces(texts, names, blank_column, separator)
     description = f"The blank is column {blank_column} ({blank_name}), and {separation}."
-    return Labels(tuple(texts), blank_column, is_listed, description)
+    return Labels(tuple(texts), blank_column, is_listed, description, tuple(names), separator)
+
+
+def _fitted_to_columns(names: list[str], columns: int | None) -> list[str]:
+    if names[-1] == label_files.OPTIONAL_SPACE:
+        names = names[:-1]
+        if columns == len(names) + 2:
+            return ["<blank>", *names, " "]
+    if columns and all(_NOT_TEXT.fullmatch(name) and not _text(name) for name in names[columns:]):
+        return names[:columns]  # such as <s> or #0, which the recogniser has no columns for
+    return names
 
 
 def _find_blank(
@@ -165,6 +222,11 @@ def _find_blank(
 ) -> tuple[int, bool]:
     """The blank's column, and whether `names` has it. If not, the scores have one more column."""
     count = len(names)
+    if columns == count + 1 and str(blank).removeprefix("column:").isdecimal():
+        # The list lacks the blank, so this is a column, even if a label has those digits.
+        return _column_number(blank, "--blank", count, spare=1), False
+    if columns is None and str(blank).isdecimal():  # there are no frames to read
+        blank = int(str(blank))
     column = _usual_blank(names) if blank is None else _column(names, blank, "--blank", spare=1)
     if columns is None:
         columns = count + 1 if column in (None, count) else count
@@ -182,9 +244,7 @@ def _find_blank(
     )
     if columns != count + 1:
         raise InputError(message)
-    if str(blank).isdecimal():  # here it is a column, even if a label has those digits
-        return _column_number(blank, "--blank", count, spare=1), False
-    if blank is None and (column is None or names[column] in _BLANKS_AT_AN_END):
+    if blank is None:
         return count, False  # as NeMo has it
     raise InputError(f"{message} If the list lacks the blank, give its column to --blank.")
 
@@ -202,13 +262,25 @@ def _usual_blank(names: list[str]) -> int | None:
 
 def _column(names: list[str], given: GivenLabel, flag: str, spare: int = 0) -> int:
     """Of a label or a number. `spare` columns may follow those that have names."""
-    if isinstance(given, str) and given in names:
+    if not isinstance(given, str):
+        return _column_number(given, flag, len(names), spare)
+    if given.startswith("label:") and given.removeprefix("label:") in names:
+        return names.index(given.removeprefix("label:"))
+    if given not in names:
+        return _column_number(given, flag, len(names), spare)
+    if not re.fullmatch("[0-9]{1,9}", given) or int(given) >= len(names):
         return names.index(given)
-    return _column_number(given, flag, len(names), spare)
+    usual = _usual_blank(names) if flag == "--blank" else _usual_separator(names, blank=-1)
+    if int(given) not in (names.index(given), usual):
+        raise InputError(
+            f"{flag} {given} may mean the label {given!r}, or column {given}, which has the label "
+            f"{names[int(given)]!r}. Give {flag} label:{given} or {flag} column:{given}."
+        )
+    return int(given)
 
 
 def _column_number(given: GivenLabel, flag: str, label_count: int, spare: int) -> int:
-    digits = str(given)
+    digits = str(given).removeprefix("column:")
     if re.fullmatch("[0-9]{1,9}", digits) and int(digits) < label_count + spare:
         return int(digits)
     raise InputError(

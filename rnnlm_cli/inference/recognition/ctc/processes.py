@@ -39,7 +39,7 @@ class SearchProcesses:
         watcher: Watcher,
     ) -> None:
         self._decoder = Decoder(model, labels, hotwords, watcher)
-        self._decoder.require_same_language(trial_texts)
+        self._decoder.require_fit(trial_texts)
         self._decoder.judges_language = False  # those texts stand for all the clips
         self._count = count
         self._helper_arguments = (model, labels, hotwords)

@@ -20,6 +20,8 @@ from rnnlm_cli.settings.inference import Decoding
 
 _FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
 _COMEBACK_NATS = 1.0  # the most that a hypothesis is expected to gain on a close rival
+_SURE_PROBABILITY = 0.98
+_RIVAL_SHARES = 2  # a rival has this many equal shares of what a sure frame leaves over
 _FRAMES_AT_ONCE = 256
 _SCORE = operator.itemgetter(0)
 # These are plain tuples, because the search makes very many, and named ones are slower to make.
@@ -47,7 +49,7 @@ def search(
     margin = (8 + options.beam / 24) * max(1, options.lm_weight)
     comeback = _COMEBACK_NATS * max(1, options.lm_weight)
     beam: Beam = [(0.0, 0.0, (root or prefixes.root(), labels.blank))]
-    for frame in _frames(log_probs, labels.blank, margin, max(options.beam, _FEWEST_LABELS)):
+    for frame in _frames(log_probs, labels.blank, margin, options.beam):
         best_log_prob, _ = frame[0]
         floor = _best_earned_score(beam, options) + best_log_prob - margin
         if len(beam) == options.beam:  # a newcomer must be able to pass the last
@@ -149,11 +151,25 @@ def _transcripts(beam: Beam, prefixes: Prefixes, options: Decoding) -> list[Tran
     return sorted(by_text.values(), key=lambda transcript: -transcript.score)
 
 
-def _frames(log_probs: Floats, blank: int, margin: float, most_labels: int) -> Iterator[Frame]:
+def _least_log_probs(rows: Floats, margin: float, beam: int) -> Floats:
+    """What a label needs in order to be tried, in each frame. A wider beam asks for less.
+
+    A sure frame spreads a little probability over all labels. That is no sign that they were
+    heard, and the model would use them to rewrite words that it does not know.
+    """
+    best = rows.max(1, keepdims=True)
+    equal_share = np.maximum(-np.expm1(best), 1e-30) / rows.shape[1]
+    of_a_rival = np.log(equal_share * _RIVAL_SHARES * min(1, Decoding().beam / beam))
+    is_sure = best > math.log(_SURE_PROBABILITY)
+    return np.where(is_sure, np.maximum(best - margin, of_a_rival), best - margin)
+
+
+def _frames(log_probs: Floats, blank: int, margin: float, beam: int) -> Iterator[Frame]:
     """A run of frames in which only the blank is likely comes as one."""
+    most_labels = max(beam, _FEWEST_LABELS)
     for first in range(0, len(log_probs), _FRAMES_AT_ONCE):
         rows = log_probs[first : first + _FRAMES_AT_ONCE]
-        likely = rows >= rows.max(1, keepdims=True) - margin
+        likely = rows >= _least_log_probs(rows, margin, beam)
         silent = (likely[:, blank] & (likely.sum(1) == 1)).tolist()
         for is_silent, times in itertools.groupby(range(len(rows)), key=silent.__getitem__):
             if is_silent:

@@ -84,7 +84,7 @@ def test_also_with_learnt_subwords_hotwords_and_no_room_to_keep_predictions(bpe_
 
 @pytest.mark.parametrize("kind", ["char", "bpe"])
 def test_chinese_needs_no_separator(kind, monkeypatch):
-    monkeypatch.setattr(model_fit, "_FEWEST_WORDS", math.inf)  # an untrained model is refused
+    monkeypatch.setattr(model_fit, "_CLEAR_LOSS_NATS", math.inf)  # an untrained model is refused
     text = CHINESE.read_text("utf-8")
     tokenizer = learn_subwords(text.split("\n"), 900, False) if kind == "bpe" else None
     model, labels = (

@@ -1,0 +1,94 @@
+"""What the "words" of an ARPA file are. The file does not say if they are letters or subwords."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rnnlm_cli.errors import InputError, some_of
+from rnnlm_cli.text.normalise import is_unspaced
+from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, ListTokenizer, Tokenizer, prepared
+
+_CODE_POINT = re.compile(r"<U\+([0-9A-F]{4})>")  # how `write_arpa` spells whitespace
+_MARKER = re.compile(r"<.+>|\[.+\]")
+_BYTE = r"<0x[0-9A-F]{2}>"
+_IN_EVERY_LINE = (f"{WORD_START}.*", ".+</w>")
+_MARKS = (*_IN_EVERY_LINE, r"##\w+", ".+@@", "Ġ.+", _BYTE)
+_MARKED_SHARE = 0.05  # of the tokens; a list of words may have a few by chance
+_UNCUT_SHARE = 0.1  # of a text's words
+_UNKNOWN_CHARACTER = "\ufffd"
+
+
+def arpa_tokenizer(words: list[str]) -> Tokenizer:
+    """The first three words are <unk>, <s> and </s>."""
+    ordinary = [word for word in words if not _MARKER.fullmatch(word)]
+    for mark in _MARKS:
+        marked = [word for word in words if re.fullmatch(mark, word)]
+        if len(marked) > max(1, _MARKED_SHARE * len(ordinary)):
+            return _Parts(kind="word", tokens=words, unk=0, bos=1, eos=2, mark=mark)
+    if any(len(word) > 1 for word in ordinary):
+        return ListTokenizer(kind="word", tokens=words, unk=0, bos=1, eos=2)
+
+    tokens = list(map(_unescaped, words))
+    names = [token.lower() for token in tokens]
+    spaces = [names.index(name) for name in (" ", WORD_START, *SEPARATORS) if name in names]
+    if not spaces and not is_unspaced("".join(ordinary)):  # they may be words, such as digits
+        return _Parts(kind="word", tokens=words, unk=0, bos=1, eos=2)
+    separator = spaces[0] if spaces and " " not in tokens else None
+    return _Characters(kind="char", tokens=tokens, unk=0, bos=1, eos=2, separator=separator)
+
+
+def _unescaped(word: str) -> str:
+    return _CODE_POINT.sub(lambda match: chr(int(match[1], 16)), word)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Characters(ListTokenizer):
+    """It reads plain text, and also text with a space after each token, as other tools need it."""
+
+    def prepared(self, text: str) -> str:
+        fields = prepared(text, "word", lowercase=False).split()
+        if len(fields) > 1 and all(len(f) == 1 or _MARKER.fullmatch(f) for f in fields):
+            return "".join(map(self._character, fields))
+        return text if " " in self._ids else text.replace(" ", "")
+
+    def _character(self, field: str) -> str:
+        if self.separator is not None and field == self.tokens[self.separator]:
+            return " "
+        character = _unescaped(field)
+        return character if len(character) == 1 else _UNKNOWN_CHARACTER
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Parts(ListTokenizer):
+    """Parts of words. Only the tool that made them can cut a text into them, so it must be cut."""
+
+    mark: str = ""  # a pattern for the tokens that show them to be subwords
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        words = " ".join(map(self.prepared, texts)).split()
+        if not self._are_cut(words):
+            kind = "subwords" if self.mark else "single characters"
+            ordinary = [token for token in self.tokens if not _MARKER.fullmatch(token)]
+            examples = [token for token in ordinary if re.fullmatch(self.mark, token)] or ordinary
+            raise InputError(
+                f"This ARPA file holds tokens, not words: {kind} such as {some_of(examples)}. "
+                f"The text ({' '.join(words)[:40]!r}) is not cut into them. Give --model the "
+                "model's run folder, or a model of words, as `rnnlm ngram CORPUS --tokenizer word` "
+                "makes."
+            )
+        return super().encode(texts)
+
+    def _are_cut(self, words: list[str]) -> bool:
+        if not words or any(re.fullmatch(self.mark, word) for word in words):
+            return True
+        if self.mark in _IN_EVERY_LINE:
+            return False
+        unknown = [word for word in words if len(word) > 1 and word not in self._ids]
+        uncut = [word for word in unknown if not self._letters.isdisjoint(word.casefold())]
+        return len(uncut) <= _UNCUT_SHARE * len(words)
+
+    @cached_property
+    def _letters(self) -> set[str]:
+        return set("".join(t for t in self.tokens if not _MARKER.fullmatch(t)).casefold())
