@@ -25,7 +25,9 @@ def arpa_tokenizer(words: list[str]) -> Tokenizer:
     ordinary = [word for word in words if not _MARKER.fullmatch(word)]
     for mark in _MARKS:
         marked = [word for word in words if re.fullmatch(mark, word)]
-        if len(marked) > max(1, _MARKED_SHARE * len(ordinary)):
+        if len(marked) > max(1, _MARKED_SHARE * len(ordinary)) or (
+            mark == _BYTE and len(marked) == 256
+        ):
             return _Parts(kind="word", tokens=words, unk=0, bos=1, eos=2, mark=mark)
     if any(len(word) > 1 for word in ordinary):
         return ListTokenizer(kind="word", tokens=words, unk=0, bos=1, eos=2)
@@ -81,13 +83,12 @@ class _Parts(ListTokenizer):
         return super().encode(texts)
 
     def _are_cut(self, words: list[str]) -> bool:
-        if not words or any(re.fullmatch(self.mark, word) for word in words):
-            return True
-        if self.mark in _IN_EVERY_LINE:
+        marked = sum(bool(re.fullmatch(self.mark, word)) for word in words)
+        if words and not marked and self.mark in _IN_EVERY_LINE:
             return False
         unknown = [word for word in words if len(word) > 1 and word not in self._ids]
         uncut = [word for word in unknown if not self._letters.isdisjoint(word.casefold())]
-        return len(uncut) <= _UNCUT_SHARE * len(words)
+        return len(uncut) <= max(marked, _UNCUT_SHARE * len(words))
 
     @cached_property
     def _letters(self) -> set[str]:

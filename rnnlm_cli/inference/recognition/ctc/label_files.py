@@ -36,7 +36,8 @@ def read_labels(path: Path) -> list[str]:
     if filled and re.fullmatch(r"""(['"]).*\1 => \d+""", filled[0]):
         return _from_speechbrain(path, filled)
     if any(re.match(r"#.* [^\d\s-]", line) for line in lines):  # DeepSpeech's has remarks
-        return [line.replace("\\#", "#") for line in lines if not line.startswith("#")]
+        labels = [line for line in lines if line[0] != "#" and (line == " " or line.strip(" \t"))]
+        return [label.replace("\\#", "#") for label in labels]
     if filled and all(re.fullmatch(r"[^\t]+\t(0|-[\d.e+-]+)", line) for line in filled):
         return [line.split("\t")[0] for line in filled]  # SentencePiece's pieces and scores
     if _has_counts(filled):

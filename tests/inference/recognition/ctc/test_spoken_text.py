@@ -123,6 +123,12 @@ def test_an_arpa_file_of_subwords_takes_only_text_that_is_cut(cli, ngram):
     assert "▁the" in arpa and "zxq" not in arpa
 
 
+def test_subwords_of_chinese_have_no_marks_and_are_still_known(cli, ngram, monkeypatch):
+    monkeypatch.setattr("rnnlm_cli.ngram.arpa_tokens._MARKED_SHARE", 1)  # as in a large vocabulary
+    ngram("bpe", CHINESE)
+    assert "holds tokens, not words" in cli("eval", CHINESE, "-m", "n.arpa", status=2).err
+
+
 @pytest.mark.parametrize(
     "cut, uncut",
     [
