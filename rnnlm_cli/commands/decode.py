@@ -58,7 +58,8 @@ def decode(
     from rnnlm_cli.inference.recognition.ctc.clip_set import ClipSet
     from rnnlm_cli.inference.recognition.ctc.clips import score_files
     from rnnlm_cli.inference.recognition.ctc.decoder import read_hotwords
-    from rnnlm_cli.inference.recognition.ctc.labels import added_tokens_beside, labels_beside
+    from rnnlm_cli.inference.recognition.ctc.label_files import files_read_for
+    from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
     from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
     from rnnlm_cli.inference.recognition.error_rates import trained_share
     from rnnlm_cli.inference.recognition.nbest import read_references
@@ -73,7 +74,7 @@ def decode(
     path = language_model_path(model, given, display)
     labels = labels or labels_beside(scores)
     if out:
-        read = [*files, labels, added_tokens_beside(labels), *named_files(hotwords, reference)]
+        read = [*files, *files_read_for(labels), *named_files(hotwords, reference)]
         flags.require_out(out, read, path, given)
         require_table_or_plain_name(out)
     if not hotwords:

@@ -81,8 +81,8 @@ def _require_arpa_path(arpa: Path, request: Request) -> None:
 def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, sequence: str, order: int) -> None:
     if tokenizer.kind != "word":
         warn(
-            f"{arpa} will hold {tokenizer.kind} tokens, and suit only text that is already cut "
-            "into those. For a model of words, use --tokenizer word."
+            f"{arpa} will hold {tokenizer.kind} tokens, so other tools need text that is already "
+            "cut into those. For a model of words, use --tokenizer word."
         )
     if tokenizer.lowercase:
         warn(f"An ARPA file cannot record --lowercase, so {arpa} will suit only lower-case text.")

@@ -16,11 +16,12 @@ from rnnlm_cli.text.tokenizers.token_lists import in_order, listed_tokens, token
 OPTIONAL_SPACE = "<optional space>"
 _FAIRSEQ_SPECIALS = ("<blank>", "<pad>", "</s>", "<unk>")
 _REMEDY = "Give a JSON list of the labels, in the order of the columns."
+_ADDED_TOKENS = "added_tokens.json"  # Hugging Face keeps the last few labels there
+_TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
-def added_tokens_beside(labels: Path) -> Path:
-    """Hugging Face keeps the last few labels there."""
-    return labels.with_name("added_tokens.json")
+def files_read_for(labels: Path) -> list[Path]:
+    return [labels, labels.with_name(_ADDED_TOKENS), labels.with_name(_TOKENIZER_CONFIG)]
 
 
 def read_labels(path: Path) -> list[str]:
@@ -90,8 +91,9 @@ def _from_json(path: Path, text: str) -> list[str]:
     is_tokenizer = isinstance(content, dict) and isinstance(content.get("model"), dict)
     if not is_tokenizer and _is_by_language(content):
         content = content[_language(path, list(content))]
-    elif path.name == "vocab.json" and added_tokens_beside(path).is_file():
-        added = _parsed(added_tokens_beside(path), token_list_text(added_tokens_beside(path)))
+    elif path.name == "vocab.json" and path.with_name(_ADDED_TOKENS).is_file():
+        added_path = path.with_name(_ADDED_TOKENS)
+        added = _parsed(added_path, token_list_text(added_path))
     try:
         if is_tokenizer:
             added = {token["content"]: token["id"] for token in content.get("added_tokens", [])}
@@ -129,7 +131,7 @@ def _is_by_language(content: Any) -> bool:
 def _language(path: Path, languages: list[str]) -> str:
     if len(languages) == 1:
         return languages[0]
-    config = path.with_name("tokenizer_config.json")
+    config = path.with_name(_TOKENIZER_CONFIG)
     if config.is_file():
         settings = _parsed(config, token_list_text(config))
         if isinstance(settings, dict) and settings.get("target_lang") in languages:

@@ -153,9 +153,6 @@ def tidy(text: str) -> str:
     return normalise(" ".join(text.split()))
 
 
-added_tokens_beside = label_files.added_tokens_beside
-
-
 def labels_beside(scores: Path) -> Path:
     folders = [scores, scores.absolute().parent] if scores.is_dir() else [scores.parent]
     for folder, name in itertools.product(folders, _USUAL_FILES):
