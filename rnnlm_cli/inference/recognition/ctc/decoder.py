@@ -25,6 +25,7 @@ TRIAL_CLIPS = 20  # enough to show whether the model knows the language
 _TRIAL_CHARACTERS = 200  # of each
 _SURE_PROBABILITY = 0.5
 _CLEAR_GAIN_NATS = 15
+_SLIGHT_GAIN_NATS = 2
 _OR_OTHER_LABELS = "Or the labels are not those of the recogniser that made these scores."
 
 
@@ -66,12 +67,18 @@ class Decoder:
     def _require_best_reading(self, paths: list[Ids], gain: float) -> None:
         """Where there is a doubt, see if the columns make far better text when read another way."""
         readings = []
-        commonest = int(np.bincount(np.concatenate(paths)).argmax())
+        wins = np.bincount(np.concatenate(paths), minlength=len(self._labels.texts))
+        commonest = int(wins.argmax())
         if commonest != self._labels.blank:
             readings += self._labels.with_other_blank(commonest)
         if gain < 0:
             readings += self._labels.shifted()
         best_gain = max(0, gain + _CLEAR_GAIN_NATS)
+        other_remedy = ""
+        if not wins[self._labels.blank] and not self._labels.texts[commonest]:
+            # Another label that writes nothing is the blank. Only the order of the rest is unclear.
+            best_gain = gain + _SLIGHT_GAIN_NATS
+            other_remedy = f" If the first text is right, give only --blank column:{commonest}."
         advice = ""
         for labels, remedy in readings:
             texts = [labels.text_of(path)[:_TRIAL_CHARACTERS] for path in paths]
@@ -82,7 +89,7 @@ class Decoder:
         if advice:
             raise InputError(
                 "The labels or the blank do not fit the scores, which now say "
-                f"{self._labels.text_of(paths[0])[:40]!r}. {advice}"
+                f"{self._labels.text_of(paths[0])[:40]!r}. {advice}{other_remedy}"
             )
 
     def _tried(self, texts: Sequence[str]) -> list[Trial]:

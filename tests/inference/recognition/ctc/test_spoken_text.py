@@ -83,6 +83,14 @@ def test_a_wrong_blank_or_wrong_labels_are_refused_at_any_length(cli, ngram, tok
     assert model.decode(sure(said), LETTERS, blank=0) == said
 
 
+def test_a_silent_label_in_the_blanks_place_is_judged_on_one_word(ngram):
+    model = ngram("word")
+    scores = sure("sea", ["<pad>", "<s>", *LETTERS])
+    with pytest.raises(InputError, match="Take '<pad>' out of the labels"):
+        model.decode(scores, ["<s>", *LETTERS, "<pad>"])
+    assert model.decode(scores, ["<s>", "<pad>", *LETTERS]) == "sea"  # as fairseq has them
+
+
 def test_a_blank_that_is_left_out_shows_in_one_letter_and_jumbled_labels_in_a_sentence(ngram):
     model = ngram("word")
     with pytest.raises(InputError, match="--blank 0"):
