@@ -120,8 +120,8 @@ def write_corpora():
     write("corpora/ctc/lm_train.earnings.txt", text.upper())
     frames = 20 * np.eye(len(labels))[[0, *map(labels.index, "THE|SEA"), 0, 0]]
     for name in ("librispeech", "earnings"):
-        np.savez(f"corpora/ctc/{name}.npz", a=frames, b=frames)
-        write(f"corpora/ctc/{name}.ref.txt", "a THE SEA\nb THE SEA\n")
+        np.savez(f"corpora/ctc/{name}.npz", **dict.fromkeys("abcdefghij", frames))
+        write(f"corpora/ctc/{name}.ref.txt", "".join(f"{id_} THE SEA\n" for id_ in "abcdefghij"))
 
 
 @pytest.fixture

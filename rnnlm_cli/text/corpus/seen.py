@@ -20,6 +20,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _WINDOW_BYTES = 48
 _WINDOW_BITS = 6  # one place in 2⁶ begins a window
 _WINDOWS_IN_A_ROW = 6  # that must be known. Fewer may be only a set phrase
+_NEAR = 3  # sequences on each side
 
 Item = TypeVar("Item")
 
@@ -105,13 +106,15 @@ class Seen:
 
     def judge(self, texts: Sequence[str], mode: str, keys: Sequence[str] = ()) -> Floats:
         """For each sequence: 1 if it was trained on, 0 if not, and NaN if that cannot be told."""
-        if not len(self.hashes):
+        if not len(self.hashes) or not texts:
             return np.full(len(texts), np.nan)
         if self.of_format_2:
             return np.array([self._judge_lines(text, mode) for text in texts])
         keys = keys or _keys(texts, mode)
         whole = contains(self.hashes, _hashed([key.encode() for key in keys]))
-        verdicts = (whole | self._in_known_passages(texts)).astype(float)
+        # Windows are rough, and not needed where half the neighbours are known whole.
+        same_breaks = np.convolve(whole, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR] >= _NEAR
+        verdicts = (whole | (self._in_known_passages(texts) & ~same_breaks)).astype(float)
         if mode == "stream":  # the text ends before the passages of its last lines do
             verdicts[[len(key) < PASSAGE_CHARACTERS for key in keys]] = np.nan
         return verdicts
