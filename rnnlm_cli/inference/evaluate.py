@@ -46,6 +46,8 @@ def evaluate(
     counter = trained_share_of(model)
     for block in counter.watch(blocks):
         encoded = tokenizer.encode(block)
+        if not sequences:
+            tokenizer.require_cut(block)
         log_probs = scorer(encoded)
         loss_nats -= float(log_probs.sum())
         oov_loss_nats -= float(log_probs[encoded.oov].sum())

@@ -179,6 +179,7 @@ def _fitted_to_model(
     changes = [change_case, without_spaces] if unspaced else [change_case]
     trials = {change: _trials(model, list(map(change, written))) for change in changes}
     best = max(changes, key=lambda change: sum(trial.log_prob for trial in trials[change]))
+    model.tokenizer.require_cut(written)
     require_same_language(_favourites(trials[best], map(len, lists)))
     return best
 

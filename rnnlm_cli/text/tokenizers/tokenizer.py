@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.labels import Labelled, listed
+from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS, WORD_START
 from rnnlm_cli.text.tokenizers.spellings import Spellings
 from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
 _SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$", re.MULTILINE)
+_LONGEST_UNSPACED_WORD = 4  # in Chinese or Japanese, few are longer
 _LIKE_QUOTES = {"’": "'", "‘": "'", "ʼ": "'’", "'": "’", "“": '"', "”": '"'}
 
 
@@ -114,6 +116,19 @@ class Tokenizer(ABC):
             return []
         pairs = zip(ids, self.split(text), strict=True)
         return [piece.strip() or piece for token, piece in pairs if token == MISSING]
+
+    def require_cut(self, texts: Sequence[str]) -> None:
+        """A model of words takes a whole sentence without spaces for one unknown word."""
+        if self.kind != "word":
+            return
+        sample = self.prepared(" ".join(texts[:100]))
+        uncut = [word for word in self.unknown_pieces(sample) if len(word) > _LONGEST_UNSPACED_WORD]
+        uncut = [word for word in uncut if is_unspaced(word)]
+        if sum(map(len, uncut)) > len(sample) / 2:
+            raise InputError(
+                f"This model reads words, and the text ({uncut[0][:20]!r}) has no spaces between "
+                "its words. Cut it into words, or use a model with --tokenizer char or bpe."
+            )
 
     def has_marker(self, text: str, marker: str) -> bool:
         """Whether a text of words writes out its start, <s>, or its end, </s>."""

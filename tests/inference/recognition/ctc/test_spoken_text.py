@@ -131,6 +131,18 @@ def test_an_arpa_file_of_subwords_takes_only_text_that_is_cut(cli, ngram):
     assert "▁the" in arpa and "zxq" not in arpa
 
 
+@pytest.mark.parametrize("model", ["n", "n.arpa"])
+def test_a_model_of_chinese_words_takes_only_text_that_is_cut(cli, ngram, model):
+    uncut = re.findall(r"\w{6,}", CHINESE.read_text("utf-8"))
+    cut = [" ".join(re.findall("..?", line)) for line in uncut]
+    ngram("word", write("cut.txt", "\n".join(cut * 2)))
+    for lines, status in [(cut, 0), (uncut, 2)]:
+        nbest = write("list.tsv", "".join(f"clip\t0\t{line}\n" for line in lines[:5]))
+        for command in (["eval", write("t", "\n".join(lines))], ["rescore", nbest]):
+            message = cli(*command, "-m", model, status=status).err
+            assert ("no spaces between its words" in message) == bool(status)
+
+
 def test_subwords_of_chinese_have_no_marks_and_are_still_known(cli, ngram, monkeypatch):
     monkeypatch.setattr("rnnlm_cli.ngram.arpa_tokens._MARKED_SHARE", 1)  # as in a large vocabulary
     ngram("bpe", CHINESE)
