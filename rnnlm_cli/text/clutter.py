@@ -13,6 +13,7 @@ from rnnlm_cli.text.extract import SHOWN_CHARACTERS, before_and_after, extracted
 
 _FEWEST_LINES = 6
 _MOST_LAYERS = 6
+_MOST_FIELDS = 12
 _NUMBER = re.compile(r"[-\da-f]{8,}|\d+")  # hashes and UUIDs too
 _DIRECTION_MARK = r"[\u200e\u200f]"  # invisible; phones put them around names and times
 
@@ -46,12 +47,12 @@ def _prefix(name: str, pattern: str, least_share: float, most_variety: float = 1
     return _Layer(f"begin with {name}", f"^(?:{pattern})", least_share, before, "", most_variety)
 
 
-_STAMP = r"[\[(]?[-\d/., T]*\d:\d[-\d:.,+Z]*(?: ?[APap]\.?[Mm]\b\.?)?[\])]?[-:|>\s]*"
-_TIME_FIRST_OR_LAST = r"\W?\d[-\d/., ]*:\d\d[\d:]*[^:]{0,30}$|[^:]{0,40}\d:\d\d[\d: APM]*\W?$"
+_STAMP = r"[\[(]?[-\d/., T]*\d:\d[-\d:.,+Z]*(?: ?(?:[AP]\.?M|[ap]\.?m)\b\.?)?[\])]?[-:|>\s]*"
+_TIME_FIRST_OR_LAST = r"\W?\d[-\d/., ]*:\d\d[\d:]*[^:]{0,40}:?$|[^:]{0,40}\d:\d\d[\d: APM]*\W?$"
 _TAG = r"<(?!(?:unk|UNK|/?s)>)[/!?]?\w[^<>]*>"
 _TAGS = r"(?:\s*<[^<>]*>)*"
 _CODE = r"(?=[!-{]*\d)[!-{]+"  # a word with a digit. The range is ASCII up to the bar, |
-_ID = rf"(?:{_CODE}|__\w+(?<!__))[\s|]+"
+_ID = rf"(?:{_CODE}|__\w+(?<!__)|https?://\S+)[\s|]+"
 _INSIDE = "--extract cannot remove tags from inside a line. Remove them first, for example with"
 _LAYERS = [  # from the most telling sign to the least
     _Layer(
@@ -71,10 +72,10 @@ _LAYERS = [  # from the most telling sign to the least
     _prefix("a time stamp", _STAMP, least_share=0.1),
     _Layer("begin with tags", rf"^\s*{_TAG}", 0.3, before=rf"{_TAGS}+\s*", after=_TAGS),
     _prefix("a time and a source", r"(?=.{0,40}\d[:.]\d\d).{1,80}?: ", 0.6, most_variety=0.3),
-    _prefix("a note in brackets", r"\[[^\]]{1,40}\]:? ", 0.8, most_variety=0.5),
+    _prefix("a note in brackets", r"\[[^\]]{1,40}\]:? |(?:\{\d+\})+", 0.8, most_variety=0.5),
     # An id is followed by words. In a text that is all codes, such as chess moves, it is not.
     _Layer("begin with an id", rf"^{_ID}(?!(?:{_CODE} ){{2}})", 0.6, before=f"(?:{_ID})?+"),
-    _prefix("a sender", r"[^-*#:\s][^:]{0,39}: ", 0.5, most_variety=0.5),
+    _prefix("a sender", r"\**[^-*#:\s][^:]{0,39}:\** ", 0.5, most_variety=0.5),
     _prefix("a sender", "[^：，。]{1,10}：", 0.5, most_variety=0.5),
     _Layer(
         "end with an id",
@@ -99,6 +100,10 @@ def _shapes(texts: list[str]) -> set[str]:
     return {_NUMBER.sub("0", text) for text in texts}
 
 
+def _is_code(cell: str) -> bool:
+    return bool(re.search(r"^\S*\d|^\W*$", cell))
+
+
 def _columns(lines: list[str], separator: str) -> _Layer | None:
     """The columns around the one with the most varied text, if the lines are a table."""
     rows = [line.split(separator) for line in lines if not line.startswith(separator)]
@@ -111,7 +116,7 @@ def _columns(lines: list[str], separator: str) -> _Layer | None:
     kept = sizes.index(max(sizes))
     if separator in " ,;":  # language has these too, so the other cells must be codes
         others = [cell for row in rows for cell in row[:kept] + row[kept + 1 :]]
-        codes = [cell for cell in others if cell.isupper() or re.search(r"^\S*\d|^\W*$", cell)]
+        codes = [cell for cell in others if cell.isupper() or _is_code(cell)]
         if len(codes) < 0.9 * len(others) or sizes[kept] < 0.7 * sum(sizes):
             return None
         if any(cell.startswith(" ") for cell in columns[kept]) or len(rows) < 0.9 * len(lines):
@@ -124,10 +129,30 @@ def _columns(lines: list[str], separator: str) -> _Layer | None:
     return _Layer(f"are {width} columns", sign, 0.6, before, after)
 
 
+def _leading_fields(lines: list[str], separator: str) -> _Layer | None:
+    """Fields before a text that has the separator too. Each is a code, or has few values."""
+    rows = [line.split(None if separator == " " else separator) for line in lines]
+    count = 0  # up to the last field of codes
+    for index in range(_MOST_FIELDS):
+        cells = [row[index] for row in rows if index < len(row) - 1]
+        cells = [cell for cell in cells if cell.count(" ") <= 2]
+        if sum(map(_is_code, cells)) > 0.9 * len(rows):
+            count = index + 1
+        elif len(cells) < 0.9 * len(rows) or len(_shapes(cells)) > 0.05 * len(rows):
+            break
+    words = " ".join(cell for row in rows for cell in row[count:]).split()
+    if not count or sum(map(_is_code, words)) > 0.3 * len(words):
+        return None
+    if separator == " ":
+        return _prefix(f"{count} fields", rf"(?:\S+\s+){{{count - 1}}}\S*\d\S*\s+", 0.9)
+    return _prefix(f"{count} fields", f"(?:[^{separator}]*{separator}){{{count}}}(?! )", 0.9)
+
+
 def _outer_layer(lines: list[str]) -> tuple[_Layer, str] | None:
     """The first layer that the lines have, and a line that shows it."""
     tables = [_columns(lines, separator) for separator in "\t|,; "]
-    for layer in filter(None, [*tables, *_LAYERS]):
+    tables += [_leading_fields(lines, separator) for separator in ",;"]
+    for layer in filter(None, [*tables, *_LAYERS, _leading_fields(lines, " ")]):
         example = layer.example_in(lines)
         if example is not None:
             return layer, example

@@ -18,6 +18,7 @@ from tests.tools import CASES, CHINESE, ENGLISH, write
 PLAIN = (CASES / "plain.txt").read_text("utf-8").splitlines()
 MOLECULES = (CASES / "mols.smi").read_text("utf-8").splitlines()
 WORDS = " ".join(PLAIN).split()[:300]
+COMMAS = [line.replace(" ", ", ", n % 3) for n, line in enumerate(PLAIN)]
 CHINESE_LINES = [line for line in CHINESE.read_text("utf-8").splitlines() if line]
 
 
@@ -55,6 +56,16 @@ def suggested(warning):
         ("116-288045-{n:04} {text}", PLAIN),
         ("2024-01-{s:02} {text}", PLAIN),
         ("[{who}] {text}", PLAIN),
+        ("**{who}:** {text}", PLAIN),
+        ("Genesis 1:{n} {text}", PLAIN),
+        ("Dec  3 00:00:{s:02} {text}", PLAIN),
+        ("{{{n}}}{{{s}}}{text}", PLAIN),
+        ("https://example.org/a/b {text}", PLAIN),
+        ("talk_9 1 talk_9 {n}.12 {n}.50 <o,f0,male> {text}", PLAIN),
+        ("0:{s:02} {text}", ["Am I right?", *PLAIN]),
+        ("{n},2023-01-01,{text}", COMMAS),
+        ("Dialogue: 0,0:04:{s:02}.00,0:05:{s:02}.00,Default,,0,0,0,,{text}", COMMAS),
+        ("00:00:{s:02} From {who} to Everyone:\n{text}", PLAIN),
         ("\u200e[3/4/24, 9:{s:02}:05\u202fPM] {who}: \u200e{text}", PLAIN),
         ("3/4/24, 9:{s:02} p. m. - {who}: {text}", PLAIN),
         ("3.4.2024 klo 9.{s:02} - {who}: {text}", PLAIN),

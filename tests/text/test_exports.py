@@ -95,7 +95,8 @@ def test_parquet_is_read_whatever_else_it_holds():
     with pytest.raises(InputError, match=r"bytes.*--encoding"):
         texts("a.parquet", field="clip.audio")
     for column in ("body", "raw"):
-        parquet.write_table(pyarrow.table({"when": times, column: table[column]}), "b.parquet")
+        columns = {"when": times, "lang": ["en"] * len(LINES), column: table[column]}
+        parquet.write_table(pyarrow.table(columns), "b.parquet")
         assert texts("b.parquet") == LINES
 
 
@@ -106,6 +107,7 @@ def test_parquet_is_read_whatever_else_it_holds():
         ("text", ["今天的茶馆里坐满了客人", "他们都在等"]),
         ("Name", ["Olivia", "Emma", "Noah"]),
         ("sep=,\ncity", ["Oslo", "New York", "Lima"]),
+        ("text", ["How are you doing today?", *map(str.capitalize, LINES)]),
         ("id,text", ["1,hello", "2,good day"]),
         ("text,mood", ["hello,good", "go away,bad", "thanks,good"]),
         ("day;text", ["2024-01-01;hello", "2024-01-02;good day"]),
@@ -121,7 +123,10 @@ def test_a_table_without_a_header_is_refused_until_it_has_one(header, rows):
     "header, row, field",
     [
         ("Customer review", "{1}", ""),
-        ("What did you think of it?", "{1}", ""),
+        ("Guest,What did you think of it?", "A,{1}", ""),
+        ("Name,Please describe your stay with us", "Ana,{1}", ""),
+        ("Q1,Q2", "{},{}", ""),
+        ("comment,2022", "{1},{0}", ""),
         ("id,What the guest wrote down", "{},{}", ""),
         ("0,1", "{},{}", ""),
         ("What the guest wrote down", "{1}", "What the guest wrote down"),

@@ -22,7 +22,8 @@ _CAPITALISED_SHARE = 0.02  # of the words; ordinary prose has five times as many
 _CHANGE_CASE: dict[str, Callable[[str], str]] = {"lower": str.lower, "upper": str.upper}
 _FEWEST_WORDS = 15  # fewer may all be names or noise
 _FEWEST_CHARACTERS = 150  # wrong labels may write no spaces, and so few words
-_LONGEST_NAME = 12
+_ONE_NAME_CHARACTERS = 12
+_MOST_NAME_LETTERS = 25
 _CLEAR_LOSS_NATS = 30.0
 _NAME_LETTER_NATS = 1.2  # lost to a blind guess by a foreign name; jumbled labels lose twice that
 _UNKNOWN_SIGN_NATS = 15
@@ -132,14 +133,15 @@ def gain_nats(trials: Sequence[Trial]) -> float:
 
 def _allowed_loss_nats(text: str) -> float:
     """A short text may be all names, numbers or initials, which no model predicts well."""
-    allowed = _CLEAR_LOSS_NATS
+    if len(text) <= _ONE_NAME_CHARACTERS:
+        return math.inf
     is_short = len(units(text, counts_characters([text]))) < _FEWEST_WORDS
-    if is_short and len(text) < _FEWEST_CHARACTERS:
-        for word in text.replace("'", "").split():
-            letters = sum(c.isalpha() and c < _FIRST_OF_LARGE_ALPHABETS for c in word)
-            signs = 1 if len(word) == 1 else len(word) - letters
-            allowed += min(letters, _LONGEST_NAME) * _NAME_LETTER_NATS + signs * _UNKNOWN_SIGN_NATS
-    return allowed
+    if not is_short or len(text) >= _FEWEST_CHARACTERS:
+        return _CLEAR_LOSS_NATS
+    characters = text.replace("'", "").replace(" ", "")
+    letters = sum(c.isalpha() and c < _FIRST_OF_LARGE_ALPHABETS for c in characters)
+    for_names = min(letters, _MOST_NAME_LETTERS) * _NAME_LETTER_NATS
+    return _CLEAR_LOSS_NATS + for_names + (len(characters) - letters) * _UNKNOWN_SIGN_NATS
 
 
 def require_same_language(trials: Sequence[Trial], other_cause: str = "") -> None:

@@ -1,5 +1,6 @@
 """The records of a Parquet file. Only the columns that may be needed are converted."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,7 @@ def parquet_records(path: Path, reading: Reading, field: str, label: str) -> Ite
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             types = {column.name: str(column.type) for column in file.schema_arrow}
+            types |= dict.fromkeys(_bytes_of_text(file, types, reading), "string")
             names = _needed_columns(types, field, label)
             number = 0
             for batch in file.iter_batches(HEAD_RECORDS, columns=names, use_threads=False):
@@ -38,6 +40,17 @@ def parquet_records(path: Path, reading: Reading, field: str, label: str) -> Ite
                     yield Record(f"row {number}", dict(zip(batch.schema.names, row, strict=True)))
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a Parquet file, or it is damaged ({error}).") from error
+
+
+def _bytes_of_text(file: Any, types: dict[str, str], reading: Reading) -> list[str]:
+    """The columns of plain bytes whose first cells are text."""
+    names = [name for name in types if types[name] in ("binary", "large_binary")]
+    found = []
+    for name in names:
+        for batch in itertools.islice(file.iter_batches(4, columns=[name], use_threads=False), 1):
+            if not any(isinstance(cell, bytes) for cell in _values(batch[0], reading)):
+                found.append(name)
+    return found
 
 
 def _needed_columns(types: dict[str, str], field: str, label: str) -> list[str]:

@@ -14,7 +14,9 @@ from rnnlm_cli.text.records.fields import HEAD_RECORDS, REPEATED, Record
 
 _MOST_TITLE_ROWS = 6
 _HEADING = re.compile(r"([\w.-]+( [\w.-]+){0,2})?")  # up to three words
-_LIST_HEADINGS = ("name", "names", "word", "words", "smiles")
+_USUAL_HEADING = re.compile(
+    r"(?i)(id|label|name|word|title|sentence|comment|content|message|review|question|smile)s?"
+)
 _NUMBER = re.compile(r"[A-Za-z_]*[-+]?\d[-\d.,:/_ T]*")  # also a date, or an id such as utt_07
 
 
@@ -69,26 +71,32 @@ def _is_data(header: list[str], rows: list[list[str]]) -> bool:
     named = list(filter(None, header))
     if named == [str(number) for number in range(len(named))]:
         return False  # pandas numbers the columns that have no names
+    if any(map(_USUAL_HEADING.fullmatch, header)):
+        return False
     rows = [row for row in rows if row != header]  # files that were joined repeat their header
     is_alike = False
     for index, heading in enumerate(header):
         cells = [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
         if cells and all(_NUMBER.fullmatch(cell) for cell in cells):
-            if not _NUMBER.fullmatch(heading):
+            if not _NUMBER.fullmatch(heading) or _letters(heading) not in map(_letters, cells):
                 return False  # a name above numbers, dates or ids
             is_alike = True
         elif heading in cells or _is_sentence(heading):
             is_alike = True
-        elif len(header) == 1 and heading.lower() not in _LIST_HEADINGS:
+        elif len(header) == 1:
             is_alike = _is_like(heading, cells)
     return is_alike
 
 
+def _letters(cell: str) -> str:
+    return "".join(filter(str.isalpha, cell))
+
+
 def _is_like(heading: str, cells: list[str]) -> bool:
-    """Whether it has the word count and the letter case of many cells, as in a list of names."""
+    """Whether it has the length and the letter case of many cells, as in a list of names."""
 
     def shape(cell: str) -> tuple[int, bool, bool]:
-        return len(cell.split()), cell.islower(), cell.isupper()
+        return min(4, len(cell.split())), cell.islower(), cell.isupper()
 
     return sum(shape(cell) == shape(heading) for cell in cells) > len(cells) / 3
 

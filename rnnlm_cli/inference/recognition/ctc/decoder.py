@@ -26,6 +26,7 @@ _TRIAL_CHARACTERS = 200  # of each
 _SURE_PROBABILITY = 0.5
 _CLEAR_GAIN_NATS = 15
 _SLIGHT_GAIN_NATS = 2
+_FEWEST_TO_SHIFT = 6  # characters. Fewer often make a word by chance
 _OR_OTHER_LABELS = "Or the labels are not those of the recogniser that made these scores."
 
 
@@ -71,7 +72,7 @@ class Decoder:
         commonest = int(wins.argmax())
         if commonest != self._labels.blank:
             readings += self._labels.with_other_blank(commonest)
-        if gain < 0:
+        if gain < 0 and sum(len(self._labels.text_of(path)) for path in paths) >= _FEWEST_TO_SHIFT:
             readings += self._labels.shifted()
         best_gain = max(0, gain + _CLEAR_GAIN_NATS)
         other_remedy = ""

@@ -41,7 +41,7 @@ def read_labels(path: Path) -> list[str]:
         return [label.replace("\\#", "#") for label in labels]
     if filled and all(re.fullmatch(r"[^\t]+\t(0|-[\d.e+-]+)", line) for line in filled):
         return [line.split("\t")[0] for line in filled]  # SentencePiece's pieces and scores
-    if _has_counts(filled):
+    if _has_counts(filled, path.name):
         return [*_FAIRSEQ_SPECIALS, *(line.split(" ")[0] for line in filled)]
     first_fields = {line.split(" ")[0].split("\t")[0].lower() for line in filled}
     if WORD_START not in text and first_fields.isdisjoint(SEPARATORS):
@@ -62,13 +62,13 @@ def _from_sentencepiece(path: Path) -> list[str]:
         raise InputError(f"{path} is not a SentencePiece model. {_REMEDY}") from error
 
 
-def _has_counts(lines: list[str]) -> bool:
+def _has_counts(lines: list[str], name: str) -> bool:
     """fairseq lists `label count`, the commonest first. Ids would all differ and reach 0."""
     if len(lines) < 2 or not all(re.fullmatch(r"\S+ \d{1,18}", line) for line in lines):
         return False
     numbers = [int(line.split(" ")[1]) for line in lines]
     never_rise = numbers == sorted(numbers, reverse=True)
-    return never_rise and sorted(numbers) != list(range(len(numbers)))
+    return (never_rise or name.startswith("dict.")) and sorted(numbers) != list(range(len(numbers)))
 
 
 def _from_speechbrain(path: Path, lines: list[str]) -> list[str]:

@@ -22,6 +22,7 @@ _FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
 _COMEBACK_NATS = 1.0  # the most that a hypothesis is expected to gain on a close rival
 _SURE_PROBABILITY = 0.98
 _RIVAL_SHARES = 2  # a rival has this many equal shares of what a sure frame leaves over
+_NEAR_FRAMES = 25
 _FRAMES_AT_ONCE = 256
 _SCORE = operator.itemgetter(0)
 # These are plain tuples, because the search makes very many, and named ones are slower to make.
@@ -155,12 +156,15 @@ def _least_log_probs(rows: Floats, margin: float, beam: int) -> Floats:
     """What a label needs in order to be tried, in each frame. A wider beam asks for less.
 
     A sure frame spreads a little probability over all labels. That is no sign that they were
-    heard, and the model would use them to rewrite words that it does not know.
+    heard, and the model would use them to rewrite words that it does not know. Where all the frames
+    around it are sure too, a rival needs all of that probability.
     """
     best = rows.max(1, keepdims=True)
-    equal_share = np.maximum(-np.expm1(best), 1e-30) / rows.shape[1]
-    of_a_rival = np.log(equal_share * _RIVAL_SHARES * min(1, Decoding().beam / beam))
     is_sure = best > math.log(_SURE_PROBABILITY)
+    doubts = np.convolve(~is_sure[:, 0], np.ones(2 * _NEAR_FRAMES + 1))[_NEAR_FRAMES:-_NEAR_FRAMES]
+    share = np.where(doubts[:, None] > 0, _RIVAL_SHARES / rows.shape[1], 1.01)
+    left_over = np.maximum(-np.expm1(best), 1e-30)
+    of_a_rival = np.log(left_over * share * min(1, Decoding().beam / beam))
     return np.where(is_sure, np.maximum(best - margin, of_a_rival), best - margin)
 
 

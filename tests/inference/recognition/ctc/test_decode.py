@@ -117,6 +117,7 @@ def test_error_rates_equal_jiwers(decode):
 def test_tuning_finds_weights_that_give_its_result_again_and_says_what_it_used(decode):
     hard = CLIPS["one"].copy()
     hard[10, LABELS.index("A")] = 9  # the default weights cannot overrule this
+    hard[11, LABELS.index("<unk>")] = -3  # without any doubt nearby, no weights could
     np.savez("clips.npz", **{f"c{n}": hard if n < 5 else CLIPS["two"] for n in range(10)})
     write("ref", "".join(f"c{n} {TRUTH['one' if n < 5 else 'two']}\n" for n in range(10)))
     flags = ["clips.npz", "--reference", "ref", "--json"]

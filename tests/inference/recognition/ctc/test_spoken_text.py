@@ -21,6 +21,7 @@ SAID = [
     "a quizzical llama sees the sea",
     "call x j q now",
     "i",
+    "xkcd",
 ]
 
 
@@ -61,6 +62,15 @@ def test_sure_frames_give_the_spoken_text_with_every_kind_of_model(ngram, corpus
         for said in SAID:
             alone = rnnlm_cli.Model(model._model)  # no earlier clip speaks for this one
             assert alone.decode(sure(said), LABELS) == said, name
+
+
+def test_sure_frames_are_kept_however_the_rest_is_spread(ngram):
+    model = ngram("bpe")
+    for seed in range(10):
+        is_said = sure(SAID[0]) > 0.5
+        rest = np.random.default_rng(seed).lognormal(0, 3, is_said.shape) * ~is_said
+        probs = 0.99 * is_said + 0.01 * rest / rest.sum(1, keepdims=True)
+        assert model.decode(probs, LABELS) == SAID[0]
 
 
 @pytest.mark.parametrize("said", ["the sea", "the ferry leaves the harbour"])
