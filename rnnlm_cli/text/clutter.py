@@ -101,7 +101,7 @@ def _shapes(texts: list[str]) -> set[str]:
 
 
 def _is_code(cell: str) -> bool:
-    return bool(re.search(r"^\S*\d|^\W*$", cell))
+    return cell.count(" ") <= 2 and bool(re.search(r"^\S*\d|^\W*$", cell))
 
 
 def _columns(lines: list[str], separator: str) -> _Layer | None:
