@@ -21,7 +21,6 @@ from rnnlm_cli.settings.inference import Decoding
 _FEWEST_LABELS = 8  # that a frame may offer, however narrow the beam
 _COMEBACK_NATS = 1.0  # the most that a hypothesis is expected to gain on a close rival
 _SURE_PROBABILITY = 0.98
-_RIVAL_SHARES = 2  # a rival has this many equal shares of what a sure frame leaves over
 _NEAR_FRAMES = 25
 _FRAMES_AT_ONCE = 256
 _SCORE = operator.itemgetter(0)
@@ -155,17 +154,15 @@ def _transcripts(beam: Beam, prefixes: Prefixes, options: Decoding) -> list[Tran
 def _least_log_probs(rows: Floats, margin: float, beam: int) -> Floats:
     """What a label needs in order to be tried, in each frame. A wider beam asks for less.
 
-    A sure frame spreads a little probability over all labels. That is no sign that they were
-    heard, and the model would use them to rewrite words that it does not know. Where all the frames
-    around it are sure too, a rival needs all of that probability.
+    A sure frame leaves a little probability to other labels. Where all frames nearby are sure, the
+    model would only use it to rewrite words that it does not know, so a rival needs more than that.
     """
     best = rows.max(1, keepdims=True)
-    is_sure = best > math.log(_SURE_PROBABILITY)
-    doubts = np.convolve(~is_sure[:, 0], np.ones(2 * _NEAR_FRAMES + 1))[_NEAR_FRAMES:-_NEAR_FRAMES]
-    share = np.where(doubts[:, None] > 0, _RIVAL_SHARES / rows.shape[1], 1.01)
+    is_unsure = best[:, 0] <= math.log(_SURE_PROBABILITY)
+    doubts = np.convolve(is_unsure, np.ones(2 * _NEAR_FRAMES + 1))[_NEAR_FRAMES:-_NEAR_FRAMES]
     left_over = np.maximum(-np.expm1(best), 1e-30)
-    of_a_rival = np.log(left_over * share * min(1, Decoding().beam / beam))
-    return np.where(is_sure, np.maximum(best - margin, of_a_rival), best - margin)
+    of_a_rival = np.log(1.01 * left_over * min(1, Decoding().beam / beam))
+    return np.where(doubts[:, None] > 0, best - margin, np.maximum(best - margin, of_a_rival))
 
 
 def _frames(log_probs: Floats, blank: int, margin: float, beam: int) -> Iterator[Frame]:
