@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,11 +58,15 @@ def best_weights(
 
 
 def held_out_weights(
-    errors_with: Callable[[Weights], Floats], start: Weights, fixed: Collection[str]
+    errors_with: Callable[[Weights], Floats],
+    start: Weights,
+    fixed: Collection[str],
+    among: Sequence[Weights] = (),
 ) -> list[Weights]:
     """Cross-validation: for each utterance, the weights that are best on the other folds.
 
     `errors_with` gives each utterance's errors. The list is empty if there are too few of them.
+    If `among` is given, the choice is between those weights only.
     """
     count = len(errors_with(start))
     if count < FOLDS:
@@ -75,9 +79,10 @@ def held_out_weights(
         return np.bincount(folds, errors_with(weights)).astype(float)
 
     def best_without(fold: int) -> Weights:
-        return best_weights(
-            lambda tried: np.delete(errors_by_fold(tried), fold).sum(), start, fixed
-        )
+        def errors(weights: Weights) -> float:
+            return float(np.delete(errors_by_fold(weights), fold).sum())
+
+        return min(among, key=errors) if among else best_weights(errors, start, fixed)
 
     best = [best_without(fold) for fold in range(FOLDS)]
     return [best[fold] for fold in folds]
@@ -139,11 +144,19 @@ def best_weights_for_search(
 def held_out_weights_for_search(
     first_pass: Iterable[SearchResult], start: Weights, fixed: Collection[str]
 ) -> dict[str, Weights]:
-    """`held_out_weights` by utterance. Later passes were steered by all the references."""
-    kept: _Kept = defaultdict(dict)
+    """`held_out_weights` by utterance. Later passes were steered by all the references.
+
+    Only weights that were searched with can win: others may look good and then lose most words.
+    """
+    errors: dict[Weights, dict[str, int]] = defaultdict(dict)
     for result in first_pass:
-        _keep(result, kept)
-    return dict(zip(kept, held_out_weights(_error_counter(kept), start, fixed), strict=False))
+        errors[result.weights][result.utterance] = next(iter(result.candidates.values())).errors
+
+    def errors_with(weights: Weights) -> Floats:
+        return np.array(list(errors[weights].values()), float)
+
+    chosen = held_out_weights(errors_with, start, fixed, among=list(errors))
+    return dict(zip(errors[start], chosen, strict=False))
 
 
 def _keep(result: SearchResult, kept: _Kept) -> None:
