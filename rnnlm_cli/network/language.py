@@ -24,6 +24,7 @@ class LanguageNetwork(Network):
     gain: nn.Parameter | None
     direct: nn.Parameter | None
     lookup: nn.Parameter | None
+    spread: nn.Parameter | None
     impossible: Tensor
     lookup_keys: Tensor
     places: Tensor
@@ -50,7 +51,8 @@ class LanguageNetwork(Network):
         )
 
         self.projection = nn.Module()  # holds the weight "projection.weight"
-        self.untied = self.gain = self.direct = self.lookup = None  # unless they are described
+        # These stay None unless they are described.
+        self.untied = self.gain = self.direct = self.lookup = self.spread = None
         self.set_first_values(counts)
         if self.design.redrawn_from:
             for weight in self.parameters():
@@ -100,6 +102,8 @@ class LanguageNetwork(Network):
         all_ids = torch.cat([state.recent_ids, ids])
         if self.lookup is not None:
             rows = summed_rows(self.lookup, self._find_rows(all_ids))
+            if self.spread is not None:
+                rows = (rows @ self.spread).to(rows.dtype)
             to_input, to_output = halves(rows).unbind(-2)
             x = x + to_input
             shortcuts.append(to_output)

@@ -4,7 +4,10 @@ An n-gram's key is the number whose digits, in base vocabulary + 1, are its toke
 newest token is the lowest digit, and the digit 0 means that the text had not yet begun. The keys
 that have a row are kept sorted. The first is 0: all other n-grams share its row.
 
-A row has two halves. One is added to the network's input, and the other to its output.
+The rows of an input's n-grams are summed. A full row has two halves: one is added to the network's
+input, and the other to its output. A narrow row has only a few numbers, and one learnt matrix
+spreads their sum over those two halves.
+
 The functions that take `Any` work on the arrays of both numpy and torch.
 """
 
@@ -12,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.arrays import Arrays, Floats, Ids
 from rnnlm_cli.settings.training import Shape
 
 UNUSED = np.iinfo(np.int64).max  # the key of a spare row
@@ -30,6 +33,10 @@ def longest_order(vocab_size: int) -> int:
 def remembered_ids(shape: Shape) -> int:
     """How many tokens before the input the tables need."""
     return shape.lookup_order - 1 if shape.lookup_rows else 0
+
+
+def row_width(shape: Shape) -> int:
+    return shape.lookup_width or 2 * shape.embedding
 
 
 def place_values(vocab_size: int, order: int) -> Ids:
@@ -57,16 +64,30 @@ def halves(rows: Any) -> Any:
 
 
 class LookupTable:
-    """A trained table, in numpy."""
+    """A trained table, in numpy. A packed one keeps each row as 8-bit multiples of its own step."""
 
-    def __init__(self, keys: Ids, rows: Floats, vocab_size: int, order: int) -> None:
-        self.keys, self.rows = keys, halves(rows)
+    def __init__(self, weights: Arrays, vocab_size: int, order: int) -> None:
+        self.keys, self.rows = weights["lookup_keys"], weights["lookup"]
+        self.steps = weights.get("lookup_steps")
+        self.spread = weights.get("spread")
         self.places = place_values(vocab_size, order)
 
     def summed_rows(self, ids: Ids) -> Floats:
         """For `[order, batch]` ids, oldest first: the `[batch, 2, width]` sum of their rows."""
         keys = keys_of(ids[::-1].T, self.places)
-        rows = self.rows.take(rows_of(keys, self.keys, np.ndarray.searchsorted).T, axis=0)
-        if rows.dtype == np.float16:
+        found = rows_of(keys, self.keys, np.ndarray.searchsorted).T
+        rows = self.rows.take(found, axis=0)
+        if self.steps is not None:
+            rows = rows * self.steps.take(found, axis=0)
+        elif rows.dtype == np.float16:
             rows = _WIDENED.take(rows.view("u2"))
-        return rows.sum(0)
+        summed = rows.sum(0)
+        return halves(summed if self.spread is None else summed @ self.spread)
+
+
+def with_plain_rows(weights: Arrays) -> Arrays:
+    """Those of a packed model, with its rows in 32 bits again, as training needs them."""
+    plain = dict(weights)
+    if "lookup_steps" in plain:
+        plain["lookup"] = plain["lookup"] * plain.pop("lookup_steps")
+    return plain

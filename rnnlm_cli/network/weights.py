@@ -10,7 +10,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.network.cells import CELLS
-from rnnlm_cli.network.lookup import LookupTable
+from rnnlm_cli.network.lookup import LookupTable, row_width
 from rnnlm_cli.settings.training import Shape
 
 NORM_EPSILON = 1e-6
@@ -35,12 +35,15 @@ class Update(NamedTuple):
     pace_setting: str = ""  # holds its learning rate, as a multiple of --lr
     pace: float = 1.0  # the same, where no setting holds it
     shared_by_spelling: bool = False  # see training/fit/spelling_groups.py
+    is_lookup: bool = False
 
 
 VECTOR = Update("adam")
 MATRIX = Update("muon", decay_setting="weight_decay")
 TOKEN_TABLE = Update("row_rms", decay_setting="embedding_decay")  # a row for each token
-LOOKUP_ROWS = Update("row_adagrad", pace_setting="lookup_pace")
+FULL_ROWS = Update("half_row_adagrad", pace_setting="lookup_pace", is_lookup=True)
+NARROW_ROWS = Update("row_adagrad", pace_setting="lookup_pace", is_lookup=True)
+SHORTCUT = MATRIX._replace(pace=0.3)
 
 
 class Weight(NamedTuple):
@@ -84,16 +87,27 @@ def describe_weights(shape: Shape, vocab_size: int) -> list[Weight]:
 
     weights.append(Weight("gain", (hidden,), FirstValues("constant", 2.0), VECTOR))
     if shape.direct_path == "on":
-        weights.append(Weight("direct", (width, width), ZEROS, MATRIX._replace(pace=0.3)))
+        weights.append(Weight("direct", (width, width), ZEROS, SHORTCUT))
     if shape.lookup_rows:
-        # The rows are most of a model, and lose nothing that matters in 16 bits.
-        rows = shape.lookup_rows
-        weights.append(Weight("lookup", (rows, 2 * width), ZEROS, LOOKUP_ROWS, "float16"))
-        weights.append(Weight("lookup_keys", (rows,), ZEROS, None, "int64"))
+        weights += _describe_table(shape)
     weights += layers
     if width != hidden:
         first_values = FirstValues("uniform", 1 / math.sqrt(hidden))
         weights.append(Weight("projection.weight", (width, hidden), first_values, MATRIX))
+    return weights
+
+
+def _describe_table(shape: Shape) -> list[Weight]:
+    # The rows are most of a model, and lose nothing that matters in 16 bits.
+    rows, width = shape.lookup_rows, row_width(shape)
+    update = NARROW_ROWS if shape.lookup_width else FULL_ROWS
+    weights = [
+        Weight("lookup", (rows, width), ZEROS, update, "float16"),
+        Weight("lookup_keys", (rows,), ZEROS, None, "int64"),
+    ]
+    if shape.lookup_width:
+        first_values = FirstValues("normal", 0.6 / math.sqrt(width))
+        weights.append(Weight("spread", (width, 2 * shape.embedding), first_values, SHORTCUT))
     return weights
 
 
@@ -151,6 +165,4 @@ class Weights:
         self.bias[never_predicted] = IMPOSSIBLE
         self.lookup = None
         if "lookup" in arrays:
-            self.lookup = LookupTable(
-                arrays["lookup_keys"], arrays["lookup"], len(self.bias), shape.lookup_order
-            )
+            self.lookup = LookupTable(arrays, len(self.bias), shape.lookup_order)

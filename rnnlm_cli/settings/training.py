@@ -96,6 +96,9 @@ class Shape(Group):
         0, "N-grams that get a vector; 0 for none.", between(0, 50_000_000), auto=True
     )
     lookup_order: int = setting(3, "Tokens in the longest such n-gram.", between(1, 12), auto=True)
+    lookup_width: int = setting(
+        0, "Numbers in a row; 0 for twice --embedding.", between(0, 32_768), auto=True
+    )
     direct_path: str = setting(
         "off",
         "on adds a matrix from input to output.",
@@ -128,7 +131,7 @@ class Optimizing(Group):
         "", "Finish within this time, such as 90s, 5m or 2h.", DURATION, metavar="TIME"
     )
     max_size: str = setting(
-        "", "Keep the saved weights within this size, such as 5MB.", SIZE, metavar="SIZE"
+        "", "Keep the model's file within this size, such as 1MB.", SIZE, metavar="SIZE"
     )
     with_ngram: bool = setting(False, "Also estimate an n-gram model, and mix the two.")
     epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
@@ -226,7 +229,7 @@ OPERATIONAL = (*Running.names(), *Operating.names())
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
     "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
-    "mark_weight",
+    "mark_weight", "lookup_width",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (

@@ -16,8 +16,9 @@ from rnnlm_cli.training.fit.task import Batch
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
 # runs of neighbours from all over the corpus.
 _RUN, _POOL_RUNS = 256, 256
-# A long stream is cut into stretches of at most this many tokens, which are shuffled.
-_STRETCH = 65_536
+# A stream is cut into stretches of about this many tokens, which are shuffled. Short ones keep
+# one batch unlike the next. The state is carried across the cuts, since a zero state is rare in use.
+_STRETCH = 1024
 # With fewer rows than this, a CPU spends its time fetching weights.
 _FEWEST_ROWS = 8
 
@@ -28,6 +29,7 @@ class _Rows(NamedTuple):
     starts: Ids  # in the store
     lengths: Ids
     labels: Ids | None = None
+    follow_others: bool = False  # they begin in the state that the rows before them ended in
 
 
 class TextBatches:
@@ -72,16 +74,21 @@ class TextBatches:
         targets = np.where(real, ids[1:], PAD)
         if times[0] == 0 and not self._stream:
             inputs[0] = self._start if rows.labels is None else rows.labels
-        return Batch(inputs, targets, int(real.sum()), continues=bool(times[0]))
+        continues = rows.follow_others or bool(times[0])
+        return Batch(inputs, targets, int(real.sum()), continues)
 
     def _stretches(self, random: np.random.Generator) -> Iterator[_Rows]:
         """The stream as a ring, cut at a new place each epoch."""
-        tokens = self._store.tokens
-        rows = min(self._settings.batch_size, math.ceil(tokens / self._settings.bptt))
-        rounds = math.ceil(tokens / (rows * _STRETCH))
-        edges = np.arange(rounds * rows + 1) * tokens // (rounds * rows) + random.integers(tokens)
-        for group in random.permutation(rounds * rows).reshape(rounds, rows):
-            yield _Rows(edges[group], edges[group + 1] - edges[group])
+        tokens, window = self._store.tokens, self._settings.bptt
+        rows = min(self._settings.batch_size, math.ceil(tokens / window))
+        length = window * math.ceil(_STRETCH / window)
+        rounds = tokens // (rows * length)
+        cut = random.integers(tokens)
+        for index, group in enumerate(random.permutation(rounds * rows).reshape(rounds, rows)):
+            yield _Rows(cut + group * length, np.full(rows, length), follow_others=index > 0)
+        whole = rounds * rows * length
+        edges = cut + whole + np.arange(rows + 1) * (tokens - whole) // rows  # of what is left
+        yield _Rows(edges[:-1], np.diff(edges), follow_others=rounds > 0)
 
     def _buckets(self, random: np.random.Generator) -> Iterator[_Rows]:
         count, settings = self._store.sequences, self._settings

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.network.module import Network
 from rnnlm_cli.network.sparse_rows import coalesced
-from rnnlm_cli.network.weights import LOOKUP_ROWS, Update
+from rnnlm_cli.network.weights import Update
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.spelling_groups import GroupUpdates
 from rnnlm_cli.training.fit.update_rules import RULES, Memory, Rule, adam, sgd
@@ -32,9 +32,8 @@ class _Trained:
 
 def _trained(weight: nn.Parameter, update: Update, settings: Settings) -> _Trained:
     # Lookup rows have one rule under every optimizer. It ignores the scale of their gradient.
-    is_lookup = update == LOOKUP_ROWS
     rule = RULES[update.rule]
-    if not is_lookup:
+    if not update.is_lookup:
         rule = {"muon": rule, "adamw": adam, "sgd": sgd}[settings.optimizer]
     decay = getattr(settings, update.decay_setting) if update.decay_setting else 0.0
     pace = getattr(settings, update.pace_setting) if update.pace_setting else update.pace
@@ -43,7 +42,7 @@ def _trained(weight: nn.Parameter, update: Update, settings: Settings) -> _Train
         rule,
         decay,
         pace,
-        clipped=not is_lookup,
+        clipped=not update.is_lookup,
         shared_by_spelling=update.shared_by_spelling,
     )
 

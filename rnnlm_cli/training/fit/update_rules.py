@@ -10,8 +10,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.lookup import halves
-
 Memory = dict[str, Tensor]  # what a rule remembers about one weight
 Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr
 
@@ -57,17 +55,28 @@ def row_rms(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: flo
 
 
 def row_adagrad(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float) -> None:
-    """For lookup rows, most of which are seen only a few times. Each half has one scale."""
+    """For lookup rows, most of which are seen only a few times. Each row has one scale."""
+    _adagrad_by_part(weight, gradient, memory, [lr])
+
+
+def half_row_adagrad(
+    weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float
+) -> None:
+    """The same for full rows, whose halves each have a scale and a learning rate."""
+    _adagrad_by_part(weight, gradient, memory, [lr, lr * _OUTPUT_HALF_PACE])
+
+
+def _adagrad_by_part(weight: Tensor, gradient: Tensor, memory: Memory, lrs: list[float]) -> None:
     if not memory:
-        memory["square"] = weight.new_zeros(len(weight), 2)
+        memory["square"] = weight.new_zeros(len(weight), len(lrs))
     rows = gradient.indices()[0]
-    values = halves(gradient.values())
+    values = gradient.values().unflatten(1, (len(lrs), -1))
     new = torch.linalg.vector_norm(values, dim=2).square_().div_(values.shape[2])
     square = memory["square"].index_select(0, rows).add_(new)
     memory["square"].index_copy_(0, rows, square)
     # Some usual gradients are added, so that a first sighting does not move a row far.
     scale = square.add_(new.median(0).values, alpha=_USUAL_GRADIENTS).add_(1e-30).rsqrt_()
-    scale *= scale.new_tensor([-lr, -lr * _OUTPUT_HALF_PACE])
+    scale *= -scale.new_tensor(lrs)
     weight.index_add_(0, rows, values.mul_(scale[..., None]).flatten(1))
 
 
@@ -116,4 +125,5 @@ RULES: dict[str, Rule] = {
     "adam": adam,
     "row_rms": row_rms,
     "row_adagrad": row_adagrad,
+    "half_row_adagrad": half_row_adagrad,
 }
