@@ -19,6 +19,7 @@ from rnnlm_cli.commands.rescore import rescore
 from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
+from rnnlm_cli.commands.shrink import shrink
 from rnnlm_cli.commands.terminal.output import Unbreakable
 from rnnlm_cli.commands.train import train
 from rnnlm_cli.system.interrupts import stop_signals
@@ -35,7 +36,18 @@ app = App(
     rnnlm sample --prompt "Once upon"
     """,
 )
-for command in (train, eval_command, sample, complete, score, decode, rescore, ngram, export):
+for command in (
+    train,
+    eval_command,
+    sample,
+    complete,
+    score,
+    decode,
+    rescore,
+    ngram,
+    shrink,
+    export,
+):
     name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
 for command in (runs, gradients, report):

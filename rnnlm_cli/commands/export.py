@@ -20,7 +20,7 @@ from rnnlm_cli.text.normalise import harmless
 def export(
     given: Given,
     display: Display,
-    model: flags.RunFolder = None,
+    model: flags.Network = None,
     form: Literal["onnx", "sherpa-online", "sherpa-offline"] = Option(
         "onnx", "--format", metavar="NAME", help="onnx, sherpa-online or sherpa-offline."
     ),

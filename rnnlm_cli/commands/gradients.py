@@ -52,11 +52,13 @@ def gradients(
     rnnlm gradients --model runs/elman --model runs/lstm
     """
     from rnnlm_cli.models.loading import load_recurrent, model_path
+    from rnnlm_cli.models.saved_model import SavedModel
 
     paths = model or [model_path(None, display, "recurrent")]
     if len(paths) > 1 and Path("-") in (text or []):
         raise InputError("Standard input can be read only once. Give several models a file.")
-    models = {path: load_recurrent(path, given | {"device": "cpu"}, display) for path in paths}
+    on_cpu = given | {"device": "cpu"}
+    models = {p: load_recurrent(SavedModel(p, "recurrent"), on_cpu, display) for p in paths}
     from rnnlm_cli.insight.gradient_flow import gradient_flow  # late, as it imports torch
 
     flows = {}
@@ -86,13 +88,12 @@ def _text(
     """The text named, or else the run's held-out text, or else one that the model writes."""
     from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, usual_text
     from rnnlm_cli.models.texts import opening, text_or_held_out
-    from rnnlm_cli.storage.run import Run
 
     if named:
         files, reading = text_or_held_out(named, given, path, display)
         return opening(model, files, reading, TEXT_TOKENS + length)
     warn_of_idle_flags(given, Reading.names(), "no text of yours is read")
-    return usual_text(model, Run.open(path), length, display)
+    return usual_text(model, path, length, display)
 
 
 def _show_chart(flows: dict[str, "GradientFlow"]) -> None:

@@ -51,14 +51,13 @@ def runs(
 def _describe(run: "Run") -> dict[str, Any]:
     record = run.record
     parameters = record.summary.parameters if record.summary else record.parameters
-    saved_bytes = sum(file.stat().st_size for file in run.path.glob("*.safetensors"))
     return {
         "run": str(run.path),
         "kind": record.kind,
         "corpus": record.paths["corpus"],
         "cell": _cell(run),
         "parameters": parameters or None,
-        "saved_bytes": saved_bytes or None,
+        "saved_bytes": run.saved_bytes or None,
         "state": _state(run),
         "valid_perplexity": _best_perplexity(run),
         "trained_share": record.trained_share,

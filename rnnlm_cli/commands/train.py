@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from rich.filesize import decimal
 from typer import Argument, Option
 
 from rnnlm_cli.commands.common import flags
@@ -12,7 +13,7 @@ from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import quoted, some_of
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import TRAINING_GROUPS, Operating
-from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.storage.record import PACKED_FILE, Summary
 
 _LITTLE_OF_THE_TEXT = 0.25
 
@@ -34,7 +35,7 @@ def train(
     ),
     resume: bool = Option(False, "--resume", help="Continue an interrupted run."),
     init_from: Path | None = Option(
-        None, metavar="RUN", help="Start from this run, on its own text or on new text."
+        None, metavar="RUN", help="Start from this model, on its own text or on new text."
     ),
     as_json: flags.Json = False,
 ) -> None:
@@ -82,6 +83,9 @@ def show_summary(summary: Summary, as_json: bool) -> None:
     print_rows(_summary_rows(summary), "<<<")
     model = f"--model {quoted(summary.run)}"
     text = " TEXT" if summary.valid_perplexity is None else ""
+    shared = Path(summary.run, PACKED_FILE)
+    if shared.exists():
+        say(f"To share the model, send only {shared}. It holds no held-out text and no paths.")
     say(f'Next:\n  rnnlm eval{text} {model}\n  rnnlm sample {model} --prompt "..."')
 
 
@@ -111,6 +115,8 @@ def _summary_rows(summary: Summary) -> list[tuple[str, str, str]]:
     if summary.epochs < _LITTLE_OF_THE_TEXT:
         time += f"; that is {_share_read(summary)}"
     rows.append(("tokens trained", f"{summary.tokens_trained:,}", time))
+    if summary.saved_bytes:
+        rows.append(("size", decimal(summary.saved_bytes), f"{summary.parameters:,} parameters"))
     if summary.added_tokens:
         examples = ", ".join(map(repr, summary.added_examples))
         if summary.added_tokens > len(summary.added_examples):

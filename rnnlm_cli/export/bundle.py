@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from sentencepiece import sentencepiece_model_pb2
 
 from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
 from rnnlm_cli.events import Watcher
@@ -16,11 +15,13 @@ from rnnlm_cli.export.quantise import quantise
 from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.storage.files import cannot_write, write_together
 from rnnlm_cli.storage.outputs import require_safe_output
-from rnnlm_cli.storage.run import Run
+from rnnlm_cli.storage.packed.model_file import SUFFIX
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
+from rnnlm_cli.text.tokenizers.subword_proto import without_origins
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
@@ -44,13 +45,13 @@ def export(
     out = named or _default_name(path, form, int8)
     if out.suffix != ".onnx":
         raise InputError(f"--out names the graph, and must end in .onnx. {out} does not.")
-    run = Run.open(path, "recurrent")
-    _require_exportable(run, form, given)
-    model = load_recurrent(path, {"device": "cpu"} | given, watcher)
+    saved = SavedModel(path, "recurrent")
+    _require_exportable(saved, form, given)
+    model = load_recurrent(saved, {"device": "cpu"} | given, watcher)
     model.start()  # which says if a label is needed
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
         raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
-    _require_safe_outputs(out, bool(named), run, model.tokenizer)
+    _require_safe_outputs(out, bool(named), path, model.tokenizer)
 
     graph = build(model, form)
     if int8:
@@ -58,7 +59,7 @@ def export(
         graph = quantise(graph, tied=model.named_weights.tied)
         watcher.note(f"With --int8, the graph has {graph.ByteSize() / fp32_bytes:.0%} of its size.")
     data = graph.SerializeToString()
-    text = validation_or_written(model, run, check.TOKENS, _LONGEST_WRITTEN)
+    text = validation_or_written(model, saved.run, check.TOKENS, _LONGEST_WRITTEN)
     found = check.compare(data, form, model, text.ids)
     if int8:
         agrees = found.perplexity_ratio < _INT8_REFUSE
@@ -86,7 +87,7 @@ def export(
 
 
 def _default_name(run: Path, form: str, int8: bool) -> Path:
-    name = run.resolve().name
+    name = run.resolve().name.removesuffix(SUFFIX)
     if form != "onnx":
         name += f".{form}"
     if int8:
@@ -94,59 +95,41 @@ def _default_name(run: Path, form: str, int8: bool) -> Path:
     return Path("export", f"{name}.onnx")
 
 
-def _require_exportable(run: Run, form: str, given: Given) -> None:
-    if form != "onnx" and run.as_earlier_run().has_own_tokens:
+def _require_exportable(saved: SavedModel, form: str, given: Given) -> None:
+    if form != "onnx" and saved.description.has_own_tokens:
         raise InputError(
-            f"{run.path} learnt its own tokens, and sherpa-onnx needs the recogniser's. Train with "
-            "--tokenizer set to the recogniser's SentencePiece model or tokens.txt."
+            f"{saved.path} learnt its own tokens, and sherpa-onnx needs the recogniser's. Train "
+            "with --tokenizer set to the recogniser's SentencePiece model or tokens.txt."
         )
-    if run.record.order and "part" not in given:
+    if "ngram" in saved.parts and "part" not in given:
         raise InputError(
-            f"{run.path} has an n-gram part, which a graph cannot hold. Add --part recurrent to "
+            f"{saved.path} has an n-gram part, which a graph cannot hold. Add --part recurrent to "
             "export the network alone. To see how good that is, run "
-            f"`rnnlm eval --model {quoted(run.path)} --part recurrent`."
+            f"`rnnlm eval --model {quoted(saved.path)} --part recurrent`."
         )
 
 
-def _require_safe_outputs(out: Path, is_named: bool, run: Run, tokenizer: Tokenizer) -> None:
+def _require_safe_outputs(out: Path, is_named: bool, model: Path, tokenizer: Tokenizer) -> None:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise cannot_write(out, error) from error
-    require_safe_output(out, [], [run.path], None if is_named else ownership.is_our_graph)
+    require_safe_output(out, [], [model], None if is_named else ownership.is_our_graph)
     beside = {".onnx.txt": ownership.is_our_note, ".tokenizer.json": ownership.is_our_tokenizer}
     if isinstance(tokenizer, SubwordTokenizer):
         beside[".spm.model"] = ownership.is_our_subword_model
     for suffix, is_ours in beside.items():
-        require_safe_output(out.with_suffix(suffix), [], [run.path], is_ours)
+        require_safe_output(out.with_suffix(suffix), [], [model], is_ours)
 
 
 def _tokenizer_files(tokenizer: Tokenizer, out: Path) -> dict[Path, bytes | str]:
     files: dict[Path, bytes | str] = {}
     if isinstance(tokenizer, SubwordTokenizer):
-        subword_model = _without_origins(tokenizer.model)
+        subword_model = without_origins(tokenizer.model)
         tokenizer = dataclasses.replace(tokenizer, model=subword_model)
         files[out.with_suffix(".spm.model")] = subword_model
     tokens = json.dumps(tokenizer.as_dict(), ensure_ascii=False)
     return {out.with_suffix(".tokenizer.json"): tokens} | files
-
-
-def _without_origins(subword_model: bytes) -> bytes:
-    """SentencePiece records the paths that it was trained with, and may keep some of the text."""
-    proto = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
-    proto.ParseFromString(subword_model)
-    private = {
-        "trainer_spec": ["input", "model_prefix", "seed_sentencepieces_file"],
-        "normalizer_spec": ["normalization_rule_tsv"],
-        "denormalizer_spec": ["normalization_rule_tsv"],
-        "self_test_data": ["samples"],
-    }
-    for name in private.keys() & proto.DESCRIPTOR.fields_by_name:  # versions differ in these
-        part = getattr(proto, name)
-        for field, _ in part.ListFields():
-            if field.name in private[name]:
-                part.ClearField(field.name)
-    return proto.SerializeToString()
 
 
 def _limits(form: str, int8: bool) -> list[str]:

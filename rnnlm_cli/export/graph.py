@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.cells import CELLS
-from rnnlm_cli.network.lookup import TO_INPUT, TO_OUTPUT, UNUSED, remembered_ids
+from rnnlm_cli.network.lookup import TO_INPUT, TO_OUTPUT, UNUSED, LookupTable, remembered_ids
 from rnnlm_cli.network.weights import NORM_EPSILON
 
 GRAPH_NAME = "rnnlm"
@@ -171,13 +171,25 @@ def _looked_up(
     digits = op("Gather", digits, op("Add", times, back), axis=1)  # [batch, time, order]
     keys = op("CumSum", op("Mul", digits, lookup.places), 2)
     rows = _rows_of(op, op("Where", op("Greater", digits, 0), keys, 0), lookup.keys)
-    table = op.constant(lookup.rows, ROW_TABLE)
-    found = op("Gather", table, op("Transpose", rows, perm=[2, 1, 0]), out=FOUND_ROWS)
-    summed = op("ReduceSum", op("Cast", found, to=TensorProto.FLOAT), [0], keepdims=0)
+    summed = _summed(op, lookup, op("Transpose", rows, perm=[2, 1, 0]))
     if not state or order == 1:
         return summed, None
     history = op("Slice", op("Gather", digits, -1, axis=1), [0], [order - 1], [1])
     return summed, op("Unsqueeze", op("Cast", history, to=TensorProto.FLOAT), [0])
+
+
+def _summed(op: _Builder, lookup: LookupTable, rows: str) -> str:
+    """`[order, time, batch]` rows to the `[time, batch, 2, width]` halves of their sum."""
+    if lookup.steps is None:
+        found = op("Gather", op.constant(lookup.rows, ROW_TABLE), rows, out=FOUND_ROWS)
+        found = op("Cast", found, to=TensorProto.FLOAT)
+    else:  # they are in 8 bits already
+        multiples = op("Cast", op("Gather", lookup.rows, rows), to=TensorProto.FLOAT)
+        found = op("Mul", multiples, op("Gather", lookup.steps, rows))
+    summed = op("ReduceSum", found, [0], keepdims=0)
+    if lookup.spread is not None:
+        summed = op("MatMul", summed, lookup.spread)
+    return op("Reshape", summed, [0, 0, 2, -1])
 
 
 def _rows_of(op: _Builder, keys: str, listed: Ids) -> str:

@@ -43,10 +43,10 @@ def _look_up_in_the_small_table(graph: onnx.GraphProto) -> None:
 
 
 def _shrink_the_rows(graph: onnx.GraphProto) -> None:
-    """The lookup rows, if there are any, with a scale for each half of a row."""
+    """The lookup rows, unless they are packed already, with a scale for each."""
     for table in [tensor for tensor in graph.initializer if tensor.name == ROW_TABLE]:
         rows = numpy_helper.to_array(table).astype(np.float32)
-        scales = np.abs(rows).max(2, keepdims=True) / 127 + np.float32(1e-12)
+        scales = np.abs(rows).max(1, keepdims=True) / 127 + np.float32(1e-12)
         arrays = {"quantized": np.rint(rows / scales).astype(np.int8), "scale": scales}
         graph.initializer.extend(
             numpy_helper.from_array(array, f"{ROW_TABLE}_{name}") for name, array in arrays.items()

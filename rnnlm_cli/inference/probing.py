@@ -18,9 +18,11 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 _SAMPLES = 64
 
 
-def validation_or_written(model: LanguageModel, run: Run, tokens: int, longest: int) -> Encoded:
+def validation_or_written(
+    model: LanguageModel, run: Run | None, tokens: int, longest: int
+) -> Encoded:
     """The opening of the validation text, or else `written_text`."""
-    if run.held_out_path("valid").exists():
+    if run and run.held_out_path("valid").exists():
         return opening(model, [run.held_out("valid")], Reading(), tokens)
     return written_text(model, longest)
 

@@ -102,7 +102,7 @@ def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> F
     if network:
         if findings.samples:  # or its very tokens may be whole sequences, as in a list of names
             findings.neighbours = _neighbours(network)
-        text = usual_text(network, run, GRADIENT_LENGTH, Watcher())
+        text = usual_text(network, run.path, GRADIENT_LENGTH, Watcher())
         with contextlib.suppress(InputError):  # a text too short to follow a gradient through
             findings.flow = gradient_flow(network, text, GRADIENT_LENGTH)
     return findings

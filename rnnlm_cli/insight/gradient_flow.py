@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.loss.softmax import exact_loss
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
@@ -50,13 +52,15 @@ class GradientFlow:
         return _MEANINGS[self.verdict]
 
 
-def usual_text(model: RecurrentModel, run: Run, length: int, watcher: Watcher) -> Encoded:
-    """The run's held-out text, or else one that the model writes."""
-    for file in map(run.held_out_path, ("test", "valid")):
-        if file.exists():
-            watcher.note(f"Using {file}, the run's held-out text.")
-            return opening(model, [run.verified(file)], Reading(), TEXT_TOKENS + length)
-    watcher.note(f"{run.path} has no held-out text, so a model-written text is used.")
+def usual_text(model: RecurrentModel, path: Path, length: int, watcher: Watcher) -> Encoded:
+    """The held-out text of the run at `path`, or else one that the model writes."""
+    if is_run(path):
+        run = Run.open(path)
+        for file in map(run.held_out_path, ("test", "valid")):
+            if file.exists():
+                watcher.note(f"Using {file}, the run's held-out text.")
+                return opening(model, [run.verified(file)], Reading(), TEXT_TOKENS + length)
+    watcher.note(f"{path} has no held-out text, so a model-written text is used.")
     return written_text(model, length + _WARM_UP)
 
 

@@ -23,7 +23,7 @@ class BatchedNetwork:
     ) -> "BatchedNetwork":
         with computing(running.threads), torch.random.fork_rng(devices=[]):
             network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)
-            network.load_weights(weights)
+            network.load_to_score(weights)
             return cls(network.to(choose_device(running.device)).eval(), running.threads)
 
     def tensor(self, array: Ids | Floats) -> Tensor:

@@ -26,7 +26,7 @@ class LanguageModel(ABC):
     mix_weight: float | None = None  # of a mixture's second model
     fitted_on: Path | None = None  # the text that this weight was fitted on
     label: str | None = None  # the category that it writes in and scores by
-    paths: tuple[Path, ...] = ()  # the run folders and ARPA files that it was loaded from
+    paths: tuple[Path, ...] = ()  # the run folders and files that it was loaded from
     # Whether a sentence's score includes `spelling_cost`. An ARPA file scores as it does in KenLM.
     scores_spellings = True
 

@@ -12,6 +12,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel, is_arpa
 from rnnlm_cli.models.texts import has_seen_validation_text, opening, text_to_fit
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.settings.group import Given
@@ -24,7 +25,6 @@ from rnnlm_cli.settings.idle_flags import (
 from rnnlm_cli.settings.inference import Mixing, Part
 from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.storage.folders import newest_run
-from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.text.corpus.seen import is_training_figure
 
@@ -65,39 +65,31 @@ def _labelled(model: Model, path: Path, given: Given) -> Model:
 
 
 def _load(path: Path, given: Given) -> LanguageModel:
-    parts = _parts(path)
-    part = given.get("part")
-    _require_part(path, parts, given)
-    if path.is_file():
+    if is_arpa(path):
+        _require_part(path, ["ngram"], given)
         return NgramModel(*read_arpa(path, Reading.among(given)), "line")
-    run = Run.open(path)
-    if parts == ["ngram"]:
-        return NgramModel.load(run, run.require_model())
+    saved = SavedModel(path, "recurrent", "ngram")
+    part = given.get("part")
+    _require_part(path, saved.parts, given)
+    if saved.parts == ["ngram"]:
+        return saved.ngram()
     if part == "ngram":
         if "label" in given:
             raise InputError("The n-gram part knows no labels. Leave out --label or --part ngram.")
-        return NgramModel.load(run, run.verified(run.ngram_path))
-    network = RecurrentModel.load(run, how_to_run(given))
-    if part or len(parts) == 1:
+        return saved.ngram()
+    network = saved.network(how_to_run(given))
+    if part or len(saved.parts) == 1:
         return network
-    ngram = NgramModel.load(run, run.verified(run.ngram_path))
-    mixture = Mixture(network, ngram, run.record.ngram_weight)
-    valid = run.held_out_path("valid")
-    if run.record.summary and valid.exists() and not is_training_figure(run.record.trained_share):
-        mixture.fitted_on = valid
-        mixture.read_fitted_text = functools.partial(
-            opening, network, [valid.absolute()], Reading(), TUNING_TOKENS, own_labels=True
-        )
+    mixture = Mixture(network, saved.ngram(), saved.description.ngram_weight)
+    run = saved.run
+    if run and run.record.summary and not is_training_figure(run.record.trained_share):
+        valid = run.held_out_path("valid")
+        if valid.exists():
+            mixture.fitted_on = valid
+            mixture.read_fitted_text = functools.partial(
+                opening, network, [valid.absolute()], Reading(), TUNING_TOKENS, own_labels=True
+            )
     return mixture
-
-
-def _parts(path: Path) -> list[str]:
-    if path.is_file():
-        return ["ngram"]
-    record = Run.open(path, "recurrent", "ngram").record
-    if record.kind == "recurrent" and record.order:
-        return ["recurrent", "ngram"]
-    return [record.kind]
 
 
 def _require_part(path: Path, parts: list[str], given: Given) -> None:
@@ -112,15 +104,14 @@ def how_to_run(given: Given) -> Running:
     return Running.among({"threads": cores_each(1)} | given)
 
 
-def load_recurrent(path: Path, given: Given, watcher: Watcher) -> RecurrentModel:
+def load_recurrent(saved: SavedModel, given: Given, watcher: Watcher) -> RecurrentModel:
     """For work that only a network can do."""
-    run = Run.open(path, "recurrent")
-    _require_part(path, _parts(path), given)
+    _require_part(saved.path, saved.parts, given)
     if given.get("part") == "ngram":
         raise InputError("This command works only on the recurrent part. Leave out --part ngram.")
-    if run.record.order:
-        watcher.note(f"Using only the recurrent part of {path}, without its n-gram model.")
-    return _labelled(RecurrentModel.load(run, how_to_run(given)), path, given)
+    if "ngram" in saved.parts:
+        watcher.note(f"Using only the recurrent part of {saved.path}, without its n-gram model.")
+    return _labelled(saved.network(how_to_run(given)), saved.path, given)
 
 
 def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False) -> LanguageModel:
@@ -136,7 +127,8 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
         if given.keys() & {"mix_weight", "fit_on"}:
             _weigh(model, path, "The n-gram part", given, watcher)
     elif "mix_weight" in given:
-        remedy = "Leave out --part." if len(_parts(path)) == 2 else "Name the second with --mix."
+        has_two_parts = not is_arpa(path) and len(SavedModel(path).parts) == 2
+        remedy = "Leave out --part." if has_two_parts else "Name the second with --mix."
         raise InputError(f"--mix-weight needs two models. {remedy}")
     if model.order:
         warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
@@ -159,7 +151,7 @@ def load_to_generate(
     """
     reads = reads or "fit_on" in given
     fits = "fit_on" in given or ("mix" in given and Mixing.among(given).mix_weight == "auto")
-    decodes |= reads or path.is_file() or Path(given.get("mix", path)).is_file()
+    decodes |= reads or is_arpa(path) or is_arpa(Path(given.get("mix", path)))
     if not reads:
         warn_of_idle_flags(given, SELECTING_FLAGS, "no text of yours is read")
     if not decodes:
@@ -185,7 +177,7 @@ def _mixed(
         remedy = f"Make a matching one with `rnnlm ngram CORPUS --tokenizer {quoted(path)}`."
         raise InputError(
             f"Cannot mix {path} with {other}. {error} "
-            + (remedy if path.is_dir() else "Make both from the same tokens and sequences.")
+            + ("Make both from the same tokens and sequences." if is_arpa(path) else remedy)
         ) from error
     _weigh(mixture, path, str(other), given, watcher)
     return mixture
@@ -199,7 +191,7 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
         mixture.read_fitted_text = None
         return
     if run.is_file() and not given.get("fit_on"):
-        raise InputError("ARPA files have no validation text. Give --fit-on or --mix-weight.")
+        raise InputError(f"{run} has no validation text. Give --fit-on or --mix-weight.")
     if not given.get("fit_on") and has_seen_validation_text(mixture, run):
         # Fitting would give all the weight to whichever model has memorised it.
         mixture.fitted_on = mixture.read_fitted_text = None

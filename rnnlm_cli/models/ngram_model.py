@@ -3,19 +3,15 @@
 import math
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State, TextScorer
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT, Table
-from rnnlm_cli.storage.files import read_arrays
-from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
@@ -28,15 +24,6 @@ class NgramModel(LanguageModel):
         self.table, self.tokenizer, self.sequence = table, tokenizer, sequence
         self.order = table.order
         self.scores_spellings = from_run
-
-    @classmethod
-    def load(cls, run: Run, path: Path) -> "NgramModel":
-        """`path` is the run's file that holds the table."""
-        arrays, _ = read_arrays(path)
-        tokenizer = run.tokenizer()
-        if len(arrays.get("1.keys", ())) != len(tokenizer) + 1:
-            raise InputError(f"{path} is not this run's model. Restore it from a copy.")
-        return cls(Table.from_arrays(arrays), tokenizer, run.settings().sequence, from_run=True)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         contexts, state = self._contexts(inputs, state)

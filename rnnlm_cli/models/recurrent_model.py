@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
-from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
 from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.network.stepper import Stepper
-from rnnlm_cli.network.weights import Weights, weight_shapes
+from rnnlm_cli.network.weights import Weights
 from rnnlm_cli.settings.training import Running, Settings
-from rnnlm_cli.storage.files import read_arrays
-from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -31,27 +28,15 @@ class RecurrentModel(LanguageModel):
     ) -> None:
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
         self.sequence = settings.sequence
-        self._running = running
+        self.running = running
         self.named_weights = Weights(settings, weights, tokenizer.never_predicted)
         self._stepper = Stepper(settings, self.named_weights)
-
-    @classmethod
-    def load(cls, run: Run, running: Running) -> "RecurrentModel":
-        weights, _ = read_arrays(run.require_model())
-        settings, tokenizer = run.settings(), run.tokenizer()
-        shapes = {name: array.shape for name, array in weights.items()}
-        if shapes != weight_shapes(settings, len(tokenizer)):
-            raise InputError(
-                f"{run.model_path} does not fit the config.toml and tokenizer.json beside it. "
-                "Restore the run's own files, or train again."
-            )
-        return cls(settings, tokenizer, weights, running)
 
     @cached_property
     def batched(self) -> "BatchedNetwork":
         from rnnlm_cli.models.batched import BatchedNetwork
 
-        return BatchedNetwork.build(self.settings, self.tokenizer, self.weights, self._running)
+        return BatchedNetwork.build(self.settings, self.tokenizer, self.weights, self.running)
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         return self.batched.score(inputs, targets, state)

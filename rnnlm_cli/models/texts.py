@@ -6,6 +6,7 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.saved_model import is_arpa
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
     ENCODING_FLAGS,
@@ -14,6 +15,7 @@ from rnnlm_cli.settings.idle_flags import (
 )
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.folders import is_run
+from rnnlm_cli.storage.packed.model_file import ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure
@@ -24,7 +26,10 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 
 def _validation_text(run: Path) -> Path:
-    return Run.open(run).held_out("valid", remedy="Name a text to fit on with --fit-on.")
+    remedy = "Name a text to fit on with --fit-on."
+    if run.is_file():
+        raise InputError(f"{run} has no held-out text of its own. {remedy}")
+    return Run.open(run).held_out("valid", remedy=remedy)
 
 
 def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> tuple[Path, Encoded]:
@@ -32,12 +37,16 @@ def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> t
     if not given.get("fit_on"):
         path = _validation_text(run)
         return path, opening(model, [path], Reading(), tokens, own_labels=True)
+    return Path(given["fit_on"]), opening(model, *files_to_fit(run, given), tokens)
+
+
+def files_to_fit(run: Path, given: Given) -> tuple[list[Path], Reading]:
+    """Those of `--fit-on`, and how to read them."""
     path = Path(given["fit_on"])
     if path == STDIN:
         raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
     reading = reading_for(run, given)
-    files = chosen_files([path], reading, Watcher().note)
-    return path, opening(model, files, reading, tokens)
+    return chosen_files([path], reading, Watcher().note), reading
 
 
 def trained_share_of(model: LanguageModel) -> TrainedShare:
@@ -46,7 +55,7 @@ def trained_share_of(model: LanguageModel) -> TrainedShare:
     for path in model.paths:
         try:
             records += Run.open(path).seen()
-        except InputError:  # an ARPA file, or a run that has gone since it was loaded
+        except InputError:  # a file, or a run that has gone since it was loaded
             records.append(Seen(NONE))
     return TrainedShare(records, model.sequence)
 
@@ -62,13 +71,17 @@ def has_seen_validation_text(model: LanguageModel, run: Path) -> bool:
 def reading_for(model: Path, given: Given) -> Reading:
     """The flags that are given, and where they fit a file, those that the run was trained with."""
     reading = Reading.among(given)
-    if not is_run(model):
+    if is_run(model):
+        run = Run.open(model, "recurrent", "ngram")
+        settings, profile = run.settings(), run.record.extract_profile
+    elif is_model_file(model):
+        description = ModelFile(model).description
+        settings, profile = description.settings, description.extract_profile
+    else:
         return reading
-    run = Run.open(model, "recurrent", "ngram")
-    settings = run.settings()
     field = "" if "field" in given else settings.field
     extract = "" if "extract" in given else settings.extract
-    return RecalledReading.of(reading, Recalled(field, extract, run.record.extract_profile))
+    return RecalledReading.of(reading, Recalled(field, extract, profile))
 
 
 def text_or_held_out(
@@ -79,12 +92,14 @@ def text_or_held_out(
         reading = reading_for(model, given)
         return chosen_files(text, reading, watcher.note), reading
     if model.is_file():
+        if is_model_file(model):
+            ModelFile(model)  # if it is damaged, that is the first thing to say
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
     path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
     watcher.note(f"Using {path}, the run's held-out text.")
     if "fit_on" not in given:
         warn_of_idle_flags(given, SELECTING_FLAGS, "a run's held-out text is read as it is")
-        if not Path(given.get("mix", model)).is_file():
+        if not is_arpa(Path(given.get("mix", model))):
             warn_of_idle_flags(given, ENCODING_FLAGS, "no text file of yours is read")
     return [path], Reading()
 

@@ -12,6 +12,8 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT
+from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
+from rnnlm_cli.text.tokenizers.subword_proto import without_origins
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 
@@ -88,8 +90,7 @@ def _matching_ids(wide: Tokenizer, narrow: Tokenizer) -> Ids:
     """The narrow tokenizer's id for each of the wide one's tokens, or else that of its <unk>."""
     names = _names(wide)
     ids = {name: id_ for id_, name in enumerate(_names(narrow))}
-    same_subwords = getattr(wide, "model", None) == getattr(narrow, "model", None)
-    cut_alike = wide.kind == narrow.kind and same_subwords
+    cut_alike = wide.kind == narrow.kind and _subword_rules(wide) == _subword_rules(narrow)
     # Tokens are only ever added at the end. An ARPA file leaves out those that are never predicted.
     unlisted = {names[token] for token in wide.padding} - ids.keys()
     opening = [name for name in names if name not in unlisted][: len(ids)]
@@ -99,6 +100,10 @@ def _matching_ids(wide: Tokenizer, narrow: Tokenizer) -> Ids:
             f"{narrow.kind} tokens."
         )
     return np.array([ids.get(name, narrow.unk) for name in names])
+
+
+def _subword_rules(tokenizer: Tokenizer) -> bytes:
+    return without_origins(tokenizer.model) if isinstance(tokenizer, SubwordTokenizer) else b""
 
 
 def _names(tokenizer: Tokenizer) -> list[str]:

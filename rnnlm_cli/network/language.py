@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnlm_cli.arrays import Ids
+from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.network.lookup import halves, keys_of, place_values, remembered_ids, rows_of
 from rnnlm_cli.network.module import Network, first_tensor
 from rnnlm_cli.network.sparse_rows import summed_rows
@@ -23,7 +23,8 @@ class LanguageNetwork(Network):
     untied: nn.Parameter | None
     gain: nn.Parameter | None
     direct: nn.Parameter | None
-    lookup: nn.Parameter | None
+    lookup: Tensor | None
+    lookup_steps: Tensor | None  # only if the rows are packed
     spread: nn.Parameter | None
     impossible: Tensor
     lookup_keys: Tensor
@@ -53,6 +54,7 @@ class LanguageNetwork(Network):
         self.projection = nn.Module()  # holds the weight "projection.weight"
         # These stay None unless they are described.
         self.untied = self.gain = self.direct = self.lookup = self.spread = None
+        self.register_buffer("lookup_steps", None)
         self.set_first_values(counts)
         if self.design.redrawn_from:
             for weight in self.parameters():
@@ -74,6 +76,14 @@ class LanguageNetwork(Network):
     def output_bias(self) -> Tensor:
         """b, with <bos> and padding ruled out."""
         return self.bias + self.impossible
+
+    def load_to_score(self, weights: Arrays) -> None:
+        """Packed lookup rows stay in 8 bits, and so cannot be trained."""
+        if "lookup_steps" in weights:
+            del self.lookup
+            self.register_buffer("lookup", torch.from_numpy(weights["lookup"]))
+            self.lookup_steps = torch.from_numpy(weights["lookup_steps"])
+        self.load_weights(weights)
 
     def for_probing(self) -> Self:
         """No dropout, but able to run backward, which cuDNN refuses to do in eval mode."""
@@ -101,10 +111,7 @@ class LanguageNetwork(Network):
         shortcuts = []  # what reaches the output without passing through the layers
         all_ids = torch.cat([state.recent_ids, ids])
         if self.lookup is not None:
-            rows = summed_rows(self.lookup, self._find_rows(all_ids))
-            if self.spread is not None:
-                rows = (rows @ self.spread).to(rows.dtype)
-            to_input, to_output = halves(rows).unbind(-2)
+            to_input, to_output = self._look_up(self.lookup, all_ids).unbind(-2)
             x = x + to_input
             shortcuts.append(to_output)
         if self.training:
@@ -124,6 +131,17 @@ class LanguageNetwork(Network):
                 shortcut = locked_dropout(shortcut, self.settings.dropout)
             h = h + shortcut
         return h, NetworkState(all_ids[len(ids) :], *cell_parts)
+
+    def _look_up(self, table: Tensor, all_ids: Tensor) -> Tensor:
+        """`[time, batch, 2, width]`: the two halves of the sum of each input's rows."""
+        found = self._find_rows(all_ids)
+        if self.lookup_steps is None:
+            summed = summed_rows(table, found)
+        else:
+            summed = (table[found] * self.lookup_steps[found]).sum(-2)
+        if self.spread is not None:
+            summed = (summed @ self.spread).to(summed.dtype)
+        return halves(summed)
 
     def _find_rows(self, all_ids: Tensor) -> Tensor:
         """`[time, batch, order]` rows of the n-grams that end at each input."""

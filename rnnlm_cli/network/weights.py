@@ -142,11 +142,9 @@ def count_parameters(shape: Shape, vocab_size: int) -> int:
 
 
 def saved_bytes(shape: Shape, vocab_size: int) -> int:
-    """The size of the model's file, with a little to spare for its header."""
-    total = 200
-    for weight in describe_weights(shape, vocab_size):
-        total += 130 + weight.size * np.dtype(weight.stored_as).itemsize
-    return total
+    """Of the weights that a run saves while it trains."""
+    weights = describe_weights(shape, vocab_size)
+    return sum(weight.size * np.dtype(weight.stored_as).itemsize for weight in weights)
 
 
 class Weights:

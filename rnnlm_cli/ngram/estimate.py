@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.ngram.table import ABSENT, Level, Mask, Table, table_bytes
+from rnnlm_cli.ngram.table import ABSENT, Level, Mask, Table
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
@@ -36,7 +36,9 @@ class Estimate(NamedTuple):
     pruning: Pruning | None
 
 
-def estimate(ids: Ids, tokenizer: Tokenizer, order: int, most_bytes: float = math.inf) -> Estimate:
+def estimate(
+    ids: Ids, tokenizer: Tokenizer, order: int, most_entries: float = math.inf
+) -> Estimate:
     """Estimate a model from sequences laid end to end, each with its <eos>.
 
     The table has one token more than the tokenizer: the last stands for the start of a sentence,
@@ -45,7 +47,7 @@ def estimate(ids: Ids, tokenizer: Tokenizer, order: int, most_bytes: float = mat
     start = len(tokenizer)
     vocab_size = start + 1
     grams = _count(ids, tokenizer.eos, start, order)
-    pruning = _lightest_pruning(grams, most_bytes)
+    pruning = _lightest_pruning(grams, most_entries)
     kept = _kept(grams, pruning) if pruning else []
     predictable = np.ones(vocab_size, bool)
     predictable[[start, *tokenizer.never_predicted]] = False
@@ -103,15 +105,15 @@ def _adjusted_counts(grams: list[_Grams], n: int) -> Ids:
     return np.where(level.opens_sentence, level.counts, continuations)
 
 
-def _lightest_pruning(grams: list[_Grams], most_bytes: float) -> Pruning | None:
-    """None if the whole table fits in `most_bytes`."""
-    if table_bytes([len(level.keys) for level in grams]) <= most_bytes:
+def _lightest_pruning(grams: list[_Grams], most_entries: float) -> Pruning | None:
+    """None if the whole table has no more than `most_entries`."""
+    if sum(len(level.keys) for level in grams) <= most_entries:
         return None
     # First the n-grams that are seen once go, from the top order down. Then the bar rises.
     prunings = [Pruning(first_order, 2) for first_order in range(len(grams), 1, -1)]
     prunings += [Pruning(2, round(1.5**power)) for power in range(3, 60)]
     for pruning in prunings:
-        if table_bytes([int(mask.sum()) for mask in _kept(grams, pruning)]) <= most_bytes:
+        if sum(int(mask.sum()) for mask in _kept(grams, pruning)) <= most_entries:
             return pruning
     return prunings[-1]
 

@@ -11,13 +11,6 @@ ABSENT = -1
 Mask = NDArray[np.bool_]
 
 
-def table_bytes(entries: list[int]) -> int:
-    """The size of a table's file, given the number of entries at each level."""
-    header_bytes = 200 + 300 * len(entries)
-    # A key takes 8 bytes, and a probability and a back-off 4 each. The top has no back-offs.
-    return header_bytes + 16 * sum(entries[:-1]) + 12 * entries[-1]
-
-
 @dataclass(frozen=True)
 class Level:
     """The n-grams of one order.

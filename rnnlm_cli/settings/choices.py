@@ -11,7 +11,7 @@ from rnnlm_cli.settings.training import Settings
 
 T = TypeVar("T")
 GIVEN = "as given"
-_SHOWN = ("tokenizer", "sequence", "hidden", "lookup_rows", "dropout", "epochs", "lr")
+_SHOWN = ("tokenizer", "sequence", "max_size", "hidden", "lookup_rows", "dropout", "epochs", "lr")
 
 
 class Plan:

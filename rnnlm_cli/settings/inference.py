@@ -2,7 +2,16 @@
 
 from dataclasses import dataclass
 
-from rnnlm_cli.settings.checks import FINITE, NOT_NEGATIVE, Rule, between, matching, one_of
+from rnnlm_cli.settings.checks import (
+    DURATION,
+    FINITE,
+    NOT_NEGATIVE,
+    SIZE,
+    Rule,
+    between,
+    matching,
+    one_of,
+)
 from rnnlm_cli.settings.group import Group, setting
 
 
@@ -47,6 +56,29 @@ class Completing(Group):
     """Suggestions"""
 
     count: int = setting(5, "Words to suggest.", between(1, 1000))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrinking(Group):
+    """Shrinking"""
+
+    max_size: str = setting(
+        "",
+        "The new file's largest size. The default is half the old one, and at most 10MB.",
+        SIZE,
+        metavar="SIZE",
+    )
+    time: str = setting(
+        "",
+        "Also train, to win back what is lost, and finish in this time.",
+        DURATION,
+        metavar="TIME",
+    )
+    fit_on: str = setting(
+        "",
+        "The text that shows which weights matter. The default is the run's corpus.",
+        metavar="FILE",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

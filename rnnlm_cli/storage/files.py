@@ -145,15 +145,11 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
-def arrays_as_bytes(arrays: Arrays, facts: dict[str, Any]) -> bytes:
+def write_arrays(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
     """`facts` and a checksum travel in the same file, so that they can never disagree."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     facts = facts | {"checksum": _checksum_of(contiguous, facts)}
-    return safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)})
-
-
-def write_arrays(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
-    write_atomically(path, arrays_as_bytes(arrays, facts))
+    write_atomically(path, safetensors.numpy.save(contiguous, {"rnnlm": json.dumps(facts)}))
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ def all_runs(folder: Path = RUNS) -> list[Run]:
 def newest_run(kinds: Sequence[str], besides: Path | None = None) -> Run:
     for run in all_runs():
         is_other = besides is None or run.path.resolve() != besides.resolve()
-        if run.record.kind in kinds and run.model_path.exists() and is_other:
+        if run.record.kind in kinds and run.weights_path.exists() and is_other:
             return run
     raise InputError(
         f"There is no trained model under ./{RUNS} yet. Make one with `{KINDS[kinds[0]]}`, "

@@ -25,7 +25,7 @@ def require_safe_output(
 ) -> None:
     """Refuse an `out` that cannot be written, or that would replace something of value.
 
-    `inputs` are the files that the command reads, and `models` its run folders and ARPA files.
+    `inputs` are the files that the command reads, and `models` the models that it loads.
     Give `is_ours` where the user did not choose the name. It says whether we wrote that file.
     """
     if out.is_dir():
@@ -77,7 +77,7 @@ def _with_parents(models: list[Path]) -> Iterator[Run]:
         path = waiting.pop().resolve()
         if path not in done:
             done.add(path)
-            with contextlib.suppress(InputError):  # an ARPA file, or a parent that has gone
+            with contextlib.suppress(InputError):  # a file, or a parent that has gone
                 run = Run.open(path)
                 waiting += run.named_paths("init_from")
                 yield run

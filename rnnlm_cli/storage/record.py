@@ -10,7 +10,7 @@ from typing import Any, Self
 from rnnlm_cli.settings.group import Given
 
 FORMAT_VERSION = 3
-
+PACKED_FILE = "model.rnnlm"  # the whole model of a finished recurrent run
 
 # What each kind of run must have recorded once it has begun to train.
 _NEEDED = {
@@ -37,7 +37,7 @@ class Summary:
     sequence: str
     trained_share: float | None = None  # of the validation sequences
     trigram_perplexity: float | None = None  # on the same validation tokens, where that was cheap
-    saved_bytes: int | None = None  # of the weights, and of any n-gram part
+    saved_bytes: int | None = None  # of a recurrent run's model.rnnlm, or else of the weights
     # With an n-gram part, `valid_perplexity` is the mixture's.
     mix_weight: float | None = None
     recurrent_perplexity: float | None = None

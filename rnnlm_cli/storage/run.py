@@ -23,8 +23,9 @@ from rnnlm_cli.settings.training import (
     read_config,
 )
 from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
+from rnnlm_cli.storage.packed.model_file import is_model_file
 from rnnlm_cli.storage.paths import portable, restored
-from rnnlm_cli.storage.record import FORMAT_VERSION, Record
+from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.hashes import NONE, Hashes
@@ -33,7 +34,7 @@ from rnnlm_cli.text.corpus.sources import PARTS, Sources
 from rnnlm_cli.text.corpus.split import Split
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.text.sequences import read_texts
-from rnnlm_cli.text.tokenizers.outside import RUN_FILE, load_saved
+from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 # Each kind of run, and the command that makes one.
@@ -47,11 +48,11 @@ RECORD_FILE = "run.json"
 LOCK_FILE = ".lock"
 RUN_FILES = (
     RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
-    "model.safetensors", "ngram.safetensors", "series.safetensors",
+    PACKED_FILE, "model.safetensors", "ngram.safetensors", "series.safetensors",
     "valid.txt", "valid.jsonl", "test.txt", "test.jsonl",
     "trained.hashes", "sequences.hashes", "sources.hashes", "parent.hashes",
 )  # fmt: skip
-_CHECKED = re.compile(r"\.(toml|jsonl?|txt|safetensors|ids|offsets|starts|counts|hashes)")
+_CHECKED = re.compile(r"\.(toml|jsonl?|txt|rnnlm|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
 _SAVED_SETTINGS = {
     "recurrent": [name for name in Settings.names() if name not in SINCE_FORMAT_2],
@@ -63,6 +64,8 @@ class Run:
     def __init__(self, path: Path, record: Record) -> None:
         self.path, self.record = path, record
         self.config_path = path / "config.toml"
+        # When a recurrent run finishes, this one file takes the place of the next two.
+        self.packed_path = path / PACKED_FILE
         self.model_path = path / "model.safetensors"
         self.ngram_path = path / "ngram.safetensors"  # of a run trained --with-ngram
         self.seen_path = path / "trained.hashes"
@@ -77,6 +80,8 @@ class Run:
     def open(cls, path: Path, *kinds: str) -> "Run":
         if not path.exists():
             raise InputError(f"There is no run at {path}. `rnnlm runs` lists the ones here.")
+        if is_model_file(path):
+            raise InputError(f"{path} is only a model, and this needs the folder of its run.")
         try:
             saved = json.loads((path / RECORD_FILE).read_text(encoding="utf-8"))
             version = saved["format_version"]
@@ -146,15 +151,35 @@ class Run:
         self.update(state="training", checksums=self._checksums(files), **facts)
 
     def finish(self, **facts: Any) -> None:
-        known = {name: crc for name, crc in self.record.checksums.items() if "/" not in name}
-        new = [path for path in self.path.iterdir() if path.name not in known]
-        if self.record.kind != "recurrent":  # no --resume would come to clear up
+        checksums = {name: crc for name, crc in self.record.checksums.items() if "/" not in name}
+        checksums |= self._checksums([p for p in self.path.iterdir() if p.name not in checksums])
+        if self.record.kind == "recurrent":
+            for path in (self.model_path, self.ngram_path):
+                checksums.pop(path.name, None)
+        else:  # no --resume would come to clear up
             self.remove_work()
-        self.update(state="finished", checksums=known | self._checksums(new), **facts)
+        self.update(state="finished", checksums=checksums, **facts)
         self.remove_work()
 
     def remove_work(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
+        if self.is_packed:
+            for path in (self.model_path, self.ngram_path):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    @property
+    def is_packed(self) -> bool:
+        return self.packed_path.name in self.record.checksums
+
+    @property
+    def weights_path(self) -> Path:
+        return self.packed_path if self.is_packed else self.model_path
+
+    @property
+    def saved_bytes(self) -> int:
+        files = self.path.glob(self.packed_path.name if self.is_packed else "*.safetensors")
+        return sum(file.stat().st_size for file in files)
 
     def _checksums(self, paths: list[Path]) -> dict[str, int]:
         files = (path for path in paths if path.is_file() and _CHECKED.fullmatch(path.suffix))
@@ -179,13 +204,13 @@ class Run:
                 self.verified(self.path / name)
 
     def require_model(self) -> Path:
-        if not self.model_path.exists():
+        if not self.weights_path.exists():
             command = f"rnnlm train --resume --out {quoted(self.path)}"
             remedy = f"Continue it with `{command}`, unless it diverged"
             if self.record.state == "finished" or self.record.kind != "recurrent":
                 remedy = "Restore it from a copy, or train again"
-            raise InputError(f"{self.path} has no {self.model_path.name}. {remedy}.")
-        return self.verified(self.model_path)
+            raise InputError(f"{self.path} has no {self.weights_path.name}. {remedy}.")
+        return self.verified(self.weights_path)
 
     def settings(self) -> Settings:
         saved = read_config(self.verified(self.config_path))
@@ -212,20 +237,23 @@ class Run:
             missing = [part for part in PARTS if part not in record.fingerprints]
             drawn = missing if "valid" in missing else []
             split = Split(seed=settings.seed, sequence=settings.sequence, parts=drawn)
-        # Nor did it record `outside_tokens`, which only the file's name then shows.
-        source = Path(settings.tokenizer)
-        from_file = source.suffix in (".txt", ".json", ".model") and source.name != RUN_FILE
         files = {part: self.held_out_path(part) for part in ("valid", "test")}
         return EarlierRun(
             path=self.path,
             tokenizer=tokenizer,
-            has_own_tokens=tokenizer.is_learnt and not record.outside_tokens and not from_file,
+            has_own_tokens=self.has_own_tokens(tokenizer),
             fingerprints=record.fingerprints,
             split=split,
             held_out={part: self.verified(file) for part, file in files.items() if file.exists()},
             seen=self.seen(),
             reread=self.reread_corpus,
         )
+
+    def has_own_tokens(self, tokenizer: Tokenizer) -> bool:
+        """Format 1 did not record `outside_tokens`, which only the file's name then shows."""
+        source = Path(self.settings().tokenizer)
+        from_file = source.suffix in (".txt", ".json", ".model") and source.name != RUN_FILE
+        return tokenizer.is_learnt and not self.record.outside_tokens and not from_file
 
     def seen(self) -> list[Seen]:
         """What it and its parents were trained on. The first has no hashes if it cannot tell."""
@@ -234,7 +262,12 @@ class Run:
         return [own, Seen(inherited, of_format_2=True)] if len(inherited) else [own]
 
     def reread_corpus(self) -> Iterator[list[str]]:
-        """Blocks of its sequences. The InputError says what has become of the corpus."""
+        """Blocks of its sequences."""
+        settings = self.settings()
+        return read_texts(self.corpus_files(), settings, settings.sequence)
+
+    def corpus_files(self) -> list[Path]:
+        """If they are as they were. The InputError says what has become of the corpus."""
         corpus, settings = self.named_paths("corpus"), self.settings()
         if STDIN in corpus:
             raise InputError("was standard input")
@@ -249,7 +282,15 @@ class Run:
             same = False
         if not same:
             raise InputError("has changed")
-        return read_texts(files, settings, settings.sequence)
+        return files
+
+    def tokens_read(self) -> int:
+        """Of its text, in training it and any parents on the same text."""
+        if self.record.summary:
+            own = self.record.summary.tokens_trained
+        else:
+            own = max((row["tokens_trained"] for row in self.metrics()), default=0)
+        return self.record.earlier_tokens + own
 
     def hashes(self, path: Path) -> Hashes:
         """None are known in format 1, or once the file is deleted."""

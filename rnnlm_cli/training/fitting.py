@@ -1,11 +1,13 @@
-"""Fit the network of a job, and measure the result."""
+"""Fit the network of a job, pack it, and measure the result."""
 
 import torch
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.network.module import to_arrays
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
@@ -13,22 +15,35 @@ from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.job import Job, Result
 from rnnlm_cli.training.ngram_part import trigram_perplexity
-from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent
+from rnnlm_cli.training.pack.importance import MEASURED_BATCHES, measure_importance
+from rnnlm_cli.training.pack.packer import Packed, likely_seconds
+from rnnlm_cli.training.pack.rounding import Rounder
+from rnnlm_cli.training.pack.uses import expected_uses
+from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent, try_blend
 
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
 
-def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> Result:
-    """Afterwards, `keeper` has the best weights."""
+def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Packed, Result]:
+    """The figures are those of the packed model."""
     settings, start, mixer = job.plan.settings, job.start, job.mixer
     text = job.final_text()
+
+    def log_probs_of(packed: Packed) -> Floats:
+        running = Running(threads=torch.get_num_threads(), device=settings.device)
+        return packed.network(running).text_scorer()(text)
+
     with computing(settings.threads), torch.random.fork_rng([]):
-        # The figures to compare with come first, so that --time counts them.
+        # All that does not need the trained weights comes first, so that --time counts it.
         trigram = _cheap_trigram(job, text)
+        uses = expected_uses(job.corpus, settings, start.weights.get("lookup_keys"))
         task = make_task(job)
         task.before_step()
         before = task.log_probs(text) if start.inherited else None
+        if settings.time:
+            task.finishing_seconds = likely_seconds(job.packer)
+            task.finishing_steps = MEASURED_BATCHES
 
         trainer = Trainer(task, settings, keeper, watcher, team)
         first_step = trainer.at.step
@@ -36,19 +51,26 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> Result:
         if team.size > 1 and trainer.at.step > first_step:
             megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
             watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
+        if start.continues:
+            try_blend(task, start.weights, keeper, watcher)
 
+        importance = measure_importance(task, uses)
+        packed = job.packer.pack(Rounder(to_arrays(task.network.state_dict()), importance))
+        after = log_probs_of(packed)
         if start.continues and before is not None:
-            after = no_worse_than_parent(task, start.weights, before, text, mixer, keeper, watcher)
-        else:
-            after = task.log_probs(text)
+            packed, after = no_worse_than_parent(
+                packed, after, before, job, importance, log_probs_of
+            )
 
-    return Result(
+    figures = mixer.figures(after)
+    return packed.with_ngram_weight(figures.get("mix_weight", 0.0)), Result(
         valid_perplexity=_perplexity(mixer.mixed(after)),
         valid_tokens=len(after),
         tokens_trained=trainer.at.tokens,
+        parameters=packed.parameters,
         trigram_perplexity=trigram,
         start_perplexity=None if before is None else _perplexity(mixer.mixed(before)),
-        **mixer.figures(after),
+        **figures,
         seconds=trainer.budget.clock(),
     )
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.events import Choice
 from rnnlm_cli.models.ngram_model import NgramModel
+from rnnlm_cli.ngram.packing import entries_of
 from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.storage.packed.model_file import Description
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.text.corpus.hashes import Hashes
@@ -14,6 +16,8 @@ from rnnlm_cli.text.corpus.prepare import Prepared
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.ngram_part import Mixer, NgramPart
+from rnnlm_cli.training.pack.packer import Packer
+from rnnlm_cli.training.plan.size import allowed_bytes
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,15 @@ class Text:
     extract_profile: Sequence[float]
     seconds: float  # on the clock when it was ready
 
+    @property
+    def description(self) -> Description:
+        return Description(
+            settings=self.plan.settings,
+            tokenizer=self.prepared.corpus.tokenizer,
+            has_own_tokens=not self.prepared.outside_tokens,
+            extract_profile=tuple(self.extract_profile),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Start:
@@ -36,6 +49,8 @@ class Start:
     inherited: bool = False  # they are a trained model's
     continues: bool = False  # which was trained on this same text
     earlier_tokens: int = 0  # that it read of this text
+    packed_weights: bytes = b""  # the same weights as a model file holds them, if it continues
+    file_bytes: int = 0  # the size of the file that they came from, if they were packed
     ngram: NgramPart | None = None  # of a run trained --with-ngram
 
     @property
@@ -50,10 +65,18 @@ class Job:
     corpus: Corpus
     plan: Plan
     validation: Validation
+    description: Description  # of the model's file. Its settings and n-gram part come later
     start: Start = field(default_factory=Start)
     is_held_out: bool = True  # the validation text, and so fit for choosing a weight on
     load: LoadWatch | None = None  # given if it may use fewer threads while the machine is busy
     mixer: Mixer = field(default_factory=Mixer)
+    ngram_bytes: bytes = b""  # the n-gram part, packed
+
+    @property
+    def packer(self) -> Packer:
+        settings = self.plan.settings
+        description = replace(self.description, settings=settings)
+        return Packer(description, self.ngram_bytes, allowed_bytes(settings))
 
     def final_text(self) -> Encoded:
         """What the last validation reads."""
@@ -61,13 +84,19 @@ class Job:
         return self.corpus.valid.excerpt(self.validation.final_tokens, in_runs)
 
     def with_ngram_scored(self) -> "Job":
-        """Fitting needs only the n-gram part's scores of that text, and not its large table."""
-        if not self.start.ngram:
+        """Fitting needs the n-gram part's scores of that text and its bytes, but not its table."""
+        ngram = self.start.ngram
+        if not ngram:
             return self
-        model = NgramModel(self.start.ngram.table, self.corpus.tokenizer, self.plan.get("sequence"))
+        model = NgramModel(ngram.rounded(), self.corpus.tokenizer, self.plan.get("sequence"))
         text = self.final_text()
-        mixer = Mixer(model.text_scorer()(text), text if self.is_held_out else None)
-        return replace(self, start=replace(self.start, ngram=None), mixer=mixer)
+        return replace(
+            self,
+            description=replace(self.description, ngram_entries=entries_of(ngram.table)),
+            start=replace(self.start, ngram=None),
+            mixer=Mixer(model.text_scorer()(text), text if self.is_held_out else None),
+            ngram_bytes=ngram.packed,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +106,7 @@ class Result:
     valid_perplexity: float
     valid_tokens: int
     tokens_trained: int
+    parameters: int
     seconds: float
     trigram_perplexity: float | None = None
     start_perplexity: float | None = None

@@ -1,7 +1,8 @@
 """N-gram models beside a network: the part that `--with-ngram` adds, and the trigram baseline."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError
@@ -11,30 +12,36 @@ from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed,
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.texts import first_tokens
 from rnnlm_cli.ngram.estimate import estimate
+from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
 from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.storage.files import arrays_as_bytes
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.plan.size import allowed_bytes, in_megabytes
+from rnnlm_cli.training.plan.size import allowed_bytes, as_size
 from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
 _UNFITTED_WEIGHT = 0.3  # until the run finishes, or if it has no held-out text
-_SHARE_OF_TIME, _SHARE_OF_SIZE = 0.15, 0.5
+_SHARE_OF_TIME, SHARE_OF_SIZE = 0.15, 0.5
+_ENTRY_BYTES = 4.5  # once packed, in most tables
 _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
 
 
-class NgramPart(NamedTuple):
+@dataclass(frozen=True)
+class NgramPart:
     table: Table
-    discounts: Any
     weight: float = _UNFITTED_WEIGHT  # in the mixture
 
-    def as_bytes(self) -> bytes:
-        return arrays_as_bytes(self.table.as_arrays(), {"discounts": self.discounts})
+    @cached_property
+    def packed(self) -> bytes:
+        return write_table(self.table)
+
+    def rounded(self) -> Table:
+        """As the model's file will hold it."""
+        return read_table(self.packed, entries_of(self.table))
 
 
 def bytes_to_estimate(tokens: int, order: int) -> int:
@@ -50,23 +57,27 @@ def estimate_part(
     corpus: Corpus, settings: Settings, spare_bytes: float, watcher: Watcher
 ) -> NgramPart:
     """A Kneser-Ney model, within its share of the time and of the size."""
-    room = max(0.0, min(_SHARE_OF_SIZE * allowed_bytes(settings), spare_bytes))
+    room = max(0.0, min(SHARE_OF_SIZE * allowed_bytes(settings), spare_bytes))
     tokens = corpus.train.tokens
     wanted = _ORDER_FOR_LETTERS if len(corpus.tokenizer) < SMALL_ALPHABET else _ORDER
     order = wanted
     while order > _LOWEST_ORDER and tokens > _affordable_tokens(settings, order):
         order -= 1
     text = corpus.train.excerpt(_affordable_tokens(settings, order), in_runs=True)
-    found = estimate(text.ids, corpus.tokenizer, order, room)
-    part = NgramPart(found.table, found.discounts)
+    found = estimate(text.ids, corpus.tokenizer, order, room / _ENTRY_BYTES)
+    part = NgramPart(found.table)
+    while len(part.packed) > room and len(part.table.levels[1].keys):
+        fewer = 0.95 * sum(entries_of(part.table)) * room / len(part.packed)
+        found = estimate(text.ids, corpus.tokenizer, order, fewer)
+        part = NgramPart(found.table)
 
-    size = len(part.as_bytes())
+    size = len(part.packed)
     if size > room:
         raise InputError(
-            f"Even the smallest n-gram part takes {in_megabytes(size)}, and --max-size leaves it "
-            f"only {in_megabytes(room)}. Raise that, or leave out --with-ngram."
+            f"Even the smallest n-gram part takes {as_size(size)}, and --max-size leaves it "
+            f"only {as_size(room)}. Raise that, or leave out --with-ngram."
         )
-    notes = [f"The n-gram part is a Kneser-Ney {order}-gram of {in_megabytes(size)}."]
+    notes = [f"The n-gram part is a Kneser-Ney {order}-gram of {as_size(size)}."]
     if order < wanted:
         notes.append(f"A {wanted}-gram would need too much time or memory.")
     if len(text.ids) < tokens:
@@ -76,7 +87,7 @@ def estimate_part(
     if found.pruning:
         shortest, least_count = found.pruning
         notes.append(
-            f"To fit in {in_megabytes(room)}, which --max-size can raise, it leaves out "
+            f"To fit in {as_size(room)}, which --max-size can raise, it leaves out "
             f"n-grams of {shortest} tokens or more that appear under {least_count} times."
         )
     watcher.note(" ".join(notes))

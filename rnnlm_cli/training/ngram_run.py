@@ -19,7 +19,7 @@ from rnnlm_cli.training import ngram_part
 from rnnlm_cli.training.job import Result
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.saving import save_result, save_text
-from rnnlm_cli.training.start.reading import read_text, tokenizer_run
+from rnnlm_cli.training.start.reading import read_text, tokenizer_lender
 
 _MOST_VALID_TOKENS = 2_000_000
 
@@ -58,20 +58,20 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
         write_arrays(run.model_path, found.table.as_arrays(), {"discounts": found.discounts})
         if arpa:
             write_arpa(arpa, found.table, tokenizer)
-        run.update(parameters=sum(len(level.keys) for level in found.table.levels))
         result = Result(
             valid_perplexity=perplexity(-float(log_probs.mean())),
             valid_tokens=len(log_probs),
             tokens_trained=tokens,
+            parameters=sum(len(level.keys) for level in found.table.levels),
             seconds=watcher.clock(),
         )
-        return save_result(run, corpus, result)
+        return save_result(run, corpus, result, run.model_path)
 
 
 def _require_arpa_path(arpa: Path, request: Request) -> None:
     assert request.sources
     tokenizer = Path(request.given.get("tokenizer", "")).expanduser()
-    lender = tokenizer_run(request)
+    lender = tokenizer_lender(request)
     inputs = [*request.sources.files, tokenizer]
     require_safe_output(arpa, inputs, [lender.path] if lender else [])
     if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):

@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError, quoted
 from rnnlm_cli.events import Check, Watcher
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays, write_atomically
@@ -22,6 +25,7 @@ from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
 from rnnlm_cli.training.job import Job, Result, Start, Text
 from rnnlm_cli.training.ngram_part import NgramPart
 
+_PACKED = "packed"  # among the first weights, the bytes of the parent's
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
 
@@ -50,9 +54,10 @@ def save_job(run: Run, job: Job) -> None:
     start = job.start
     write_atomically(run.config_path, job.plan.as_toml(Settings.names()))
     if start.weights:
-        write_arrays(run.initial_path, start.weights, {})
+        packed = {_PACKED: np.frombuffer(start.packed_weights, np.uint8)}
+        write_arrays(run.initial_path, start.weights | packed, {})
     if start.ngram:
-        write_atomically(run.ngram_path, start.ngram.as_bytes())
+        write_arrays(run.ngram_path, start.ngram.table.as_arrays(), {})
         run.update(order=start.ngram.table.order, ngram_weight=start.ngram.weight)
     run.begin(
         parameters=count_parameters(job.plan.settings, len(job.corpus.tokenizer)),
@@ -65,23 +70,23 @@ def save_job(run: Run, job: Job) -> None:
 def load_job(run: Run, plan: Plan) -> Job:
     record = run.record
     assert record.validation  # `save_job` put it there
+    saved = SavedModel(run.path)
+    weights = read_arrays(run.initial_path)[0] if run.initial_path.exists() else {}
+    packed_weights = weights.pop(_PACKED).tobytes() if _PACKED in weights else b""
     start = Start(
-        weights=read_arrays(run.initial_path)[0] if run.initial_path.exists() else {},
+        weights=weights,
         inherited="init_from" in record.paths,
         continues=record.continues,
         earlier_tokens=record.earlier_tokens,
-        ngram=load_ngram_part(run) if run.ngram_path.exists() else None,
+        packed_weights=packed_weights,
+        ngram=NgramPart(saved.ngram().table, record.ngram_weight) if record.order else None,
     )
-    corpus = Corpus.open(run.work, run.tokenizer())
-    return Job(corpus, plan, record.validation, start, not is_training_figure(record.trained_share))
+    corpus = Corpus.open(run.work, saved.description.tokenizer)
+    is_held_out = not is_training_figure(record.trained_share)
+    return Job(corpus, plan, record.validation, saved.description, start, is_held_out)
 
 
-def load_ngram_part(run: Run) -> NgramPart:
-    arrays, facts = read_arrays(run.verified(run.ngram_path))
-    return NgramPart(Table.from_arrays(arrays), facts["discounts"], run.record.ngram_weight)
-
-
-def save_result(run: Run, corpus: Corpus, result: Result) -> Summary:
+def save_result(run: Run, corpus: Corpus, result: Result, model_file: Path) -> Summary:
     record = run.record
     figures = dataclasses.asdict(result)
     if not run.has_held_out_text:
@@ -92,11 +97,10 @@ def save_result(run: Run, corpus: Corpus, result: Result) -> Summary:
         trained_share=record.trained_share,
         valid_is_whole=result.valid_tokens == corpus.valid.tokens,
         epochs=result.tokens_trained / corpus.train.tokens,
-        parameters=record.parameters,
         vocab_size=len(corpus.tokenizer),
         tokenizer=corpus.tokenizer.kind,
         sequence=run.settings().sequence,
-        saved_bytes=sum(file.stat().st_size for file in run.path.glob("*.safetensors")),
+        saved_bytes=model_file.stat().st_size,
         added_tokens=record.added_tokens,
         added_examples=record.added_examples,
         labels=list(corpus.tokenizer.labels) if record.kind == "recurrent" else [],

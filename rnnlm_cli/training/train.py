@@ -1,14 +1,17 @@
-"""`rnnlm train`, from the text to a finished run."""
+"""`rnnlm train`, from the text to a finished run: read, plan, fit, pack and save."""
 
 import importlib
+from dataclasses import replace
 
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Running
+from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.system.machine import torchrun_placement
+from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.training.job import Start
-from rnnlm_cli.training.plan.planning import announce, plan_job
+from rnnlm_cli.training.plan.planning import announce, plan_job, warn_of_idle_settings
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.saving import finished_summary, run_keeper, save_job, save_result, save_text
 from rnnlm_cli.training.start.opening import opened_run
@@ -26,9 +29,11 @@ def train(asked: Request, watcher: Watcher) -> Summary:
             job = resumed_job(run, request, watcher)
         else:
             parent = Parent.named_by(request)
-            text = read_text(request, parent, run.work, watcher)
+            text = read_text(request, parent, run.work, watcher, limits_size=True)
             start = parent.hand_over(text, request, watcher) if parent else Start()
-            job = plan_job(text, start, request.flags, watcher)
+            job = plan_job(text.prepared.corpus, text.plan, text.description, start, watcher)
+            job = replace(job, is_held_out=not is_training_figure(text.prepared.trained_share))
+            warn_of_idle_settings(job, request.flags)
             save_text(run, text)
             save_job(run, job)
             del parent, text, start  # they are large
@@ -43,8 +48,9 @@ def train(asked: Request, watcher: Watcher) -> Summary:
             run_keeper(run, job.plan.settings) as keeper,
         ):
             announce(job, run.path, run.config_path, watcher)
-            result = fit_job(job, keeper, watcher, team)
-        return save_result(run, job.corpus, result)
+            packed, result = fit_job(job, keeper, watcher, team)
+            write_atomically(run.packed_path, packed.as_bytes())
+        return save_result(run, job.corpus, result, run.packed_path)
 
 
 def _require_extras(request: Request) -> None:

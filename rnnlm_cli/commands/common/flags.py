@@ -25,7 +25,19 @@ from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Reading, Settings
 _NEWEST = "the newest run"
 Model = Annotated[
     Path | None,
-    Option("--model", "-m", metavar="RUN", help="A run folder or ARPA file.", show_default=_NEWEST),
+    Option(
+        "--model",
+        "-m",
+        metavar="RUN",
+        help="A run folder, .rnnlm file or ARPA file.",
+        show_default=_NEWEST,
+    ),
+]
+Network = Annotated[
+    Path | None,
+    Option(
+        "--model", "-m", metavar="RUN", help="A run folder or .rnnlm file.", show_default=_NEWEST
+    ),
 ]
 RunFolder = Annotated[
     Path | None, Option("--model", "-m", metavar="RUN", help="A run folder.", show_default=_NEWEST)

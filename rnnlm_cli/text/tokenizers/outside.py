@@ -1,19 +1,17 @@
 """Tokenizers made elsewhere: a run's own, a SentencePiece model or a token list."""
 
-import base64
 import dataclasses
-import json
 import re
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.foreign import SENTENCEPIECE
+from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, with_specials
-from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer, from_sentencepiece
+from rnnlm_cli.text.tokenizers.subword import from_sentencepiece
 from rnnlm_cli.text.tokenizers.token_lists import listed_tokens, token_list_text
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
 
-RUN_FILE = "tokenizer.json"
 _OTHER_SUBWORDS = {
     "WordPiece tokens, marked with ##": r"##\w+",
     "subwords marked with @@": r".+@@",
@@ -21,17 +19,6 @@ _OTHER_SUBWORDS = {
 }
 _NOT_TEXT = re.compile(r"<.+>|\[.+\]|#\d+|!?SIL|[SN][PS]N")  # specials, and Kaldi's SIL, #0, #1...
 _REMEDY = "Give a SentencePiece model, or learn subwords with --tokenizer bpe."
-
-
-def load_saved(path: Path) -> Tokenizer:
-    try:
-        saved = json.loads(path.read_text(encoding="utf-8"))
-        if "model" in saved:
-            saved["model"] = base64.b64decode(saved["model"])
-            return SubwordTokenizer(**saved)
-        return ListTokenizer(**saved)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from error
 
 
 def load_outside(path: Path, lowercase: bool) -> Tokenizer:

@@ -19,6 +19,10 @@ from rnnlm_cli.text.tokenizers.words import END, indexed_words
 MAX_COUNTED_TYPES = 2_500_000
 LEAST_UNKNOWN_SHARE = 1 / 2000  # of the words. With fewer, a text only mentions <unk>
 _BPE_SAMPLE_BYTES = 4_000_000
+# Of --max-size, a token needs so much for its spelling, a useful vector and its share of the rest.
+# Words are given up only where they must be, since each one that is left out becomes <unk>.
+_BYTES_FOR_A_SUBWORD, _BYTES_FOR_A_WORD = 150, 25
+_FEWEST_WORDS = 300
 
 
 def learn_tokenizer(
@@ -37,8 +41,8 @@ def _learn_bpe(blocks: Iterable[list[str]], size_bytes: int, plan: Plan) -> Toke
 
     size = round(3 * math.sqrt(size_bytes), -2)
     size = min(8000, max(500, size))
-    if plan.get("max_size"):  # leave room for vectors of a useful width
-        affordable = round(parse_bytes(plan.get("max_size")) / 800, -2)
+    if plan.get("max_size"):
+        affordable = round(parse_bytes(plan.get("max_size")) / _BYTES_FOR_A_SUBWORD, -2)
         size = min(size, max(400, affordable))
     # Bytes and single characters come first; a large alphabet needs room of its own.
     alphabet = set("".join(sample))
@@ -58,6 +62,10 @@ def _learn_list(kind: str, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer
         elif any(count > 1 for count in counts.values()):
             plan.choose("min_count", 2, "words seen once become <unk>, so that it is learnt")
     min_count = plan.get("min_count")
+    if plan.get("max_size"):
+        affordable = max(_FEWEST_WORDS, int(parse_bytes(plan.get("max_size")) / _BYTES_FOR_A_WORD))
+        if affordable < len(SPECIALS) + sum(count >= min_count for count in counts.values()):
+            plan.choose("vocab_size", affordable, "the commonest tokens that fit in --max-size")
     frequent = counts.most_common(plan.get("vocab_size") - len(SPECIALS))
     kept = [token for token, count in frequent if count >= min_count]
     if not kept:

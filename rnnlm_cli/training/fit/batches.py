@@ -17,7 +17,7 @@ from rnnlm_cli.training.fit.task import Batch
 # runs of neighbours from all over the corpus.
 _RUN, _POOL_RUNS = 256, 256
 # A stream is cut into stretches of about this many tokens, which are shuffled. Short ones keep
-# one batch unlike the next. The state is carried across the cuts, since a zero state is rare in use.
+# one batch unlike the next. The state is carried across the cuts, as it never restarts in use.
 _STRETCH = 1024
 # With fewer rows than this, a CPU spends its time fetching weights.
 _FEWEST_ROWS = 8

@@ -36,6 +36,8 @@ class Trainer:
             tokens=settings.epochs * task.tokens_per_epoch,
             checks=task.checks,
             final_validation_ratio=task.final_validation_ratio,
+            finishing_seconds=task.finishing_seconds,
+            finishing_steps=task.finishing_steps,
         )
 
     def fit(self) -> None:

@@ -22,6 +22,8 @@ class Budget:
     tokens: float
     checks: int  # validations along the way
     final_validation_ratio: float  # the one after training, in units of those
+    finishing_seconds: float = 0.0  # see `Task`
+    finishing_steps: int = 0
 
     def progress(self, at: Position, step_began: float) -> float:
         """From 0 to 1, after a step that began at that time on the clock."""
@@ -33,6 +35,7 @@ class Budget:
             # Keep time for those checks, and generously for the last validation and saving.
             reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
             reserved += (checks + 0.5) * at.save_seconds
+            reserved += self.finishing_seconds + self.finishing_steps * step_began / at.step
             left -= min(reserved, left if at.progress > 0.5 else left / 2)
             # Spread what remains of the schedule over what remains of the time.
             share = step_seconds / left if left > step_seconds else 1

@@ -28,6 +28,9 @@ class Task(Protocol):
     usual_batch_tokens: int
     checks: int = 10  # validations along the way
     final_validation_ratio: float = 0.0  # the validation after training, in units of `validate`
+    # Other work after training takes so many seconds, and as long again as so many steps.
+    finishing_seconds: float = 0.0
+    finishing_steps: int = 0
     sample_noise: float = 0.0  # in the gap between two losses, if `validate` reads only a sample
     spelling_groups: Ids | None = None  # of the embedding's rows; see spelling_groups.py
 

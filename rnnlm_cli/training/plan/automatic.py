@@ -9,6 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from rnnlm_cli.network.weights import saved_bytes
+from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Validation
@@ -37,6 +38,7 @@ _EXACT_ON_GPU = 50_000
 
 class Planned(NamedTuple):
     seconds: float  # that the steps are likely to take on the reference machine
+    spare_bytes: float  # of the file, for the lookup rows
     least_count: float  # an n-gram must appear so often to get a lookup row
 
 
@@ -51,12 +53,15 @@ def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
 
 
 def plan_training(
-    plan: Plan, corpus: Corpus, seconds: float | None, start: Start, ngram_bytes: int = 0
+    plan: Plan, corpus: Corpus, seconds: float | None, start: Start, other_bytes: int = 0
 ) -> Planned:
-    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds."""
+    """Fill in `plan`. `seconds` is what `--time` leaves, in the reference machine's seconds.
+
+    `other_bytes` of the model's file go to the tokenizer and any n-gram part.
+    """
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
     budget = _budget(seconds, tokens)
-    room = size.allowed_bytes(plan.settings) - ngram_bytes
+    room = size.allowed_bytes(plan.settings) - other_bytes
 
     tables.consider(plan, tokens, corpus.train.sequences, vocab_size)
     _plan_width(plan, corpus, budget, room)
@@ -71,11 +76,14 @@ def plan_training(
         plan.choose("mark_weight", 4.0, "each label has its own length, as a verse form does")
     tables.plan_rows(plan, vocab_size, all_epochs * tokens, room)
     tables.plan_paces(plan, corpus, all_epochs, start.fine_tunes)
-    size.require_size(plan, vocab_size, ngram_bytes, start.inherited)
+    if not 0 < len(start.packed_weights) <= room:  # or the weights are known to fit
+        size.require_size(plan, vocab_size, other_bytes, start.inherited)
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
     plan_regularisation(plan, corpus, all_epochs, tokens / (rows * steps), start.fine_tunes)
     least_count = tables.least_count(plan, vocab_size, all_epochs)
-    return Planned(epochs * tokens * token_seconds, least_count)
+    return Planned(
+        epochs * tokens * token_seconds, tables.spare_room(plan, vocab_size, room), least_count
+    )
 
 
 def _labels_fix_lengths(corpus: Corpus) -> bool:
@@ -91,13 +99,18 @@ def _budget(seconds: float | None, tokens: int) -> float:
     return seconds or _DEFAULT_SECONDS * max(1, tokens / 6e6)
 
 
-def better_width(plan: Plan, corpus: Corpus, seconds: float | None, ngram_bytes: int) -> int | None:
+def likely_seconds(plan: Plan, tokens: int) -> float:
+    """Of the whole run, before anything else is planned."""
+    return parse_seconds(plan.get("time")) if plan.get("time") else _budget(None, tokens)
+
+
+def better_width(plan: Plan, corpus: Corpus, seconds: float | None, other_bytes: int) -> int | None:
     """That of a new model with this budget, if it is much larger than the plan's."""
     kept = ("sequence", "cell", "layers", "textbook", "optimizer", "max_size")
     new = Plan({name: plan.get(name) for name in kept})
     train = corpus.train
     tables.consider(new, train.tokens, train.sequences, len(corpus.tokenizer))
-    room = size.allowed_bytes(new.settings) - ngram_bytes
+    room = size.allowed_bytes(new.settings) - other_bytes
     _plan_width(new, corpus, _budget(seconds, train.tokens), room)
     return new.get("hidden") if new.get("hidden") >= 1.5 * plan.get("hidden") else None
 
@@ -107,7 +120,7 @@ def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
     enough = _TOKENS_PER_WEIGHT_WITH_TABLES if plan.get("lookup_rows") else _TOKENS_PER_WEIGHT
     for narrower, width in itertools.pairwise((_WIDTHS[0], *_WIDTHS)):
         _plan_network(plan, vocab_size, width, room)
-        if saved_bytes(plan.settings, vocab_size) > _NETWORK_SHARE * room:
+        if size.network_bytes(plan.settings, vocab_size) > _NETWORK_SHARE * room:
             if "hidden" in plan.given and plan.get("max_size"):
                 return _narrow_the_embedding(plan, vocab_size, room)
             _plan_network(plan, vocab_size, narrower, room)
@@ -131,9 +144,9 @@ def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
 def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
     for width in range(plan.get("embedding"), _NARROWEST // 4, -4):
         plan.choose("embedding", width, _FITTING_VECTORS)
-        if saved_bytes(plan.settings, vocab_size) <= _NETWORK_SHARE * room:
+        if size.network_bytes(plan.settings, vocab_size) <= _NETWORK_SHARE * room:
             return
-    while plan.get("embedding") > 4 and saved_bytes(plan.settings, vocab_size) > room:
+    while plan.get("embedding") > 4 and size.network_bytes(plan.settings, vocab_size) > room:
         if "embedding" in plan.given:
             return
         plan.choose("embedding", plan.get("embedding") - 1, _FITTING_VECTORS)
@@ -142,8 +155,9 @@ def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
 def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
     width = plan.choose("hidden", width, "a wider network would need more text")
     token_tables = 2 if plan.get("textbook") else 1
-    fitting = int(_EMBEDDING_SHARE * room / (4 * vocab_size * token_tables))
-    if fitting < width:
+    most_width = _EMBEDDING_SHARE * room / (size.TOKEN_TABLE_BITS / 8 * vocab_size * token_tables)
+    if most_width < width:
+        fitting = int(most_width)
         fitting = max(4, fitting - fitting % (8 if fitting > 32 else 1))
         plan.choose("embedding", fitting, _FITTING_VECTORS)
     elif vocab_size < SMALL_ALPHABET and not plan.get("textbook"):

@@ -4,6 +4,7 @@ import dataclasses
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.lookup import row_width
 from rnnlm_cli.network.loss.candidates import FINISH_CANDIDATES, FINISH_FROM
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
@@ -53,7 +54,7 @@ def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> No
     """Refuse at once a run that would exhaust the memory."""
     # Weights, gradients, the optimizer's memory, and the copies made while saving.
     copies = 5 if settings.softmax == "sampled" and settings.optimizer == "muon" else 10
-    rows = 2 * settings.lookup_rows * settings.embedding
+    rows = settings.lookup_rows * row_width(settings)
     dense = count_parameters(settings, vocab_size) - rows
     weights = 4 * (copies * dense + 4 * rows + 5 * matrix_weights(settings))
     gates = len(CELLS[settings.cell].gates)

@@ -10,8 +10,8 @@ from rnnlm_cli.network.lookup import UNUSED
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.training.plan.ngram_counts import frequent_ngrams
 
-_NGRAM_TOKENS = 8_000_000
 _NEIGHBOUR_TOKENS = 2_000_000
 _DISTANCES = {1: 1.0, 2: 0.5}  # and the weight of each
 _POWER_ITERATIONS = 2
@@ -23,10 +23,7 @@ def counted_weights(corpus: Corpus, plan: Plan, least_count: float) -> Arrays:
     settings = plan.settings
     weights: Arrays = {}
     if settings.lookup_rows:
-        start = None if settings.sequence == "stream" else corpus.tokenizer.bos
-        keys = frequent_ngrams(
-            corpus.train, start, settings.lookup_order, least_count, settings.lookup_rows
-        )
+        keys = frequent_ngrams(corpus, settings, least_count)
         rows = plan.choose("lookup_rows", len(keys), "one for each of the commonest n-grams")
         weights["lookup_keys"] = np.pad(keys, (0, rows - len(keys)), constant_values=UNUSED)
     if settings.embedding_start == "counts":
@@ -34,43 +31,6 @@ def counted_weights(corpus: Corpus, plan: Plan, least_count: float) -> Arrays:
             torch.manual_seed(settings.seed)
             weights["embedding"] = vectors_from_neighbours(corpus.train, settings.embedding).numpy()
     return weights
-
-
-def frequent_ngrams(
-    store: TokenStore, start: int | None, order: int, least_count: float, most: int
-) -> Ids:
-    """The sorted keys of at most `most` rows: 0, and the commonest n-grams of input tokens.
-
-    Each sequence is read after `start` or its label, or with None they are one stream. A text
-    that is too long to count is sampled, and `least_count` is then scaled to the sample.
-    """
-    text = store.excerpt(_NGRAM_TOKENS, in_runs=True)
-    base = len(store.counts) + 1
-    least_count = max(min(2, least_count), least_count * len(text.ids) / store.tokens)
-    digits = (text.ids + 1).astype(np.int32)
-    ends = text.lengths.cumsum()
-    starts = start if text.starts is None else text.starts
-    del text
-    if starts is not None:
-        digits[ends - 1] = 0  # <eos> is no input, and nothing before it is remembered
-        digits = np.insert(digits, np.append(0, ends[:-1]), starts + 1)
-    keys = np.zeros(len(digits) + 1, np.int64)
-    found, counts = [], []
-    for n in range(min(order, len(digits))):
-        # As `lookup.keys_of`, but one order at a time, and in place.
-        keys = keys[1:]
-        older = digits[: len(digits) - n]
-        whole = (older > 0) & ((keys > 0) | (n == 0))
-        keys += older * np.int64(base**n)
-        keys[~whole] = 0
-        ordered = np.sort(keys)
-        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        often = np.flatnonzero(np.diff(edges) >= least_count)
-        often = often[ordered[edges[often]] > 0]
-        found.append(ordered[edges[often]])
-        counts.append(edges[often + 1] - edges[often])
-    ranked = np.argsort(-np.concatenate(counts), kind="stable")[: most - 1]  # shorter ones first
-    return np.append(0, np.sort(np.concatenate(found)[ranked]))
 
 
 def vectors_from_neighbours(store: TokenStore, width: int) -> Tensor:

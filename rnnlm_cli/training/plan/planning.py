@@ -6,28 +6,34 @@ from pathlib import Path
 
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.network.weights import count_parameters, saved_bytes
+from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.storage.packed.model_file import Description, file_bytes
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
-from rnnlm_cli.text.corpus.seen import is_training_figure
-from rnnlm_cli.training.job import Job, Start, Text
+from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.training.job import Job, Start
 from rnnlm_cli.training.ngram_part import estimate_part
-from rnnlm_cli.training.plan import automatic, size
+from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES
+from rnnlm_cli.training.plan import automatic, size, tables
+
+_LOOKUP_FLAGS = ("lookup_order", "lookup_width", "lookup_dropout", "lookup_pace")
 
 
-def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
-    """`flags` are the settings that the user typed."""
+def plan_job(
+    corpus: Corpus, begun: Plan, description: Description, start: Start, watcher: Watcher
+) -> Job:
+    """`begun` has the settings that were given, and those that reading the text has chosen."""
     # A run that is planned in epochs keeps its threads, since its exact result depends on them.
-    load = LoadWatch() if text.plan.get("time") and "threads" not in text.plan.given else None
+    load = LoadWatch() if begun.get("time") and "threads" not in begun.given else None
     # These import torch, which takes seconds.
     from rnnlm_cli.network.runtime import choose_device
     from rnnlm_cli.training.plan.first_weights import counted_weights
 
-    plan, corpus = copy.deepcopy(text.plan), text.prepared.corpus
+    plan = copy.deepcopy(begun)
     for choice in start.choices:
         plan.fix(*choice)
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
@@ -37,32 +43,35 @@ def plan_job(text: Text, start: Start, flags: Given, watcher: Watcher) -> Job:
     if workers > 1:  # they would take each other for other programs
         load = None
 
+    other_bytes = len(file_bytes(description, b""))
+    least_bytes = other_bytes + size.narrowest_bytes(plan, len(corpus.tokenizer))
+    likely_seconds = automatic.likely_seconds(plan, corpus.train.tokens)
+    size.plan_limit(plan, likely_seconds, max(2 * least_bytes, start.file_bytes))
     if plan.get("with_ngram") and not start.ngram:
-        spare_bytes = size.spare_bytes(plan, len(corpus.tokenizer))
+        spare_bytes = size.allowed_bytes(plan.settings) - least_bytes
         ngram = estimate_part(corpus, plan.settings, spare_bytes, watcher)
         start = dataclasses.replace(start, ngram=ngram)
-    ngram_bytes = len(start.ngram.as_bytes()) if start.ngram else 0
+    if start.ngram:
+        other_bytes += len(start.ngram.packed) + NGRAM_FACTS_BYTES
     seconds = _seconds_to_train(plan, workers, load, watcher) if plan.get("time") else None
 
     automatic.plan_hardware(plan, corpus, on_cuda, workers)
-    planned = automatic.plan_training(plan, corpus, seconds, start, ngram_bytes)
+    planned = automatic.plan_training(plan, corpus, seconds, start, other_bytes)
     if start.continues:
-        width = automatic.better_width(plan, corpus, seconds, ngram_bytes)
+        width = automatic.better_width(plan, corpus, seconds, other_bytes)
         if width:
             watcher.note(
                 "This time would be better spent on a larger model: a new one would have a width "
-                f"of {width}, not {plan.get('hidden')}. To train that one, leave out --init-from."
+                f"of {width}, not {plan.get('hidden')}. To get it, train without --init-from."
             )
     if not start.inherited:
         weights = counted_weights(corpus, plan, planned.least_count)
         start = dataclasses.replace(start, weights=weights)
+        if plan.get("lookup_rows"):
+            tables.plan_row_width(plan, planned.spare_bytes)
 
     validation = automatic.plan_validation(plan.settings, corpus, planned.seconds, bool(seconds))
-    job = Job(
-        corpus, plan, validation, start, not is_training_figure(text.prepared.trained_share), load
-    )
-    _warn_of_idle_flags(job, flags)
-    return job
+    return Job(corpus, plan, validation, description, start, load=load)
 
 
 def _seconds_to_train(plan: Plan, workers: int, load: LoadWatch | None, watcher: Watcher) -> float:
@@ -80,13 +89,14 @@ def _seconds_to_train(plan: Plan, workers: int, load: LoadWatch | None, watcher:
     return max(0.5, 0.9 * left) * speed
 
 
-def _warn_of_idle_flags(job: Job, flags: Given) -> None:
+def warn_of_idle_settings(job: Job, flags: Given) -> None:
+    """`flags` are the settings that the user typed."""
     settings = job.plan.settings
     if settings.softmax == "exact":
         warn_of_idle_flags(flags, ["candidates"], "this run uses the exact softmax")
     if not settings.lookup_rows:
         reason = "this network has no lookup tables; --lookup-rows adds them"
-        warn_of_idle_flags(flags, ["lookup_order", "lookup_dropout", "lookup_pace"], reason)
+        warn_of_idle_flags(flags, _LOOKUP_FLAGS, reason)
     if job.corpus.tokenizer.kind == "char":
         warn_of_idle_flags(flags, ["spelling_pace"], "each token is one character")
     if job.start.inherited:
@@ -104,14 +114,6 @@ def announce(job: Job, name: Path, config_path: Path, watcher: Watcher) -> None:
         job.plan.choices,
     )
     watcher.note(f"All settings and their reasons are in {config_path}.")
-    if settings.max_size:
-        note = (
-            f"The network takes {size.in_megabytes(saved_bytes(settings, vocab_size))}, and about "
-            f"{size.in_megabytes(size.int8_bytes(settings, vocab_size))} after export --int8."
-        )
-        if settings.with_ngram:
-            note += " An export leaves out the n-gram part."
-        watcher.note(note)
     if job.validation.check_tokens < corpus.valid.tokens:
         watcher.note(
             f"To save time, the rows below use about {job.validation.check_tokens:,} of the "

@@ -1,76 +1,93 @@
-"""The size of the saved weights: the limit, and what fits in it."""
+"""The size of the model's file: its limit, and what is likely to fit in it once it is packed."""
 
 import dataclasses
 import math
 from typing import Any
 
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.network.weights import describe_weights, saved_bytes
+from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights
 from rnnlm_cli.settings.checks import parse_bytes
-from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.choices import GIVEN, Plan
 from rnnlm_cli.settings.group import flag
 from rnnlm_cli.settings.training import Settings
 
-_USUAL_LIMIT = 100e6  # for what the plan chooses
-_SIZES = ("hidden", "layers", "embedding", "lookup_rows")
+USUAL_LIMIT_BYTES = 10e6
+_SHORT_RUN_SECONDS = 300
+_LIMIT_GROWTH = 0.6  # past that, the limit grows with this power of the time
+_SHAPE_SIZES = ("hidden", "layers", "embedding", "lookup_rows", "lookup_width")
 _WIDTHS = ("hidden", "embedding")
+
+# Bits for each weight. Packing can always get down to the last, but the model then loses much.
+TOKEN_TABLE_BITS, _MATRIX_BITS, _FEWEST_BITS = 2.5, 4.0, 2.0
+_VECTOR_BITS = 5.0
+_STEP_BITS = 4  # for each row of a weight
+_BYTES_FOR_A_WEIGHT = 150  # its finest step, and the codes that deflate lists
+
+
+def plan_limit(plan: Plan, seconds: float, least_bytes: float = 0) -> None:
+    """For a run of so many seconds. If the user chose a size, there is no limit."""
+    if any(plan.reasons.get(name) == GIVEN for name in (*_SHAPE_SIZES, "vocab_size")):
+        return
+    limit = USUAL_LIMIT_BYTES * max(1, seconds / _SHORT_RUN_SECONDS) ** _LIMIT_GROWTH
+    megabytes = max(int(limit / 1e6), math.ceil(least_bytes / 1e6))
+    plan.choose("max_size", f"{megabytes}MB", "the usual limit for a run of this length")
 
 
 def allowed_bytes(settings: Settings) -> float:
-    return parse_bytes(settings.max_size) if settings.max_size else _USUAL_LIMIT
+    return parse_bytes(settings.max_size) if settings.max_size else math.inf
 
 
-def in_megabytes(size: float) -> str:
-    return f"{size / 1e6:,.1f} MB" if size > 1e6 else f"{size / 1e3:,.0f} kB"
+def as_size(size: float) -> str:
+    if size < 1e3:
+        return f"{size:.0f} bytes"
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"
 
 
-def rows_that_fit(settings: Settings, vocab_size: int, room: float) -> int:
-    one, two = (
-        saved_bytes(dataclasses.replace(settings, lookup_rows=n), vocab_size) for n in (1, 2)
-    )
-    return max(0, 1 + int((room - one) // (two - one)))
+def rounded_up_size(size: float) -> str:
+    """A value for `--max-size` that holds so many bytes."""
+    return f"{math.ceil(size / 100) / 10:.1f}kB".replace(".0k", "k")
 
 
-def int8_bytes(settings: Settings, vocab_size: int) -> int:
-    """Roughly what `export --int8` makes of the network."""
-    total = 3500 + 6 * vocab_size
+def network_bytes(settings: Settings, vocab_size: int, smallest: bool = False) -> float:
+    """Packed, and without its lookup rows: when it loses little, or at its `smallest`."""
+    total = 0.0
     for weight in describe_weights(settings, vocab_size):
-        # ONNX Runtime has an 8-bit form only of the LSTM.
-        in_other_cell = weight.name.startswith("stack") and settings.cell != "lstm"
-        if not weight.update:  # the keys, which the graph holds twice
-            total += 16 * weight.size
-        elif len(weight.shape) == 1 or in_other_cell:
-            total += 4 * weight.size
-        else:
-            total += weight.size
+        if weight.update and not weight.update.is_lookup:
+            if len(weight.shape) == 1:
+                bits = _VECTOR_BITS
+            elif smallest:
+                bits = _FEWEST_BITS
+            else:
+                bits = TOKEN_TABLE_BITS if weight.update.rule == TOKEN_TABLE.rule else _MATRIX_BITS
+            rows = weight.size / weight.shape[-1]
+            total += (bits * weight.size + _STEP_BITS * rows) / 8 + _BYTES_FOR_A_WEIGHT
     return total
 
 
-def spare_bytes(plan: Plan, vocab_size: int) -> float:
-    """What --max-size leaves beside the smallest network that the plan is free to choose."""
-    if not plan.get("max_size"):
-        return math.inf
+def narrowest_bytes(plan: Plan, vocab_size: int) -> float:
+    """Of the smallest network that the plan is free to choose."""
     narrowest: dict[str, Any] = {name: 8 for name in _WIDTHS if name not in plan.given}
-    smallest = dataclasses.replace(plan.settings, **narrowest)
-    return allowed_bytes(plan.settings) - saved_bytes(smallest, vocab_size)
+    return network_bytes(dataclasses.replace(plan.settings, **narrowest), vocab_size)
 
 
-def require_size(plan: Plan, vocab_size: int, ngram_bytes: int, inherited: bool) -> None:
-    size = saved_bytes(plan.settings, vocab_size) + ngram_bytes
-    limit = plan.get("max_size")
-    if not limit or size <= parse_bytes(limit):
+def require_size(plan: Plan, vocab_size: int, other_bytes: int, inherited: bool) -> None:
+    """`other_bytes` are those of the rest of the file: the tokenizer, and any n-gram part."""
+    settings = plan.settings
+    size = network_bytes(settings, vocab_size, smallest=True) + other_bytes
+    if size <= allowed_bytes(settings):
         return
-    causes = ["init_from"] if inherited else [name for name in _SIZES if name in plan.given]
-    if ngram_bytes:
+    causes = ["init_from"] if inherited else [name for name in _SHAPE_SIZES if name in plan.given]
+    if settings.with_ngram:
         causes.append("with_ngram")
     remedy = "Raise it"
     # Leaving a flag out is no help if the vocabulary alone is too large.
-    smallest = dataclasses.replace(plan.settings, hidden=8, embedding=8, layers=1, lookup_rows=0)
-    if inherited or (causes and saved_bytes(smallest, vocab_size) <= parse_bytes(limit)):
+    tiny = dataclasses.replace(settings, hidden=8, embedding=8, layers=1, lookup_rows=0)
+    tiny_size = network_bytes(tiny, vocab_size, smallest=True) + other_bytes
+    if inherited or (causes and tiny_size <= allowed_bytes(settings)):
         remedy += f", or leave out {some_of(list(map(flag, causes)))}"
-    elif plan.settings.tokenizer in ("word", "bpe"):
+    elif settings.tokenizer in ("word", "bpe"):
         remedy += ", or use fewer tokens, with --vocab-size or --tokenizer char"
     raise InputError(
-        f"With these settings and a vocabulary of {vocab_size:,}, the model takes "
-        f"{in_megabytes(size)}, which is over --max-size {limit}. {remedy}."
+        f"With these settings and a vocabulary of {vocab_size:,}, the model needs at least "
+        f"{as_size(size)}, which is over --max-size {settings.max_size}. {remedy}."
     )

@@ -1,16 +1,24 @@
 """The plan for lookup tables, the direct path and the start from counts: each where it pays."""
 
+import math
+
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.lookup import longest_order
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.plan.size import rows_that_fit
+from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES, network_bytes
 
 SMALL_ALPHABET = 300
 USUAL_LR = {"muon": 0.015, "adamw": 0.004, "sgd": 10.0}
 _FEWEST_TOKENS = 20_000
 _FEWEST_ROWS = 200
 _TOKENS_FOR_A_ROW = 6  # trained, at least: every row takes time to set up and to save
+_BYTES_FOR_A_ROW = 4  # that is trained. Packing drops many, and gives the others more
+_NUMBERS_IN_A_BYTE = 2.5  # of packed rows that lose next to nothing
+# Where rows compete for the room, their best width grows only slowly with it.
+_WIDTH_IN_A_MEGABYTE, _WIDTH_GROWTH = 48, 1 / 7
+_NEARLY_FULL = 0.7
+_NARROW_PACE_POWER = 0.6
 _MOST_WORDS_TO_SHARE = 50_000  # sharing passes over the whole embedding
 _MANY_EPOCHS = 6  # past these, a head start no longer matters
 
@@ -42,12 +50,34 @@ def plan_rows(plan: Plan, vocab_size: int, trained_tokens: float, room: float) -
     """The most rows that there may be. Counting the n-grams may then find fewer."""
     if not plan.get("lookup_rows"):
         return
-    fitting = rows_that_fit(plan.settings, vocab_size, room)
-    rows = min(fitting, round(trained_tokens / _TOKENS_FOR_A_ROW))
+    spare_bytes = spare_room(plan, vocab_size, room)
+    rows = round(min(spare_bytes / _BYTES_FOR_A_ROW, trained_tokens / _TOKENS_FOR_A_ROW))
     if rows >= _FEWEST_ROWS:
         plan.choose("lookup_rows", rows, "as many as suit the size and the time")
     elif not plan.choose("lookup_rows", 0, "too few would fit in the size or the time"):
         plan.choose("direct_path", "off", "it pays only with lookup tables")
+
+
+def spare_room(plan: Plan, vocab_size: int, room: float) -> float:
+    """The bytes that are left for the rows. With no limit, they get as many as in a usual run."""
+    if math.isinf(room):
+        return USUAL_LIMIT_BYTES
+    return max(0.0, room - network_bytes(plan.settings, vocab_size))
+
+
+def plan_row_width(plan: Plan, spare_bytes: float) -> None:
+    """Once the rows are counted. Many narrow rows do better than a few full ones."""
+    rows, full_width = plan.get("lookup_rows"), 2 * plan.get("embedding")
+    if_crowded = _WIDTH_IN_A_MEGABYTE * (spare_bytes / 1e6) ** _WIDTH_GROWTH
+    width = max(8, 8 * round(max(if_crowded, _NUMBERS_IN_A_BYTE * spare_bytes / rows) / 8))
+    if width >= _NEARLY_FULL * full_width:
+        plan.choose("lookup_width", 0, "there is room for full rows")
+    else:
+        plan.choose("lookup_width", width, "narrow rows, so that more of them fit in the size")
+    if plan.get("lookup_width"):  # each number then has to say more
+        factor = max(1.0, full_width / plan.get("lookup_width")) ** _NARROW_PACE_POWER
+        pace = float(f"{factor * plan.get('lookup_pace'):.2g}")
+        plan.choose("lookup_pace", pace, f"{plan.reasons['lookup_pace']}, and narrow rows")
 
 
 def plan_paces(plan: Plan, corpus: Corpus, epochs: float, fine_tuning: bool) -> None:

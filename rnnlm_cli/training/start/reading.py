@@ -5,18 +5,21 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.outputs import source_hashes
-from rnnlm_cli.storage.run import Run
+from rnnlm_cli.storage.packed.model_file import is_model_file
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.prepare import prepare
 from rnnlm_cli.text.items import extract_profile
-from rnnlm_cli.text.tokenizers.outside import RUN_FILE
+from rnnlm_cli.text.tokenizers.saved import RUN_FILE
 from rnnlm_cli.training.job import Text
+from rnnlm_cli.training.plan.size import plan_limit
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.start.parent.inheritance import Parent
 
@@ -28,13 +31,17 @@ def read_text(
     watcher: Watcher,
     same_sequence: bool = False,
     for_arpa: bool = False,
+    limits_size: bool = False,
 ) -> Text:
     """The token ids go into the folder `work`.
 
     With `same_sequence`, a run that lends its tokenizer also sets the default of `--sequence`.
+    With `limits_size`, the vocabulary has to fit in a model file of the usual size.
     """
     assert request.sources
     plan = Plan(request.given)
+    if limits_size:
+        plan_limit(plan, parse_seconds(plan.get("time") or "0"))
     earlier: EarlierRun | None
     earlier_sources = NONE
     if parent:
@@ -42,12 +49,12 @@ def read_text(
         earlier = parent.as_earlier_run()
         earlier_sources = parent.source_hashes()
     else:
-        lender = tokenizer_run(request)
+        lender = tokenizer_lender(request)
         earlier = lender.as_earlier_run() if lender else None
         if lender:
-            earlier_sources = lender.hashes(lender.sources_path)
+            earlier_sources = lender.source_hashes()
         if lender and same_sequence:
-            plan.settle("sequence", lender.settings().sequence, "as in the run of --tokenizer")
+            plan.settle("sequence", lender.settings.sequence, "as in the run of --tokenizer")
     prepared = prepare(request.sources, earlier, plan, work, watcher, for_arpa)
 
     kind = plan.get("tokenizer")
@@ -64,12 +71,12 @@ def read_text(
     return Text(prepared, plan, hashes, profile, watcher.clock())
 
 
-def tokenizer_run(request: Request) -> Run | None:
-    """The run that `--tokenizer` names. `word` is a keyword, and `./word` may be a run."""
+def tokenizer_lender(request: Request) -> SavedModel | None:
+    """The model that `--tokenizer` names. `word` is a keyword, and `./word` may be a run."""
     name = request.given.get("tokenizer", "auto")
     if name in ("auto", *LEARNT_TOKENIZERS):
         return None
     path = Path(name).expanduser()
     if path.name == RUN_FILE:
         path = path.parent
-    return Run.open(path, "recurrent", "ngram") if is_run(path) else None
+    return SavedModel(path, "recurrent", "ngram") if is_run(path) or is_model_file(path) else None

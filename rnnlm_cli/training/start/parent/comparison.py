@@ -1,51 +1,72 @@
 """After more training on the parent's own text: end up no worse than the parent."""
 
+from collections.abc import Callable
+
 import torch
 
 from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.network.packing import read_weights
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.ngram_part import Mixer
+from rnnlm_cli.training.job import Job
+from rnnlm_cli.training.pack.packer import Packed
+from rnnlm_cli.training.pack.rounding import Importance, Rounder
 
 BLEND_CHECKS = 4  # trying the blend takes about as long as so many validations
 _PARENTS_SHARE = 0.4
 
 
-def no_worse_than_parent(
-    task: LanguageTask,
-    parent: Arrays,
-    before: Floats,
-    text: Encoded,
-    mixer: Mixer,
-    keeper: Keeper,
-    watcher: Watcher,
-) -> Floats:
-    """Keep the new weights, the parent's or a blend. Returns their log probabilities for `text`.
-
-    `before` holds the parent's.
-    """
-    _try_a_blend(task, parent, keeper, watcher)
-    after = task.log_probs(text)
-    if after.mean() >= before.mean() and mixer.mixed(after).mean() >= mixer.mixed(before).mean():
-        return after
-    warn(
-        "More training did not help, so this run keeps its parent's weights. More text or a larger "
-        "model may help."
-    )
-    keeper.keep_weights(parent, -float(before.mean()), step=0)
-    return before
-
-
 @torch.no_grad()
-def _try_a_blend(task: LanguageTask, parent: Arrays, keeper: Keeper, watcher: Watcher) -> None:
+def try_blend(task: LanguageTask, parent: Arrays, keeper: Keeper, watcher: Watcher) -> None:
     """Each has memorised other things, so an average of the two often beats both."""
     for name, weight in task.network.named_parameters():
         weight.lerp_(torch.from_numpy(parent[name]).to(weight), _PARENTS_SHARE)
-    loss = task.validate()
-    if loss < keeper.best_loss:
-        keeper.keep_weights(task.network.saved_weights(), loss, step=0)
-        watcher.note("An average of the new weights and the parent's does best, so it is kept.")
-    task.network.load_weights(keeper.best_weights())
+    if task.validate() < keeper.best_loss:
+        watcher.note("An average of the new weights and the earlier ones does best.")
+    else:
+        task.network.load_weights(keeper.best_weights())
+
+
+def no_worse_than_parent(
+    trained: Packed,
+    after: Floats,
+    before: Floats,
+    job: Job,
+    importance: Importance,
+    log_probs_of: Callable[[Packed], Floats],
+) -> tuple[Packed, Floats]:
+    """The trained model or the parent in the same size, and its log probabilities.
+
+    `after` holds the trained model's, and `before` those of the weights that it started from.
+    """
+
+    fits = job.packer.fits(trained)
+
+    def beats(other: Floats) -> bool:
+        mixed = job.mixer.mixed
+        return fits and after.mean() >= other.mean() and mixed(after).mean() >= mixed(other).mean()
+
+    if beats(before):
+        return trained, after
+    parent = _packed_parent(job, importance)
+    parents_log_probs = log_probs_of(parent)
+    if beats(parents_log_probs):
+        return trained, after
+    warn(
+        "More training did not help, so the earlier weights are kept. More text or a larger model "
+        "may help."
+    )
+    return parent, parents_log_probs
+
+
+def _packed_parent(job: Job, importance: Importance) -> Packed:
+    """As it is, if that fits. Rounding it a second time would lose a little more."""
+    start, packer = job.start, job.packer
+    if start.packed_weights:
+        weights = read_weights(start.packed_weights, job.plan.settings, len(job.corpus.tokenizer))
+        packed = packer.holding(weights)
+        if packer.fits(packed):
+            return packed
+    return packer.pack(Rounder(start.weights, importance))

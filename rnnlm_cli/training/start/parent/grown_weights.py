@@ -7,7 +7,7 @@ import numpy as np
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.events import Choice, Watcher
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values
+from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values, with_plain_rows
 from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights
 from rnnlm_cli.text.corpus.store import Corpus
 
@@ -21,7 +21,7 @@ def with_rows_for_new_tokens(
 
     A new token starts near the average vector, and a new label as the average label.
     """
-    weights = dict(model.weights)
+    weights = with_plain_rows(model.weights)
     old, new = model.tokenizer, corpus.tokenizer
     added = len(new) - len(old)
     if not added:

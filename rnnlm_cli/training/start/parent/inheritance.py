@@ -8,10 +8,11 @@ from typing import Self
 
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Choice, Watcher
-from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import flag
 from rnnlm_cli.settings.training import Conditioning, Reading, Running, Settings, Shape
+from rnnlm_cli.storage.packed.model_file import is_model_file
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
@@ -19,8 +20,8 @@ from rnnlm_cli.text.corpus.hashes import Hashes
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.training.job import Start, Text
+from rnnlm_cli.training.ngram_part import NgramPart
 from rnnlm_cli.training.request import Request, as_setting
-from rnnlm_cli.training.saving import load_ngram_part
 from rnnlm_cli.training.start.parent.grown_weights import with_rows_for_new_tokens
 
 # A run on the same text keeps these. With the first three, its batches come in the parent's
@@ -31,8 +32,9 @@ _CONTINUED_SETTINGS = ("seed", "batch_size", "bptt", "max_size", "with_ngram", "
 class Parent:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._run = Run.open(path, "recurrent")
-        self._model = RecurrentModel.load(self._run, Running())
+        self._saved = SavedModel(path, "recurrent")
+        self._run = self._saved.run
+        self._model = self._saved.network(Running())
 
     @classmethod
     def named_by(cls, request: Request) -> Self | None:
@@ -41,12 +43,13 @@ class Parent:
     def fix_settings(self, plan: Plan) -> None:
         """The shape and the tokens cannot change."""
         settings = self._model.settings
+        as_trained = self._run.settings() if self._run else settings  # packing drops some rows
         kept = [*Shape.names(), "lowercase"]
         name_of_parent = as_setting(self.path)
         if plan.given.get("tokenizer") == name_of_parent:  # as a fine-tuned run's config has it
             del plan.given["tokenizer"]
         for name in [*kept, "tokenizer"]:
-            value = getattr(settings, name)
+            value = getattr(as_trained, name)
             if plan.given.get(name, value) != value:
                 raise InputError(
                     f"--init-from keeps the {flag(name)} of {self.path}, which is {value}. "
@@ -58,11 +61,14 @@ class Parent:
         plan.settle("sequence", settings.sequence, "as in the parent run")
 
     def source_hashes(self) -> Hashes:
-        return self._run.hashes(self._run.sources_path)
+        return self._saved.source_hashes()
 
     def as_earlier_run(self) -> EarlierRun:
         """For reading the text. All that the parent was trained on, the new run has seen too."""
         run = self._run
+        if not run:
+            alone = self._saved.as_earlier_run()
+            return dataclasses.replace(alone, lends_weights=True, lacks_sequence_hashes=True)
         has_all_hashes = run.sequences_path.exists() and not run.record.lacks_parent_hashes
         return dataclasses.replace(
             run.as_earlier_run(),
@@ -73,43 +79,48 @@ class Parent:
 
     def hand_over(self, text: Text, request: Request, watcher: Watcher) -> Start:
         """On the parent's own text, training continues. On another, it fine-tunes."""
-        plan, corpus, record = text.plan, text.prepared.corpus, self._run.record
+        plan, corpus, saved, run = text.plan, text.prepared.corpus, self._saved, self._run
         weights, choices = with_rows_for_new_tokens(self._model, corpus, plan.get("seed"), watcher)
         if self._model.labels and not corpus.tokenizer.labels:
             warn(f"{self.path} has labels, and this run will have none. --label keeps them.")
 
-        ours, theirs = text.prepared.fingerprints, record.fingerprints
+        start = Start(
+            weights=weights,
+            choices=choices,
+            inherited=True,
+            file_bytes=saved.size_bytes if saved.file else 0,
+        )
+        ours, theirs = text.prepared.fingerprints, run.record.fingerprints if run else {}
         same_text = ours["train"] == theirs.get("train")
-        if not same_text or ours.get("labels") != theirs.get("labels"):
+        if not run or not same_text or ours.get("labels") != theirs.get("labels"):
             self._explain_fine_tuning(same_text, request, watcher)
-            return Start(weights=weights, choices=choices, inherited=True)
+            return start
 
         for name in _CONTINUED_SETTINGS:
             value = getattr(self._model.settings, name)
             if value and name not in plan.given:
                 choices.append(Choice(name, value, "as in the parent run"))
         ngram = None
-        if plan.given.get("with_ngram", True) and record.order and "max_size" not in request.given:
-            ngram = load_ngram_part(self._run)
-        earlier_tokens = record.earlier_tokens + self._tokens_trained()
-        return Start(
-            weights=weights,
-            choices=choices,
-            inherited=True,
+        if (
+            plan.given.get("with_ngram", True)
+            and run.record.order
+            and "max_size" not in request.given
+        ):
+            ngram = NgramPart(saved.ngram().table, run.record.ngram_weight)
+        return dataclasses.replace(
+            start,
             continues=True,
-            earlier_tokens=earlier_tokens,
+            earlier_tokens=run.tokens_read(),
+            packed_weights=bytes(saved.file.weights) if saved.file else b"",
             ngram=ngram,
         )
 
-    def _tokens_trained(self) -> int:
-        if self._run.record.summary:
-            return self._run.record.summary.tokens_trained
-        return max((row["tokens_trained"] for row in self._run.metrics()), default=0)
-
     def _explain_fine_tuning(self, same_text: bool, request: Request, watcher: Watcher) -> None:
-        if self._run.record.order:
+        if "ngram" in self._saved.parts:
             watcher.note(f"Using only the recurrent part of {self.path}, without its n-gram model.")
-        if same_text:
+        if not self._run:
+            watcher.note(f"{self.path} does not know its text, so it is fine-tuned on this one.")
+        elif same_text:
             warn(f"The text has other labels than for {self.path}, so the model is fine-tuned.")
         elif _names_same_corpus(request, self._run) and request.corpus != [STDIN]:
             warn(
@@ -122,7 +133,7 @@ class Parent:
 
 def with_parents_text(request: Request, watcher: Watcher) -> Request:
     """With no corpus, or with the parent's under any name, the text is read as it was then."""
-    if not request.init_from:
+    if not request.init_from or is_model_file(request.init_from):
         return request
     parent = Run.open(request.init_from, "recurrent")
     if not request.corpus:

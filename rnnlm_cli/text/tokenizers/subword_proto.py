@@ -1,0 +1,92 @@
+"""A SentencePiece model, taken apart and put together again, without the protobuf library.
+
+The model is a list of numbered fields. Each piece is a field 1, which holds its text (1), its
+score (2) and its type (3). The other fields say how the model was trained and how it cuts text.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_NUMBER, _EIGHT_BYTES, _SIZED, _FOUR_BYTES = 0, 1, 2, 5  # the kinds of field
+_PIECE, _NORMAL_TYPE = 1, 1
+# SentencePiece records the paths that it was trained with, and may keep some of the text. These
+# are such fields: in the trainer's settings, in both normalisers, and in the self-test.
+_PRIVATE = {2: (1, 2, 54), 3: (6,), 5: (6,), 4: (1,)}
+
+
+class SubwordModel(NamedTuple):
+    pieces: list[bytes]
+    scores: list[bytes]  # each a float32
+    types: list[int]
+    settings: bytes  # all other fields
+
+
+def taken_apart(model: bytes) -> SubwordModel:
+    """What it says of its origin is left out."""
+    pieces, scores, types = [], [], []
+    settings = b""
+    for number, content, whole in _fields(model):
+        if number == _PIECE:
+            parts = {part: value for part, value, _ in _fields(content)}
+            pieces.append(parts[1])
+            scores.append(parts.get(2, bytes(4)))
+            types.append(parts[3][0] if 3 in parts else _NORMAL_TYPE)
+        elif number in _PRIVATE:
+            kept = [field for part, _, field in _fields(content) if part not in _PRIVATE[number]]
+            settings += _sized(number, b"".join(kept))
+        else:
+            settings += whole
+    return SubwordModel(pieces, scores, types, settings)
+
+
+def put_together(model: SubwordModel) -> bytes:
+    fields = []
+    score_tag = bytes([2 << 3 | _FOUR_BYTES])
+    for piece, score, type_ in zip(model.pieces, model.scores, model.types, strict=True):
+        content = _sized(1, piece) + score_tag + score
+        if type_ != _NORMAL_TYPE:
+            content += bytes([3 << 3 | _NUMBER, type_])
+        fields.append(_sized(_PIECE, content))
+    return b"".join(fields) + model.settings
+
+
+def without_origins(model: bytes) -> bytes:
+    return put_together(taken_apart(model))
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each field's number, its content, and all of its bytes."""
+    end = 0
+    while end < len(message):
+        start = end
+        tag, content_start = _read_number(message, start)
+        number, kind = divmod(tag, 8)
+        if kind == _NUMBER:
+            _, end = _read_number(message, content_start)
+        elif kind == _SIZED:
+            size, content_start = _read_number(message, content_start)
+            end = content_start + size
+        else:
+            end = content_start + (8 if kind == _EIGHT_BYTES else 4)
+        yield number, message[content_start:end], message[start:end]
+
+
+def _read_number(message: bytes, place: int) -> tuple[int, int]:
+    """A number has 7 bits in each byte, and the 8th says that more follow. Also gives its end."""
+    number = shift = 0
+    while True:
+        byte = message[place]
+        number |= (byte & 127) << shift
+        place += 1
+        shift += 7
+        if byte < 128:
+            return number, place
+
+
+def _sized(number: int, content: bytes) -> bytes:
+    start = [number << 3 | _SIZED]
+    size = len(content)
+    while size >= 128:
+        start.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*start, size]) + content

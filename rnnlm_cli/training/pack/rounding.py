@@ -1,0 +1,151 @@
+"""Round each weight to a step that suits how much it matters. No torch.
+
+A row of importance F gets a step of about coarseness / √F. Every weight then adds the same loss,
+which is the best use of the bytes. So the one number `coarseness` sets the trade.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_cli.arrays import Arrays, Floats, Mask
+from rnnlm_cli.network.lookup import UNUSED, with_plain_rows
+from rnnlm_cli.network.packing import (
+    LEVELS_TO_DOUBLE,
+    MOST_LEVELS,
+    PackedWeights,
+    Rounded,
+    steps_at,
+)
+
+FINEST, COARSEST = 1e-7, 1e3
+_HARMLESS_LOSS = 0.0005  # as a share of the model's own
+# The coarsest step, in standard deviations of the weight. Past it, a matrix is mostly zeros.
+_COARSEST_IN_MATRIX, _COARSEST_IN_VECTOR = 1.5, 0.25
+_KEY_BITS = 12  # of a lookup row, with its level
+_WORTH_OF_A_BIT = 0.2  # in units of coarseness²: a row has to save this for each bit that it takes
+_BITS_IF_BARELY_KEPT = 0.15  # for each number of such a row
+
+
+class Importance(NamedTuple):
+    by_row: dict[str, Floats]  # for each weight, the mean F in each of its rows
+    loss_nats: float  # of a token of the text that it was measured on
+
+
+class _Table:
+    """One weight, as rows."""
+
+    dtype: type[np.signedinteger] = np.int16
+    bits_for_a_row = 3
+
+    def __init__(self, values: Floats, importance: Floats) -> None:
+        self._values = np.atleast_2d(values).astype(np.float32, copy=False)
+        self._width = self._values.shape[1]
+        self._importance = importance.clip(min=1e-30)
+        self._squares = np.vecdot(self._values, self._values).astype(np.float64)
+        largest = np.maximum(self._values.max(1), -self._values.min(1)).astype(np.float64)
+        self._finest_steps = (largest / (np.iinfo(self.dtype).max - 1)).clip(min=1e-12)
+        self._coarsest_step = self._find_coarsest_step()
+
+    def _find_coarsest_step(self) -> float:
+        is_vector = len(self._values) == 1
+        return float(self._values.std()) * (
+            _COARSEST_IN_VECTOR if is_vector else _COARSEST_IN_MATRIX
+        )
+
+    def kept(self, coarseness: float) -> Mask:
+        return np.ones(len(self._values), bool)
+
+    def _steps(self, coarseness: float) -> Floats:
+        wanted = np.minimum(coarseness / np.sqrt(self._importance), self._coarsest_step)
+        return np.maximum(wanted, self._finest_steps)
+
+    def rounded(self, coarseness: float) -> Rounded:
+        kept = self.kept(coarseness)
+        steps = self._steps(coarseness)[kept]
+        finest_step = np.float32(steps.min())
+        nearest = np.rint(LEVELS_TO_DOUBLE * np.log2(steps / finest_step))
+        to_fit_dtype = np.ceil(LEVELS_TO_DOUBLE * np.log2(self._finest_steps[kept] / finest_step))
+        levels = np.maximum(nearest, to_fit_dtype).clip(0, MOST_LEVELS - 1).astype(np.uint8)
+        multiples = self._values[kept]
+        multiples /= steps_at(levels, finest_step)
+        return Rounded(np.rint(multiples, out=multiples).astype(self.dtype), levels, finest_step)
+
+    def likely_loss(self, coarseness: float) -> float:
+        """Nats a token. Rounding errors are even within a step, but no larger than the weight."""
+        errors = np.minimum(self._width * self._steps(coarseness) ** 2 / 12, self._squares)
+        return float(self._importance @ np.where(self.kept(coarseness), errors, self._squares)) / 2
+
+    def likely_bytes(self, coarseness: float) -> float:
+        """From the entropy of a rounded normal distribution."""
+        variances = self._squares / (self._width * self._steps(coarseness) ** 2)
+        bits = self._width * np.log2(1 + 2 * math.pi * math.e * variances) / 2
+        return float((bits + self.bits_for_a_row) @ self.kept(coarseness)) / 8
+
+
+class _LookupTable(_Table):
+    """Its rows stay in 8 bits in memory, and any but the first can be dropped."""
+
+    dtype = np.int8
+    bits_for_a_row = _KEY_BITS
+
+    def _find_coarsest_step(self) -> float:
+        return math.sqrt(self._squares.max() / self._width)
+
+    def kept(self, coarseness: float) -> Mask:
+        bits = _KEY_BITS + _BITS_IF_BARELY_KEPT * self._width
+        kept = self._importance * self._squares > _WORTH_OF_A_BIT * bits * coarseness**2
+        kept[0] = True
+        return kept
+
+
+class Rounder:
+    def __init__(self, weights: Arrays, importance: Importance) -> None:
+        weights = with_plain_rows(weights)
+        self._loss_nats = importance.loss_nats
+        self._keys = weights.get("lookup_keys", np.zeros(0, np.int64))
+        self._tables: dict[str, _Table] = {}
+        for name, by_row in importance.by_row.items():
+            if name == "lookup":
+                used = np.count_nonzero(self._keys != UNUSED)  # spare rows come last
+                self._keys = self._keys[:used]
+                self._tables[name] = _LookupTable(weights[name][:used], by_row[:used])
+            else:
+                self._tables[name] = _Table(weights[name], by_row)
+
+    def rounded(self, coarseness: float) -> PackedWeights:
+        keys = self._keys
+        if len(keys):
+            keys = keys[self._tables["lookup"].kept(coarseness)]
+        return PackedWeights(
+            {n: table.rounded(coarseness) for n, table in self._tables.items()}, keys
+        )
+
+    def likely_bytes(self, coarseness: float) -> float:
+        return sum(table.likely_bytes(coarseness) for table in self._tables.values())
+
+    def harmless_coarseness(self) -> float:
+        def harms(coarseness: float) -> bool:
+            loss = sum(table.likely_loss(coarseness) for table in self._tables.values())
+            return loss > _HARMLESS_LOSS * self._loss_nats
+
+        return _least_for_which(harms, FINEST)
+
+    def coarseness_for(self, size_bytes: float, at_least: float) -> float:
+        if self.likely_bytes(at_least) <= size_bytes:
+            return at_least
+        return _least_for_which(lambda value: self.likely_bytes(value) <= size_bytes, at_least)
+
+
+def _least_for_which(holds: Callable[[float], bool], low: float) -> float:
+    """A coarseness, by bisection on a log scale."""
+    high = COARSEST
+    while high > 1.005 * low:
+        middle = math.sqrt(low * high)
+        if holds(middle):
+            high = middle
+        else:
+            low = middle
+    return high

@@ -1,0 +1,59 @@
+"""How often the n-grams of input tokens appear in the training text, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rnnlm_cli.arrays import Ids
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.text.corpus.store import Corpus
+
+MOST_COUNTED_TOKENS = 8_000_000  # a longer text is sampled
+
+
+def frequent_ngrams(corpus: Corpus, settings: Settings, least_count: float) -> Ids:
+    """The sorted keys of at most `lookup_rows` rows: 0, and the commonest n-grams."""
+    counted_share = min(1, MOST_COUNTED_TOKENS / corpus.train.tokens)
+    least_count = max(min(2, least_count), least_count * counted_share)
+    found, counts = [], []
+    for ordered in _sorted_keys(corpus, settings, MOST_COUNTED_TOKENS):
+        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+        often = np.flatnonzero(np.diff(edges) >= least_count)
+        often = often[ordered[edges[often]] > 0]
+        found.append(ordered[edges[often]])
+        counts.append(edges[often + 1] - edges[often])
+    ranked = np.argsort(-np.concatenate(counts), kind="stable")  # shorter ones first
+    return np.append(0, np.sort(np.concatenate(found)[ranked[: settings.lookup_rows - 1]]))
+
+
+def row_counts(corpus: Corpus, settings: Settings, keys: Ids, most_tokens: int) -> Ids:
+    """How often each row is used. The first serves all n-grams that have none of their own."""
+    counts = np.zeros(len(keys), np.int64)
+    uses = 0
+    for ordered in _sorted_keys(corpus, settings, most_tokens):
+        counts += ordered.searchsorted(keys, "right") - ordered.searchsorted(keys)
+        uses += len(ordered)
+    counts[0] = uses - counts[1:].sum()
+    return counts
+
+
+def _sorted_keys(corpus: Corpus, settings: Settings, most_tokens: int) -> Iterator[Ids]:
+    """For each length, the keys of all its n-grams. One that begins before its sequence is 0."""
+    text = corpus.train.excerpt(most_tokens, in_runs=True)
+    base = len(corpus.tokenizer) + 1
+    digits = (text.ids + 1).astype(np.int32)
+    if settings.sequence != "stream":
+        ends = text.lengths.cumsum()
+        starts = corpus.tokenizer.bos if text.starts is None else text.starts
+        digits[ends - 1] = 0  # <eos> is no input, and nothing before it is remembered
+        digits = np.insert(digits, np.append(0, ends[:-1]), starts + 1)
+    del text
+    keys = np.zeros(len(digits) + 1, np.int64)
+    for n in range(min(settings.lookup_order, len(digits))):
+        # As `lookup.keys_of`, but one order at a time, and in place.
+        keys = keys[1:]
+        older = digits[: len(digits) - n]
+        whole = (older > 0) & ((keys > 0) | (n == 0))
+        keys += older * np.int64(base**n)
+        keys[~whole] = 0
+        yield np.sort(keys)

@@ -1,0 +1,1 @@
+"""`rnnlm shrink`: a smaller file from a trained model."""

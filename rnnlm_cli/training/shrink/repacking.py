@@ -1,0 +1,98 @@
+"""Pack a trained model again, and perhaps train it to make up for the rows that it has lost."""
+
+import numpy as np
+import torch
+
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.network.lookup import with_plain_rows
+from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Running, Settings, Shape
+from rnnlm_cli.storage.packed.model_file import KEPT_SETTINGS
+from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.training.distributed.team import Team
+from rnnlm_cli.training.fit.checkpoint import Keeper
+from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fitting import fit_job
+from rnnlm_cli.training.job import Start
+from rnnlm_cli.training.ngram_part import NgramPart
+from rnnlm_cli.training.pack.importance import measure_importance
+from rnnlm_cli.training.pack.packer import Packed, Packer
+from rnnlm_cli.training.pack.rounding import Rounder
+from rnnlm_cli.training.pack.uses import expected_uses
+from rnnlm_cli.training.plan.planning import plan_job
+from rnnlm_cli.training.shrink.texts import Texts
+
+_LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not forget its own text
+
+
+def repack(saved: SavedModel, model: RecurrentModel, corpus: Corpus, packer: Packer) -> Packed:
+    """The best model that fits, or else the smallest."""
+    if saved.file:  # rounding it a second time would lose a little more
+        unchanged = packer.holding(saved.packed_weights())
+        if packer.fits(unchanged):
+            return unchanged
+
+    running = model.running
+    kept = {name: getattr(model.settings, name) for name in (*Shape.names(), "sequence")}
+    settings = Settings(**kept, **vars(running))
+    uses = expected_uses(corpus, settings, model.weights.get("lookup_keys"))
+    with computing(running.threads), torch.random.fork_rng([]):
+        task = LanguageTask(corpus, settings, Validation(1, 1, 1))
+        task.network.load_weights(with_plain_rows(model.weights))
+        importance = measure_importance(task, uses)
+    del task
+    return packer.pack(Rounder(model.weights, importance))
+
+
+def retrain(
+    packed: Packed,
+    saved: SavedModel,
+    model: RecurrentModel,
+    texts: Texts,
+    packer: Packer,
+    given: Given,
+    spare_seconds: float,
+    watcher: Watcher,
+) -> Packed:
+    """It starts from the rows that `packed` has kept, as they were before they were rounded."""
+    weights = with_plain_rows(model.weights)
+    if "lookup" in weights:
+        kept = np.isin(weights["lookup_keys"], packed.weights.keys)
+        weights |= {name: weights[name][kept] for name in ("lookup", "lookup_keys")}
+
+    settings = packed.description.settings
+    seconds = max(1.0, parse_seconds(given["time"]) - spare_seconds)
+    plan = Plan({name: given[name] for name in Running.names() if name in given})
+    plan.fix("time", f"{seconds:.1f}s", "")
+    plan.fix("max_size", f"{packer.most_bytes:.0f}B", "")
+    for name in KEPT_SETTINGS:
+        plan.fix(name, getattr(settings, name), "")
+    earlier_tokens = 0
+    if texts.fitted_on == "corpus":
+        assert saved.run
+        earlier_tokens = saved.run.tokens_read()
+        for name in ("seed", "batch_size", "bptt"):  # so it reads on from where the run stopped
+            plan.fix(name, getattr(settings, name), "")
+    else:
+        plan.fix("lr", _LR_ON_OTHER_TEXT, "")
+
+    ngram = None
+    if packer.ngram_bytes:
+        ngram = NgramPart(saved.ngram().table, saved.description.ngram_weight)
+    start = Start(
+        weights=weights,
+        inherited=True,
+        continues=True,
+        earlier_tokens=earlier_tokens,
+        packed_weights=packed.weight_bytes,
+        ngram=ngram,
+    )
+    job = plan_job(texts.corpus, plan, packed.description, start, watcher).with_ngram_scored()
+    trained, _ = fit_job(job, Keeper(), watcher, Team())
+    return trained

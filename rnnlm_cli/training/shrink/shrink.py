@@ -1,0 +1,127 @@
+"""`rnnlm shrink`, from a saved model to a smaller file."""
+
+import dataclasses
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.models.loading import how_to_run, load_model
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.ngram.packing import entries_of, write_table
+from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.training import Running
+from rnnlm_cli.storage.files import write_atomically
+from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.packed.model_file import SUFFIX
+from rnnlm_cli.text.readers import expand
+from rnnlm_cli.training.ngram_part import SHARE_OF_SIZE
+from rnnlm_cli.training.pack.packer import Packed, Packer
+from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES, as_size, rounded_up_size
+from rnnlm_cli.training.shrink.texts import Texts, find_texts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrunk:
+    out: str
+    bytes_before: int
+    bytes_after: int
+    perplexity_before: float
+    perplexity_after: float
+    tokens: int  # that both perplexities cover
+    scored_on: str  # validation, corpus, fit-on or model-written
+    fitted_on: str  # corpus, fit-on or model-written
+
+
+def shrink(path: Path, out: Path | None, given: Given, watcher: Watcher) -> Shrunk:
+    saved = SavedModel(path, "recurrent")
+    out = _checked_output(saved, out, given)
+    model = saved.network(how_to_run(given))
+    with tempfile.TemporaryDirectory() as folder, watcher.stopwatch.skipping_pauses():
+        texts = find_texts(saved, model, given, Path(folder), watcher)
+        from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
+
+        began = watcher.clock()
+        before = _perplexity(path, texts, given)
+        scoring_seconds = watcher.clock() - began
+
+        packer = _packer(saved, given, watcher)
+        packed = repacking.repack(saved, model, texts.corpus, packer)
+        packer = _require_fit(packed, packer, saved, given)
+        if given.get("time"):
+            packed = repacking.retrain(
+                packed, saved, model, texts, packer, given, scoring_seconds, watcher
+            )
+
+        data = packed.as_bytes()
+        trial = Path(folder, "model.rnnlm")
+        write_atomically(trial, data)
+        after = _perplexity(trial, texts, given)
+    write_atomically(out, data)
+    return Shrunk(
+        out=str(out),
+        bytes_before=saved.size_bytes,
+        bytes_after=len(data),
+        perplexity_before=before,
+        perplexity_after=after,
+        tokens=texts.corpus.valid.tokens,
+        scored_on=texts.scored_on,
+        fitted_on=texts.fitted_on,
+    )
+
+
+def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:
+    if out is None:
+        name = saved.path.resolve().name.removesuffix(SUFFIX)
+        size = given.get("max_size", "small").replace(" ", "")
+        out = Path(f"{name}-{size}{SUFFIX}")
+        if out.exists():
+            raise InputError(f"{out} exists. Move it, or choose a name with --out.")
+    if out.suffix.lower() != SUFFIX:
+        raise InputError(f"--out must end in {SUFFIX}, and {out} does not.")
+    inputs = expand([Path(given["fit_on"])]) if given.get("fit_on") else []
+    require_safe_output(out, inputs, [saved.path])
+    return out
+
+
+def _packer(saved: SavedModel, given: Given, watcher: Watcher) -> Packer:
+    most_bytes = min(USUAL_LIMIT_BYTES, saved.size_bytes / 2)
+    if given.get("max_size"):
+        most_bytes = parse_bytes(given["max_size"])
+    description = dataclasses.replace(saved.description, ngram_entries=(), ngram_weight=0.0)
+    without_ngram = Packer(description, b"", most_bytes)
+    if "ngram" not in saved.parts:
+        return without_ngram
+
+    table = saved.ngram().table
+    ngram_bytes = write_table(table)
+    if len(ngram_bytes) > SHARE_OF_SIZE * most_bytes and most_bytes < saved.size_bytes:
+        watcher.note(
+            f"The n-gram part is left out. It would take {as_size(len(ngram_bytes))}, and the "
+            "network makes better use of the room."
+        )
+        return without_ngram
+    description = dataclasses.replace(saved.description, ngram_entries=entries_of(table))
+    return Packer(description, ngram_bytes, most_bytes)
+
+
+def _require_fit(packed: Packed, packer: Packer, saved: SavedModel, given: Given) -> Packer:
+    """Without `--max-size`, the smallest model will do, if it is smaller than its source."""
+    if packer.fits(packed):
+        return packer
+    smallest = packer.size_of(packed)
+    if not given.get("max_size") and smallest < saved.size_bytes:
+        return dataclasses.replace(packer, most_bytes=smallest)
+    raise InputError(
+        f"{saved.path} cannot be made as small as {as_size(packer.most_bytes)}. The smallest that "
+        f"it can be is --max-size {rounded_up_size(smallest)}. For less, train a narrower model "
+        "with `rnnlm train --max-size`."
+    )
+
+
+def _perplexity(path: Path, texts: Texts, given: Given) -> float:
+    model = load_model(path, {name: given[name] for name in Running.names() if name in given})
+    text = texts.corpus.valid.excerpt(texts.corpus.valid.tokens, in_runs=True)
+    return perplexity(-float(model.text_scorer()(text).mean()))

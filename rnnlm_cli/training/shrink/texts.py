@@ -1,0 +1,182 @@
+"""The text by which `rnnlm shrink` judges the weights, and the text that it reports on."""
+
+import contextlib
+import dataclasses
+import itertools
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_cli.errors import InputError, RnnlmWarning
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.inference.probing import as_encoded, written_samples
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.texts import files_to_fit, opening
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.training import Conditioning, Reading, Settings
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.copy import has_fingerprint
+from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
+from rnnlm_cli.text.corpus.sources import Sources
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.text.sequences import read_texts
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.training.plan.ngram_counts import MOST_COUNTED_TOKENS
+
+_MOST_VALID_TOKENS = 200_000
+_HELD_OUT_SHARE = 0.1  # of a text, for a model without a validation text
+_SAMPLING = Sampling(count=64, max_tokens=128, allow_unk=True)
+_FEWEST_WRITTEN_TOKENS, _MOST_WRITTEN_TOKENS = 5000, 150_000
+_WEIGHTS_FOR_A_WRITTEN_TOKEN = 10
+_WRITING_SHARE = 0.4  # of --time
+
+
+class Texts(NamedTuple):
+    corpus: Corpus
+    fitted_on: str  # what its training part is: corpus, fit-on or model-written
+    scored_on: str  # what its validation part is: validation, fit-on or model-written
+
+
+def find_texts(
+    saved: SavedModel, model: RecurrentModel, given: Given, work: Path, watcher: Watcher
+) -> Texts:
+    """The run's corpus, another text from `--fit-on`, or else one that the model writes."""
+    run = saved.run
+    if not given.get("fit_on"):
+        warn_of_idle_flags(given, Reading.names(), "no text is given to --fit-on")
+    problem = f"{saved.path} does not know its corpus"
+    if run:
+        try:
+            corpus = _own_corpus(run, model, given, work, watcher)
+        except InputError as error:
+            problem = f"The corpus of {saved.path} {error}"
+        else:
+            watcher.note(f"Using the corpus of {saved.path} to see which weights matter.")
+            return Texts(corpus, "corpus", "validation" if run.has_held_out_text else "corpus")
+
+    valid_path = run.held_out("valid") if run and run.held_out_path("valid").exists() else None
+    if given.get("fit_on"):
+        fitted_on = "fit-on"
+        is_held_out = run and not is_training_figure(run.record.trained_share)
+        text = _named_text(saved.path, model, given, valid_path if is_held_out else None, watcher)
+    else:
+        fitted_on = "model-written"
+        watcher.note(
+            f"{problem}, so model-written text is used to see which weights matter. Real text, "
+            "given to --fit-on, makes a better model."
+        )
+        text = _written_text(model, given, watcher)
+
+    if valid_path:
+        valid = opening(model, [valid_path], Reading(), _MOST_VALID_TOKENS, own_labels=True)
+    else:
+        text, valid = _in_two_parts(text)
+    stores = (TokenStore.in_memory(part, len(model.tokenizer)) for part in (text, valid))
+    return Texts(
+        Corpus(model.tokenizer, *stores), fitted_on, "validation" if valid_path else fitted_on
+    )
+
+
+def _own_corpus(
+    run: Run, model: RecurrentModel, given: Given, work: Path, watcher: Watcher
+) -> Corpus:
+    """Split as it was for training. The InputError says what has become of it."""
+    settings = run.settings()
+    if given.get("fit_on"):  # it may be the corpus in another place
+        reading = {name: given[name] for name in Reading.names() if name in given}
+        settings = dataclasses.replace(settings, **reading)
+        files = _files_of_same_text(Path(given["fit_on"]), run, settings)
+    else:
+        files = run.corpus_files()
+    if "valid" in run.record.fingerprints and not run.held_out_path("valid").exists():
+        raise InputError("has lost its validation text")
+
+    kept = (*Reading.names(), *Conditioning.names(), "sequence", "seed", "lowercase")
+    plan = Plan({name: getattr(settings, name) for name in kept})
+    earlier = dataclasses.replace(run.as_earlier_run(), lends_weights=True)
+    with warnings.catch_warnings(action="ignore", category=RnnlmWarning):  # `train` has shown them
+        found = prepare(Sources(files, [], []), earlier, plan, work, _Quiet(watcher)).corpus
+    valid = found.valid.excerpt(_MOST_VALID_TOKENS, in_runs=settings.sequence == "stream")
+    return Corpus(model.tokenizer, found.train, TokenStore.in_memory(valid, len(model.tokenizer)))
+
+
+def _files_of_same_text(path: Path, run: Run, settings: Settings) -> list[Path]:
+    if path.is_file() or path.is_dir():  # a pipe can be read only once
+        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+            files = Sources.find([path], None, None, settings.exclude).train
+            if has_fingerprint(files, settings, run.record.fingerprints.get("train", "")):
+                return files
+    raise InputError("is another text")
+
+
+class _Quiet(Watcher):
+    """Shows progress, but no notes."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self._watcher = watcher
+
+    def preparing(self, stage: str, done_bytes: int, total_bytes: int | None) -> None:
+        self._watcher.preparing(stage, done_bytes, total_bytes)
+
+
+def _named_text(
+    path: Path, model: RecurrentModel, given: Given, held_out: Path | None, watcher: Watcher
+) -> Encoded:
+    """The opening of the text of `--fit-on`, which must not hold the `held_out` one."""
+    files, reading = files_to_fit(path, given)
+    blocks = read_texts(
+        files, reading, model.sequence, note=watcher.note, label=model.label_field()
+    )
+    parts, hashes = [], []
+    for block in watcher.counting("Reading", blocks):
+        parts.append(model.tokenizer.encode(block))
+        hashes.append(training_hashes(block, model.sequence))
+        if sum(len(part.ids) for part in parts) >= MOST_COUNTED_TOKENS:
+            break
+
+    if held_out:
+        counter = TrainedShare([Seen(np.sort(np.concatenate(hashes)))], model.sequence)
+        next(counter.watch(read_texts([held_out], Reading(), model.sequence)))
+        if is_training_figure(counter.share):
+            raise InputError(
+                f"{given['fit_on']} holds {counter.share:.0%} of the validation text of {path}, on "
+                "which the result is measured. Give --fit-on a text without it."
+            )
+    return Encoded.joined(parts)
+
+
+def _written_text(model: RecurrentModel, given: Given, watcher: Watcher) -> Encoded:
+    """More for a larger model, and with `--time` as much as it has time for."""
+    weights = sum(array.size for array in model.weights.values())
+    wanted = min(_MOST_WRITTEN_TOKENS, weights // _WEIGHTS_FOR_A_WRITTEN_TOKEN)
+    deadline = None
+    if given.get("time"):
+        wanted, deadline = MOST_COUNTED_TOKENS, _WRITING_SHARE * parse_seconds(given["time"])
+    parts = []
+    tokens = 0
+    for seed in itertools.count():
+        parts.append(as_encoded(model, written_samples(model, _SAMPLING, seed)))
+        tokens += len(parts[-1].ids)
+        done = watcher.clock() / deadline if deadline else tokens / max(1, wanted)
+        watcher.worked("Writing", min(100, int(100 * done)), 100)
+        if tokens >= _FEWEST_WRITTEN_TOKENS and (done >= 1 or tokens >= wanted):
+            break
+    return Encoded.joined(parts)
+
+
+def _in_two_parts(text: Encoded) -> tuple[Encoded, Encoded]:
+    """The last sequences are held out. A text of one sequence has to serve as both parts."""
+    held_out_tokens = min(_MOST_VALID_TOKENS, _HELD_OUT_SHARE * len(text.ids))
+    count = int((text.lengths.cumsum() <= len(text.ids) - held_out_tokens).sum())
+    if not count:
+        return text, text
+    return text.sequences(0, count), text.sequences(count, len(text.lengths))
