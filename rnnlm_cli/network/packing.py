@@ -1,6 +1,7 @@
 """Rounded weights, and the lists of whole numbers that a model file holds them in. No torch.
 
 Each weight is a table of rows; a vector is one row. A row is whole multiples of its own step.
+That step is 2 ** (level / 2) for a whole number `level`.
 training/pack/ chooses the steps.
 """
 
@@ -16,28 +17,26 @@ from rnnlm_cli.settings.training import Shape
 from rnnlm_cli.storage.packed.integers import IntegerReader, Integers, IntegerWriter
 
 LEVELS_TO_DOUBLE = 2
-MOST_LEVELS = 128
+_MOST_LEVEL = 100  # above or below 0
 _LIST_LENGTH = 65_536  # about so many numbers are written as one list
 
 
 class Rounded(NamedTuple):
     multiples: Integers  # `[rows, columns]`
-    levels: Integers  # of each row. Its step grows by √2 with each level
-    finest_step: np.float32
+    levels: Integers  # of each row
 
     @property
     def steps(self) -> Floats:
         """`[rows, 1]`"""
-        return steps_at(self.levels, self.finest_step)
+        return steps_at(self.levels)[:, None]
 
     @property
     def values(self) -> Floats:
         return self.multiples.astype(np.float32) * self.steps
 
 
-def steps_at(levels: Integers, finest_step: np.float32) -> Floats:
-    by_level = float(finest_step) * 2 ** (np.arange(MOST_LEVELS) / LEVELS_TO_DOUBLE)
-    return by_level.astype(np.float32)[levels, None]
+def steps_at(levels: Integers) -> Floats:
+    return np.exp2(levels / LEVELS_TO_DOUBLE).astype(np.float32)
 
 
 class PackedWeights(NamedTuple):
@@ -91,23 +90,24 @@ def read_weights(data: bytes, shape: Shape, vocab_size: int) -> PackedWeights:
 
 
 def write_rounded(writer: IntegerWriter, rounded: Rounded) -> None:
-    writer.write(np.array([rounded.finest_step]).view(np.uint32))
-    writer.write(rounded.levels)
+    highest = rounded.levels.max(keepdims=True)
+    writer.write_signed(highest)
+    writer.write(highest - rounded.levels)
     for rows in _rows_by_level(rounded.levels, rounded.multiples.shape[1]):
         writer.write_signed(rounded.multiples.take(rows, axis=0))
 
 
 def _read_rounded(reader: IntegerReader, weight: Weight) -> Rounded:
     width = weight.shape[-1]
-    finest_step = reader.read(1, np.uint32).view(np.float32)[0]
-    levels = reader.read(weight.size // width, np.uint8)
-    if not 0 < finest_step < 1e15 or levels.max() >= MOST_LEVELS:
+    highest = reader.read_signed(1, np.int16)
+    levels = highest - reader.read(weight.size // width, np.uint8)
+    if levels.min() < -_MOST_LEVEL or levels.max() > _MOST_LEVEL:
         raise ValueError("impossible steps")
     dtype = np.int8 if weight.name == "lookup" else np.int16
     multiples = np.empty((len(levels), width), dtype)
     for rows in _rows_by_level(levels, width):
         multiples[rows] = reader.read_signed(len(rows) * width, dtype).reshape(-1, width)
-    return Rounded(multiples, levels, finest_step)
+    return Rounded(multiples, levels)
 
 
 def _rows_by_level(levels: Integers, width: int) -> Iterator[Ids]:

@@ -70,20 +70,24 @@ class Packer:
 
     def pack(self, rounder: Rounder) -> Packed:
         """The best model that fits. If none does, the smallest."""
-        finest = rounder.harmless_coarseness()
+        low, high = rounder.harmless_coarseness(), COARSEST  # the answer lies between them
         fitting = None
         # The rounder's estimate of the size is rough, so each trial corrects the aim of the next.
-        aim = self.most_bytes - len(self.ngram_bytes)
+        aim = self.most_bytes - len(file_bytes(self.description, b"", self.ngram_bytes))
         for trial in range(1, _MOST_TRIALS + 1):
-            coarseness = rounder.coarseness_for(aim, finest)
+            coarseness = rounder.coarseness_for(aim, low, high)
+            if trial > _USUAL_TRIALS:  # the estimate is of no help here
+                coarseness = math.sqrt(low * min(high, 2 ** (trial - _USUAL_TRIALS) * low))
             packed = self.holding(rounder.rounded(coarseness))
             size = self.size_of(packed)
             if size <= self.most_bytes:
-                fitting = packed
-                if coarseness == finest or size >= (1 - trial * _SLACK) * self.most_bytes:
+                fitting, high = packed, coarseness
+                if coarseness == low or size >= (1 - trial * _SLACK) * self.most_bytes:
                     break
-            elif coarseness == COARSEST:
-                break
+            else:
+                low = coarseness
+                if coarseness >= COARSEST:
+                    break
             wanted = (1 - trial * _SLACK / 2) * self.most_bytes
             aim = rounder.likely_bytes(coarseness) + wanted - size
         return fitting or self.holding(rounder.rounded(COARSEST))

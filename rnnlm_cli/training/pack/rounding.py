@@ -10,20 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_cli.arrays import Arrays, Floats, Mask
+from rnnlm_cli.arrays import Arrays, Floats, Ids, Mask
 from rnnlm_cli.network.lookup import UNUSED, with_plain_rows
-from rnnlm_cli.network.packing import (
-    LEVELS_TO_DOUBLE,
-    MOST_LEVELS,
-    PackedWeights,
-    Rounded,
-    steps_at,
-)
+from rnnlm_cli.network.packing import LEVELS_TO_DOUBLE, PackedWeights, Rounded, steps_at
 
 FINEST, COARSEST = 1e-7, 1e3
 _HARMLESS_LOSS = 0.0005  # as a share of the model's own
 # The coarsest step, in standard deviations of the weight. Past it, a matrix is mostly zeros.
 _COARSEST_IN_MATRIX, _COARSEST_IN_VECTOR = 1.5, 0.25
+_TIES_TO_ZERO = 1.00001  # a weight that was rounded before may lie just between two steps
 _KEY_BITS = 12  # of a lookup row, with its level
 _WORTH_OF_A_BIT = 0.2  # in units of coarseness²: a row has to save this for each bit that it takes
 _BITS_IF_BARELY_KEPT = 0.15  # for each number of such a row
@@ -40,14 +35,19 @@ class _Table:
     dtype: type[np.signedinteger] = np.int16
     bits_for_a_row = 3
 
-    def __init__(self, values: Floats, importance: Floats) -> None:
+    def __init__(self, values: Floats, importance: Floats, earlier: Rounded | None) -> None:
+        """If it was rounded `earlier`, a finer step than it had then can only add an error."""
         self._values = np.atleast_2d(values).astype(np.float32, copy=False)
         self._width = self._values.shape[1]
         self._importance = importance.clip(min=1e-30)
         self._squares = np.vecdot(self._values, self._values).astype(np.float64)
         largest = np.maximum(self._values.max(1), -self._values.min(1)).astype(np.float64)
-        self._finest_steps = (largest / (np.iinfo(self.dtype).max - 1)).clip(min=1e-12)
-        self._coarsest_step = self._find_coarsest_step()
+        steps_to_fit = largest / (np.iinfo(self.dtype).max - 1)
+        self._lowest_levels = np.ceil(_level_of(steps_to_fit))
+        if earlier:
+            self._lowest_levels = np.maximum(self._lowest_levels, earlier.levels)
+        self._highest_level = np.rint(_level_of(self._find_coarsest_step()))
+        self._levels_at_1 = _level_of(1 / np.sqrt(self._importance))  # for a coarseness of 1
 
     def _find_coarsest_step(self) -> float:
         is_vector = len(self._values) == 1
@@ -58,20 +58,19 @@ class _Table:
     def kept(self, coarseness: float) -> Mask:
         return np.ones(len(self._values), bool)
 
+    def _levels(self, coarseness: float) -> Ids:
+        wanted = np.rint(self._levels_at_1 + _level_of(coarseness))
+        return wanted.clip(max=self._highest_level).clip(min=self._lowest_levels).astype(np.int16)
+
     def _steps(self, coarseness: float) -> Floats:
-        wanted = np.minimum(coarseness / np.sqrt(self._importance), self._coarsest_step)
-        return np.maximum(wanted, self._finest_steps)
+        return steps_at(self._levels(coarseness))
 
     def rounded(self, coarseness: float) -> Rounded:
         kept = self.kept(coarseness)
-        steps = self._steps(coarseness)[kept]
-        finest_step = np.float32(steps.min())
-        nearest = np.rint(LEVELS_TO_DOUBLE * np.log2(steps / finest_step))
-        to_fit_dtype = np.ceil(LEVELS_TO_DOUBLE * np.log2(self._finest_steps[kept] / finest_step))
-        levels = np.maximum(nearest, to_fit_dtype).clip(0, MOST_LEVELS - 1).astype(np.uint8)
+        levels = self._levels(coarseness)[kept]
         multiples = self._values[kept]
-        multiples /= steps_at(levels, finest_step)
-        return Rounded(np.rint(multiples, out=multiples).astype(self.dtype), levels, finest_step)
+        multiples /= _TIES_TO_ZERO * steps_at(levels)[:, None]
+        return Rounded(np.rint(multiples, out=multiples).astype(self.dtype), levels)
 
     def likely_loss(self, coarseness: float) -> float:
         """Nats a token. Rounding errors are even within a step, but no larger than the weight."""
@@ -83,6 +82,10 @@ class _Table:
         variances = self._squares / (self._width * self._steps(coarseness) ** 2)
         bits = self._width * np.log2(1 + 2 * math.pi * math.e * variances) / 2
         return float((bits + self.bits_for_a_row) @ self.kept(coarseness)) / 8
+
+
+def _level_of(step: Floats | float) -> Floats:
+    return LEVELS_TO_DOUBLE * np.log2(np.maximum(step, 1e-9))
 
 
 class _LookupTable(_Table):
@@ -102,18 +105,22 @@ class _LookupTable(_Table):
 
 
 class Rounder:
-    def __init__(self, weights: Arrays, importance: Importance) -> None:
+    def __init__(
+        self, weights: Arrays, importance: Importance, earlier: PackedWeights | None = None
+    ) -> None:
+        """`earlier` are the same weights, if they come from a model file."""
         weights = with_plain_rows(weights)
         self._loss_nats = importance.loss_nats
         self._keys = weights.get("lookup_keys", np.zeros(0, np.int64))
         self._tables: dict[str, _Table] = {}
         for name, by_row in importance.by_row.items():
+            before = earlier.rounded[name] if earlier else None
             if name == "lookup":
                 used = np.count_nonzero(self._keys != UNUSED)  # spare rows come last
                 self._keys = self._keys[:used]
-                self._tables[name] = _LookupTable(weights[name][:used], by_row[:used])
+                self._tables[name] = _LookupTable(weights[name][:used], by_row[:used], before)
             else:
-                self._tables[name] = _Table(weights[name], by_row)
+                self._tables[name] = _Table(weights[name], by_row, before)
 
     def rounded(self, coarseness: float) -> PackedWeights:
         keys = self._keys
@@ -131,17 +138,16 @@ class Rounder:
             loss = sum(table.likely_loss(coarseness) for table in self._tables.values())
             return loss > _HARMLESS_LOSS * self._loss_nats
 
-        return _least_for_which(harms, FINEST)
+        return _least_for_which(harms, FINEST, COARSEST)
 
-    def coarseness_for(self, size_bytes: float, at_least: float) -> float:
-        if self.likely_bytes(at_least) <= size_bytes:
-            return at_least
-        return _least_for_which(lambda value: self.likely_bytes(value) <= size_bytes, at_least)
+    def coarseness_for(self, size_bytes: float, low: float, high: float) -> float:
+        if self.likely_bytes(low) <= size_bytes:
+            return low
+        return _least_for_which(lambda value: self.likely_bytes(value) <= size_bytes, low, high)
 
 
-def _least_for_which(holds: Callable[[float], bool], low: float) -> float:
+def _least_for_which(holds: Callable[[float], bool], low: float, high: float) -> float:
     """A coarseness, by bisection on a log scale."""
-    high = COARSEST
     while high > 1.005 * low:
         middle = math.sqrt(low * high)
         if holds(middle):

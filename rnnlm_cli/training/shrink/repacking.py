@@ -33,8 +33,9 @@ _LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not fo
 
 def repack(saved: SavedModel, model: RecurrentModel, corpus: Corpus, packer: Packer) -> Packed:
     """The best model that fits, or else the smallest."""
-    if saved.file:  # rounding it a second time would lose a little more
-        unchanged = packer.holding(saved.packed_weights())
+    earlier = saved.packed_weights() if saved.file else None
+    if earlier:  # rounding it a second time would lose a little more
+        unchanged = packer.holding(earlier)
         if packer.fits(unchanged):
             return unchanged
 
@@ -47,7 +48,7 @@ def repack(saved: SavedModel, model: RecurrentModel, corpus: Corpus, packer: Pac
         task.network.load_weights(with_plain_rows(model.weights))
         importance = measure_importance(task, uses)
     del task
-    return packer.pack(Rounder(model.weights, importance))
+    return packer.pack(Rounder(model.weights, importance, earlier))
 
 
 def retrain(
