@@ -4,7 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import adapting, inference, learning, recognition, rivals, scale, speed, steering
+from benchmarks import (
+    adapting,
+    inference,
+    learning,
+    recognition,
+    rivals,
+    scale,
+    sizes,
+    speed,
+    steering,
+)
 from benchmarks.bench import DOCS, Bench, has_bf16
 
 ON_PTB = {
@@ -21,9 +31,10 @@ ON_PTB = {
     "backprop": learning.backprop,
 }
 ON_OTHER_CORPORA = {
-    "novels": rivals.with_ngram,
+    "novels": sizes.with_ngram,
     "rivals-novels": rivals.on_novels,
     "rivals-shakespeare": rivals.on_shakespeare,
+    "shrinking": sizes.shrinking,
     "rates": inference.with_tables,
     "keyboard": steering.keyboard,
     "acrostic": steering.acrostic,

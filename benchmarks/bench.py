@@ -67,6 +67,10 @@ def validation(run: Timed) -> Timed:
     return rnnlm("eval", Path(run["run"], "valid.txt"), "--model", run["run"])
 
 
+def as_size(size_bytes: int) -> str:
+    return f"{float(f'{size_bytes / 1e6:.2g}'):g} MB"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Bench:
     ptb: Path

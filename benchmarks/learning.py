@@ -24,7 +24,8 @@ def techniques(bench: Bench) -> Table:
         "Halving instead of linear decay": ("--schedule", "halving"),
         "AdamW instead of Muon, and no tables": ("--optimizer", "adamw", "--lr", 0.01),
         "`--textbook`": ("--textbook",),
-        "`--max-size 5MB`": ("--max-size", "5MB"),
+        "Lookup rows of 16 numbers": ("--lookup-width", 16),
+        "`--max-size 1MB`": ("--max-size", "1MB"),
     }
     for index, (name, flags) in enumerate(cases.items()):
         run = bench.train(f"t{index}", bench.ptb, *usual, *flags)

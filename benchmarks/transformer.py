@@ -2,7 +2,8 @@
 
     python -m benchmarks.transformer IDS.npz --seconds 60 --width 96 --layers 2
 
-The file holds `train`, `valid` and `vocab_size`. It prints the validation loss in nats a token.
+The file holds `train`, `valid` and `vocab_size`. For each of `--sizes`, it packs the weights in so
+many bytes as rnnlm does, and prints the validation loss in nats a token.
 
 It has today's usual parts: rotary positions, normalised queries and keys, and squared ReLU. It
 also gets rnnlm's general aids: Muon, a tied embedding, a unigram start, linear decay and a sampled
@@ -20,10 +21,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnnlm_cli.network.loss.candidates import draw_candidates, inclusion_probabilities
+from rnnlm_cli.network.module import to_arrays
+from rnnlm_cli.network.packing import write_rounded
+from rnnlm_cli.storage.packed.integers import IntegerWriter
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import tune_process
 from rnnlm_cli.training.fit.schedule import lr_factor
 from rnnlm_cli.training.fit.update_rules import Memory, muon
+from rnnlm_cli.training.pack.importance import MEASURED_BATCHES
+from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder, least_for_which
+from rnnlm_cli.training.pack.uses import shares_of_uses
 
 HEAD = 32  # features
 CANDIDATES = 640
@@ -153,9 +160,45 @@ def loss_nats(network: Transformer, ids: Tensor, context: int) -> float:
     return total / (len(ids) - 1)
 
 
+def measure_importance(network: Transformer, ids: Tensor, context: int) -> Importance:
+    """As rnnlm_cli/training/pack/importance.py does."""
+    windows = ids.unfold(0, context + 1, context)
+    squares = {name: torch.zeros(()) for name, _ in network.named_parameters()}
+    loss = tokens = 0
+    for _ in range(MEASURED_BATCHES):
+        batch = windows[torch.randint(len(windows), (1024 // context,))]
+        targets = batch[:, 1:].flatten()
+        total = len(targets) * network.exact_loss(network(batch[:, :-1]).flatten(0, 1), targets)
+        total.backward()
+        loss, tokens = loss + total.item(), tokens + len(targets)
+        for name, weight in network.named_parameters():
+            squares[name] = squares[name] + torch.atleast_2d(weight.grad).square().mean(1)
+        network.zero_grad()
+    by_row = {name: summed.double().numpy() / tokens for name, summed in squares.items()}
+    uses = shares_of_uses(np.bincount(ids, minlength=len(network.embedding)))
+    by_row["embedding"] = by_row["embedding"].sum() * uses
+    return Importance(by_row, loss / tokens)
+
+
+def packed_in(rounder: Rounder, most_bytes: int) -> tuple[dict[str, Tensor], int]:
+    """The rounded weights, each as a table of rows, and their size."""
+
+    def size_at(coarseness: float) -> int:
+        writer = IntegerWriter()
+        for rounded in rounder.rounded(coarseness).rounded.values():
+            write_rounded(writer, rounded)
+        return len(writer.finish())
+
+    finest = rounder.harmless_coarseness()
+    coarseness = least_for_which(lambda value: size_at(value) <= most_bytes, finest, COARSEST)
+    tables = rounder.rounded(coarseness).rounded
+    return {name: torch.tensor(tables[name].values) for name in tables}, size_at(coarseness)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.transformer")
     parser.add_argument("ids")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000_000])
     usual = {"seconds": 60.0, "width": 96, "layers": 2, "context": 64, "tokens": 1024}
     usual |= {"lr": 0.015, "adam-lr": 0.01, "decay": 0.05, "dropout": 0.0}
     for name, value in (usual | {"threads": usable_cores()}).items():
@@ -166,10 +209,16 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     data = np.load(options.ids)
-    network, tokens = train(torch.from_numpy(data["train"]), int(data["vocab_size"]), options)
-    loss = loss_nats(network.eval(), torch.from_numpy(data["valid"]), options.context)
-    size = 4 * sum(weight.numel() for weight in network.parameters())
-    print(json.dumps({"loss_nats": loss, "tokens_trained": tokens, "saved_bytes": size}))
+    ids, valid = torch.from_numpy(data["train"]), torch.from_numpy(data["valid"])
+    network, tokens = train(ids, int(data["vocab_size"]), options)
+    importance = measure_importance(network.eval(), ids, options.context)
+    trained = {name: array.copy() for name, array in to_arrays(network.state_dict()).items()}
+    rounder = Rounder(trained, importance)
+    for most_bytes in options.sizes:
+        tables, size = packed_in(rounder, most_bytes)
+        network.load_state_dict({name: tables[name].view(trained[name].shape) for name in tables})
+        loss = loss_nats(network, valid, options.context)
+        print(json.dumps({"loss_nats": loss, "tokens_trained": tokens, "saved_bytes": size}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What tests share, other than fixtures."""
 
 import contextlib
+import math
 import shlex
 import signal
 import subprocess
@@ -12,16 +13,19 @@ import numpy as np
 import torch
 
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network import cells
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values
+from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values, with_plain_rows
 from rnnlm_cli.network.module import Network
 from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
-from rnnlm_cli.storage.files import read_arrays
+from rnnlm_cli.storage.packed.model_file import Description
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
 from rnnlm_cli.training.fit.step import Learner
+from rnnlm_cli.training.pack.packer import Packer
+from rnnlm_cli.training.pack.rounding import Importance, Rounder
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -53,7 +57,8 @@ def write(name, content):
 
 
 def weights(run):
-    return read_arrays(Path(run) / "model.safetensors")[0]
+    """As the model uses them, but with plain lookup rows."""
+    return with_plain_rows(SavedModel(Path(run)).network(Running()).weights)
 
 
 def same_weights(first, second):
@@ -77,6 +82,24 @@ def random_model(words="abcde", kind="word", tokenizer=None, **settings):
         listed = np.append(chosen, [0] + [UNUSED] * (settings.lookup_rows - 1 - len(chosen)))
         network.lookup_keys.copy_(torch.from_numpy(np.sort(listed)))
     return RecurrentModel(settings, tokenizer, network.saved_weights(), Running())
+
+
+def rounder_of(model, seed=0):
+    """With importances that differ a millionfold between rows."""
+    random = np.random.default_rng(seed)
+    by_row = {
+        name: 10 ** random.uniform(-6, 0, len(np.atleast_2d(array)))
+        for name, array in model.weights.items()
+        if name != "lookup_keys"
+    }
+    return Rounder(model.weights, Importance(by_row, loss_nats=2.0))
+
+
+def packer_of(model, most_bytes=math.inf):
+    description = Description(
+        settings=model.settings, tokenizer=model.tokenizer, has_own_tokens=True, extract_profile=()
+    )
+    return Packer(description, b"", most_bytes)
 
 
 def network_of(**weights):

@@ -39,7 +39,7 @@ def gradients(
         "--model",
         "-m",
         metavar="RUN",
-        help="A run folder. Repeat it to compare runs.",
+        help="A run folder or .rnnlm file. Repeat it to compare models.",
         show_default="the newest run",
     ),
     length: int = Option(

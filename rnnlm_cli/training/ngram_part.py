@@ -4,21 +4,21 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.folds import NEW, Folds
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed, weights_by_fold
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.texts import first_tokens
-from rnnlm_cli.ngram.estimate import estimate
+from rnnlm_cli.ngram.estimate import Pruning, estimate
 from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
 from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 from rnnlm_cli.training.plan.size import allowed_bytes, as_size
 from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
@@ -64,13 +64,7 @@ def estimate_part(
     while order > _LOWEST_ORDER and tokens > _affordable_tokens(settings, order):
         order -= 1
     text = corpus.train.excerpt(_affordable_tokens(settings, order), in_runs=True)
-    found = estimate(text.ids, corpus.tokenizer, order, room / _ENTRY_BYTES)
-    part = NgramPart(found.table)
-    while len(part.packed) > room and len(part.table.levels[1].keys):
-        fewer = 0.95 * sum(entries_of(part.table)) * room / len(part.packed)
-        found = estimate(text.ids, corpus.tokenizer, order, fewer)
-        part = NgramPart(found.table)
-
+    part, pruning = pruned_to_fit(text.ids, corpus.tokenizer, order, room)
     size = len(part.packed)
     if size > room:
         raise InputError(
@@ -84,14 +78,27 @@ def estimate_part(
         notes.append(
             f"For the same reason, it reads only {len(text.ids) / tokens:.0%} of the text."
         )
-    if found.pruning:
-        shortest, least_count = found.pruning
+    if pruning:
+        shortest, least_count = pruning
         notes.append(
             f"To fit in {as_size(room)}, which --max-size can raise, it leaves out "
             f"n-grams of {shortest} tokens or more that appear under {least_count} times."
         )
     watcher.note(" ".join(notes))
     return part
+
+
+def pruned_to_fit(
+    ids: Ids, tokenizer: Tokenizer, order: int, room: float
+) -> tuple[NgramPart, Pruning | None]:
+    """In so many bytes, if that is possible."""
+    most_entries = room / _ENTRY_BYTES
+    while True:
+        found = estimate(ids, tokenizer, order, most_entries)
+        part = NgramPart(found.table)
+        if len(part.packed) <= room or not len(part.table.levels[1].keys):
+            return part, found.pruning
+        most_entries = 0.95 * sum(entries_of(part.table)) * room / len(part.packed)
 
 
 def _affordable_tokens(settings: Settings, order: int) -> int:

@@ -98,11 +98,11 @@ def test_adaptive_scores_are_distributions_that_never_see_their_own_token(adapti
 @pytest.mark.parametrize("method", ["cache", "dynamic"])
 def test_adapting_gains_on_repeats_is_labelled_and_leaves_the_model(cli, stream_run, method):
     command = ["eval", write("t.txt", "sea lamp ferry the the and\n" * 60), "-m", stream_run]
-    saved = (stream_run / "model.safetensors").read_bytes()
+    saved = (stream_run / "model.rnnlm").read_bytes()
     adapted = cli(*command, f"--{method}", "--json").json
     assert adapted["perplexity"] < cli(*command, "--json").json["perplexity"]
     assert adapted["adaptive"] == method and "Adaptive" in cli(*command, f"--{method}").out
-    assert (stream_run / "model.safetensors").read_bytes() == saved
+    assert (stream_run / "model.rnnlm").read_bytes() == saved
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "char"])

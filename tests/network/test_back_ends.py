@@ -8,10 +8,12 @@ import pytest
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.export import check, graph
 from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network import cells, stack
+from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.weights import weight_shapes
-from rnnlm_cli.settings.training import Shape
-from tests.tools import CELLS, random_model
+from rnnlm_cli.settings.training import Running, Shape
+from tests.tools import CELLS, packer_of, random_model, rounder_of
 
 TEXT = np.random.default_rng(0).integers(2, 8, 100)
 
@@ -32,7 +34,7 @@ OPTIONS = [
     {},
     {"textbook": True},
     {"direct_path": "on", "lookup_rows": 300},
-    {"lookup_rows": 12, "lookup_order": 1},
+    {"lookup_rows": 12, "lookup_order": 1, "lookup_width": 3},
 ]
 FORMS = ("onnx", "sherpa-online", "sherpa-offline")
 
@@ -56,6 +58,30 @@ def test_all_back_ends_agree(cell, layers, embedding, options):
     for form in FORMS:
         made = graph.build(model, form).SerializeToString()
         assert check.compare(made, form, model, TEXT).largest_difference < 1e-4
+
+
+@pytest.mark.parametrize("width", [0, 3])
+def test_all_back_ends_read_rows_of_8_bits_as_their_plain_values(width):
+    trained = random_model(direct_path="on", lookup_rows=300, lookup_width=width)
+    model = packer_of(trained).pack(rounder_of(trained)).network(Running())
+    plain = RecurrentModel(
+        model.settings, model.tokenizer, with_plain_rows(model.weights), Running()
+    )
+    ids = TEXT[:21].reshape(7, 3)
+    expected, _ = plain.score(ids[:-1], ids[1:], None)
+
+    np.testing.assert_allclose(model.score(ids[:-1], ids[1:], None)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(model.step(ids[:-1], ids[-1:], None)[0][0], expected[-1], atol=1e-5)
+    assert model.weights["lookup"].dtype == np.int8
+    assert model.batched.network.lookup.element_size() == 1
+    for form in FORMS:
+        made = graph.build(model, form)
+        assert check.compare(made.SerializeToString(), form, plain, TEXT).largest_difference < 1e-4
+        assert made.ByteSize() < 0.7 * graph.build(plain, form).ByteSize() or width
+        small = quantise(made, model.named_weights.tied).SerializeToString()
+        assert check.compare(small, form, plain, TEXT).perplexity_ratio == pytest.approx(
+            1, abs=0.05
+        )
 
 
 @pytest.mark.parametrize("cell", CELLS)

@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +13,11 @@ from hypothesis import strategies as st
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.network.sparse_rows import summed_rows
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.plan import first_weights
+from rnnlm_cli.training.plan.ngram_counts import frequent_ngrams, row_counts
 from tests.tools import random_model
 
 SENTENCES = st.lists(st.lists(st.integers(3, 6), max_size=9), min_size=1, max_size=30)
@@ -37,14 +40,18 @@ def test_the_commonest_ngrams_of_the_inputs_get_the_rows(sentences, stream, orde
         for end in range(n, len(row) + 1)
     )
     expected = sorted((k for k in counts if counts[k] >= least), key=lambda k: (-counts[k], k))
-    found = first_weights.frequent_ngrams(
-        stored(sentences), None if stream else 1, order, least, most
-    )
+    corpus = SimpleNamespace(train=stored(sentences), tokenizer=random_model("abcd").tokenizer)
+    sequence = "stream" if stream else "line"
+    settings = Settings(sequence=sequence, lookup_order=order, lookup_rows=most)
+    found = frequent_ngrams(corpus, settings, least)
     assert found.tolist() == [0, *sorted(expected[: most - 1])]
+    uses = row_counts(corpus, settings, found, 10_000)
+    assert uses[1:].tolist() == [counts[key] for key in found[1:]]
 
 
-def test_the_equations_written_out():
-    model = random_model(cell="elman", direct_path="on", lookup_rows=300)
+@pytest.mark.parametrize("width", [0, 4])
+def test_the_equations_written_out(width):
+    model = random_model(cell="elman", direct_path="on", lookup_rows=300, lookup_width=width)
     w, ids = model.weights, [1, 3, 4, 3, 7, 5, 2]
     row = {
         key: values.astype(float)
@@ -55,6 +62,8 @@ def test_the_equations_written_out():
     for t in range(len(ids) - 1):
         keys = [sum((ids[t - k] + 1) * 9**k for k in range(n)) for n in range(1, min(3, t + 1) + 1)]
         r = sum(row.get(key, row[0]) for key in keys + [0] * (3 - len(keys)))
+        if width:
+            r = r @ w["spread"]
         x = w["embedding"][ids[t]] / np.sqrt(np.mean(w["embedding"][ids[t]] ** 2)) + r[:6]
         h = np.tanh(U @ h + W @ x + b + b2)
         z = w["embedding"] @ (w["gain"] * h + x @ w["direct"] + r[6:]) + model.named_weights.bias

@@ -49,6 +49,7 @@ JSON_COMMANDS = {
     "rescore": "nbest.tsv -m ngram --reference reference.txt",
     "gradients": "-m recurrent --length 3",
     "report": "ngram",
+    "shrink": "-m recurrent",
     "export": "-m recurrent",
     "runs": ".",
     "series train": "series.csv --hidden 2 --epochs 1",

@@ -18,6 +18,7 @@ from rnnlm_cli.export.graph import build
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from rnnlm_cli.storage.run import Run
@@ -63,7 +64,7 @@ def test_it_exports(cli, case):
     assert found["largest_difference"] < 1e-4
     # The command refuses these forms where the tokens are our own, but the graphs must be right.
     given = {"label": case["label"]} if label else {}
-    model = load_recurrent(Path("run"), given, Watcher())
+    model = load_recurrent(SavedModel(Path("run")), given, Watcher())
     text = validation_or_written(model, Run.open(Path("run")), check.TOKENS, 80).ids
     for form in ("sherpa-online", "sherpa-offline"):
         graph = build(model, form).SerializeToString()
@@ -73,6 +74,19 @@ def test_it_exports(cli, case):
 @pytest.mark.parametrize("name", ["v1/sentencepiece-elman-line", "v1/token-list-lstm-line"])
 def test_it_exports_for_sherpa_onnx_if_it_has_a_recognisers_tokens(cli, case):
     cli("export", "-m", "run", "--format", "sherpa-offline")
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_it_is_packed_into_a_file_that_is_as_good(cli, case):
+    label = ["--label", case["label"]] if "label" in case else []
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    found = cli("shrink", "-m", "run", "--max-size", "1MB", "--out", "m.rnnlm", "--json").json
+    assert found["perplexity_after"] == pytest.approx(found["perplexity_before"], rel=0.01)
+    assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+    text = Run.open(Path("run")).held_out("valid")
+    old, new = (cli("eval", text, "-m", m, *label, "--json").json for m in ("run", "m.rnnlm"))
+    assert new["perplexity"] == pytest.approx(old["perplexity"], rel=0.01)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

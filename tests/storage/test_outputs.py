@@ -51,7 +51,7 @@ def test_so_are_inputs_and_the_files_of_any_run(cli, rescore):
     assert "also an input" in rescore(fit, "--mix", "b", "--fit-on", fit)
     assert "was made from" in rescore("other.txt", "--mix", "b")
     assert "was made from" in rescore("texts/a.txt", model="b")
-    for out in ("a/model.safetensors", "b/valid.txt", "a/test.txt"):
+    for out in ("a/model.rnnlm", "b/valid.txt", "a/test.txt"):
         assert "a file of the run" in rescore(out)
     for out in ("b/run.json", "other.txt", "texts/a.txt"):
         cli("ngram", "other.txt", "--tokenizer", "a", "--arpa", out, status=2)

@@ -31,18 +31,18 @@ def test_someone_elses_folder_is_left_alone(cli):
     assert list(Path("mine").iterdir()) == [notes]
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "run.json", "config.toml"])
+@pytest.mark.parametrize("name", ["model.rnnlm", "tokenizer.json", "run.json", "config.toml"])
 def test_a_cut_off_file_is_named(cli, own_run, name):
     data = (own_run / name).read_bytes()
     write(own_run / name, data[: 15 if name == "config.toml" else len(data) // 2])
     assert name in cli("eval", "-m", own_run, status=2).err
 
 
-def test_a_foreign_model_file_is_refused_in_a_run_without_checksums_too(cli, bpe_run):
+def test_a_foreign_model_file_is_refused_in_a_run_without_checksums_too(cli):
     own_run = Path(shutil.copytree(FIXTURES / "v1/recurrent", "runs/old"))
     safetensors.numpy.save_file({"w": np.zeros(3)}, own_run / "model.safetensors")
     assert "not from rnnlm" in cli("sample", status=2).err
-    shutil.copy(bpe_run / "model.safetensors", own_run)
+    shutil.copy(FIXTURES / "v2/checksums/model.safetensors", own_run)
     assert "does not fit" in cli("sample", status=2).err
 
 
@@ -72,7 +72,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize(
     "name",
-    ["config.toml", "model.safetensors", "tokenizer.json", "run.json", "test.txt", "metrics.jsonl"],
+    ["config.toml", "model.rnnlm", "tokenizer.json", "run.json", "test.txt", "metrics.jsonl"],
 )
 def test_a_damaged_file_is_refused_by_name(cli, own_run, name, damage):
     write(own_run / name, DAMAGE[damage]((own_run / name).read_bytes()))

@@ -1,6 +1,5 @@
 """Dynamic evaluation: a copy of the model learns from each stretch of text after scoring it."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.runtime import computing, full_precision
 from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
@@ -36,9 +36,11 @@ class Dynamic:
 
     def __init__(self, model: RecurrentModel, settings: DynamicSettings) -> None:
         self.settings, self._model = settings, model
-        network = copy.deepcopy(model.batched.network).for_probing()
-        network.to(network.device)  # which gathers a copy's weights for cuDNN again
-        self._batched = BatchedNetwork(network, model.batched.threads)
+        weights = with_plain_rows(model.weights)
+        self._batched = BatchedNetwork.build(
+            model.settings, model.tokenizer, weights, model.running
+        )
+        self._batched.network.for_probing()
         self._previous = model.tokenizer.eos  # as a stream starts
         self._state: NetworkState | None = None
 

@@ -138,15 +138,15 @@ class Rounder:
             loss = sum(table.likely_loss(coarseness) for table in self._tables.values())
             return loss > _HARMLESS_LOSS * self._loss_nats
 
-        return _least_for_which(harms, FINEST, COARSEST)
+        return least_for_which(harms, FINEST, COARSEST)
 
     def coarseness_for(self, size_bytes: float, low: float, high: float) -> float:
         if self.likely_bytes(low) <= size_bytes:
             return low
-        return _least_for_which(lambda value: self.likely_bytes(value) <= size_bytes, low, high)
+        return least_for_which(lambda value: self.likely_bytes(value) <= size_bytes, low, high)
 
 
-def _least_for_which(holds: Callable[[float], bool], low: float, high: float) -> float:
+def least_for_which(holds: Callable[[float], bool], low: float, high: float) -> float:
     """A coarseness, by bisection on a log scale."""
     while high > 1.005 * low:
         middle = math.sqrt(low * high)

@@ -22,13 +22,13 @@ class Uses(NamedTuple):
 
 def expected_uses(corpus: Corpus, settings: Settings, keys: Ids | None) -> Uses:
     """`keys` are those of the lookup rows."""
-    tokens = _shares(corpus.train.counts)
+    tokens = shares_of_uses(corpus.train.counts)
     if keys is None:
         return Uses(tokens, np.zeros(0))
-    return Uses(tokens, _shares(row_counts(corpus, settings, keys, MOST_COUNTED_TOKENS)))
+    return Uses(tokens, shares_of_uses(row_counts(corpus, settings, keys, MOST_COUNTED_TOKENS)))
 
 
-def _shares(counts: Ids) -> Floats:
+def shares_of_uses(counts: Ids) -> Floats:
     """The rows that were never seen are together as likely as those seen once (Good, 1953)."""
     unseen = counts == 0
     if_unseen = min(1, np.count_nonzero(counts == 1) / max(1, unseen.sum()))

@@ -39,7 +39,7 @@ _EXACT_ON_GPU = 50_000
 class Planned(NamedTuple):
     seconds: float  # that the steps are likely to take on the reference machine
     spare_bytes: float  # of the file, for the lookup rows
-    least_count: float  # an n-gram must appear so often to get a lookup row
+    epochs: float  # with those of a parent on the same text
 
 
 def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
@@ -80,10 +80,8 @@ def plan_training(
         size.require_size(plan, vocab_size, other_bytes, start.inherited)
     cost.require_memory(plan.settings, vocab_size, round(rows * steps))
     plan_regularisation(plan, corpus, all_epochs, tokens / (rows * steps), start.fine_tunes)
-    least_count = tables.least_count(plan, vocab_size, all_epochs)
-    return Planned(
-        epochs * tokens * token_seconds, tables.spare_room(plan, vocab_size, room), least_count
-    )
+    spare_bytes = tables.spare_room(plan, vocab_size, room)
+    return Planned(epochs * tokens * token_seconds, spare_bytes, all_epochs)
 
 
 def _labels_fix_lengths(corpus: Corpus) -> bool:

@@ -65,10 +65,10 @@ def plan_job(
                 f"of {width}, not {plan.get('hidden')}. To get it, train without --init-from."
             )
     if not start.inherited:
-        weights = counted_weights(corpus, plan, planned.least_count)
-        start = dataclasses.replace(start, weights=weights)
+        least_count = tables.least_count(plan, len(corpus.tokenizer), planned.epochs)
+        start = dataclasses.replace(start, weights=counted_weights(corpus, plan, least_count))
         if plan.get("lookup_rows"):
-            tables.plan_row_width(plan, planned.spare_bytes)
+            tables.plan_row_width(plan, planned.spare_bytes, planned.epochs)
 
     validation = automatic.plan_validation(plan.settings, corpus, planned.seconds, bool(seconds))
     return Job(corpus, plan, validation, description, start, load=load)

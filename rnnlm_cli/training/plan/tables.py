@@ -65,7 +65,7 @@ def spare_room(plan: Plan, vocab_size: int, room: float) -> float:
     return max(0.0, room - network_bytes(plan.settings, vocab_size))
 
 
-def plan_row_width(plan: Plan, spare_bytes: float) -> None:
+def plan_row_width(plan: Plan, spare_bytes: float, epochs: float) -> None:
     """Once the rows are counted. Many narrow rows do better than a few full ones."""
     rows, full_width = plan.get("lookup_rows"), 2 * plan.get("embedding")
     if_crowded = _WIDTH_IN_A_MEGABYTE * (spare_bytes / 1e6) ** _WIDTH_GROWTH
@@ -74,8 +74,10 @@ def plan_row_width(plan: Plan, spare_bytes: float) -> None:
         plan.choose("lookup_width", 0, "there is room for full rows")
     else:
         plan.choose("lookup_width", width, "narrow rows, so that more of them fit in the size")
-    if plan.get("lookup_width"):  # each number then has to say more
-        factor = max(1.0, full_width / plan.get("lookup_width")) ** _NARROW_PACE_POWER
+    if plan.get("lookup_width"):
+        # Each number has to say more, so it moves faster. On a second pass, that would memorise.
+        power = _NARROW_PACE_POWER / max(1.0, epochs) ** 2
+        factor = max(1.0, full_width / plan.get("lookup_width")) ** power
         pace = float(f"{factor * plan.get('lookup_pace'):.2g}")
         plan.choose("lookup_pace", pace, f"{plan.reasons['lookup_pace']}, and narrow rows")
 
@@ -134,6 +136,8 @@ def _restrain_rows(plan: Plan, letters: bool, epochs: float, lr_factor: float) -
         # Fast rows for long runs of letters memorise the text before the layers learn to spell.
         pace = min(pace, max(0.25, 2.5 / epochs))
         dropped = min(0.15, dropped)
+    else:  # short runs do so too, but later
+        pace = min(pace, max(1.0, 10 / epochs))
     pace *= USUAL_LR["muon"] / USUAL_LR[plan.get("optimizer")]
     plan.choose("lookup_pace", float(f"{pace:.2g}"), f"it suits about {epochs:.2g} epochs")
     if round(dropped, 2) > 0:
