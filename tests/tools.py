@@ -20,6 +20,7 @@ from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values, with_plain_r
 from rnnlm_cli.network.module import Network
 from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
+from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.packed.model_file import Description
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
@@ -58,6 +59,8 @@ def write(name, content):
 
 def weights(run):
     """As the model uses them, but with plain lookup rows."""
+    if Path(run, "model.safetensors").exists():
+        return read_arrays(Path(run, "model.safetensors"))[0]
     return with_plain_rows(SavedModel(Path(run)).network(Running()).weights)
 
 

@@ -17,7 +17,7 @@ from rnnlm_cli.settings.training import Shape
 from rnnlm_cli.storage.packed.integers import IntegerReader, Integers, IntegerWriter
 
 LEVELS_TO_DOUBLE = 2
-_MOST_LEVEL = 100  # above or below 0
+_MOST_LEVEL = 250  # above or below 0; past it, a step is no float32
 _LIST_LENGTH = 65_536  # about so many numbers are written as one list
 
 
@@ -100,7 +100,7 @@ def write_rounded(writer: IntegerWriter, rounded: Rounded) -> None:
 def _read_rounded(reader: IntegerReader, weight: Weight) -> Rounded:
     width = weight.shape[-1]
     highest = reader.read_signed(1, np.int16)
-    levels = highest - reader.read(weight.size // width, np.uint8)
+    levels = highest - reader.read(weight.size // width, np.uint16)
     if levels.min() < -_MOST_LEVEL or levels.max() > _MOST_LEVEL:
         raise ValueError("impossible steps")
     dtype = np.int8 if weight.name == "lookup" else np.int16

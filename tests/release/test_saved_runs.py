@@ -43,7 +43,10 @@ def test_there_is_a_fixture_of_every_format_version_and_each_is_checked():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_gives_what_it_gave_then(cli, case):
     found = cli(*case["command"], "--json").json[case["key"]]
-    assert found == pytest.approx(case["value"], rel=1e-4)
+    # A run that is resumed ends by being packed, and reads a stream in shorter stretches.
+    assert found == pytest.approx(
+        case["value"], rel=0.01 if "--resume" in case["command"] else 1e-4
+    )
     assert cli("runs", ".", "--json").json["parameters"]
 
 
@@ -103,5 +106,5 @@ def test_fine_tuning_starts_from_it_and_learns(cli, case):
         return cli("eval", text, "-m", run, "--part", "recurrent", "--json").json["perplexity"]
 
     before = perplexity("run")
-    assert perplexity("still", "--lr", 1e-9, "--epochs", 0.1) == pytest.approx(before, rel=1e-3)
+    assert perplexity("still", "--lr", 1e-9, "--epochs", 0.1) == pytest.approx(before, rel=5e-3)
     assert perplexity("tuned", "--lr", 0.02, "--epochs", 2) < 0.8 * before

@@ -49,7 +49,7 @@ def test_rounded_weights_take_little_more_than_their_entropy(deviation):
     shares = np.unique(numbers, return_counts=True)[1] / len(numbers)
     writer = IntegerWriter()
     writer.write_signed(numbers)
-    assert 8 * len(writer.finish()) / len(numbers) < 1.1 * -(shares @ np.log2(shares))
+    assert 8 * len(writer.finish()) / len(numbers) < 0.1 - 1.05 * (shares @ np.log2(shares))
 
 
 def test_data_that_swells_past_its_numbers_is_refused():

@@ -78,7 +78,7 @@ def test_the_file_gives_what_its_run_gives(cli, run, alone, command):
     write("nbest.tsv", "u\t-1\tThe sea is calm\nu\t-1\tThe see is calm\n")
     expected, found = (cli(*command, "-m", model, "--json").rows for model in (run, alone))
     for row in expected + found:
-        for key in ("trained_share", "seconds", "tokens_per_second"):
+        for key in ("trained_share", "fitted_on", "seconds", "tokens_per_second"):
             row.pop(key, None)
     assert found == expected
 

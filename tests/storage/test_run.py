@@ -31,7 +31,7 @@ def test_someone_elses_folder_is_left_alone(cli):
     assert list(Path("mine").iterdir()) == [notes]
 
 
-@pytest.mark.parametrize("name", ["model.rnnlm", "tokenizer.json", "run.json", "config.toml"])
+@pytest.mark.parametrize("name", ["model.rnnlm", "run.json", "config.toml"])
 def test_a_cut_off_file_is_named(cli, own_run, name):
     data = (own_run / name).read_bytes()
     write(own_run / name, data[: 15 if name == "config.toml" else len(data) // 2])
@@ -72,7 +72,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize(
     "name",
-    ["config.toml", "model.rnnlm", "tokenizer.json", "run.json", "test.txt", "metrics.jsonl"],
+    ["config.toml", "model.rnnlm", "run.json", "test.txt", "metrics.jsonl"],
 )
 def test_a_damaged_file_is_refused_by_name(cli, own_run, name, damage):
     write(own_run / name, DAMAGE[damage]((own_run / name).read_bytes()))
@@ -88,7 +88,7 @@ def test_a_damaged_file_is_refused_by_name(cli, own_run, name, damage):
 
 
 @pytest.mark.parametrize(
-    "name", ["config.toml", "resume/train.ids", "resume/checkpoint.safetensors"]
+    "name", ["config.toml", "tokenizer.json", "resume/train.ids", "resume/checkpoint.safetensors"]
 )
 def test_a_damaged_run_is_not_resumed(cli, monkeypatch, name):
     interrupt_at(monkeypatch, 3)

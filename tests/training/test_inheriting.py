@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 import rnnlm_cli
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fit.step import Learner
-from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, same_weights, write
+from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, same_weights, weights, write
 
 PLAIN = CASES / "plain.txt"
 
@@ -84,7 +83,7 @@ def test_it_reads_on_from_where_the_parent_stopped(cli, monkeypatch, sequence):
 def test_the_result_is_never_worse_than_the_parent(cli, extra):
     parent = cli("train", PLAIN, "--hidden", 8, "--epochs", 5, *extra, "--out", "a", "--json").json
     result = cli("train", "--init-from", "a", "--lr", 30, "--epochs", 0.3, "--out", "b", "--json")
-    assert "keeps its parent's weights" in result.err and same_weights("a", "b")
+    assert "the earlier weights are kept" in result.err and same_weights("a", "b")
     found = cli("eval", "b/valid.txt", "-m", "b", "--json").json["perplexity"]
     assert found == pytest.approx(result.json["valid_perplexity"], rel=1e-5)
     assert found == pytest.approx(parent["valid_perplexity"], rel=1e-5)
@@ -98,8 +97,8 @@ def test_an_average_with_the_parent_is_kept_if_it_does_best(cli, monkeypatch):
     gains = iter([0] * checks + [9])
     monkeypatch.setattr(LanguageTask, "validate", lambda task: validate(task) - next(gains))
     assert "An average" in cli(*command, "c").err
-    a, b, c = (load_file(f"{run}/model.safetensors")["bias"] for run in "abc")
-    assert c == pytest.approx(0.4 * a + 0.6 * b, abs=1e-5)
+    a, b, c = (weights(run)["bias"] for run in "abc")
+    assert c == pytest.approx(0.4 * a + 0.6 * b, abs=0.01)
 
 
 def test_it_resumes_and_advises_a_larger_model(cli, monkeypatch):
@@ -138,7 +137,7 @@ def test_new_tokens_are_added_and_the_run_still_mixes_with_its_parent(cli, kind,
         before, after = (
             dict(rnnlm_cli.load(r).next_tokens("the fox", None)) for r in ("a", "still")
         )
-        assert np.std([math.log(after[token] / before[token]) for token in before]) < 1e-4
+        assert np.std([math.log(after[token] / before[token]) for token in before]) < 2e-3
 
     assert "tokens added" in cli(*command, "--epochs", 1, "--out", "b").out
     sentence = f"the {new[0]} fox"

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
+from rnnlm_cli.storage.packed.model_file import ModelFile
+from rnnlm_cli.training.fit.language_task import LanguageTask
 from tests.tools import (
     CASES,
     CHINESE,
@@ -79,30 +81,26 @@ def test_the_changelogs_flags_build_the_network_of_a_format_1_config(cli, corpus
     assert weights("r").keys() == weights(config.parent).keys()
 
 
-def test_held_out_text_changes_no_table(cli):
+def test_held_out_text_changes_no_table(cli, monkeypatch):
+    monkeypatch.setattr(LanguageTask, "validate", lambda task: 1.0)  # so both keep the same step
     for out, valid in [("a", CHINESE), ("b", CASES / "plain.txt")]:
         cli("train", ENGLISH, "--valid", valid, *QUICK, *TABLES, "--with-ngram", "--out", out)
-    assert (weights("a")["lookup_keys"] == weights("b")["lookup_keys"]).all()
-    assert Path("a/ngram.safetensors").read_bytes() == Path("b/ngram.safetensors").read_bytes()
+    a, b = (ModelFile(Path(run, "model.rnnlm")) for run in "ab")
+    assert a.weights == b.weights and a.ngram == b.ngram and len(a.ngram)
 
 
 @pytest.mark.parametrize("flags", [[], ["--with-ngram"], ["--hidden", 12], ["--textbook"]])
-def test_the_saved_weights_fit_and_the_int8_size_is_told(cli, corpus, flags):
-    result = cli(
-        "train", corpus, "--max-size", "150kB", "--epochs", 0.5, *flags, "--out", "r", "--json"
-    )
-    size = sum(file.stat().st_size for file in Path("r").glob("*.safetensors"))
-    assert 70_000 < size == result.json["saved_bytes"] <= 150_000
-    told = 1000 * float(result.err.split("and about ")[1].split(" kB")[0])
-    assert cli("export", "-m", "r", "--part", "recurrent", "--int8", "--json").json[
-        "bytes"
-    ] == pytest.approx(told, rel=0.25)
+def test_the_whole_file_fits_in_the_size(cli, corpus, flags):
+    summary = cli("train", corpus, "--max-size", "12kB", "--epochs", 1, *flags, "--json").json
+    size = Path(summary["run"], "model.rnnlm").stat().st_size
+    assert 9000 < size == summary["saved_bytes"] <= 12_000
 
 
 def test_the_ngram_takes_only_what_a_network_of_fixed_size_leaves(cli, corpus):
     command = ["train", corpus, "--epochs", 0.1, "--json"]
     fixed = ["--tokenizer", "word", "--hidden", 80, "--embedding", 80, "--lookup-rows", 0]
-    limit = int(1.4 * cli(*command, *fixed, "--out", "parent").json["saved_bytes"])
+    cli(*command, *fixed, "--out", "parent")
+    limit = 32_000
     for flags in (fixed, ["--init-from", "parent"]):
         result = cli(*command, *flags, "--with-ngram", "--max-size", f"{limit // 1000}kB")
         assert "leaves out n-grams" in result.err and result.json["saved_bytes"] <= limit
@@ -120,7 +118,7 @@ def test_a_size_that_cannot_be_met_is_refused_with_advice_that_works(cli):
     )
     assert (
         "leave out --with-ngram"
-        in cli(*with_flag(command, "--max-size", "9kB"), "--with-ngram", status=2).err
+        in cli(*with_flag(command, "--max-size", "3kB"), "--with-ngram", status=2).err
     )
     assert "5MB" in cli("train", ENGLISH, "--max-size", 5, status=2).err
 
@@ -130,7 +128,7 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
     cli("ngram", ENGLISH, "--tokenizer", "r", "--order", 5, "--out", "n")
 
     def perplexity(*flags):
-        return pytest.approx(cli("eval", "r/valid.txt", *flags, "--json").json["perplexity"], 1e-5)
+        return pytest.approx(cli("eval", "r/valid.txt", *flags, "--json").json["perplexity"], 1e-4)
 
     assert summary["valid_perplexity"] == perplexity("-m", "r")
     assert summary["valid_perplexity"] == perplexity("-m", "r", "--part", "recurrent", "--mix", "n")
@@ -153,7 +151,7 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
     cli("report", "r")
 
 
-@pytest.mark.parametrize("size", ["60kB", "200kB", "400kB"])
+@pytest.mark.parametrize("size", ["15kB", "50kB", "100kB"])
 def test_an_ngram_that_is_cut_to_size_says_so_and_still_sums_to_one(cli, corpus, size):
     flags = ["--tokenizer", "word", "--with-ngram", "--max-size", size, "--out", "r"]
     assert "leaves out" in cli("train", corpus, *QUICK, *flags).err

@@ -27,6 +27,10 @@ _MARK = "rnnlm model"
 KEPT_SETTINGS = (*Shape.names(), "sequence", "lowercase", "field", "extract")
 # A file may unpack to so many times its size, or to so many bytes. Real ones reach about 20 times.
 _MOST_GROWTH, _ALWAYS_ALLOWED_BYTES = 200, 50_000_000
+_SIGNS_OF_DAMAGE = (
+    SafetensorError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError,
+    ValueError,
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +54,13 @@ class Description:
     @classmethod
     def from_bytes(cls, data: bytes, most_bytes: int) -> Self:
         saved = json.loads(inflated(data, most_bytes))
+        tokenizer = from_dict(saved["tokenizer"])
+        tokenizer.look_up([tokenizer.tokens[tokenizer.eos]])  # which fails if it is unusable
+        if not 0 <= saved["ngram_weight"] <= 1:
+            raise ValueError("impossible weight")
         return cls(
             settings=Settings(**Settings.checked(saved["settings"])),
-            tokenizer=from_dict(saved["tokenizer"]),
+            tokenizer=tokenizer,
             has_own_tokens=bool(saved["has_own_tokens"]),
             extract_profile=tuple(map(float, saved["extract_profile"])),
             ngram_entries=tuple(map(int, saved["ngram_entries"])),
@@ -135,7 +143,7 @@ class ModelFile:
         """Around any unpacking: what does not fit together means a damaged file."""
         try:
             yield
-        except (SafetensorError, LookupError, TypeError, ValueError, ArithmeticError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             if isinstance(error, InputError) and str(self.path) in str(error):
                 raise
             raise InputError(

@@ -35,7 +35,8 @@ class Budget:
             # Keep time for those checks, and generously for the last validation and saving.
             reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
             reserved += (checks + 0.5) * at.save_seconds
-            reserved += self.finishing_seconds + self.finishing_steps * step_began / at.step
+            usual_step_seconds = step_began / max(1, at.step)
+            reserved += self.finishing_seconds + self.finishing_steps * usual_step_seconds
             left -= min(reserved, left if at.progress > 0.5 else left / 2)
             # Spread what remains of the schedule over what remains of the time.
             share = step_seconds / left if left > step_seconds else 1

@@ -16,6 +16,7 @@ from rnnlm_cli.network.packing import LEVELS_TO_DOUBLE, PackedWeights, Rounded, 
 
 FINEST, COARSEST = 1e-7, 1e3
 _HARMLESS_LOSS = 0.0005  # as a share of the model's own
+_MANY_WEIGHTS = 1e6  # with fewer it is less: that costs few bytes, and few errors do not cancel out
 # The coarsest step, in standard deviations of the weight. Past it, a matrix is mostly zeros.
 _COARSEST_IN_MATRIX, _COARSEST_IN_VECTOR = 1.5, 0.25
 _TIES_TO_ZERO = 1.00001  # a weight that was rounded before may lie just between two steps
@@ -39,7 +40,7 @@ class _Table:
         """If it was rounded `earlier`, a finer step than it had then can only add an error."""
         self._values = np.atleast_2d(values).astype(np.float32, copy=False)
         self._width = self._values.shape[1]
-        self._importance = importance.clip(min=1e-30)
+        self._importance = np.nan_to_num(importance).clip(1e-30, 1e30)
         self._squares = np.vecdot(self._values, self._values).astype(np.float64)
         largest = np.maximum(self._values.max(1), -self._values.min(1)).astype(np.float64)
         steps_to_fit = largest / (np.iinfo(self.dtype).max - 1)
@@ -110,7 +111,8 @@ class Rounder:
     ) -> None:
         """`earlier` are the same weights, if they come from a model file."""
         weights = with_plain_rows(weights)
-        self._loss_nats = importance.loss_nats
+        count = sum(weights[name].size for name in importance.by_row)
+        self._harmless_nats = _HARMLESS_LOSS * min(1, count / _MANY_WEIGHTS) * importance.loss_nats
         self._keys = weights.get("lookup_keys", np.zeros(0, np.int64))
         self._tables: dict[str, _Table] = {}
         for name, by_row in importance.by_row.items():
@@ -136,7 +138,7 @@ class Rounder:
     def harmless_coarseness(self) -> float:
         def harms(coarseness: float) -> bool:
             loss = sum(table.likely_loss(coarseness) for table in self._tables.values())
-            return loss > _HARMLESS_LOSS * self._loss_nats
+            return loss > self._harmless_nats
 
         return least_for_which(harms, FINEST, COARSEST)
 

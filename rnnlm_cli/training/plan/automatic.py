@@ -40,6 +40,7 @@ class Planned(NamedTuple):
     seconds: float  # that the steps are likely to take on the reference machine
     spare_bytes: float  # of the file, for the lookup rows
     epochs: float  # with those of a parent on the same text
+    batch_tokens: int
 
 
 def plan_hardware(plan: Plan, corpus: Corpus, cuda: bool, workers: int) -> None:
@@ -78,10 +79,9 @@ def plan_training(
     tables.plan_paces(plan, corpus, all_epochs, start.fine_tunes)
     if not 0 < len(start.packed_weights) <= room:  # or the weights are known to fit
         size.require_size(plan, vocab_size, other_bytes, start.inherited)
-    cost.require_memory(plan.settings, vocab_size, round(rows * steps))
     plan_regularisation(plan, corpus, all_epochs, tokens / (rows * steps), start.fine_tunes)
     spare_bytes = tables.spare_room(plan, vocab_size, room)
-    return Planned(epochs * tokens * token_seconds, spare_bytes, all_epochs)
+    return Planned(epochs * tokens * token_seconds, spare_bytes, all_epochs, round(rows * steps))
 
 
 def _labels_fix_lengths(corpus: Corpus) -> bool:

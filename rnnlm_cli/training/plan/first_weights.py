@@ -5,10 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnlm_cli.arrays import Arrays, Ids
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.network.lookup import UNUSED
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.training.plan.ngram_counts import frequent_ngrams
 
@@ -18,19 +19,17 @@ _POWER_ITERATIONS = 2
 _VECTOR_RMS = 0.12
 
 
-def counted_weights(corpus: Corpus, plan: Plan, least_count: float) -> Arrays:
-    """The lookup keys and the embedding, where the plan asks for them."""
-    settings = plan.settings
-    weights: Arrays = {}
-    if settings.lookup_rows:
-        keys = frequent_ngrams(corpus, settings, least_count)
-        rows = plan.choose("lookup_rows", len(keys), "one for each of the commonest n-grams")
-        weights["lookup_keys"] = np.pad(keys, (0, rows - len(keys)), constant_values=UNUSED)
-    if settings.embedding_start == "counts":
-        with computing(settings.threads), torch.random.fork_rng([]):
-            torch.manual_seed(settings.seed)
-            weights["embedding"] = vectors_from_neighbours(corpus.train, settings.embedding).numpy()
-    return weights
+def first_keys(corpus: Corpus, plan: Plan, least_count: float) -> Ids:
+    """Those of the lookup rows, whose number is now settled."""
+    keys = frequent_ngrams(corpus, plan.settings, least_count)
+    rows = plan.choose("lookup_rows", len(keys), "one for each of the commonest n-grams")
+    return np.pad(keys, (0, rows - len(keys)), constant_values=UNUSED)
+
+
+def first_embedding(corpus: Corpus, settings: Settings) -> Floats:
+    with computing(settings.threads), torch.random.fork_rng([]):
+        torch.manual_seed(settings.seed)
+        return vectors_from_neighbours(corpus.train, settings.embedding).numpy()
 
 
 def vectors_from_neighbours(store: TokenStore, width: int) -> Tensor:

@@ -18,7 +18,7 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.job import Job, Start
 from rnnlm_cli.training.ngram_part import estimate_part
 from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES
-from rnnlm_cli.training.plan import automatic, size, tables
+from rnnlm_cli.training.plan import automatic, cost, size, tables
 
 _LOOKUP_FLAGS = ("lookup_order", "lookup_width", "lookup_dropout", "lookup_pace")
 
@@ -31,7 +31,7 @@ def plan_job(
     load = LoadWatch() if begun.get("time") and "threads" not in begun.given else None
     # These import torch, which takes seconds.
     from rnnlm_cli.network.runtime import choose_device
-    from rnnlm_cli.training.plan.first_weights import counted_weights
+    from rnnlm_cli.training.plan.first_weights import first_embedding, first_keys
 
     plan = copy.deepcopy(begun)
     for choice in start.choices:
@@ -64,11 +64,15 @@ def plan_job(
                 "This time would be better spent on a larger model: a new one would have a width "
                 f"of {width}, not {plan.get('hidden')}. To get it, train without --init-from."
             )
-    if not start.inherited:
+    weights = dict(start.weights)
+    if plan.get("lookup_rows") and not start.inherited:
         least_count = tables.least_count(plan, len(corpus.tokenizer), planned.epochs)
-        start = dataclasses.replace(start, weights=counted_weights(corpus, plan, least_count))
-        if plan.get("lookup_rows"):
-            tables.plan_row_width(plan, planned.spare_bytes, planned.epochs)
+        weights["lookup_keys"] = first_keys(corpus, plan, least_count)
+        tables.plan_row_width(plan, planned.spare_bytes, planned.epochs)
+    cost.require_memory(plan.settings, len(corpus.tokenizer), planned.batch_tokens)
+    if plan.get("embedding_start") == "counts" and not start.inherited:
+        weights["embedding"] = first_embedding(corpus, plan.settings)
+    start = dataclasses.replace(start, weights=weights)
 
     validation = automatic.plan_validation(plan.settings, corpus, planned.seconds, bool(seconds))
     return Job(corpus, plan, validation, description, start, load=load)

@@ -17,6 +17,7 @@ _BYTES_FOR_A_ROW = 4  # that is trained. Packing drops many, and gives the other
 _NUMBERS_IN_A_BYTE = 2.5  # of packed rows that lose next to nothing
 # Where rows compete for the room, their best width grows only slowly with it.
 _WIDTH_IN_A_MEGABYTE, _WIDTH_GROWTH = 48, 1 / 7
+_MOST_NUMBERS = 128e6  # which training holds in memory, unless the size asks for far more
 _NEARLY_FULL = 0.7
 _NARROW_PACE_POWER = 0.6
 _MOST_WORDS_TO_SHARE = 50_000  # sharing passes over the whole embedding
@@ -69,7 +70,9 @@ def plan_row_width(plan: Plan, spare_bytes: float, epochs: float) -> None:
     """Once the rows are counted. Many narrow rows do better than a few full ones."""
     rows, full_width = plan.get("lookup_rows"), 2 * plan.get("embedding")
     if_crowded = _WIDTH_IN_A_MEGABYTE * (spare_bytes / 1e6) ** _WIDTH_GROWTH
-    width = max(8, 8 * round(max(if_crowded, _NUMBERS_IN_A_BYTE * spare_bytes / rows) / 8))
+    wanted = max(if_crowded, _NUMBERS_IN_A_BYTE * spare_bytes / rows)
+    affordable = max(_MOST_NUMBERS, spare_bytes / 2) / rows
+    width = max(8, 8 * round(min(wanted, affordable) / 8))
     if width >= _NEARLY_FULL * full_width:
         plan.choose("lookup_width", 0, "there is room for full rows")
     else:

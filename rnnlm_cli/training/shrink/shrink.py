@@ -8,6 +8,7 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.loading import how_to_run, load_model
+from rnnlm_cli.models.mixed_model import Mixture
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.packing import entries_of, write_table
 from rnnlm_cli.settings.checks import parse_bytes
@@ -123,5 +124,7 @@ def _require_fit(packed: Packed, packer: Packer, saved: SavedModel, given: Given
 
 def _perplexity(path: Path, texts: Texts, given: Given) -> float:
     model = load_model(path, {name: given[name] for name in Running.names() if name in given})
+    if isinstance(model, Mixture):  # a run would fit its weight anew, which a file alone cannot
+        model.fitted_on = model.read_fitted_text = None
     text = texts.corpus.valid.excerpt(texts.corpus.valid.tokens, in_runs=True)
     return perplexity(-float(model.text_scorer()(text).mean()))

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.models.saved_model import SavedModel
 from tests.tools import ENGLISH, finish, start, wait_for, weights, with_flag, write
 
 TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 2, "--dropout", 0, "--device", "cpu"]
@@ -19,8 +20,11 @@ TRAIN += ["--precision", "fp32", "--optimizer", "sgd", "--lr", 1, "--tokenizer",
 
 
 def assert_same_steps(run, reference):
-    for name, weight in weights(reference).items():
-        np.testing.assert_allclose(weights(run)[name], weight, atol=2e-4)
+    """A weight that lies between two steps of the packing may be rounded either way."""
+    found, expected = (SavedModel(Path(r)).packed_weights().rounded for r in (run, reference))
+    for name, rounded in expected.items():
+        assert (np.abs(found[name].values - rounded.values) <= 2e-4 + 1.5 * rounded.steps).all()
+        assert np.abs(found[name].values - rounded.values).mean() < 2e-4
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,56 @@
-from tests.tools import ENGLISH
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.plan.tables import plan_row_width
+from tests.tools import ENGLISH, write
 
 
 def test_only_a_remedy_that_can_help_is_named(cli):
     command = ["train", ENGLISH, "--epochs", 0.1, "--max-size"]
-    message = cli(*command, "6kB", "--hidden", 8, status=2).err
+    message = cli(*command, "3.5kB", "--hidden", 8, status=2).err
     assert "leave out" not in message and "--tokenizer char" in message
-    cli(*command, "6kB", "--hidden", 8, "--tokenizer", "char")
+    cli(*command, "3.5kB", "--hidden", 8, "--tokenizer", "char")
     assert cli(*command, "1kB", "--tokenizer", "char", status=2).err.endswith("Raise it.\n")
 
 
 def test_a_limit_that_the_narrowest_embedding_meets_is_met(cli):
     command = ["train", ENGLISH, "--epochs", 0.1, "--hidden", 64, "--json", "--max-size"]
-    for kilobytes in (83, 97):
+    for kilobytes in (13, 16):
         assert cli(*command, f"{kilobytes}kB").json["saved_bytes"] <= 1000 * kilobytes
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit"),
+    [
+        ([], "10MB"),
+        (["--time", "5m"], "10MB"),
+        (["--time", "1h"], "44MB"),
+        (["--hidden", 8], ""),
+        (["--lookup-rows", 50], ""),
+    ],
+)
+def test_the_usual_limit_grows_with_the_time_and_a_given_size_lifts_it(cli, flags, limit):
+    cli("train", ENGLISH, "--epochs", 0.05, "--out", "r", *flags)
+    assert Run.open(Path("r")).settings().max_size == limit
+
+
+def test_a_word_model_keeps_fewer_words_to_fit(cli):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abcdefghijklmnop"), 7)) for _ in range(12_000)]
+    text = write("t.txt", "".join(" ".join(row) + "\n" for row in random.choice(words, (6000, 10))))
+    flags = ["--tokenizer", "word", "--max-size", "50kB", "--epochs", 0.1, "--json"]
+    summary = cli("train", text, *flags).json
+    assert summary["saved_bytes"] <= 50_000 and 1000 < summary["vocab_size"] < 5000
+
+
+def test_rows_are_full_where_they_fit_and_narrower_with_less_room():
+    def width(spare_bytes):
+        plan = Plan({"embedding": 96, "lookup_rows": 100_000, "lookup_pace": 1.0})
+        plan_row_width(plan, spare_bytes, epochs=1)
+        return plan.get("lookup_width")
+
+    assert 8 <= width(1e4) < width(1e6) < width(4e6) < 192 and width(2e7) == 0
