@@ -73,13 +73,14 @@ def load_job(run: Run, plan: Plan) -> Job:
     saved = SavedModel(run.path)
     weights = read_arrays(run.initial_path)[0] if run.initial_path.exists() else {}
     packed_weights = weights.pop(_PACKED).tobytes() if _PACKED in weights else b""
+    has_ngram = run.ngram_path.exists()  # a helper on another machine has no copy of it
     start = Start(
         weights=weights,
         inherited="init_from" in record.paths,
         continues=record.continues,
         earlier_tokens=record.earlier_tokens,
         packed_weights=packed_weights,
-        ngram=NgramPart(saved.ngram().table, record.ngram_weight) if record.order else None,
+        ngram=NgramPart(saved.ngram().table, record.ngram_weight) if has_ngram else None,
     )
     corpus = Corpus.open(run.work, saved.description.tokenizer)
     is_held_out = not is_training_figure(record.trained_share)

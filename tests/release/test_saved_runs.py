@@ -50,6 +50,14 @@ def test_it_gives_what_it_gave_then(cli, case):
     assert cli("runs", ".", "--json").json["parameters"]
 
 
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "packed" in name])
+def test_its_model_file_alone_gives_the_same(cli, case):
+    shutil.move("run/model.rnnlm", "m.rnnlm")
+    (text,) = Path("run").glob("test.*")
+    found = cli("eval", text, "-m", "m.rnnlm", "--json").json[case["key"]]
+    assert found == pytest.approx(case["value"], rel=1e-4)
+
+
 @pytest.mark.parametrize("name", LANGUAGE_MODELS)
 def test_it_samples_with_the_probability_that_its_scorer_gives(case):
     model = rnnlm_cli.load("run", label=case.get("label"))
@@ -87,7 +95,7 @@ def test_it_is_packed_into_a_file_that_is_as_good(cli, case):
     assert found["perplexity_after"] == pytest.approx(found["perplexity_before"], rel=0.01)
     assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 
-    text = Run.open(Path("run")).held_out("valid")
+    text = Run.open(Path("run")).held_out("test")
     old, new = (cli("eval", text, "-m", m, *label, "--json").json for m in ("run", "m.rnnlm"))
     assert new["perplexity"] == pytest.approx(old["perplexity"], rel=0.01)
 

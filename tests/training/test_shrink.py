@@ -116,7 +116,8 @@ def test_it_never_writes_over_its_source_or_under_a_wrong_name(cli, size, out):
 def test_an_ngram_part_is_kept_while_it_leaves_room_for_the_network(cli):
     run = rnnlm_cli.train(ENGLISH, out="r", hidden=128, epochs=2, with_ngram=True, tokenizer="word")
     shrink(cli, "--max-size", f"{int(0.8 * run.saved_bytes)}B", model="r")
-    assert rnnlm_cli.load("small.rnnlm", part="ngram").order == 5
+    kept, source = (rnnlm_cli.load(path, part="ngram") for path in ("small.rnnlm", "r"))
+    assert kept.score("the ferry leaves") == source.score("the ferry leaves")
     run = rnnlm_cli.train(ENGLISH, out="s", hidden=8, epochs=2, with_ngram=True, tokenizer="char")
     assert "n-gram part is left out" in shrink(cli, model="s").err
     assert "no ngram part" in cli("sample", "-m", "small.rnnlm", "--part", "ngram", status=2).err

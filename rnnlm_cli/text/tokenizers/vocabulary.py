@@ -21,7 +21,7 @@ LEAST_UNKNOWN_SHARE = 1 / 2000  # of the words. With fewer, a text only mentions
 _BPE_SAMPLE_BYTES = 4_000_000
 # Of --max-size, a token needs so much for its spelling, a useful vector and its share of the rest.
 # Words are given up only where they must be, since each one that is left out becomes <unk>.
-_BYTES_FOR_A_SUBWORD, _BYTES_FOR_A_WORD = 150, 25
+_BYTES_FOR_A_SUBWORD, _BYTES_FOR_A_WORD = 100, 25
 _FEWEST_WORDS = 300
 
 

@@ -38,7 +38,7 @@ def as_leader(run: Run, settings: Settings) -> Iterator[Team]:
         store = None if placement else stack.enter_context(local_helpers(settings))
         placement = placement or Placement(0, settings.workers, 0, settings.workers)
         team = stack.enter_context(joined(placement, settings.device, store))
-        files = [run.path / name for name in ("run.json", "tokenizer.json")]
+        files = [run.path / name for name in ("run.json", "config.toml", "tokenizer.json")]
         files += [file for file in run.work.iterdir() if file.name[0] != "."]
         sizes = {str(file.relative_to(run.path)): file.stat().st_size for file in files}
         briefing = {"settings": vars(settings), "path": str(run.path.resolve()), "sizes": sizes}

@@ -26,7 +26,8 @@ _TOKENS_PER_WEIGHT_WITH_TABLES = 14.0  # which hold much of what the matrices wo
 # While there is text that it has not read, a narrow network with tables does best to read on.
 _FRESH_TOKENS_PER_WEIGHT, _NARROWEST_ON_FRESH = 50.0, 96
 _NARROWEST = 32  # unless --max-size needs less
-_EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the size, at most; tables get what is left
+# Of the size, at most. Tables get what is left, and use it better than a wide embedding does.
+_EMBEDDING_SHARE, _EMBEDDING_SHARE_WITH_TABLES, _NETWORK_SHARE = 0.55, 0.27, 0.85
 _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
 _CONTINUED_LR = 0.7  # of the usual rate, for a run that goes on from a finished one
@@ -153,7 +154,8 @@ def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
 def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
     width = plan.choose("hidden", width, "a wider network would need more text")
     token_tables = 2 if plan.get("textbook") else 1
-    most_width = _EMBEDDING_SHARE * room / (size.TOKEN_TABLE_BITS / 8 * vocab_size * token_tables)
+    share = _EMBEDDING_SHARE_WITH_TABLES if plan.get("lookup_rows") else _EMBEDDING_SHARE
+    most_width = share * room / (size.TOKEN_TABLE_BITS / 8 * vocab_size * token_tables)
     if most_width < width:
         fitting = int(most_width)
         fitting = max(4, fitting - fitting % (8 if fitting > 32 else 1))

@@ -13,7 +13,7 @@ import pytest
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.saved_model import SavedModel
-from tests.tools import ENGLISH, finish, start, wait_for, weights, with_flag, write
+from tests.tools import ENGLISH, finish, start, wait_for, with_flag, write
 
 TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 2, "--dropout", 0, "--device", "cpu"]
 TRAIN += ["--precision", "fp32", "--optimizer", "sgd", "--lr", 1, "--tokenizer", "word"]
@@ -80,7 +80,7 @@ def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worke
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     torchrun += ["--redirects=3", "--log-dir=../logs"]
-    command = ["-m", "rnnlm_cli", "train", "text.txt", *TRAIN[2:], "--out", "r"]
+    command = ["-m", "rnnlm_cli", "train", "text.txt", *TRAIN[2:], "--with-ngram", "--out", "r"]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     nodes = [
         start(f"--node-rank={rank}", *command, launcher=torchrun, cwd=f"node{rank}", env=env)
