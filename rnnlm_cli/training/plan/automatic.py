@@ -26,8 +26,7 @@ _TOKENS_PER_WEIGHT_WITH_TABLES = 14.0  # which hold much of what the matrices wo
 # While there is text that it has not read, a narrow network with tables does best to read on.
 _FRESH_TOKENS_PER_WEIGHT, _NARROWEST_ON_FRESH = 50.0, 96
 _NARROWEST = 32  # unless --max-size needs less
-# Of the size, at most. Tables get what is left, and use it better than a wide embedding does.
-_EMBEDDING_SHARE, _EMBEDDING_SHARE_WITH_TABLES, _NETWORK_SHARE = 0.55, 0.27, 0.85
+_EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the size, at most; tables get what is left
 _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
 _CONTINUED_LR = 0.7  # of the usual rate, for a run that goes on from a finished one
@@ -118,11 +117,11 @@ def _plan_width(plan: Plan, corpus: Corpus, budget: float, room: float) -> None:
     tokens, vocab_size = corpus.train.tokens, len(corpus.tokenizer)
     enough = _TOKENS_PER_WEIGHT_WITH_TABLES if plan.get("lookup_rows") else _TOKENS_PER_WEIGHT
     for narrower, width in itertools.pairwise((_WIDTHS[0], *_WIDTHS)):
-        _plan_network(plan, vocab_size, width, room)
+        _plan_network(plan, corpus, width, room)
         if size.network_bytes(plan.settings, vocab_size) > _NETWORK_SHARE * room:
             if "hidden" in plan.given and plan.get("max_size"):
                 return _narrow_the_embedding(plan, vocab_size, room)
-            _plan_network(plan, vocab_size, narrower, room)
+            _plan_network(plan, corpus, narrower, room)
             plan.choose("hidden", narrower, "the widest network that fits in the allowed size")
             return
         if width < _NARROWEST:
@@ -151,10 +150,13 @@ def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
         plan.choose("embedding", plan.get("embedding") - 1, _FITTING_VECTORS)
 
 
-def _plan_network(plan: Plan, vocab_size: int, width: int, room: float) -> None:
+def _plan_network(plan: Plan, corpus: Corpus, width: int, room: float) -> None:
+    vocab_size = len(corpus.tokenizer)
     width = plan.choose("hidden", width, "a wider network would need more text")
     token_tables = 2 if plan.get("textbook") else 1
-    share = _EMBEDDING_SHARE_WITH_TABLES if plan.get("lookup_rows") else _EMBEDDING_SHARE
+    share = _EMBEDDING_SHARE
+    if plan.get("lookup_rows"):  # on a long text, rows use the room better than wide vectors do
+        share *= min(1, max(0.5, (max(0, room) / corpus.train.tokens) ** 0.25))
     most_width = share * room / (size.TOKEN_TABLE_BITS / 8 * vocab_size * token_tables)
     if most_width < width:
         fitting = int(most_width)
