@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.bench import FP32, Bench, Table, Timed, as_size, rnnlm, validation
 
 SHRUNK_SIZES = ("4MB", "1MB")
-_TRAINING = ("--time", "30s")
+TRAINING = ("--time", "30s")
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def shrinking(bench: Bench) -> Table:
     cases = {
         "The run, which finds its corpus": (run,),
         "The model file alone": (run / "model.rnnlm",),
-        f"The run, with `{' '.join(_TRAINING)}`": (run, *_TRAINING),
+        f"The run, with `{' '.join(TRAINING)}`": (run, *_TRAINING),
     }
     table: Table = [("Source", *(f"To {size}" for size in SHRUNK_SIZES), "Seconds")]
     for name, flags in cases.items():

@@ -37,6 +37,7 @@ SMALL_AMOUNTS = {
     "scale.VOCABULARY_MEGABYTES": 0.02,
     "scale.CORPUS_MEGABYTES": (0.002, 0.004),
     "scale.CORPUS_VOCABULARY": 50,
+    "sizes.TRAINING": ("--time", "1s"),
     "steering.SAMPLES": 2,
     "steering.TYPED_CHARACTERS": 40,
     "transformer.CANDIDATES": 50,  # so that subwords get the sampled softmax, and letters do not
