@@ -33,7 +33,7 @@ def shrinking(bench: Bench) -> Table:
     cases = {
         "The run, which finds its corpus": (run,),
         "The model file alone": (run / "model.rnnlm",),
-        f"The run, with `{' '.join(TRAINING)}`": (run, *_TRAINING),
+        f"The run, with `{' '.join(TRAINING)}`": (run, *TRAINING),
     }
     table: Table = [("Source", *(f"To {size}" for size in SHRUNK_SIZES), "Seconds")]
     for name, flags in cases.items():
