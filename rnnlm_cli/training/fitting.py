@@ -13,14 +13,16 @@ from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fit.loop import Trainer
+from rnnlm_cli.training.fit.rounded_task import RoundedTask
 from rnnlm_cli.training.job import Job, Result
 from rnnlm_cli.training.ngram_part import trigram_perplexity
 from rnnlm_cli.training.pack.importance import MEASURED_BATCHES, measure_importance
 from rnnlm_cli.training.pack.packer import Packed, likely_seconds
-from rnnlm_cli.training.pack.rounding import Rounder
+from rnnlm_cli.training.pack.rounding import Importance, Rounder
 from rnnlm_cli.training.pack.uses import expected_uses
 from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent, try_blend
 
+_SECOND_ROUNDING = 8  # how much more it costs a weight that has learnt to suit its steps
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
@@ -55,7 +57,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
             try_blend(task, start.weights, keeper, watcher)
 
         importance = measure_importance(task, uses)
-        packed = job.packer.pack(Rounder(to_arrays(task.network.state_dict()), importance))
+        packed = _pack(task, importance, job)
         after = log_probs_of(packed)
         if start.continues and before is not None:
             packed, after = no_worse_than_parent(
@@ -75,12 +77,24 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
     )
 
 
+def _pack(task: LanguageTask, importance: Importance, job: Job) -> Packed:
+    earlier = None
+    if isinstance(task, RoundedTask):
+        earlier = job.packed_start()
+        dearer = {name: _SECOND_ROUNDING * importance.by_row[name] for name in task.rounded_weights}
+        importance = importance._replace(by_row=importance.by_row | dearer)
+    return job.packer.pack(Rounder(to_arrays(task.network.state_dict()), importance, earlier))
+
+
 def make_task(job: Job) -> LanguageTask:
     """The same network in every worker and after every resume. It is in eval mode."""
     settings = job.plan.settings
     torch.manual_seed(settings.seed)
-    task = LanguageTask(job.corpus, settings, job.validation, job.start.earlier_tokens, job.load)
+    kind = RoundedTask if job.start.stays_rounded else LanguageTask
+    task = kind(job.corpus, settings, job.validation, job.start.earlier_tokens, job.load)
     task.network.load_weights(job.start.weights, whole=False)
+    if isinstance(task, RoundedTask):
+        task.round_like(job.packed_start())
     if job.start.continues:
         task.final_validation_ratio += BLEND_CHECKS
     task.network.eval()

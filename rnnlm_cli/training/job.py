@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.events import Choice
 from rnnlm_cli.models.ngram_model import NgramModel
+from rnnlm_cli.network.packing import PackedWeights, read_weights
 from rnnlm_cli.ngram.packing import entries_of
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.storage.packed.model_file import Description
@@ -50,6 +51,7 @@ class Start:
     continues: bool = False  # which was trained on this same text
     earlier_tokens: int = 0  # that it read of this text
     packed_weights: bytes = b""  # the same weights as a model file holds them, if it continues
+    stays_rounded: bool = False  # to the steps of `packed_weights`, all through training
     file_bytes: int = 0  # the size of the file that they came from, if they were packed
     ngram: NgramPart | None = None  # of a run trained --with-ngram
 
@@ -71,6 +73,10 @@ class Job:
     load: LoadWatch | None = None  # given if it may use fewer threads while the machine is busy
     mixer: Mixer = field(default_factory=Mixer)
     ngram_bytes: bytes = b""  # the n-gram part, packed
+
+    def packed_start(self) -> PackedWeights:
+        vocab_size = len(self.corpus.tokenizer)
+        return read_weights(self.start.packed_weights, self.plan.settings, vocab_size)
 
     @property
     def packer(self) -> Packer:

@@ -92,6 +92,7 @@ def retrain(
         continues=True,
         earlier_tokens=earlier_tokens,
         packed_weights=packed.weight_bytes,
+        stays_rounded=True,
         ngram=ngram,
     )
     job = plan_job(texts.corpus, plan, packed.description, start, watcher).with_ngram_scored()

@@ -7,12 +7,12 @@ import torch
 from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.network.packing import read_weights
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.job import Job
 from rnnlm_cli.training.pack.packer import Packed
 from rnnlm_cli.training.pack.rounding import Importance, Rounder
+from rnnlm_cli.training.plan.size import rounded_up_size
 
 BLEND_CHECKS = 4  # trying the blend takes about as long as so many validations
 _PARENTS_SHARE = 0.4
@@ -41,7 +41,6 @@ def no_worse_than_parent(
 
     `after` holds the trained model's, and `before` those of the weights that it started from.
     """
-
     fits = job.packer.fits(trained)
 
     def beats(other: Floats) -> bool:
@@ -54,10 +53,13 @@ def no_worse_than_parent(
     parents_log_probs = log_probs_of(parent)
     if beats(parents_log_probs):
         return trained, after
-    warn(
-        "More training did not help, so the earlier weights are kept. More text or a larger model "
-        "may help."
-    )
+    if fits:
+        cause = "More training did not help"
+        remedy = "More text, more time or a larger --max-size may help."
+    else:
+        cause = "The new weights do not fit in the size"
+        remedy = f"They need --max-size {rounded_up_size(job.packer.size_of(trained))}."
+    warn(f"{cause}, so the earlier weights are kept. {remedy}")
     return parent, parents_log_probs
 
 
@@ -65,8 +67,7 @@ def _packed_parent(job: Job, importance: Importance) -> Packed:
     """As it is, if that fits. Rounding it a second time would lose a little more."""
     start, packer = job.start, job.packer
     if start.packed_weights:
-        weights = read_weights(start.packed_weights, job.plan.settings, len(job.corpus.tokenizer))
-        packed = packer.holding(weights)
+        packed = packer.holding(job.packed_start())
         if packer.fits(packed):
             return packed
     return packer.pack(Rounder(start.weights, importance))
