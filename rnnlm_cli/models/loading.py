@@ -187,14 +187,13 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
     weight = Mixing.among(given).mix_weight
     if weight != "auto":
         mixture.mix_weight = float(weight)
-        mixture.fitted_on = None
-        mixture.read_fitted_text = None
+        mixture.keep_weight()
         return
     if run.is_file() and not given.get("fit_on"):
         raise InputError(f"{run} has no validation text. Give --fit-on or --mix-weight.")
     if not given.get("fit_on") and has_seen_validation_text(mixture, run):
         # Fitting would give all the weight to whichever model has memorised it.
-        mixture.fitted_on = mixture.read_fitted_text = None
+        mixture.keep_weight()
         watcher.note(
             f"{second} gets weight {mixture.mix_weight:.3f}, which is not fitted, because the "
             f"mixture was trained on the validation text of {run}. Give another text to --fit-on, "
@@ -206,5 +205,7 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
     mixture.fit_weight()
     note = f"{second} gets weight {mixture.mix_weight:.3f}, fitted on {mixture.fitted_on}."
     if "fit_on" not in given:
+        if any(path.is_file() for path in mixture.second.paths):  # it has no record of its text
+            note += " If it was trained on that text, this weight and the results are misleading."
         note += " --fit-on chooses another text."
     watcher.note(note)

@@ -79,6 +79,7 @@ class Shrinking(Group):
         "The text that shows which weights matter. The default is the run's corpus.",
         metavar="FILE",
     )
+    label: str = setting("", "The category of that text, for a run trained with --label.")
 
 
 @dataclass(frozen=True, kw_only=True)

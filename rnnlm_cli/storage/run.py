@@ -23,7 +23,7 @@ from rnnlm_cli.settings.training import (
     read_config,
 )
 from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
-from rnnlm_cli.storage.packed.model_file import is_model_file
+from rnnlm_cli.storage.packed.model_file import SUFFIX, is_model_file
 from rnnlm_cli.storage.paths import portable, restored
 from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
 from rnnlm_cli.text.corpus.copy import has_fingerprint
@@ -79,7 +79,8 @@ class Run:
     @classmethod
     def open(cls, path: Path, *kinds: str) -> "Run":
         if not path.exists():
-            raise InputError(f"There is no run at {path}. `rnnlm runs` lists the ones here.")
+            kind = "model file" if path.suffix.lower() == SUFFIX else "run"
+            raise InputError(f"There is no {kind} at {path}. `rnnlm runs` lists the runs here.")
         if is_model_file(path):
             raise InputError(f"{path} is only a model, and this needs the folder of its run.")
         try:

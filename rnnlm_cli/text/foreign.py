@@ -17,7 +17,7 @@ _KINDS = {
     "which are not ARPA. `compile-lm --text=yes FILE OUT` converts it",
     rb"\xd6\xfd\xb2\x7e": "an OpenFst graph. Give the ARPA file that it was made from",
     rb"[!-~]{1,200} \0B": "a binary Kaldi archive. Write it as text, with ark,t:",
-    rb'.{4}\0{4}\{".{0,60}rnnlm model': "a model of rnnlm, not text",
+    rb'.{4}\0{4}\{".{0,60}rnnlm model': "a model of rnnlm. Only --model reads it, if uncompressed",
     rb'.{4}\0{4}\{"': "a safetensors file. For a model of rnnlm, give the folder that it is in",
     rb"\x08[\x03-\x0f][\x12\x3a]": "an ONNX graph. Give the run that it was exported from",
     SENTENCEPIECE: "a SentencePiece model, which only --tokenizer can read",

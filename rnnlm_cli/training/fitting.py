@@ -3,6 +3,7 @@
 import torch
 
 from rnnlm_cli.arrays import Floats
+from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.network.module import to_arrays
 from rnnlm_cli.network.runtime import computing
@@ -20,9 +21,11 @@ from rnnlm_cli.training.pack.importance import MEASURED_BATCHES, measure_importa
 from rnnlm_cli.training.pack.packer import Packed, likely_seconds
 from rnnlm_cli.training.pack.rounding import Importance, Rounder
 from rnnlm_cli.training.pack.uses import expected_uses
+from rnnlm_cli.training.plan.size import as_size
 from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent, try_blend
 
 _SECOND_ROUNDING = 8  # how much more it costs a weight that has learnt to suit its steps
+_NOTABLE_LOSS_NATS = 0.02
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
@@ -33,8 +36,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
     text = job.final_text()
 
     def log_probs_of(packed: Packed) -> Floats:
-        running = Running(threads=torch.get_num_threads(), device=settings.device)
-        return packed.network(running).text_scorer()(text)
+        return _log_probs(packed, text, job)
 
     with computing(settings.threads), torch.random.fork_rng([]):
         # All that does not need the trained weights comes first, so that --time counts it.
@@ -63,6 +65,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
             packed, after = no_worse_than_parent(
                 packed, after, before, job, importance, log_probs_of
             )
+        _report_packing(packed, job, task, keeper, watcher)
 
     figures = mixer.figures(after)
     return packed.with_ngram_weight(figures.get("mix_weight", 0.0)), Result(
@@ -84,6 +87,27 @@ def _pack(task: LanguageTask, importance: Importance, job: Job) -> Packed:
         dearer = {name: _SECOND_ROUNDING * importance.by_row[name] for name in task.rounded_weights}
         importance = importance._replace(by_row=importance.by_row | dearer)
     return job.packer.pack(Rounder(to_arrays(task.network.state_dict()), importance, earlier))
+
+
+def _report_packing(
+    packed: Packed, job: Job, task: LanguageTask, keeper: Keeper, watcher: Watcher
+) -> None:
+    limit = job.plan.get("max_size")
+    if not job.packer.fits(packed):
+        size = as_size(job.packer.size_of(packed))
+        warn(f"The model cannot be packed into --max-size {limit}. Its file takes {size}.")
+    elif limit and not job.start.continues:  # its result may be its parent
+        loss = -float(_log_probs(packed, task.check_text, job).mean())
+        if loss - keeper.best_loss > _NOTABLE_LOSS_NATS:
+            watcher.note(
+                f"Packing the model into {limit} raised the best perplexity above by "
+                f"{perplexity(loss - keeper.best_loss) - 1:.0%}."
+            )
+
+
+def _log_probs(packed: Packed, text: Encoded, job: Job) -> Floats:
+    running = Running(threads=torch.get_num_threads(), device=job.plan.get("device"))
+    return packed.network(running).text_scorer()(text)
 
 
 def make_task(job: Job) -> LanguageTask:

@@ -25,7 +25,7 @@ from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
 _UNFITTED_WEIGHT = 0.3  # until the run finishes, or if it has no held-out text
-_SHARE_OF_TIME, SHARE_OF_SIZE = 0.15, 0.5
+_SHARE_OF_TIME, _SHARE_OF_SIZE = 0.15, 0.5
 _ENTRY_BYTES = 4.5  # once packed, in most tables
 _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
 
@@ -57,7 +57,7 @@ def estimate_part(
     corpus: Corpus, settings: Settings, spare_bytes: float, watcher: Watcher
 ) -> NgramPart:
     """A Kneser-Ney model, within its share of the time and of the size."""
-    room = max(0.0, min(SHARE_OF_SIZE * allowed_bytes(settings), spare_bytes))
+    room = max(0.0, min(_SHARE_OF_SIZE * allowed_bytes(settings), spare_bytes))
     tokens = corpus.train.tokens
     wanted = _ORDER_FOR_LETTERS if len(corpus.tokenizer) < SMALL_ALPHABET else _ORDER
     order = wanted

@@ -4,8 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import rnnlm_cli
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.network.packing import Rounded
+from rnnlm_cli.training.fit.rounded_task import _RoundedWeight
 from tests.tools import ENGLISH, write
 
 
@@ -83,6 +87,24 @@ def test_the_validation_text_does_not_choose_the_steps(cli, size):
     assert "validation text" in shrink(cli, "--fit-on", "run/valid.txt", status=2).err
 
 
+def test_a_text_of_one_sequence_has_only_its_end_held_out(cli, size):
+    words = Path("other.txt").read_text().split()
+    write("line.txt", " ".join(words))
+    found = shrink(cli, "--fit-on", "line.txt", model="run/model.rnnlm").json
+    assert found["tokens"] == len(words) // 10
+    write("line.txt", " ".join(words[:50]))
+    assert "too short" in shrink(cli, "--fit-on", "line.txt", status=2).err
+
+
+def test_a_plain_text_gets_its_label_from_the_flag(cli, size):
+    lines = Path("other.txt").read_text().splitlines()
+    write("both.csv", "text,kind\n" + "".join(f"{t},{'ab'[n % 2]}\n" for n, t in enumerate(lines)))
+    rnnlm_cli.train("both.csv", out="r", label="kind", hidden=32, epochs=1, tokenizer="word")
+    flags, model = ("--fit-on", "corpus.txt"), "r/model.rnnlm"
+    assert "--label" in shrink(cli, *flags, model=model, status=2).err
+    assert shrink(cli, *flags, "--label", "b", model=model).json["fitted_on"] == "fit-on"
+
+
 def test_a_size_that_cannot_be_met_is_refused_with_one_that_can(cli, size):
     message = shrink(cli, "--max-size", "1kB", status=2).err
     assert not Path("small.rnnlm").exists()
@@ -92,7 +114,7 @@ def test_a_size_that_cannot_be_met_is_refused_with_one_that_can(cli, size):
 
 
 def test_a_model_that_already_fits_is_not_rounded_again(cli, size):
-    shrink(cli, "--max-size", "1GB")
+    assert "already fits" in shrink(cli, "--max-size", "1GB").err
     assert Path("small.rnnlm").read_bytes() == Path("run/model.rnnlm").read_bytes()
 
 
@@ -104,6 +126,20 @@ def test_training_keeps_to_the_size_and_does_no_harm(cli, size, model):
     result = shrink(cli, *flags, "--time", "3s", model=model)
     assert result.json["bytes_after"] <= size // 4 and "--init-from" not in result.err
     assert perplexity("small.rnnlm") < 1.05 * untrained
+
+
+def test_updates_far_smaller_than_a_step_add_up_and_the_weight_does_not_grow():
+    multiples = np.array([[3, -3, 0, 2]])
+    weight = torch.tensor(multiples, dtype=torch.float32)
+    rounded = _RoundedWeight(weight, Rounded(multiples, np.zeros(1, int)))
+    for _ in range(200):
+        weight += torch.tensor([-0.01, 0.01, 0.01, 0])
+        rounded.round()
+    assert weight.tolist() == [[1, -1, 2, 2]]
+    for _ in range(2000):
+        weight += 0.01
+        rounded.round()
+    assert weight.abs().sum() <= 1.5 * abs(multiples).sum() and weight.equal(weight.round())
 
 
 @pytest.mark.parametrize("out", ["run/model.rnnlm", "small.txt"])
@@ -123,6 +159,27 @@ def test_an_ngram_part_is_kept_while_it_leaves_room_for_the_network(cli):
     assert "no ngram part" in cli("sample", "-m", "small.rnnlm", "--part", "ngram", status=2).err
 
 
+def test_an_ngram_part_that_fits_is_left_out_if_the_network_does_better_alone(cli, size):
+    flags = {"tokenizer": "word", "hidden": 32, "epochs": 3, "lookup_width": 16}
+    rnnlm_cli.train("corpus.txt", out="both", with_ngram=True, **flags)
+    saved = SavedModel(Path("both"))
+    limit = f"{len(saved.file.ngram) + size // 6}B"
+    alone = shrink(cli, "--max-size", limit).json["perplexity_after"]
+    assert shrink(cli, "--max-size", limit, model="both").json["perplexity_after"] < 1.01 * alone
+
+
 def test_an_ngram_run_is_refused(cli):
     cli("ngram", ENGLISH, "--out", "n")
     assert "needs 'recurrent'" in shrink(cli, model="n", status=2).err
+
+
+def test_train_says_what_a_tight_limit_has_cost_and_how_to_keep_more_words(cli, size):
+    flags = ("--tokenizer", "word", "--epochs", "3", "--hidden", "32", "--lookup-rows", "3000")
+    shown = cli("train", "corpus.txt", *flags, "--max-size", "6kB").err
+    assert re.search(r"into 6kB raised the best perplexity above by \d+%", shown)
+    assert "raise --max-size" in shown and "--vocab-size" not in shown
+
+
+def test_mixing_with_a_file_says_that_its_training_text_is_not_known(cli, size):
+    assert "If it was trained on" in cli("eval", "-m", "run", "--mix", "run/model.rnnlm").err
+    assert "If it was trained on" not in cli("eval", "-m", "run", "--mix", "run").err

@@ -23,6 +23,7 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 SUFFIX = ".rnnlm"
 _MARK = "rnnlm model"
+_MARK_WITHIN = 80  # bytes of the beginning
 # All that a model needs to know of its run. No other setting is saved, since some hold paths.
 KEPT_SETTINGS = (*Shape.names(), "sequence", "lowercase", "field", "extract")
 # A file may unpack to so many times its size, or to so many bytes. Real ones reach about 20 times.
@@ -87,7 +88,7 @@ def is_model_file(path: Path) -> bool:
     """By its name, or else by how it begins."""
     if not path.is_file():
         return False
-    return path.suffix.lower() == SUFFIX or _MARK.encode() in _first_bytes(path, 80)
+    return path.suffix.lower() == SUFFIX or _MARK.encode() in _first_bytes(path, _MARK_WITHIN)
 
 
 def _first_bytes(path: Path, count: int) -> bytes:
@@ -124,7 +125,7 @@ class ModelFile:
     def _require_our_kind(self) -> None:
         first_bytes = _first_bytes(self.path, 300)
         if _MARK.encode() not in first_bytes:
-            kind = foreign_kind(first_bytes)
+            kind = foreign_kind(first_bytes) if len(first_bytes) >= _MARK_WITHIN else None
             raise InputError(
                 f"{self.path} is not a model file of rnnlm"
                 + (f". It is {kind}." if kind else ", or its beginning is damaged.")

@@ -62,5 +62,7 @@ class Unknowns:
         if plan.get("min_count") > 1:
             fixes.append("use --min-count 1")
         if capped:
-            fixes.append("leave out --vocab-size")
+            fixes.append(
+                "leave out --vocab-size" if "vocab_size" in plan.given else "raise --max-size"
+            )
         return f"To keep them, {' and '.join(fixes) or 'use --tokenizer bpe'}."

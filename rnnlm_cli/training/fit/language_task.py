@@ -78,10 +78,10 @@ class LanguageTask(Task):
 
         self.checks = validation.checks
         in_runs = settings.sequence == "stream"
-        self._check_text = corpus.valid.excerpt(validation.check_tokens, in_runs)
-        self.final_validation_ratio = validation.final_tokens / len(self._check_text.ids)
+        self.check_text = corpus.valid.excerpt(validation.check_tokens, in_runs)
+        self.final_validation_ratio = validation.final_tokens / len(self.check_text.ids)
         if self.final_validation_ratio > 1:
-            self.sample_noise = _TOKEN_NOISE_NATS / len(self._check_text.ids) ** 0.5
+            self.sample_noise = _TOKEN_NOISE_NATS / len(self.check_text.ids) ** 0.5
 
     def first_position(self) -> Position:
         if not self._earlier_tokens:
@@ -161,7 +161,7 @@ class LanguageTask(Task):
         return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)
 
     def validate(self) -> float:
-        return -float(self.log_probs(self._check_text).mean())
+        return -float(self.log_probs(self.check_text).mean())
 
     def preview(self) -> str:
         weights = to_arrays(self.network.state_dict())

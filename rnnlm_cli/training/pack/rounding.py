@@ -16,13 +16,16 @@ from rnnlm_cli.network.packing import LEVELS_TO_DOUBLE, PackedWeights, Rounded, 
 
 FINEST, COARSEST = 1e-7, 1e3
 _HARMLESS_LOSS = 0.0005  # as a share of the model's own
-_MANY_WEIGHTS = 1e6  # with fewer it is less: that costs few bytes, and few errors do not cancel out
+# A network with fewer weights is allowed less. Its real loss can be far from the estimate, and
+# finer steps cost it few bytes.
+_MANY_WEIGHTS = 1e6
 # The coarsest step, in standard deviations of the weight. Past it, a matrix is mostly zeros.
 _COARSEST_IN_MATRIX, _COARSEST_IN_VECTOR = 1.5, 0.25
-_TIES_TO_ZERO = 1.00001  # a weight that was rounded before may lie just between two steps
+# A weight that was rounded before may lie midway between two multiples. It gets the smaller one.
+_NUDGE_TO_ZERO = 1.00001
 _KEY_BITS = 12  # of a lookup row, with its level
 _WORTH_OF_A_BIT = 0.2  # in units of coarseness²: a row has to save this for each bit that it takes
-_BITS_IF_BARELY_KEPT = 0.15  # for each number of such a row
+_FEWEST_BITS_FOR_A_NUMBER = 0.15  # in a row that is only just worth keeping
 
 
 class Importance(NamedTuple):
@@ -70,7 +73,7 @@ class _Table:
         kept = self.kept(coarseness)
         levels = self._levels(coarseness)[kept]
         multiples = self._values[kept]
-        multiples /= _TIES_TO_ZERO * steps_at(levels)[:, None]
+        multiples /= _NUDGE_TO_ZERO * steps_at(levels)[:, None]
         return Rounded(np.rint(multiples, out=multiples).astype(self.dtype), levels)
 
     def likely_loss(self, coarseness: float) -> float:
@@ -99,7 +102,7 @@ class _LookupTable(_Table):
         return math.sqrt(self._squares.max() / self._width)
 
     def kept(self, coarseness: float) -> Mask:
-        bits = _KEY_BITS + _BITS_IF_BARELY_KEPT * self._width
+        bits = _KEY_BITS + _FEWEST_BITS_FOR_A_NUMBER * self._width
         kept = self._importance * self._squares > _WORTH_OF_A_BIT * bits * coarseness**2
         kept[0] = True
         return kept

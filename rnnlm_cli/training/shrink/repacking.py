@@ -1,4 +1,6 @@
-"""Pack a trained model again, and perhaps train it to make up for the rows that it has lost."""
+"""Pack a trained model again, and perhaps train it to make up for what it has lost."""
+
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -31,24 +33,31 @@ from rnnlm_cli.training.shrink.texts import Texts
 _LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not forget its own text
 
 
-def repack(saved: SavedModel, model: RecurrentModel, corpus: Corpus, packer: Packer) -> Packed:
-    """The best model that fits, or else the smallest."""
-    earlier = saved.packed_weights() if saved.file else None
-    if earlier:  # rounding it a second time would lose a little more
-        unchanged = packer.holding(earlier)
-        if packer.fits(unchanged):
-            return unchanged
+class Repacker:
+    def __init__(self, saved: SavedModel, model: RecurrentModel, corpus: Corpus) -> None:
+        self._model, self._corpus = model, corpus
+        self._earlier = saved.packed_weights() if saved.file else None
 
-    running = model.running
-    kept = {name: getattr(model.settings, name) for name in (*Shape.names(), "sequence")}
-    settings = Settings(**kept, **vars(running))
-    uses = expected_uses(corpus, settings, model.weights.get("lookup_keys"))
-    with computing(running.threads), torch.random.fork_rng([]):
-        task = LanguageTask(corpus, settings, Validation(1, 1, 1))
-        task.network.load_weights(with_plain_rows(model.weights))
-        importance = measure_importance(task, uses)
-    del task
-    return packer.pack(Rounder(model.weights, importance, earlier))
+    def pack(self, packer: Packer) -> Packed:
+        """The best model that fits, or else the smallest."""
+        if self._earlier:  # rounding it a second time would lose a little more
+            unchanged = packer.holding(self._earlier)
+            if packer.fits(unchanged):
+                return unchanged
+        return packer.pack(self._rounder)
+
+    @cached_property
+    def _rounder(self) -> Rounder:
+        model, running = self._model, self._model.running
+        kept = {name: getattr(model.settings, name) for name in (*Shape.names(), "sequence")}
+        settings = Settings(**kept, **vars(running))
+        uses = expected_uses(self._corpus, settings, model.weights.get("lookup_keys"))
+        with computing(running.threads), torch.random.fork_rng([]):
+            task = LanguageTask(self._corpus, settings, Validation(1, 1, 1))
+            task.network.load_weights(with_plain_rows(model.weights))
+            importance = measure_importance(task, uses)
+        del task
+        return Rounder(model.weights, importance, self._earlier)
 
 
 def retrain(

@@ -2,13 +2,15 @@
 
 import dataclasses
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.models.loading import how_to_run, load_model
-from rnnlm_cli.models.mixed_model import Mixture
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.models.mixed_model import Mixture, leading_network
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.packing import entries_of, write_table
 from rnnlm_cli.settings.checks import parse_bytes
@@ -18,7 +20,6 @@ from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.packed.model_file import SUFFIX
 from rnnlm_cli.text.readers import expand
-from rnnlm_cli.training.ngram_part import SHARE_OF_SIZE
 from rnnlm_cli.training.pack.packer import Packed, Packer
 from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES, as_size, rounded_up_size
 from rnnlm_cli.training.shrink.texts import Texts, find_texts
@@ -39,27 +40,31 @@ class Shrunk:
 def shrink(path: Path, out: Path | None, given: Given, watcher: Watcher) -> Shrunk:
     saved = SavedModel(path, "recurrent")
     out = _checked_output(saved, out, given)
-    model = saved.network(how_to_run(given))
+    running = {name: given[name] for name in Running.names() if name in given}
+    whole = _loaded(path, running | {"label": given["label"]} if "label" in given else running)
+    model = leading_network(whole)
+    assert model
     with tempfile.TemporaryDirectory() as folder, watcher.stopwatch.skipping_pauses():
-        texts = find_texts(saved, model, given, Path(folder), watcher)
+        texts = find_texts(saved, whole, given, Path(folder), watcher)
         from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
+        def perplexity_of(packed: Packed) -> float:
+            trial = Path(folder, "model.rnnlm")
+            write_atomically(trial, packed.as_bytes())
+            return _perplexity(_loaded(trial, running), texts)
+
         began = watcher.clock()
-        before = _perplexity(path, texts, given)
+        before = _perplexity(whole, texts)
         scoring_seconds = watcher.clock() - began
 
-        packer = _packer(saved, given, watcher)
-        packed = repacking.repack(saved, model, texts.corpus, packer)
-        packer = _require_fit(packed, packer, saved, given)
+        repack = repacking.Repacker(saved, model, texts.corpus).pack
+        packed, packer = _best_packing(repack, saved, given, perplexity_of, watcher)
         if given.get("time"):
             packed = repacking.retrain(
                 packed, saved, model, texts, packer, given, scoring_seconds, watcher
             )
-
-        data = packed.as_bytes()
-        trial = Path(folder, "model.rnnlm")
-        write_atomically(trial, data)
-        after = _perplexity(trial, texts, given)
+        after = perplexity_of(packed)
+    data = packed.as_bytes()
     write_atomically(out, data)
     return Shrunk(
         out=str(out),
@@ -87,25 +92,36 @@ def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:
     return out
 
 
-def _packer(saved: SavedModel, given: Given, watcher: Watcher) -> Packer:
+def _best_packing(
+    repack: Callable[[Packer], Packed],
+    saved: SavedModel,
+    given: Given,
+    perplexity_of: Callable[[Packed], float],
+    watcher: Watcher,
+) -> tuple[Packed, Packer]:
+    """With the n-gram part or without it."""
     most_bytes = min(USUAL_LIMIT_BYTES, saved.size_bytes / 2)
     if given.get("max_size"):
         most_bytes = parse_bytes(given["max_size"])
-    description = dataclasses.replace(saved.description, ngram_entries=(), ngram_weight=0.0)
-    without_ngram = Packer(description, b"", most_bytes)
-    if "ngram" not in saved.parts:
-        return without_ngram
+    has_room = saved.file is not None and saved.size_bytes <= most_bytes
+    if has_room:
+        watcher.note(f"{saved.path} already fits in {given['max_size']}.")
 
-    table = saved.ngram().table
-    ngram_bytes = write_table(table)
-    if len(ngram_bytes) > SHARE_OF_SIZE * most_bytes and most_bytes < saved.size_bytes:
+    description = dataclasses.replace(saved.description, ngram_entries=(), ngram_weight=0.0)
+    packer = Packer(description, b"", most_bytes)
+    alone = repack(packer)
+    if "ngram" in saved.parts:
+        table = saved.ngram().table
+        description = dataclasses.replace(saved.description, ngram_entries=entries_of(table))
+        with_ngram = Packer(description, write_table(table), most_bytes)
+        both = repack(with_ngram)
+        if with_ngram.fits(both) and (has_room or perplexity_of(both) <= perplexity_of(alone)):
+            return both, with_ngram
         watcher.note(
-            f"The n-gram part is left out. It would take {as_size(len(ngram_bytes))}, and the "
-            "network makes better use of the room."
+            f"The n-gram part is left out. It would take {as_size(len(both.ngram_bytes))}, and "
+            "the network makes better use of the room."
         )
-        return without_ngram
-    description = dataclasses.replace(saved.description, ngram_entries=entries_of(table))
-    return Packer(description, ngram_bytes, most_bytes)
+    return alone, _require_fit(alone, packer, saved, given)
 
 
 def _require_fit(packed: Packed, packer: Packer, saved: SavedModel, given: Given) -> Packer:
@@ -122,9 +138,13 @@ def _require_fit(packed: Packed, packer: Packer, saved: SavedModel, given: Given
     )
 
 
-def _perplexity(path: Path, texts: Texts, given: Given) -> float:
-    model = load_model(path, {name: given[name] for name in Running.names() if name in given})
+def _loaded(path: Path, given: Given) -> LanguageModel:
+    model = load_model(path, given)
     if isinstance(model, Mixture):  # a run would fit its weight anew, which a file alone cannot
-        model.fitted_on = model.read_fitted_text = None
+        model.keep_weight()
+    return model
+
+
+def _perplexity(model: LanguageModel, texts: Texts) -> float:
     text = texts.corpus.valid.excerpt(texts.corpus.valid.tokens, in_runs=True)
     return perplexity(-float(model.text_scorer()(text).mean()))

@@ -12,9 +12,10 @@ import numpy as np
 from rnnlm_cli.errors import InputError, RnnlmWarning
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.probing import as_encoded, written_samples
-from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.models.texts import files_to_fit, opening
+from rnnlm_cli.models.texts import files_to_fit, first_tokens, opening
+from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
@@ -32,6 +33,7 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.plan.ngram_counts import MOST_COUNTED_TOKENS
 
 _MOST_VALID_TOKENS = 200_000
+_FEWEST_NAMED_TOKENS = 1000
 _HELD_OUT_SHARE = 0.1  # of a text, for a model without a validation text
 _SAMPLING = Sampling(count=64, max_tokens=128, allow_unk=True)
 _FEWEST_WRITTEN_TOKENS, _MOST_WRITTEN_TOKENS = 5000, 150_000
@@ -42,52 +44,57 @@ _WRITING_SHARE = 0.4  # of --time
 class Texts(NamedTuple):
     corpus: Corpus
     fitted_on: str  # what its training part is: corpus, fit-on or model-written
-    scored_on: str  # what its validation part is: validation, fit-on or model-written
+    scored_on: str  # what its validation part is: validation, or else the same as `fitted_on`
 
 
 def find_texts(
-    saved: SavedModel, model: RecurrentModel, given: Given, work: Path, watcher: Watcher
+    saved: SavedModel, model: LanguageModel, given: Given, work: Path, watcher: Watcher
 ) -> Texts:
     """The run's corpus, another text from `--fit-on`, or else one that the model writes."""
     run = saved.run
     if not given.get("fit_on"):
-        warn_of_idle_flags(given, Reading.names(), "no text is given to --fit-on")
+        warn_of_idle_flags(given, (*Reading.names(), "label"), "no text is given to --fit-on")
     problem = f"{saved.path} does not know its corpus"
+    valid = None
+    if run and run.held_out_path("valid").exists():
+        paths = [run.held_out("valid")]
+        valid = opening(model, paths, Reading(), _MOST_VALID_TOKENS, own_labels=True)
+
+    def in_memory(text: Encoded) -> TokenStore:
+        return TokenStore.in_memory(text, len(model.tokenizer))
+
     if run:
         try:
-            corpus = _own_corpus(run, model, given, work, watcher)
+            found = _own_corpus(run, given, work, watcher)
         except InputError as error:
             problem = f"The corpus of {saved.path} {error}"
         else:
             watcher.note(f"Using the corpus of {saved.path} to see which weights matter.")
+            scored = valid or found.valid.excerpt(_MOST_VALID_TOKENS, model.sequence == "stream")
+            corpus = Corpus(model.tokenizer, found.train, in_memory(scored))
             return Texts(corpus, "corpus", "validation" if run.has_held_out_text else "corpus")
 
-    valid_path = run.held_out("valid") if run and run.held_out_path("valid").exists() else None
     if given.get("fit_on"):
         fitted_on = "fit-on"
-        is_held_out = run and not is_training_figure(run.record.trained_share)
-        text = _named_text(saved.path, model, given, valid_path if is_held_out else None, watcher)
+        held_out = None
+        if run and valid and not is_training_figure(run.record.trained_share):
+            held_out = run.held_out("valid")
+        text = _named_text(saved.path, model, given, held_out, watcher)
     else:
         fitted_on = "model-written"
         watcher.note(
             f"{problem}, so model-written text is used to see which weights matter. Real text, "
             "given to --fit-on, makes a better model."
         )
-        text = _written_text(model, given, watcher)
+        text = _written_text(model, saved, given, watcher)
 
-    if valid_path:
-        valid = opening(model, [valid_path], Reading(), _MOST_VALID_TOKENS, own_labels=True)
-    else:
+    scored_on = "validation" if valid else fitted_on
+    if not valid:
         text, valid = _in_two_parts(text)
-    stores = (TokenStore.in_memory(part, len(model.tokenizer)) for part in (text, valid))
-    return Texts(
-        Corpus(model.tokenizer, *stores), fitted_on, "validation" if valid_path else fitted_on
-    )
+    return Texts(Corpus(model.tokenizer, in_memory(text), in_memory(valid)), fitted_on, scored_on)
 
 
-def _own_corpus(
-    run: Run, model: RecurrentModel, given: Given, work: Path, watcher: Watcher
-) -> Corpus:
+def _own_corpus(run: Run, given: Given, work: Path, watcher: Watcher) -> Corpus:
     """Split as it was for training. The InputError says what has become of it."""
     settings = run.settings()
     if given.get("fit_on"):  # it may be the corpus in another place
@@ -103,9 +110,7 @@ def _own_corpus(
     plan = Plan({name: getattr(settings, name) for name in kept})
     earlier = dataclasses.replace(run.as_earlier_run(), lends_weights=True)
     with warnings.catch_warnings(action="ignore", category=RnnlmWarning):  # `train` has shown them
-        found = prepare(Sources(files, [], []), earlier, plan, work, _Quiet(watcher)).corpus
-    valid = found.valid.excerpt(_MOST_VALID_TOKENS, in_runs=settings.sequence == "stream")
-    return Corpus(model.tokenizer, found.train, TokenStore.in_memory(valid, len(model.tokenizer)))
+        return prepare(Sources(files, [], []), earlier, plan, work, _Quiet(watcher)).corpus
 
 
 def _files_of_same_text(path: Path, run: Run, settings: Settings) -> list[Path]:
@@ -129,7 +134,7 @@ class _Quiet(Watcher):
 
 
 def _named_text(
-    path: Path, model: RecurrentModel, given: Given, held_out: Path | None, watcher: Watcher
+    path: Path, model: LanguageModel, given: Given, held_out: Path | None, watcher: Watcher
 ) -> Encoded:
     """The opening of the text of `--fit-on`, which must not hold the `held_out` one."""
     files, reading = files_to_fit(path, given)
@@ -151,12 +156,20 @@ def _named_text(
                 f"{given['fit_on']} holds {counter.share:.0%} of the validation text of {path}, on "
                 "which the result is measured. Give --fit-on a text without it."
             )
-    return Encoded.joined(parts)
+    text = model.started(Encoded.joined(parts))
+    if len(text.ids) < _FEWEST_NAMED_TOKENS:
+        raise InputError(
+            f"{given['fit_on']} is too short to show which weights matter. Give --fit-on a text "
+            f"of at least {_FEWEST_NAMED_TOKENS:,} tokens, or leave it out."
+        )
+    return text
 
 
-def _written_text(model: RecurrentModel, given: Given, watcher: Watcher) -> Encoded:
+def _written_text(
+    model: LanguageModel, saved: SavedModel, given: Given, watcher: Watcher
+) -> Encoded:
     """More for a larger model, and with `--time` as much as it has time for."""
-    weights = sum(array.size for array in model.weights.values())
+    weights = count_parameters(saved.settings, len(model.tokenizer))
     wanted = min(_MOST_WRITTEN_TOKENS, weights // _WEIGHTS_FOR_A_WRITTEN_TOKEN)
     deadline = None
     if given.get("time"):
@@ -174,9 +187,9 @@ def _written_text(model: RecurrentModel, given: Given, watcher: Watcher) -> Enco
 
 
 def _in_two_parts(text: Encoded) -> tuple[Encoded, Encoded]:
-    """The last sequences are held out. A text of one sequence has to serve as both parts."""
-    held_out_tokens = min(_MOST_VALID_TOKENS, _HELD_OUT_SHARE * len(text.ids))
-    count = int((text.lengths.cumsum() <= len(text.ids) - held_out_tokens).sum())
-    if not count:
-        return text, text
-    return text.sequences(0, count), text.sequences(count, len(text.lengths))
+    """The end is held out. It may begin inside a sequence, since a text may be only one."""
+    cut = len(text.ids) - min(_MOST_VALID_TOKENS, round(_HELD_OUT_SHARE * len(text.ids)))
+    ends = text.lengths.cumsum()
+    lengths = np.diff(ends[ends > cut], prepend=cut)
+    starts = None if text.starts is None else text.starts[ends > cut]
+    return first_tokens(text, cut), Encoded(text.ids[cut:], lengths, text.oov[cut:], starts)
