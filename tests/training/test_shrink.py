@@ -177,6 +177,8 @@ def test_train_says_what_a_tight_limit_has_cost_and_how_to_keep_more_words(cli, 
     flags = ("--tokenizer", "word", "--epochs", "3", "--hidden", "32", "--lookup-rows", "3000")
     shown = cli("train", "corpus.txt", *flags, "--max-size", "6kB").err
     assert re.search(r"into 6kB raised the best perplexity above by \d+%", shown)
+    write("many.txt", "".join(f"a{n % 500} b{n % 499}\n" for n in range(3000)))
+    shown = cli("train", "many.txt", *flags[:2], "--epochs", "1", "--max-size", "10kB").err
     assert "raise --max-size" in shown and "--vocab-size" not in shown
 
 

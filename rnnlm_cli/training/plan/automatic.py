@@ -31,6 +31,7 @@ _MOST_WEIGHTS_PER_TOKEN = 8.0
 _MOST_EPOCHS = 20.0
 _CONTINUED_LR = 0.7  # of the usual rate, for a run that goes on from a finished one
 _LONGEST_WINDOW = 256
+_TOKENS_FOR_LONG_WINDOWS = 500_000  # a shorter text gains more from twice as many rows
 _SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
 _FITTING_VECTORS = "the widest vectors that fit in the allowed size"
 _EXACT_ON_GPU = 50_000
@@ -191,7 +192,8 @@ def _plan_batches(plan: Plan, corpus: Corpus) -> tuple[float, float]:
 def _plan_steps(plan: Plan, corpus: Corpus, batch_tokens: float) -> float:
     """Returns the time steps of a usual batch."""
     if plan.get("sequence") == "stream":
-        long = len(corpus.tokenizer) < SMALL_ALPHABET and batch_tokens > 1024
+        has_room = batch_tokens > 1024 or corpus.train.tokens >= _TOKENS_FOR_LONG_WINDOWS
+        long = len(corpus.tokenizer) < SMALL_ALPHABET and has_room
         return plan.choose("bptt", 64 if long else 32, "the state remembers what came earlier")
     window = plan.choose("bptt", _LONGEST_WINDOW, "only longer sequences are cut into windows")
     return min(window, corpus.train.tokens / corpus.train.sequences)

@@ -10,6 +10,7 @@ from rnnlm_cli.inference.recognition.tuning import (
     Weights,
     best_weights,
     best_weights_for_search,
+    held_out_weights_for_search,
 )
 
 START = Weights(0.6, 0.5)
@@ -81,3 +82,15 @@ def test_tuning_keeps_the_defaults_if_what_it_expected_to_be_better_is_worse():
 
     assert best_weights_for_search(search, START, fixed=[]) == START
     assert len(passes) > 1
+
+
+def test_each_utterance_gets_the_searched_weights_that_are_best_on_the_others():
+    other = Weights(1.0, 0.5)
+    errors = {START: [9] + [0] * 9, other: [0] + [1] * 8 + [0]}
+    results = [
+        SearchResult(f"u{number}", weights, {"text": Candidate(0.0, -1.0, 1, count)})
+        for weights, counts in errors.items()
+        for number, count in enumerate(counts)
+    ]
+    chosen = held_out_weights_for_search(results, START, ())
+    assert chosen == {"u0": START} | {f"u{number}": other for number in range(1, 10)}
