@@ -78,7 +78,7 @@ def write_weights(weights: PackedWeights, shape: Shape, vocab_size: int) -> byte
 
 
 def read_weights(data: bytes, shape: Shape, vocab_size: int) -> PackedWeights:
-    """Raises ValueError if `data` is not what `write_weights` made."""
+    """Raises ValueError or zlib.error if `data` is not what `write_weights` made."""
     described = trained_weights(shape, vocab_size)
     numbers = sum(2 * weight.size + 1 for weight in described)
     reader = IntegerReader(data, numbers + shape.lookup_rows * shape.lookup_order)
@@ -112,7 +112,7 @@ def _read_rounded(reader: IntegerReader, weight: Weight) -> Rounded:
 
 def _rows_by_level(levels: Integers, width: int) -> Iterator[Ids]:
     """The rows of each list. Those of one level have numbers of one size, which compress best."""
-    ordered = np.argsort(levels, kind="stable")
+    ordered = np.argsort(levels.astype(np.int16), kind="stable")  # it is fastest in 16 bits
     count = max(1, _LIST_LENGTH // width)
     for first in range(0, len(ordered), count):
         yield ordered[first : first + count]

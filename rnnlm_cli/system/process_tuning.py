@@ -7,7 +7,9 @@ it has more threads than there are cores: so for as long as the cores are shared
 extra threads asleep. The number of working threads, and thus every result, stays the same.
 """
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import threading
@@ -21,6 +23,7 @@ _LOOK_EVERY_SECONDS = 0.25
 _CROWDED_CORES = 0.3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the names and numbers of glibc's malloc.h
 _MEGABYTE = 1 << 20
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def tune_process() -> None:
@@ -28,6 +31,9 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(cores_each(1)))
     # Batches come in about 50 shapes. This keeps the code for those, and lets odd ones go.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
+    # Imports make many objects and no garbage. Searching those takes a tenth of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     library_name, _ = platform.libc_ver()
     if library_name == "glibc":
         _keep_freed_memory()

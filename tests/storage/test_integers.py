@@ -54,4 +54,4 @@ def test_rounded_weights_take_little_more_than_their_entropy(deviation):
 
 def test_data_that_swells_past_its_numbers_is_refused():
     with pytest.raises(ValueError, match="too long"):
-        IntegerReader(zlib.compress(bytes(10**6)), most_numbers=100)
+        IntegerReader(zlib.compress(bytes(10**6)), most_numbers=100).read(100)

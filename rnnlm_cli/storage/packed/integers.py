@@ -12,6 +12,7 @@ small numbers share a byte. A list is written as:
 The length of a list is not written: the reader knows it.
 """
 
+import io
 import zlib
 from typing import Any
 
@@ -23,7 +24,8 @@ Integers = NDArray[np.integer[Any]]
 _BITS = (2, 4, 8, 16, 32, 64)
 _MOST_TOO_LARGE = 1 / 8  # of a list
 _OWN_CODE_BYTES = 500  # a longer run of bytes is worth a deflate block with its own codes
-MOST_BYTES_EACH = 16  # that a number takes before deflate, with its share of the above
+_PIECE_BYTES = 16_384
+_MOST_BYTES_EACH = 16  # that a number takes before deflate, with its share of the above
 
 
 def _split_bytes(bits: int) -> NDArray[Any]:
@@ -85,10 +87,13 @@ def _joined(numbers: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
 
 
 class IntegerReader:
-    """Its methods raise ValueError if the data is not what a writer made."""
+    """Its methods raise ValueError or zlib.error if the data is not what a writer made."""
 
     def __init__(self, data: bytes, most_numbers: int) -> None:
-        self._left = np.frombuffer(inflated(data, MOST_BYTES_EACH * most_numbers), np.uint8)
+        self._deflated = io.BytesIO(data)
+        self._inflate = zlib.decompressobj()
+        self._ready = bytearray()
+        self._allowed_bytes = _MOST_BYTES_EACH * most_numbers
 
     def read(self, count: int, dtype: type[np.integer[Any]] = np.int64) -> Integers:
         if not count:
@@ -113,19 +118,16 @@ class IntegerReader:
         return np.bitwise_xor((numbers >> 1).view(dtype), -signs)
 
     def _take(self, size: int) -> NDArray[np.uint8]:
-        if size > len(self._left):
-            raise ValueError("too few bytes")
-        taken, self._left = self._left[:size], self._left[size:]
-        return taken
-
-
-def inflated(data: bytes, most_bytes: int) -> bytes:
-    """Raises ValueError as soon as there is more than that."""
-    inflate = zlib.decompressobj()
-    try:
-        plain = inflate.decompress(data, most_bytes + 1)
-    except zlib.error as error:
-        raise ValueError("not deflate") from error
-    if not inflate.eof:
-        raise ValueError("cut off, or too long")
-    return plain
+        """A piece is inflated only when it is needed, which saves memory and time."""
+        while len(self._ready) < size:
+            piece = self._deflated.read(_PIECE_BYTES)
+            if not piece:
+                raise ValueError("too few bytes")
+            more = self._inflate.decompress(piece)
+            self._allowed_bytes -= len(more)
+            if self._allowed_bytes < 0:
+                raise ValueError("too long")
+            self._ready += more
+        taken = self._ready[:size]
+        del self._ready[:size]
+        return np.frombuffer(taken, np.uint8)

@@ -14,7 +14,6 @@ from safetensors import SafetensorError, safe_open
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings, Shape
-from rnnlm_cli.storage.packed.integers import inflated
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.foreign import foreign_kind
@@ -30,7 +29,7 @@ KEPT_SETTINGS = (*Shape.names(), "sequence", "lowercase", "field", "extract")
 _MOST_GROWTH, _ALWAYS_ALLOWED_BYTES = 200, 50_000_000
 _SIGNS_OF_DAMAGE = (
     SafetensorError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError,
-    ValueError,
+    ValueError, zlib.error,
 )  # fmt: skip
 
 
@@ -54,7 +53,7 @@ class Description:
 
     @classmethod
     def from_bytes(cls, data: bytes, most_bytes: int) -> Self:
-        saved = json.loads(inflated(data, most_bytes))
+        saved = json.loads(zlib.decompressobj().decompress(data, most_bytes))
         tokenizer = from_dict(saved["tokenizer"])
         tokenizer.look_up([tokenizer.tokens[tokenizer.eos]])  # which fails if it is unusable
         if not 0 <= saved["ngram_weight"] <= 1:
