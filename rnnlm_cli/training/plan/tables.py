@@ -15,7 +15,8 @@ _FEWEST_ROWS = 200
 _TOKENS_FOR_A_ROW = 6  # trained, at least: every row takes time to set up and to save
 _BYTES_FOR_A_ROW = 4  # that is trained. Packing drops many, and gives the others more
 _NUMBERS_IN_A_BYTE = 2.5  # of packed rows that lose next to nothing
-# Where rows compete for the room, their best width grows only slowly with it.
+# Where rows compete for the room, their best width grows only slowly with it. Past a megabyte,
+# wider rows gain under 0.3%, and every command would take longer to unpack them.
 _WIDTH_IN_A_MEGABYTE, _WIDTH_GROWTH = 48, 1 / 7
 _MOST_NUMBERS = 128e6  # which training holds in memory, unless the size asks for far more
 _NEARLY_FULL = 0.7
@@ -69,7 +70,7 @@ def spare_room(plan: Plan, vocab_size: int, room: float) -> float:
 def plan_row_width(plan: Plan, spare_bytes: float, epochs: float) -> None:
     """Once the rows are counted. Many narrow rows do better than a few full ones."""
     rows, full_width = plan.get("lookup_rows"), 2 * plan.get("embedding")
-    if_crowded = _WIDTH_IN_A_MEGABYTE * (spare_bytes / 1e6) ** _WIDTH_GROWTH
+    if_crowded = _WIDTH_IN_A_MEGABYTE * min(1, spare_bytes / 1e6) ** _WIDTH_GROWTH
     wanted = max(if_crowded, _NUMBERS_IN_A_BYTE * spare_bytes / rows)
     affordable = max(_MOST_NUMBERS, spare_bytes / 2) / rows
     width = max(8, 8 * round(min(wanted, affordable) / 8))
