@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.bench import FP32, Bench, Table, Timed, as_size, rnnlm, validation
 
 SHRUNK_SIZES = ("4MB", "1MB")
-TRAINING = ("--time", "30s")
+TRAINING = ("--time", "2m")
 
 
 @functools.cache
