@@ -25,7 +25,7 @@ from rnnlm_cli.training.plan.size import as_size
 from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent, try_blend
 
 _SECOND_ROUNDING = 8  # how much more it costs a weight that has learnt to suit its steps
-_NOTABLE_LOSS_NATS = 0.02
+_NEARLY_FULL, _NOTABLE_LOSS_NATS = 0.8, 0.02
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
@@ -92,11 +92,10 @@ def _pack(task: LanguageTask, importance: Importance, job: Job) -> Packed:
 def _report_packing(
     packed: Packed, job: Job, task: LanguageTask, keeper: Keeper, watcher: Watcher
 ) -> None:
-    limit = job.plan.get("max_size")
-    if not job.packer.fits(packed):
-        size = as_size(job.packer.size_of(packed))
-        warn(f"The model cannot be packed into --max-size {limit}. Its file takes {size}.")
-    elif limit and not job.start.continues:  # its result may be its parent
+    limit, size = job.plan.get("max_size"), job.packer.size_of(packed)
+    if size > job.packer.most_bytes:
+        warn(f"The model cannot be packed into --max-size {limit}. Its file takes {as_size(size)}.")
+    elif size > _NEARLY_FULL * job.packer.most_bytes and not job.start.continues:
         loss = -float(_log_probs(packed, task.check_text, job).mean())
         if loss - keeper.best_loss > _NOTABLE_LOSS_NATS:
             watcher.note(

@@ -18,6 +18,8 @@ from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder
 _SLACK = 0.01  # of the limit may stay unused, for each trial so far
 _USUAL_TRIALS, _MOST_TRIALS = 3, 12
 _WEIGHTS_IN_A_BYTE = 4  # when the limit binds
+_UNHARMED_WEIGHTS_IN_A_BYTE = 3  # when it does not
+_SETTING_UP_SHARE = 0.3  # of the time of one trial
 _PROBE_ROWS = 4000
 NGRAM_FACTS_BYTES = 60  # kept free, since the n-gram part's weight is fitted after the packing
 
@@ -105,4 +107,5 @@ def likely_seconds(packer: Packer) -> float:
     description = packer.description
     weights = count_parameters(description.settings, len(description.tokenizer))
     kept = min(weights, packer.most_bytes * _WEIGHTS_IN_A_BYTE)
-    return min(timings) / values.size * (weights + _USUAL_TRIALS * kept)
+    trials = 1 if weights <= packer.most_bytes * _UNHARMED_WEIGHTS_IN_A_BYTE else _USUAL_TRIALS
+    return min(timings) / values.size * (_SETTING_UP_SHARE * weights + trials * kept)
