@@ -68,7 +68,8 @@ def test_a_timed_team_stops_together_on_a_signal_and_at_the_end(cli, monkeypatch
     assert not helper.is_running()
     ticks = itertools.count()
     monkeypatch.setattr(Watcher, "clock", lambda _: 2.0 * next(ticks))
-    assert cli(*command, "--json").json["seconds"] == pytest.approx(300, abs=30)
+    # Time is kept for the 12 batches that packing reads, but they do not move this clock.
+    assert 300 - 12 * 4 - 30 < cli(*command, "--json").json["seconds"] < 330
 
 
 def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worker(cli):
