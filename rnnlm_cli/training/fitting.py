@@ -83,7 +83,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
 def _pack(task: LanguageTask, importance: Importance, job: Job) -> Packed:
     earlier = None
     if isinstance(task, RoundedTask):
-        earlier = job.packed_start()
+        earlier = task.packed_start
         dearer = {name: _SECOND_ROUNDING * importance.by_row[name] for name in task.rounded_weights}
         importance = importance._replace(by_row=importance.by_row | dearer)
     return job.packer.pack(Rounder(to_arrays(task.network.state_dict()), importance, earlier))

@@ -30,6 +30,7 @@ class _RoundedWeight:
 class RoundedTask(LanguageTask):
     def round_like(self, packed: PackedWeights) -> None:
         """Vectors lose little by rounding, and the lookup rows are too many to round each time."""
+        self.packed_start = packed
         self.rounded_weights = {
             name: _RoundedWeight(weight, packed.rounded[name])
             for name, weight in self.network.named_parameters()
