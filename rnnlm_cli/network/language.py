@@ -8,12 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnnlm_cli.arrays import Arrays, Ids
+from rnnlm_cli.network.compiled.library import can_take
+from rnnlm_cli.network.compiled.lookup import find_rows
 from rnnlm_cli.network.lookup import halves, keys_of, place_values, remembered_ids, rows_of
 from rnnlm_cli.network.module import Network, first_tensor
+from rnnlm_cli.network.norm import normalised
 from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.network.stack import RecurrentStack, locked_dropout
 from rnnlm_cli.network.state import NO_TOKEN, NetworkState
-from rnnlm_cli.network.weights import IMPOSSIBLE, NORM_EPSILON, describe_weights, design_of
+from rnnlm_cli.network.weights import IMPOSSIBLE, describe_weights, design_of
 from rnnlm_cli.settings.training import Settings
 
 
@@ -106,7 +109,7 @@ class LanguageNetwork(Network):
             state = self.zero_state(ids.shape[1])
         x = functional.embedding(ids, self.embedding) if vectors is None else vectors
         if self.design.normalises_input:
-            x = functional.rms_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+            x = normalised(x)
 
         shortcuts = []  # what reaches the output without passing through the layers
         all_ids = torch.cat([state.recent_ids, ids])
@@ -121,16 +124,19 @@ class LanguageNetwork(Network):
 
         h, cell_parts = self.stack(x, state.cell_parts)
         if self.gain is not None:
-            h = h * self.gain
-        if "projection.weight" in self.described:
-            # Mixed precision ends with the product, so that the loss is summed in fp32.
-            h = functional.linear(h, self.projection.get_parameter("weight")).to(h.dtype)
+            h = self._to_features(h, self.gain)
         if shortcuts:
             shortcut = sum(shortcuts[1:], shortcuts[0])
             if self.training:
                 shortcut = locked_dropout(shortcut, self.settings.dropout)
             h = h + shortcut
         return h, NetworkState(all_ids[len(ids) :], *cell_parts)
+
+    def _to_features(self, h: Tensor, gain: Tensor) -> Tensor:
+        if "projection.weight" not in self.described:
+            return h * gain
+        # Mixed precision ends with the product, so that the loss is summed in fp32.
+        return functional.linear(h, self.projection.get_parameter("weight") * gain).to(h.dtype)
 
     def _look_up(self, table: Tensor, all_ids: Tensor) -> Tensor:
         """`[time, batch, 2, width]`: the two halves of the sum of each input's rows."""
@@ -145,9 +151,12 @@ class LanguageNetwork(Network):
 
     def _find_rows(self, all_ids: Tensor) -> Tensor:
         """`[time, batch, order]` rows of the n-grams that end at each input."""
-        newest_first = all_ids.unfold(0, len(self.places), 1).flip(-1)
-        keys = keys_of(newest_first, self.places).contiguous()
-        rows = rows_of(keys, self.lookup_keys, torch.searchsorted)
+        if can_take(all_ids):
+            rows = find_rows(all_ids, self.places, self.lookup_keys)
+        else:
+            newest_first = all_ids.unfold(0, len(self.places), 1).flip(-1)
+            keys = keys_of(newest_first, self.places).contiguous()
+            rows = rows_of(keys, self.lookup_keys, torch.searchsorted)
         if self.training and self.settings.lookup_dropout:
             dropped = torch.rand(rows.shape, device=rows.device) < self.settings.lookup_dropout
             rows = rows.masked_fill(dropped, 0)

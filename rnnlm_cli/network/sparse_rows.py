@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,14 +18,16 @@ class _SummedRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        ordered, places = ctx.rows.ravel().sort(stable=True)
-        used, counts = ordered.unique_consecutive(return_counts=True)
-        sums = functional.embedding_bag(
-            places // ctx.rows.shape[1],
-            gradient.contiguous(),
-            counts.cumsum(0) - counts,
-            mode="sum",
+        # Each use as one number, with its row in the high bits. numpy sorts those very quickly.
+        rows = ctx.rows.cpu().numpy()
+        uses = np.sort(rows << 32 | np.arange(len(rows))[:, None], axis=None)
+        ordered = uses >> 32
+        starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+        used, places, starts = (
+            torch.as_tensor(array, device=gradient.device)
+            for array in (ordered[starts], uses & 0xFFFFFFFF, starts)
         )
+        sums = functional.embedding_bag(places, gradient.contiguous(), starts, mode="sum")
         return torch.sparse_coo_tensor(
             used[None], sums, ctx.shape, is_coalesced=True, check_invariants=False
         ), None

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.compiled import lstm as compiled
 
 MODULES = {"elman": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 
@@ -69,12 +70,20 @@ class RecurrentStack(nn.Module):
         return x, tuple(torch.cat(part) for part in zip(*by_layer, strict=True))
 
     def _run(self, layer: nn.Module, x: Tensor, state: CellParts) -> tuple[Tensor, CellParts]:
+        u = layer.get_parameter("weight_hh_l0")
+        drops_weights = self.training and self.weight_dropout
+        if drops_weights:
+            u = functional.dropout(u, self.weight_dropout)
+        if isinstance(layer, nn.LSTM) and compiled.is_fastest(x, self.hidden):
+            h, c = state
+            bias = layer.bias_ih_l0 + layer.bias_hh_l0
+            y, c = compiled.lstm(x, h[0], c[0], layer.weight_ih_l0, u, bias)
+            return y, (y[-1:], c[None])
+
         # torch takes and returns a pair for an LSTM, and a bare h for the other cells.
         arguments = (x, state if self.parts > 1 else state[0])
-        if self.training and self.weight_dropout:
-            weight = layer.get_parameter("weight_hh_l0")
-            dropped = {"weight_hh_l0": functional.dropout(weight, self.weight_dropout)}
-            y, after = torch.func.functional_call(layer, dropped, arguments)
+        if drops_weights:
+            y, after = torch.func.functional_call(layer, {"weight_hh_l0": u}, arguments)
         else:
             y, after = layer(*arguments)
         if self.parts == 1:

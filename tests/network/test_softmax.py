@@ -28,10 +28,10 @@ def with_gradients(loss, layer):
 def sampled(layer, candidates, inclusion, marks=None):
     h, weight, bias, targets = layer
     columns = torch.full((30,), -1).index_copy(0, candidates, torch.arange(len(candidates)))
-    own = (h * weight[targets]).sum(1) + bias[targets]
+    own = weight[targets], bias[targets]
     log_q = inclusion[candidates].log(), inclusion[targets].log()
     return softmax.sampled_loss(
-        h, own, weight[candidates], bias[candidates], *log_q, columns[targets], marks
+        h, *own, weight[candidates], bias[candidates], *log_q, columns[targets], marks
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rnnlm_cli.network.compiled import softmax as compiled
 from rnnlm_cli.network.loss.punctuation import PunctuationLoss
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
@@ -18,6 +19,9 @@ _TRAINING_LOGITS = 1 << 24
 def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """The exact log softmax(weight · h + bias)[target], for `[tokens, width]` features."""
     target_logits = (h * weight[targets]).sum(1) + bias[targets]
+    log_probs = compiled.log_probs(h, weight, bias, target_logits)
+    if log_probs is not None:
+        return log_probs
     log_denominators = [_log_denominator(rows, weight, bias) for rows in h.split(_TILE_TOKENS)]
     return target_logits - torch.cat(log_denominators)
 
@@ -86,13 +90,18 @@ class _SummedLogLoss(torch.autograd.Function):
         h: Tensor,
         weight: Tensor,
         bias: Tensor,
-        target_logits: Tensor | None,
+        target_weight: Tensor | None,
+        target_bias: Tensor | None,
         targets: _Targets,
     ) -> Tensor:
-        """A sampled softmax brings its own `target_logits`, since `weight` may lack their rows."""
+        """A sampled softmax brings each token's target's own row, since `weight` may lack it."""
+        features = h
+        target_logits = None
+        if target_weight is not None:
+            target_logits = (h * target_weight).sum(1) + target_bias
         loss = h.new_zeros(())
-        d_h, d_weight, d_bias = map(torch.zeros_like, (h, weight, bias))
-        d_target_logits = None if target_logits is None else torch.empty_like(target_logits)
+        d_h, d_target_logits = torch.empty_like(h), h.new_empty(len(h), 1)
+        d_weight, d_bias = torch.zeros_like(weight), torch.zeros_like(bias)
         if torch.is_autocast_enabled(h.device.type):  # cast once, not for each product
             dtype = torch.get_autocast_dtype(h.device.type)
             h, weight = h.to(dtype), weight.to(dtype)
@@ -120,19 +129,26 @@ class _SummedLogLoss(torch.autograd.Function):
             else:
                 d_target = target_log_p.expm1_()  # p − 1
             d_logits[count:] = 0  # the padding
-            if d_target_logits is None:
+            if target_logits is None:
                 d_logits.scatter_(1, columns, d_target)
             else:
                 d_logits.scatter_(1, columns, 0.0)
-                d_target_logits[block] = d_target[:, 0]
+                d_target_logits[block] = d_target
             d_h[block] = (d_logits @ weight)[:count]
             d_weight += d_logits.T @ rows
             d_bias += d_logits.sum(0)
-        ctx.gradients = d_h, d_weight, d_bias, d_target_logits, None
+
+        ctx.gradients = d_h, d_weight, d_bias, None, None, None
+        if target_weight is not None:
+            d_h.addcmul_(d_target_logits, target_weight)
+            d_targets = d_target_logits * features, d_target_logits[:, 0]
+            ctx.gradients = d_h, d_weight, d_bias, *d_targets, None
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> Any:
+        if scale == 1:  # as it is in training
+            return ctx.gradients
         return tuple(None if gradient is None else gradient * scale for gradient in ctx.gradients)
 
 
@@ -144,12 +160,13 @@ def exact_loss(
     punctuation: PunctuationLoss | None = None,
 ) -> Tensor:
     """Nats, summed over `[tokens, width]` features. `punctuation` changes only the gradient."""
-    return _SummedLogLoss.apply(h, weight, bias, None, _Targets(targets, None, punctuation))
+    return _SummedLogLoss.apply(h, weight, bias, None, None, _Targets(targets, None, punctuation))
 
 
 def sampled_loss(
     h: Tensor,
-    target_logits: Tensor,
+    target_weight: Tensor,
+    target_bias: Tensor,
     candidate_weight: Tensor,
     candidate_bias: Tensor,
     log_inclusion: Tensor,
@@ -169,4 +186,5 @@ def sampled_loss(
     weight = _padded(candidate_weight, 0.0, spare=1)
     bias = _padded(candidate_bias - log_inclusion, IMPOSSIBLE, spare=1)
     targets = _Targets(target_columns % len(weight), target_log_inclusion, punctuation)
-    return _SummedLogLoss.apply(h, weight, bias, target_logits - target_log_inclusion, targets)
+    target_bias = target_bias - target_log_inclusion
+    return _SummedLogLoss.apply(h, weight, bias, target_weight, target_bias, targets)

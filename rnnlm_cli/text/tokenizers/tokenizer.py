@@ -40,11 +40,6 @@ class Encoded:
         """Cut an array with a value for each token into an array for each text."""
         return np.split(values, np.cumsum(self.lengths))[:-1]
 
-    def sequences(self, first: int, stop: int) -> "Encoded":
-        tokens = slice(self.lengths[:first].sum(), self.lengths[:stop].sum())
-        starts = None if self.starts is None else self.starts[first:stop]
-        return Encoded(self.ids[tokens], self.lengths[first:stop], self.oov[tokens], starts)
-
     @classmethod
     def joined(cls, parts: Sequence["Encoded"]) -> "Encoded":
         starts = [part.starts for part in parts if part.starts is not None]

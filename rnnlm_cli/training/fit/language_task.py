@@ -1,29 +1,20 @@
 """Language modelling as a task for the loop."""
 
-import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.arrays import PAD, Floats, Ids
+from rnnlm_cli.arrays import PAD, Floats
 from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
 from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.loss.candidates import (
-    FINISH_CANDIDATES,
-    FINISH_FROM,
-    draw_candidates,
-    inclusion_probabilities,
-)
-from rnnlm_cli.network.loss.punctuation import PunctuationLoss, punctuation_tokens
-from rnnlm_cli.network.loss.softmax import exact_loss, sampled_loss
 from rnnlm_cli.network.module import to_arrays
 from rnnlm_cli.network.runtime import choose_device
-from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Running, Settings
@@ -34,6 +25,7 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.fit.batches import TextBatches
 from rnnlm_cli.training.fit.checkpoint import Position
+from rnnlm_cli.training.fit.output_layer import OutputLayer
 from rnnlm_cli.training.fit.spelling_groups import spelling_groups
 from rnnlm_cli.training.fit.task import Batch, Task
 
@@ -70,11 +62,7 @@ class LanguageTask(Task):
         self._batches = TextBatches(corpus.train, settings, self._start)
         self.tokens_per_epoch = corpus.train.tokens
         self.usual_batch_tokens = self._batches.usual_tokens
-        self._usual_inclusion = inclusion_probabilities(counts, settings.candidates, unused)
-        self._finishing_inclusion = inclusion_probabilities(
-            counts, FINISH_CANDIDATES * settings.candidates, unused
-        )
-        self._punctuation = punctuation_tokens(tokenizer, counts) if settings.mark_weight else []
+        self._output = OutputLayer(self.network, tokenizer, counts)
 
         self.checks = validation.checks
         in_runs = settings.sequence == "stream"
@@ -102,60 +90,17 @@ class LanguageTask(Task):
     def losses(
         self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
     ) -> tuple[list[Tensor], NetworkState | None]:
-        inputs = self._batched.tensor(batch.inputs)
-        if self._settings.softmax == "exact":
-            h, state = self.network(inputs, state)
-            loss = self._exact_loss
-        else:
-            # Only some rows of the embedding are used, so its gradient can be sparse.
-            vectors = summed_rows(self.network.embedding, inputs[..., None])
-            h, state = self.network(inputs, state, vectors)
-            finishing = progress >= FINISH_FROM
-            inclusion = self._finishing_inclusion if finishing else self._usual_inclusion
-            drawn = draw_candidates(inclusion, random)
-            loss = functools.partial(self._sampled_loss, candidates=drawn, inclusion=inclusion)
-
-        if self._settings.backprop == "per-step":
-            # Each step's loss apart: its backward pass runs through every step before it.
-            steps = zip(h.unbind(), batch.targets, strict=True)
-            return [loss(*self._without_padding(*step)) for step in steps], state
-        return [loss(*self._without_padding(h.flatten(0, 1), batch.targets.ravel()))], state
-
-    def _without_padding(self, h: Tensor, targets: Ids) -> tuple[Tensor, Ids]:
-        real = np.flatnonzero(targets != PAD)
-        if len(real) == len(targets):
-            return h, targets
-        return h.index_select(0, self._batched.tensor(real)), targets[real]
-
-    def _exact_loss(self, h: Tensor, targets: Ids) -> Tensor:
-        weight, bias = self.network.output_weight, self.network.output_bias
-        punctuation = self._punctuation_loss(np.array(self._punctuation))
-        return exact_loss(h, weight, bias, self._batched.tensor(targets), punctuation)
-
-    def _sampled_loss(self, h: Tensor, targets: Ids, candidates: Ids, inclusion: Floats) -> Tensor:
-        network, tensor = self.network, self._batched.tensor
-        ids = tensor(np.concatenate([targets, candidates]))
-        sizes = [len(targets), len(candidates)]
-        target_rows, candidate_rows = summed_rows(network.output_weight, ids[:, None]).split(sizes)
-        target_bias, candidate_bias = network.bias.index_select(0, ids).split(sizes)
-        columns = np.full(len(network.bias), -1, np.int64)  # of each token among the candidates
-        columns[candidates] = np.arange(len(candidates))
-        always_drawn = [token for token in self._punctuation if inclusion[token] == 1]
-        return sampled_loss(
-            h,
-            target_logits=(h * target_rows).sum(1) + target_bias,
-            candidate_weight=candidate_rows,
-            candidate_bias=candidate_bias,
-            log_inclusion=tensor(np.log(inclusion[candidates])),
-            target_log_inclusion=tensor(np.log(inclusion[targets])),
-            target_columns=tensor(columns[targets]),
-            punctuation=self._punctuation_loss(columns[always_drawn]),
-        )
-
-    def _punctuation_loss(self, columns: Ids) -> PunctuationLoss | None:
-        if not len(columns):
-            return None
-        return PunctuationLoss(self._batched.tensor(columns), self._settings.mark_weight)
+        is_real = batch.targets != PAD
+        layer = self._output.for_batch(batch.inputs, batch.targets[is_real], progress, random)
+        h, state = self.network(self._batched.tensor(batch.inputs), state, layer.input_vectors)
+        h = h.flatten(0, 1)
+        if not is_real.all():
+            h = h.index_select(0, self._batched.tensor(np.flatnonzero(is_real)))
+        if self._settings.backprop == "whole":
+            return [layer.loss(h, slice(None))], state
+        # Each step's loss apart: its backward pass runs through every step before it.
+        edges = np.append(0, is_real.sum(1).cumsum()).tolist()
+        return [layer.loss(h, slice(*span)) for span in itertools.pairwise(edges)], state
 
     def log_probs(self, text: Encoded) -> Floats:
         return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)

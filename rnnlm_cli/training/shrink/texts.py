@@ -69,6 +69,8 @@ def find_texts(
         except InputError as error:
             problem = f"The corpus of {saved.path} {error}"
         else:
+            if given.get("fit_on"):
+                warn_of_idle_flags(given, ["label"], "the run's corpus has its own labels")
             watcher.note(f"Using the corpus of {saved.path} to see which weights matter.")
             scored = valid or found.valid.excerpt(_MOST_VALID_TOKENS, model.sequence == "stream")
             corpus = Corpus(model.tokenizer, found.train, in_memory(scored))

@@ -1,0 +1,1 @@
+"""Optional C code that makes training faster. Without it, torch computes the same things."""

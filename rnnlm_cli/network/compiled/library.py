@@ -1,0 +1,50 @@
+"""Finding and calling the C code, which `setup.py` compiles if the machine has a compiler."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+
+import torch
+from torch import Tensor
+
+
+def runnable_builds() -> list[str]:
+    """Those that suit this processor, fastest first."""
+    by_processor = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
+    return by_processor.get(torch.backends.cpu.get_cpu_capability(), ["plain"])
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """It is loaded after torch, so that the two share their OpenMP threads."""
+    if os.environ.get("RNNLM_NO_COMPILED"):
+        return None
+    for build in runnable_builds():
+        found = importlib.util.find_spec(f"{__package__}._{build}")
+        if found:
+            return ctypes.CDLL(found.origin)
+    return None
+
+
+@functools.cache
+def lanes() -> int:
+    """How many floats one of its vectors holds."""
+    return call("lanes")
+
+
+def can_take(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64) and library() is not None
+
+
+def call(name: str, *arguments: int | float | Tensor) -> int:
+    """Every function takes the number of threads first. Tensors must be contiguous."""
+    function = getattr(library(), name)
+    return function(*map(_for_c, (torch.get_num_threads(), *arguments)))
+
+
+def _for_c(value: int | float | Tensor) -> object:
+    if isinstance(value, Tensor):
+        assert value.is_contiguous()
+        return ctypes.c_void_p(value.data_ptr())
+    return ctypes.c_int64(value) if isinstance(value, int) else ctypes.c_float(value)

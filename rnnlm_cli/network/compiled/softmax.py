@@ -1,0 +1,25 @@
+"""The exact softmax's denominators through `softmax.c`. The plain twin is in `loss/softmax.py`."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rnnlm_cli.network.compiled.library import call, can_take, lanes
+
+_FEWEST_TOKENS = 32  # with fewer, most of a panel is padding
+_LARGEST_EXACT_TOTAL = 1e30  # `exponential` stops growing at e^80
+
+
+def log_probs(h: Tensor, weight: Tensor, bias: Tensor, target_logits: Tensor) -> Tensor | None:
+    """None if it cannot help. Each token's logits are shifted by its target's, so p is 1 / sum."""
+    if not can_take(h) or len(h) < _FEWEST_TOKENS:
+        return None
+    panel_tokens = 4 * lanes()
+    spare = -len(h) % panel_tokens
+    panels = functional.pad(h, (0, 0, 0, spare)).unflatten(0, (-1, panel_tokens)).mT.contiguous()
+    shifts = functional.pad(target_logits, (0, spare))
+    totals = torch.zeros_like(shifts)
+    arrays = panels, weight.contiguous(), bias.contiguous(), shifts, totals
+    call("summed_exponentials", len(panels), *weight.shape, *arrays)
+    totals = totals[: len(h)]
+    return -totals.log() if totals.max() < _LARGEST_EXACT_TOTAL else None

@@ -1,0 +1,66 @@
+/* Arithmetic on several floats at once, in a form that GCC and Clang know on every processor. */
+
+#include <stdint.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+/* These may stand at any address in an array of floats. */
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#define AT(address) (*(Vector *)(address))
+#define INLINE static inline __attribute__((always_inline))
+
+/* A comparison sets all bits of the lanes in which it holds. */
+INLINE Vector where(Bits condition, float value, Vector otherwise) {
+    Vector values = value - (Vector){0};
+    return (Vector)(((Bits)values & condition) | ((Bits)otherwise & ~condition));
+}
+
+/* e^x = 2^n e^r, with n whole and r small. The relative error is under 3e-7. NaN stays NaN. */
+INLINE Vector exponential(Vector x) {
+    x = where(x > 80.0f, 80.0f, where(x < -80.0f, -80.0f, x));
+    const float rounder = 12582912.0f; /* 1.5 × 2^23: adding it leaves n in the lowest bits */
+    Vector shifted = x * 1.44269504f + rounder;
+    Vector n = shifted - rounder;
+    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2, in two parts */
+    Vector series = r * (1.0f / 720) + 1.0f / 120;
+    series = ((((series * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f;
+    return series * (Vector)((((Bits)shifted + 127) & 255) << 23);
+}
+
+INLINE Vector sigmoid(Vector x) { return 1.0f / (1.0f + exponential(-x)); }
+
+INLINE Vector hyperbolic_tangent(Vector x) { return 2.0f * sigmoid(2.0f * x) - 1.0f; }
+
+/* A tile of a matrix product is so many rows by four vectors. Its sums stay in registers. */
+#define ROWS (LANES == 8 ? 2 : 4)
+#define PANEL (4 * LANES)
+
+/* sums += [count, depth] rows times a [depth, PANEL] panel. `count` is a constant, at most ROWS. */
+INLINE void multiply(
+    Vector sums[ROWS][4], int count, const float *rows, const float *panel, int64_t depth
+) {
+    for (int64_t k = 0; k < depth; k++)
+        for (int row = 0; row < count; row++)
+            for (int v = 0; v < 4; v++)
+                sums[row][v] += rows[row * depth + k] * AT(panel + k * PANEL + v * LANES);
+}
+
+/* The same for as many of the `left` rows as a tile holds. Returns their number. */
+INLINE int multiply_tile(
+    Vector sums[ROWS][4], int64_t left, const float *rows, const float *panel, int64_t depth
+) {
+    /* With a constant in each call, the compiler can unroll its loops. */
+    if (left >= ROWS) multiply(sums, ROWS, rows, panel, depth);
+    else if (left == 3) multiply(sums, 3, rows, panel, depth);
+    else if (left == 2) multiply(sums, 2, rows, panel, depth);
+    else multiply(sums, 1, rows, panel, depth);
+    return left < ROWS ? left : ROWS;
+}
