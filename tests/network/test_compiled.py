@@ -115,7 +115,7 @@ def test_the_same_lookup_rows_are_found(build, order, rows):
     places = torch.from_numpy(lookup.place_values(4, order))
     keys = lookup.keys_of(ids.unfold(0, order, 1).flip(-1), places).contiguous()
     listed = torch.cat([keys.new_zeros(1), keys[keys > 0].unique()[::2]])[:rows]
-    for known in (listed, functional.pad(listed, (0, 3), value=lookup.UNUSED)):
+    for known in (listed, torch.cat([listed, torch.full((3,), lookup.UNUSED)])):
         expected = lookup.rows_of(keys, known, torch.searchsorted)
         assert torch.equal(find_rows(ids, places, known), expected)
 

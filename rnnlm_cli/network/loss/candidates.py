@@ -6,7 +6,7 @@ from rnnlm_cli.arrays import Floats, Ids
 
 # The last steps settle the probabilities of rare words. From this share of the run on, there are
 # so many times more candidates.
-FINISH_FROM, FINISH_CANDIDATES = 0.85, 4
+FINISH_FROM, FINISH_CANDIDATES = 0.85, 2
 _POWER = 0.75
 
 
