@@ -6,9 +6,9 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-FOLDER = Path("rnnlm_cli/network/compiled")
+FOLDER = Path("rnnlm_cli/network/fast/c")
 BUILDS: dict[str, list[str]] = {"plain": []}
-if platform.machine() == "x86_64":  # library.py loads the best one that the processor can run
+if platform.machine() == "x86_64":  # compiled.py loads the best one that the processor can run
     BUILDS = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
 # On Linux, torch brings the same OpenMP library. Apple's compiler has none, so one thread is used.
 THREADS = ["-fopenmp"] if sys.platform == "linux" else []
@@ -16,7 +16,7 @@ THREADS = ["-fopenmp"] if sys.platform == "linux" else []
 setup(
     ext_modules=[
         Extension(
-            f"rnnlm_cli.network.compiled._{name}",
+            f"rnnlm_cli.network.fast._{name}",
             sources=sorted(map(str, FOLDER.glob("*.c"))),
             depends=[str(FOLDER / "vectors.h")],
             extra_compile_args=["-O3", "-ffp-contract=fast", *THREADS, *flags],

@@ -27,7 +27,7 @@ from rnnlm_cli.storage.packed.integers import IntegerWriter
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import tune_process
 from rnnlm_cli.training.fit.schedule import lr_factor
-from rnnlm_cli.training.fit.update_rules import Memory, muon
+from rnnlm_cli.training.fit.updates.rules import Memory, muon
 from rnnlm_cli.training.pack.importance import MEASURED_BATCHES
 from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder, least_for_which
 from rnnlm_cli.training.pack.uses import shares_of_uses

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnnlm_cli.arrays import Arrays, Ids
-from rnnlm_cli.network.compiled.library import can_take
-from rnnlm_cli.network.compiled.lookup import find_rows
+from rnnlm_cli.network.fast.compiled import can_take
+from rnnlm_cli.network.fast.lookup import find_rows
+from rnnlm_cli.network.fast.norm import normalised
+from rnnlm_cli.network.fast.sparse_rows import summed_rows
 from rnnlm_cli.network.lookup import halves, keys_of, place_values, remembered_ids, rows_of
 from rnnlm_cli.network.module import Network, first_tensor
-from rnnlm_cli.network.norm import normalised
-from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.network.stack import RecurrentStack, locked_dropout
 from rnnlm_cli.network.state import NO_TOKEN, NetworkState
 from rnnlm_cli.network.weights import IMPOSSIBLE, describe_weights, design_of

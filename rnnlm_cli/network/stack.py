@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnnlm_cli.network.cells import CELLS
-from rnnlm_cli.network.compiled import lstm as compiled
+from rnnlm_cli.network.fast import lstm as fast
 
 MODULES = {"elman": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 
@@ -70,14 +70,14 @@ class RecurrentStack(nn.Module):
         return x, tuple(torch.cat(part) for part in zip(*by_layer, strict=True))
 
     def _run(self, layer: nn.Module, x: Tensor, state: CellParts) -> tuple[Tensor, CellParts]:
-        u = layer.get_parameter("weight_hh_l0")
+        weights: list[Tensor] = list(layer.parameters())
+        w, u, b, b_recurrent = weights
         drops_weights = self.training and self.weight_dropout
         if drops_weights:
             u = functional.dropout(u, self.weight_dropout)
-        if isinstance(layer, nn.LSTM) and compiled.is_fastest(x, self.hidden):
+        if isinstance(layer, nn.LSTM) and fast.is_fastest(x, self.hidden):
             h, c = state
-            bias = layer.bias_ih_l0 + layer.bias_hh_l0
-            y, c = compiled.lstm(x, h[0], c[0], layer.weight_ih_l0, u, bias)
+            y, c = fast.lstm(x, h[0], c[0], w, u, b + b_recurrent)
             return y, (y[-1:], c[None])
 
         # torch takes and returns a pair for an LSTM, and a bare h for the other cells.

@@ -30,11 +30,11 @@ UNIGRAM = FirstValues("unigram")  # the log of each token's share of the trainin
 class Update(NamedTuple):
     """How training changes a weight."""
 
-    rule: str  # in training/fit/update_rules.py
+    rule: str  # in training/fit/updates/rules.py
     decay_setting: str = ""
     pace_setting: str = ""  # holds its learning rate, as a multiple of --lr
     pace: float = 1.0  # the same, where no setting holds it
-    shared_by_spelling: bool = False  # see training/fit/spelling_groups.py
+    shared_by_spelling: bool = False  # see training/fit/updates/spelling_groups.py
     is_lookup: bool = False
 
 

@@ -34,14 +34,15 @@ def tune_process() -> None:
     # Imports make many objects and no garbage. Searching those takes a tenth of a short command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    library_name, _ = platform.libc_ver()
-    if library_name == "glibc":
-        _keep_freed_memory()
+    keep_freed_memory()
+    if platform.libc_ver()[0] == "glibc":
         threading.Thread(target=_give_way_when_crowded, daemon=True).start()
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """The next step needs it again, and asking the system for it anew is slow."""
+    if platform.libc_ver()[0] != "glibc":
+        return
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_TRIM_THRESHOLD, 256 * _MEGABYTE)
     libc.mallopt(_M_MMAP_THRESHOLD, 32 * _MEGABYTE)

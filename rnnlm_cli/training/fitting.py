@@ -41,7 +41,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
     with computing(settings.threads), torch.random.fork_rng([]):
         # All that does not need the trained weights comes first, so that --time counts it.
         trigram = _cheap_trigram(job, text)
-        uses = expected_uses(job.corpus, settings, start.weights.get("lookup_keys"))
+        uses = expected_uses(job.corpus, settings, start.weights.get("lookup_keys"), job.row_counts)
         task = make_task(job)
         task.before_step()
         before = task.log_probs(text) if start.inherited else None

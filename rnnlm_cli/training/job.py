@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from rnnlm_cli.arrays import Arrays
+from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.events import Choice
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.network.packing import PackedWeights, read_weights
@@ -18,6 +18,7 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.ngram_part import Mixer, NgramPart
 from rnnlm_cli.training.pack.packer import Packer
+from rnnlm_cli.training.plan.facts import Origin
 from rnnlm_cli.training.plan.size import allowed_bytes
 
 
@@ -56,8 +57,14 @@ class Start:
     ngram: NgramPart | None = None  # of a run trained --with-ngram
 
     @property
-    def fine_tunes(self) -> bool:
-        return self.inherited and not self.continues
+    def origin(self) -> Origin:
+        """What the plan needs to know of it."""
+        return Origin(
+            inherited=self.inherited,
+            continues=self.continues,
+            earlier_tokens=self.earlier_tokens,
+            packed_bytes=len(self.packed_weights),
+        )
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,7 @@ class Job:
     start: Start = field(default_factory=Start)
     is_held_out: bool = True  # the validation text, and so fit for choosing a weight on
     load: LoadWatch | None = None  # given if it may use fewer threads while the machine is busy
+    row_counts: Ids | None = None  # of the lookup rows, if planning has counted them
     mixer: Mixer = field(default_factory=Mixer)
     ngram_bytes: bytes = b""  # the n-gram part, packed
 

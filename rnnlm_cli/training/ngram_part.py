@@ -19,11 +19,12 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.training.plan.facts import entropy_bits
 from rnnlm_cli.training.plan.size import allowed_bytes, as_size
-from rnnlm_cli.training.plan.tables import SMALL_ALPHABET
 
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
+_LETTER_BITS = 6  # a token that carries less is like a letter
 _UNFITTED_WEIGHT = 0.3  # until the run finishes, or if it has no held-out text
 _SHARE_OF_TIME, _SHARE_OF_SIZE = 0.15, 0.5
 _ENTRY_BYTES = 4.5  # once packed, in most tables
@@ -59,7 +60,7 @@ def estimate_part(
     """A Kneser-Ney model, within its share of the time and of the size."""
     room = max(0.0, min(_SHARE_OF_SIZE * allowed_bytes(settings), spare_bytes))
     tokens = corpus.train.tokens
-    wanted = _ORDER_FOR_LETTERS if len(corpus.tokenizer) < SMALL_ALPHABET else _ORDER
+    wanted = _ORDER_FOR_LETTERS if entropy_bits(corpus.train.counts) < _LETTER_BITS else _ORDER
     order = wanted
     while order > _LOWEST_ORDER and tokens > _affordable_tokens(settings, order):
         order -= 1

@@ -11,11 +11,11 @@ from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.system.machine import torchrun_placement
 from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.training.job import Start
-from rnnlm_cli.training.plan.planning import announce, plan_job, warn_of_idle_settings
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.saving import finished_summary, run_keeper, save_job, save_result, save_text
 from rnnlm_cli.training.start.opening import opened_run
 from rnnlm_cli.training.start.parent.inheritance import Parent
+from rnnlm_cli.training.start.planning import announce, plan_job, warn_of_idle_settings
 from rnnlm_cli.training.start.reading import read_text
 from rnnlm_cli.training.start.resuming import resumed_job
 

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.network.sparse_rows import summed_rows
+from rnnlm_cli.network.fast.sparse_rows import summed_rows
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.plan import first_weights
-from rnnlm_cli.training.plan.ngram_counts import frequent_ngrams, row_counts
+from rnnlm_cli.training.start import first_weights
+from rnnlm_cli.training.start.ngram_counts import frequent_ngrams, row_counts
 from tests.tools import random_model
 
 SENTENCES = st.lists(st.lists(st.integers(3, 6), max_size=9), min_size=1, max_size=30)

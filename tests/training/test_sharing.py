@@ -4,8 +4,8 @@ import torch
 
 from rnnlm_cli.network.weights import TOKEN_TABLE
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.fit.optimizer import Optimizer
-from rnnlm_cli.training.fit.spelling_groups import GroupUpdates, spelling_groups
+from rnnlm_cli.training.fit.updates.optimizer import Optimizer
+from rnnlm_cli.training.fit.updates.spelling_groups import GroupUpdates, spelling_groups
 from tests.tools import ENGLISH, interrupt_at, network_of, same_weights
 
 WORDS = ["merger", "mergers", "Merger", "walked", "talked", "sea", "港"]

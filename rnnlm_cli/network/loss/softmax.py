@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.compiled import softmax as compiled
+from rnnlm_cli.network.fast import softmax as fast
 from rnnlm_cli.network.loss.punctuation import PunctuationLoss
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
@@ -19,7 +19,7 @@ _TRAINING_LOGITS = 1 << 24
 def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """The exact log softmax(weight · h + bias)[target], for `[tokens, width]` features."""
     target_logits = (h * weight[targets]).sum(1) + bias[targets]
-    log_probs = compiled.log_probs(h, weight, bias, target_logits)
+    log_probs = fast.log_probs(h, weight, bias, target_logits)
     if log_probs is not None:
         return log_probs
     log_denominators = [_log_denominator(rows, weight, bias) for rows in h.split(_TILE_TOKENS)]
@@ -97,7 +97,7 @@ class _SummedLogLoss(torch.autograd.Function):
         """A sampled softmax brings each token's target's own row, since `weight` may lack it."""
         features = h
         target_logits = None
-        if target_weight is not None:
+        if target_weight is not None and target_bias is not None:
             target_logits = (h * target_weight).sum(1) + target_bias
         loss = h.new_zeros(())
         d_h, d_target_logits = torch.empty_like(h), h.new_empty(len(h), 1)

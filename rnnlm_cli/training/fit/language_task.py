@@ -26,8 +26,8 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.fit.batches import TextBatches
 from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.output_layer import OutputLayer
-from rnnlm_cli.training.fit.spelling_groups import spelling_groups
 from rnnlm_cli.training.fit.task import Batch, Task
+from rnnlm_cli.training.fit.updates.spelling_groups import spelling_groups
 
 _TOKEN_NOISE_NATS = 0.5  # roughly how much two checkpoints differ in the loss of one token
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.network.fast.sparse_rows import summed_rows
 from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.loss.candidates import (
     FINISH_CANDIDATES,
@@ -17,7 +18,6 @@ from rnnlm_cli.network.loss.candidates import (
 )
 from rnnlm_cli.network.loss.punctuation import PunctuationLoss, punctuation_tokens
 from rnnlm_cli.network.loss.softmax import exact_loss, sampled_loss
-from rnnlm_cli.network.sparse_rows import summed_rows
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 

@@ -9,7 +9,7 @@ from rnnlm_cli.training.fit.checkpoint import Position
 
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.8
-_EXIT_SECONDS = 0.5
+_EXIT_SECONDS = 0.3
 _TIME_USED = 0.99  # the last validation is long in a long run, and its length only a guess
 
 
@@ -34,7 +34,7 @@ class Budget:
             left = _TIME_USED * self.seconds - step_began - _EXIT_SECONDS
             # Keep time for those checks, and generously for the last validation and saving.
             reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
-            reserved += (checks + 0.5) * at.save_seconds
+            reserved += (checks + 0.25) * at.save_seconds
             usual_step_seconds = step_began / max(1, at.step)
             reserved += self.finishing_seconds + self.finishing_steps * usual_step_seconds
             left -= min(reserved, left if at.progress > 0.5 else left / 2)

@@ -10,9 +10,9 @@ from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.optimizer import Optimizer
 from rnnlm_cli.training.fit.schedule import learning_rate
 from rnnlm_cli.training.fit.task import Batch, Task
+from rnnlm_cli.training.fit.updates.optimizer import Optimizer
 
 _MOST_SKIPPED_IN_A_ROW = 20
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.sparse_rows import coalesced
+from rnnlm_cli.network.fast.sparse_rows import coalesced
 from rnnlm_cli.network.weights import TOKEN_TABLE
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.pack.rounding import Importance

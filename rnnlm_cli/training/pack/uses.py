@@ -7,7 +7,7 @@ import numpy as np
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.plan.ngram_counts import MOST_COUNTED_TOKENS, row_counts
+from rnnlm_cli.training.start.ngram_counts import MOST_COUNTED_TOKENS, row_counts
 
 # So much of the uses is spread evenly. Rows that this text lacks may be common in another one.
 _EVEN_SHARE = 0.1
@@ -20,12 +20,16 @@ class Uses(NamedTuple):
     lookup_rows: Floats
 
 
-def expected_uses(corpus: Corpus, settings: Settings, keys: Ids | None) -> Uses:
-    """`keys` are those of the lookup rows."""
+def expected_uses(
+    corpus: Corpus, settings: Settings, keys: Ids | None, counts: Ids | None = None
+) -> Uses:
+    """`keys` are those of the lookup rows, and `counts` their `row_counts`, if those are known."""
     tokens = shares_of_uses(corpus.train.counts)
     if keys is None:
         return Uses(tokens, np.zeros(0))
-    return Uses(tokens, shares_of_uses(row_counts(corpus, settings, keys, MOST_COUNTED_TOKENS)))
+    if counts is None:
+        counts = row_counts(corpus, settings, keys, MOST_COUNTED_TOKENS)
+    return Uses(tokens, shares_of_uses(counts))
 
 
 def shares_of_uses(counts: Ids) -> Floats:

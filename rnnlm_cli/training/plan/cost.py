@@ -9,14 +9,17 @@ from rnnlm_cli.network.loss.candidates import FINISH_CANDIDATES, FINISH_FROM
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
+from rnnlm_cli.training.plan.facts import Facts
 
-# The reference machine has two AVX2 cores. Plans without --time use these figures alone, so that
-# they are the same everywhere.
-_FLOPS = 80e9
-_STEP_SECONDS = 0.004
-_SECONDS_PER_WEIGHT = 6e-9  # an update of the layers' matrices
-_SECONDS_PER_LOOKED_UP = 1e-8  # for each order and feature
-_HALF_SPEED_ROWS = 4  # a batch with so few rows runs at half the speed
+# The reference machine has two cores. Plans without --time use these figures alone, so that they
+# are the same everywhere.
+_FLOPS = 120e9
+_STEP_SECONDS = 0.0044  # whatever the size of the batch
+_SECONDS_PER_WEIGHT = 7.5e-9  # an update of the layers' matrices
+_SECONDS_PER_FEATURE = 1e-8  # of a token, for all that is not a matrix product
+_HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
+_UNFUSED = 1.5  # only the LSTM has a fused kernel
+_EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
 
 
 def matrix_weights(settings: Settings) -> int:
@@ -24,30 +27,44 @@ def matrix_weights(settings: Settings) -> int:
     return count_parameters(dataclasses.replace(settings, lookup_rows=0), 0)
 
 
-def training_seconds(settings: Settings, vocab_size: int, rows: float, steps: float) -> float:
-    """Seconds a token, for batches of `rows` sequences by `steps`."""
+def usual_steps(settings: Settings, facts: Facts) -> float:
+    """The time steps of a batch."""
+    if settings.sequence == "stream":
+        return settings.bptt
+    return min(settings.bptt, facts.tokens / facts.sequences)
+
+
+def batch_tokens(settings: Settings, facts: Facts) -> float:
+    return min(facts.tokens, settings.batch_size * usual_steps(settings, facts))
+
+
+def training_seconds(settings: Settings, facts: Facts) -> float:
+    """For each token."""
+    steps, tokens = usual_steps(settings, facts), batch_tokens(settings, facts)
     matrices = matrix_weights(settings)
-    words = float(vocab_size)
+    slowdown = 1 + _HALF_SPEED_ROWS * steps / tokens
+    if settings.cell != "lstm":
+        slowdown *= _UNFUSED
+    if settings.backprop == "per-step":
+        slowdown *= 1 + 2 * steps / 3
+    words = float(facts.vocab_size)
     if settings.softmax == "sampled":
         finishing = 1 + (1 - FINISH_FROM) * (FINISH_CANDIDATES - 1)
         words = min(words, settings.candidates * finishing)
-    unfused = 1.0 if settings.cell == "lstm" else 1.5  # only the LSTM has a fused CPU kernel
-    if settings.backprop == "per-step":
-        unfused *= 1 + 2 * steps / 3
-    flops = 6 * (matrices * unfused * (1 + _HALF_SPEED_ROWS / rows) + words * settings.embedding)
-    looked_up = settings.lookup_order * settings.embedding if settings.lookup_rows else 0
+    # Each weight is multiplied and added once on the way forward, and twice on the way back.
+    flops = 6 * (matrices * slowdown + words * settings.embedding)
     return (
         flops / _FLOPS
-        + looked_up * _SECONDS_PER_LOOKED_UP
-        + (_STEP_SECONDS + matrices * _SECONDS_PER_WEIGHT) / (rows * steps)
+        + (settings.embedding + settings.layers * settings.hidden) * _SECONDS_PER_FEATURE
+        + (_STEP_SECONDS + matrices * _SECONDS_PER_WEIGHT) / tokens
     )
 
 
 def scoring_seconds(settings: Settings, vocab_size: int) -> float:
-    """Seconds a token with the exact softmax. A stream is read in a single row."""
-    slowdown = 1 + _HALF_SPEED_ROWS if settings.sequence == "stream" else 1
-    flops = 2 * (matrix_weights(settings) * slowdown + vocab_size * (settings.embedding + 40))
-    return flops / _FLOPS
+    """For each token, with the exact softmax. A stream is read in a single row, which is slow."""
+    slowdown = 3 if settings.sequence == "stream" else 1
+    softmax = vocab_size * (settings.embedding + _EXPONENTIAL_PRODUCTS)
+    return 2 * (matrix_weights(settings) * slowdown + softmax) / _FLOPS
 
 
 def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> None:

@@ -1,42 +1,67 @@
-"""The plan for dropout and weight decay, from how much of the text could be memorised."""
+"""The last stage of the plan: dropout and weight decay, against memorising the text."""
 
 import dataclasses
 import math
 
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.plan.tables import SMALL_ALPHABET, USUAL_LR
+from rnnlm_cli.training.plan import cost
+from rnnlm_cli.training.plan.constants import Constants
+from rnnlm_cli.training.plan.facts import Facts, Origin
+from rnnlm_cli.training.plan.rates import muon_lr, row_scale, two_digits
+
+# The risk is 1 with so many times the safe passes, so many weights for each token of the text,
+# and at least so many steps.
+_RISKY_PASSES, _RISKY_WEIGHTS_PER_TOKEN, _RISKY_STEPS = 6, 5, 1500
+_HIGHEST_RISK, _MOST_LOOKUP_DROPOUT = 1.4, 0.5
+_LOW_RISK = 0.2  # below it, one kind of dropout is enough, and the others only cost time
+_SHORTEST_MEMORY, _SHORTEST_MEMORY_FOR_LETTERS = 120, 800  # steps
 
 
 def plan_regularisation(
-    plan: Plan, corpus: Corpus, epochs: float, steps_per_epoch: float, fine_tuning: bool
+    plan: Plan, facts: Facts, origin: Origin, passes: float, k: Constants
 ) -> None:
-    settings = plan.settings
-    dense = dataclasses.replace(settings, lookup_rows=0)
-    weights_per_token = count_parameters(dense, len(corpus.tokenizer)) / corpus.train.tokens
-    # From 0 to 1: how apt this network is to memorise this text in this many passes.
-    repeats = max(0.0, math.log2(max(epochs, 1) / 2) / 2.6)
-    risk = min(1.4, repeats * min(1.2, math.sqrt(weights_per_token / 5)))
-    risk *= min(1.0, math.sqrt(epochs * steps_per_epoch / 1500))  # few steps learn little anyway
-    why = f"about {epochs:.2g} epochs could memorise the text without it"
-    usual_rates = {"dropout": 0.37, "input_dropout": 0.1, "weight_dropout": 0.2}
-    if settings.lookup_rows and len(corpus.tokenizer) >= SMALL_ALPHABET:
-        # A longer text needs less.
-        dropout_scale = min(1.0, max(0.78, 1 - 0.12 * math.log2(corpus.train.tokens / 1e5)))
-        usual_rates["dropout"] *= dropout_scale
-        usual_rates["weight_dropout"] *= dropout_scale**2
-    if len(corpus.tokenizer) > 2000 and not settings.textbook:  # most tokens are then rare words
-        usual_rates["embedding_dropout"] = 0.1
-    for name, usual in usual_rates.items():
-        rate = round(usual * risk, 2) if risk > 0.5 or name == "dropout" else 0.0
-        plan.choose(name, rate, why if rate else "there is little risk of memorising the text")
-    if settings.optimizer == "muon" and not fine_tuning:
-        # Decay is set by how long a weight should remember: 1 / (rate × decay) steps.
-        matrix_steps = max(100.0, 15 * math.sqrt(epochs * steps_per_epoch))
-        table_steps = max(120.0, 0.75 * steps_per_epoch)
-        if len(corpus.tokenizer) < SMALL_ALPHABET:  # no row is rare enough to be overfitted
-            table_steps = max(table_steps, 800.0)
-        for name, steps in [("weight_decay", matrix_steps), ("embedding_decay", table_steps)]:
-            decay = 1 / (max(USUAL_LR["muon"], settings.lr) * steps)
-            plan.choose(name, float(f"{decay:.2g}"), f"an update fades in about {steps:,.0f} steps")
+    steps_per_pass = facts.tokens / cost.batch_tokens(plan.settings, facts)
+    _plan_dropout(plan, facts, passes, passes * steps_per_pass, k)
+    if plan.get("optimizer") == "muon" and not origin.fine_tunes:
+        _plan_decay(plan, facts, passes, steps_per_pass, k)
+
+
+def _plan_dropout(plan: Plan, facts: Facts, passes: float, steps: float, k: Constants) -> None:
+    # Near 0 up to the safe passes. From there on, it grows with the logarithm of the passes.
+    repetition = math.log(1 + (passes / k.safe_passes) ** 4, _RISKY_PASSES**4)
+    dense = dataclasses.replace(plan.settings, lookup_rows=0)
+    weights_per_token = count_parameters(dense, facts.vocab_size) / facts.tokens
+    capacity = min(1.2, math.sqrt(weights_per_token / _RISKY_WEIGHTS_PER_TOKEN))
+    learning = min(1, math.sqrt(steps / _RISKY_STEPS))
+    risk = min(_HIGHEST_RISK, repetition * capacity) * learning
+
+    high_risk = max(0, risk - _LOW_RISK) / (1 - _LOW_RISK)
+    rates = {
+        "dropout": k.dropout * risk,
+        "input_dropout": k.input_dropout * high_risk,
+        "weight_dropout": k.weight_dropout * high_risk,
+    }
+    if not plan.get("textbook"):  # it is the rare words that are memorised
+        rates["embedding_dropout"] = k.embedding_dropout * high_risk * facts.wordiness
+    if plan.get("lookup_rows"):  # rows have the capacity to memorise any text
+        rate = min(_MOST_LOOKUP_DROPOUT, k.lookup_dropout * repetition**2)
+        rates["lookup_dropout"] = rate * row_scale(plan)
+    for name, rate in rates.items():
+        why = f"about {passes:.2g} epochs could memorise the text without it"
+        if not round(rate, 2):
+            why = "there is little risk of memorising the text"
+        plan.choose(name, round(rate, 2), why)
+
+
+def _plan_decay(
+    plan: Plan, facts: Facts, passes: float, steps_per_pass: float, k: Constants
+) -> None:
+    """With decay, an update fades in 1 / (learning rate × decay) steps."""
+    of_matrices = max(_SHORTEST_MEMORY, k.matrix_memory * math.sqrt(passes * steps_per_pass))
+    shortest = facts.blend(_SHORTEST_MEMORY_FOR_LETTERS, _SHORTEST_MEMORY)  # no letter is rare
+    of_embedding = max(shortest, k.embedding_memory * steps_per_pass)
+    lr = max(muon_lr(plan, facts, k), plan.get("lr"))
+    for name, steps in [("weight_decay", of_matrices), ("embedding_decay", of_embedding)]:
+        why = f"an update fades in about {steps:,.0f} steps"
+        plan.choose(name, two_digits(1 / (lr * steps)), why)

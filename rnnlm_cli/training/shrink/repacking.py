@@ -27,8 +27,8 @@ from rnnlm_cli.training.pack.importance import measure_importance
 from rnnlm_cli.training.pack.packer import Packed, Packer
 from rnnlm_cli.training.pack.rounding import Rounder
 from rnnlm_cli.training.pack.uses import expected_uses
-from rnnlm_cli.training.plan.planning import plan_job
 from rnnlm_cli.training.shrink.texts import Texts
+from rnnlm_cli.training.start.planning import plan_job
 
 _LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not forget its own text
 

@@ -30,7 +30,7 @@ from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.plan.ngram_counts import MOST_COUNTED_TOKENS
+from rnnlm_cli.training.start.ngram_counts import MOST_COUNTED_TOKENS
 
 _MOST_VALID_TOKENS = 200_000
 _FEWEST_NAMED_TOKENS = 1000

@@ -8,7 +8,7 @@ import pytest
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.schedule import Budget
-from rnnlm_cli.training.plan import speed as probe
+from rnnlm_cli.training.start import speed as probe
 
 
 def simulate(step_seconds, seconds, tokens=1e12, check_seconds=0.5):

@@ -1,29 +1,47 @@
 """How often the n-grams of input tokens appear in the training text, in bounded memory."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
+from rnnlm_cli.network.lookup import UNUSED
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import Corpus
 
 MOST_COUNTED_TOKENS = 8_000_000  # a longer text is sampled
 
 
-def frequent_ngrams(corpus: Corpus, settings: Settings, least_count: float) -> Ids:
-    """The sorted keys of at most `lookup_rows` rows: 0, and the commonest n-grams."""
+class FrequentNgrams(NamedTuple):
+    keys: Ids  # the commonest first, and among equals the shorter ones
+    counts: Ids
+    all_uses: int  # of any n-gram, frequent or not
+
+    def for_rows(self, rows: int) -> tuple[Ids, Ids]:
+        """The sorted keys of so many lookup rows, and what `row_counts` would give for them."""
+        order = np.argsort(self.keys[: rows - 1])
+        spare = (0, rows - 1 - len(order))
+        keys = np.pad(self.keys[order], spare, constant_values=UNUSED)
+        counts = np.pad(self.counts[order], spare)
+        return np.append(0, keys), np.append(self.all_uses - counts.sum(), counts)
+
+
+def frequent_ngrams(corpus: Corpus, settings: Settings, least_count: float) -> FrequentNgrams:
     counted_share = min(1, MOST_COUNTED_TOKENS / corpus.train.tokens)
     least_count = max(min(2, least_count), least_count * counted_share)
     found, counts = [], []
+    uses = 0
     for ordered in _sorted_keys(corpus, settings, MOST_COUNTED_TOKENS):
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         often = np.flatnonzero(np.diff(edges) >= least_count)
         often = often[ordered[edges[often]] > 0]
         found.append(ordered[edges[often]])
         counts.append(edges[often + 1] - edges[often])
-    ranked = np.argsort(-np.concatenate(counts), kind="stable")  # shorter ones first
-    return np.append(0, np.sort(np.concatenate(found)[ranked[: settings.lookup_rows - 1]]))
+        uses += len(ordered)
+    all_counts = np.concatenate(counts)
+    ranked = np.argsort(-all_counts, kind="stable")
+    return FrequentNgrams(np.concatenate(found)[ranked], all_counts[ranked], uses)
 
 
 def row_counts(corpus: Corpus, settings: Settings, keys: Ids, most_tokens: int) -> Ids:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnlm_cli.network.compiled.library import call, can_take, lanes
+from rnnlm_cli.network.fast.compiled import call, can_take, lanes
 
 _FEWEST_TOKENS = 32  # with fewer, most of a panel is padding
 _LARGEST_EXACT_TOTAL = 1e30  # `exponential` stops growing at e^80

@@ -1,15 +1,17 @@
-"""How fast this machine is, beside the reference machine of `cost.py`."""
+"""How fast this machine is, beside the reference machine of `plan/cost.py`."""
 
 import time
 
 import torch
 
 from rnnlm_cli.network.runtime import choose_device, computing, mixed_precision
+from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.settings.training import Settings
 
-_WIDTH, _STEPS, _ROWS = 192, 16, 32
+_WIDTH, _STEPS, _ROWS = 128, 16, 32
 _PROBE_FLOPS = 48 * _WIDTH**2 * _STEPS * _ROWS
 _REFERENCE_FLOPS_PER_SECOND = 90e9
+_FEWEST_TIMINGS = 24
 _PROBE_SHARE, _LONGEST_PROBE = 0.003, 3.0  # of --time, and in seconds
 
 
@@ -24,9 +26,11 @@ def measure_speed(settings: Settings, run_seconds: float) -> float:
     precision = "fp32" if device.type == "cpu" else settings.precision
     timings: list[float] = []
     with computing(settings.threads), torch.random.fork_rng([]):
-        layer = torch.nn.LSTM(_WIDTH, _WIDTH, device=device)
+        layer = RecurrentStack("lstm", _WIDTH, _WIDTH).to(device)
         x = torch.ones(_STEPS, _ROWS, _WIDTH, device=device, requires_grad=True)
-        while len(timings) < 7 or sum(timings) < min(_LONGEST_PROBE, _PROBE_SHARE * run_seconds):
+        while len(timings) < _FEWEST_TIMINGS or sum(timings) < min(
+            _LONGEST_PROBE, _PROBE_SHARE * run_seconds
+        ):
             began = time.perf_counter()
             with mixed_precision(device, precision):
                 total = layer(x)[0].sum()
@@ -34,5 +38,5 @@ def measure_speed(settings: Settings, run_seconds: float) -> float:
             assert x.grad is not None
             x.grad.sum().item()  # waits for the device
             timings.append(time.perf_counter() - began)
-    usual_seconds = sorted(timings)[len(timings) // 3]
+    usual_seconds = sorted(timings)[len(timings) // 4]
     return _PROBE_FLOPS / usual_seconds / _REFERENCE_FLOPS_PER_SECOND

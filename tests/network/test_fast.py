@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional
 
 from rnnlm_cli.network import lookup
-from rnnlm_cli.network.compiled import library, lstm, softmax
-from rnnlm_cli.network.compiled.lookup import find_rows
+from rnnlm_cli.network.fast import compiled, lstm, softmax
+from rnnlm_cli.network.fast.lookup import find_rows
+from rnnlm_cli.network.fast.norm import normalised
 from rnnlm_cli.network.loss.softmax import target_log_probs
-from rnnlm_cli.network.norm import normalised
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.network.weights import IMPOSSIBLE, NORM_EPSILON
@@ -19,8 +19,8 @@ from tests.tools import ENGLISH
 
 
 def forget_the_library():
-    library.library.cache_clear()
-    library.lanes.cache_clear()
+    compiled.library.cache_clear()
+    compiled.lanes.cache_clear()
 
 
 @pytest.fixture(autouse=True)
@@ -31,17 +31,17 @@ def fresh():
     forget_the_library()
 
 
-@pytest.fixture(params=library.runnable_builds())
+@pytest.fixture(params=compiled.runnable_builds())
 def build(request, monkeypatch):
-    monkeypatch.setattr(library, "runnable_builds", lambda: [request.param])
-    if not library.library():
+    monkeypatch.setattr(compiled, "runnable_builds", lambda: [request.param])
+    if not compiled.library():
         pytest.skip("the C code was not compiled, or is switched off")
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc")
 def test_installing_compiles_the_code(monkeypatch):
     monkeypatch.delenv("RNNLM_NO_COMPILED", raising=False)
-    assert library.library(), "install the package again"
+    assert compiled.library(), "install the package again"
 
 
 def layer_results(run, layer, steps, batch, scale=1):
@@ -135,4 +135,4 @@ def test_training_gives_the_same_without_the_c_code(cli, monkeypatch):
     monkeypatch.setenv("RNNLM_NO_COMPILED", "1")
     forget_the_library()
     assert cli("train", ENGLISH, *flags).json["valid_perplexity"] == pytest.approx(usual, rel=2e-3)
-    assert not library.library()
+    assert not compiled.library()

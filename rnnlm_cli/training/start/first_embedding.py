@@ -1,4 +1,4 @@
-"""First weights that come from counting the training text, in bounded memory."""
+"""A first embedding that comes from counting the training text, in bounded memory."""
 
 import numpy as np
 import torch
@@ -6,24 +6,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.network.lookup import UNUSED
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
-from rnnlm_cli.training.plan.ngram_counts import frequent_ngrams
 
 _NEIGHBOUR_TOKENS = 2_000_000
 _DISTANCES = {1: 1.0, 2: 0.5}  # and the weight of each
 _POWER_ITERATIONS = 2
 _VECTOR_RMS = 0.12
-
-
-def first_keys(corpus: Corpus, plan: Plan, least_count: float) -> Ids:
-    """Those of the lookup rows, whose number is now settled."""
-    keys = frequent_ngrams(corpus, plan.settings, least_count)
-    rows = plan.choose("lookup_rows", len(keys), "one for each of the commonest n-grams")
-    return np.pad(keys, (0, rows - len(keys)), constant_values=UNUSED)
 
 
 def first_embedding(corpus: Corpus, settings: Settings) -> Floats:

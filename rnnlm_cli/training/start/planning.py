@@ -1,10 +1,12 @@
 """The second stage of `train`: from token ids to a job in which every setting is chosen."""
 
+import contextlib
 import copy
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rnnlm_cli.errors import warn
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_seconds
@@ -18,9 +20,15 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.job import Job, Start
 from rnnlm_cli.training.ngram_part import estimate_part
 from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES
-from rnnlm_cli.training.plan import automatic, cost, size, tables
+from rnnlm_cli.training.plan import cost, size
+from rnnlm_cli.training.plan.amount import plan_validation, usual_seconds
+from rnnlm_cli.training.plan.automatic import Planned, make_plan
+from rnnlm_cli.training.plan.facts import Budget, Facts
+from rnnlm_cli.training.start.ngram_counts import FrequentNgrams
+from rnnlm_cli.training.start.survey import survey
 
 _LOOKUP_FLAGS = ("lookup_order", "lookup_width", "lookup_dropout", "lookup_pace")
+_MUCH_WIDER = 1.5
 
 
 def plan_job(
@@ -29,58 +37,91 @@ def plan_job(
     """`begun` has the settings that were given, and those that reading the text has chosen."""
     # A run that is planned in epochs keeps its threads, since its exact result depends on them.
     load = LoadWatch() if begun.get("time") and "threads" not in begun.given else None
-    # These import torch, which takes seconds.
-    from rnnlm_cli.network.runtime import choose_device
-    from rnnlm_cli.training.plan.first_weights import first_embedding, first_keys
-
     plan = copy.deepcopy(begun)
     for choice in start.choices:
         plan.fix(*choice)
     plan.choose("threads", cores_each(plan.get("workers")), "one for each core that rnnlm may use")
-    on_cuda = choose_device(plan.get("device")).type == "cuda"
     placement = torchrun_placement()
     workers = placement.size if placement else plan.get("workers")
     if workers > 1:  # they would take each other for other programs
         load = None
 
+    with ThreadPoolExecutor(1) as other_thread:  # it counts while this one imports torch
+        surveyed = other_thread.submit(survey, corpus, plan, start.inherited)
+        from rnnlm_cli.network.runtime import choose_device
+
+        on_gpu = choose_device(plan.get("device")).type == "cuda"
+        facts, ngrams = surveyed.result()
+
+    start, other_bytes = _share_out_the_file(plan, corpus, description, start, watcher)
+    seconds = _seconds_to_train(plan, workers, load, watcher) if plan.get("time") else None
+    budget = Budget(seconds=seconds, other_bytes=other_bytes, on_gpu=on_gpu, workers=workers)
+    planned = make_plan(plan, facts, budget, start.origin)
+    if start.continues:
+        _suggest_a_wider_model(planned.plan, facts, budget, watcher)
+    job = job_from_plan(planned, corpus, facts, ngrams, description, start)
+    return dataclasses.replace(job, load=load)
+
+
+def job_from_plan(
+    planned: Planned,
+    corpus: Corpus,
+    facts: Facts,
+    ngrams: FrequentNgrams | None,
+    description: Description,
+    start: Start,
+) -> Job:
+    """With the first weights that come from counting."""
+    from rnnlm_cli.training.start.first_embedding import first_embedding
+
+    settings = planned.plan.settings
+    cost.require_memory(settings, facts.vocab_size, round(cost.batch_tokens(settings, facts)))
+    weights = dict(start.weights)
+    row_counts = None
+    if ngrams and settings.lookup_rows:
+        weights["lookup_keys"], row_counts = ngrams.for_rows(settings.lookup_rows)
+    if settings.embedding_start == "counts" and not start.inherited:
+        weights["embedding"] = first_embedding(corpus, settings)
+    start = dataclasses.replace(start, weights=weights)
+    validation = plan_validation(
+        settings, facts.vocab_size, corpus.valid.tokens, planned.seconds, bool(settings.time)
+    )
+    return Job(corpus, planned.plan, validation, description, start, row_counts=row_counts)
+
+
+def _share_out_the_file(
+    plan: Plan, corpus: Corpus, description: Description, start: Start, watcher: Watcher
+) -> tuple[Start, int]:
+    """Set its limit, and add any n-gram part. Also returns the bytes that are not for weights."""
     other_bytes = len(file_bytes(description, b""))
     least_bytes = other_bytes + size.narrowest_bytes(plan, len(corpus.tokenizer))
-    likely_seconds = automatic.likely_seconds(plan, corpus.train.tokens)
-    size.plan_limit(plan, likely_seconds, max(2 * least_bytes, start.file_bytes))
+    time = plan.get("time")
+    seconds = parse_seconds(time) if time else usual_seconds(corpus.train.tokens)
+    size.plan_limit(plan, seconds, max(2 * least_bytes, start.file_bytes))
     if plan.get("with_ngram") and not start.ngram:
         spare_bytes = size.allowed_bytes(plan.settings) - least_bytes
         ngram = estimate_part(corpus, plan.settings, spare_bytes, watcher)
         start = dataclasses.replace(start, ngram=ngram)
     if start.ngram:
         other_bytes += len(start.ngram.packed) + NGRAM_FACTS_BYTES
-    seconds = _seconds_to_train(plan, workers, load, watcher) if plan.get("time") else None
+    return start, other_bytes
 
-    automatic.plan_hardware(plan, corpus, on_cuda, workers)
-    planned = automatic.plan_training(plan, corpus, seconds, start, other_bytes)
-    if start.continues:
-        width = automatic.better_width(plan, corpus, seconds, other_bytes)
-        if width:
+
+def _suggest_a_wider_model(plan: Plan, facts: Facts, budget: Budget, watcher: Watcher) -> None:
+    kept = ("sequence", "cell", "layers", "textbook", "optimizer", "max_size")
+    with contextlib.suppress(InputError):  # no new model fits in the size
+        new = make_plan(Plan({name: plan.get(name) for name in kept}), facts, budget).plan
+        if new.get("hidden") >= _MUCH_WIDER * plan.get("hidden"):
             watcher.note(
                 "This time would be better spent on a larger model: a new one would have a width "
-                f"of {width}, not {plan.get('hidden')}. To get it, train without --init-from."
+                f"of {new.get('hidden')}, not {plan.get('hidden')}. To get it, train without "
+                "--init-from."
             )
-    weights = dict(start.weights)
-    if plan.get("lookup_rows") and not start.inherited:
-        least_count = tables.least_count(plan, len(corpus.tokenizer), planned.epochs)
-        weights["lookup_keys"] = first_keys(corpus, plan, least_count)
-        tables.plan_row_width(plan, planned.spare_bytes, planned.epochs)
-    cost.require_memory(plan.settings, len(corpus.tokenizer), planned.batch_tokens)
-    if plan.get("embedding_start") == "counts" and not start.inherited:
-        weights["embedding"] = first_embedding(corpus, plan.settings)
-    start = dataclasses.replace(start, weights=weights)
-
-    validation = automatic.plan_validation(plan.settings, corpus, planned.seconds, bool(seconds))
-    return Job(corpus, plan, validation, description, start, load=load)
 
 
 def _seconds_to_train(plan: Plan, workers: int, load: LoadWatch | None, watcher: Watcher) -> float:
     """What `--time` leaves, in seconds of the reference machine."""
-    from rnnlm_cli.training.plan.speed import measure_speed
+    from rnnlm_cli.training.start.speed import measure_speed
 
     allowed = parse_seconds(plan.get("time"))
     settings = plan.settings

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rnnlm_cli.network.compiled.library import call
+from rnnlm_cli.network.fast.compiled import call
 
 
 def find_rows(all_ids: Tensor, places: Tensor, listed: Tensor) -> Tensor:

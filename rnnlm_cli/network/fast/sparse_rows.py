@@ -23,11 +23,11 @@ class _SummedRows(torch.autograd.Function):
         uses = np.sort(rows << 32 | np.arange(len(rows))[:, None], axis=None)
         ordered = uses >> 32
         starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-        used, places, starts = (
+        used, places, offsets = (
             torch.as_tensor(array, device=gradient.device)
             for array in (ordered[starts], uses & 0xFFFFFFFF, starts)
         )
-        sums = functional.embedding_bag(places, gradient.contiguous(), starts, mode="sum")
+        sums = functional.embedding_bag(places, gradient.contiguous(), offsets, mode="sum")
         return torch.sparse_coo_tensor(
             used[None], sums, ctx.shape, is_coalesced=True, check_invariants=False
         ), None

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from rnnlm_cli.arrays import Ids
+from rnnlm_cli.network.fast.sparse_rows import coalesced
 from rnnlm_cli.network.module import Network
-from rnnlm_cli.network.sparse_rows import coalesced
 from rnnlm_cli.network.weights import Update
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.fit.spelling_groups import GroupUpdates
-from rnnlm_cli.training.fit.update_rules import RULES, Memory, Rule, adam, sgd
+from rnnlm_cli.training.fit.updates.rules import RULES, Memory, Rule, adam, sgd
+from rnnlm_cli.training.fit.updates.spelling_groups import GroupUpdates
 
 _GROUPS = "groups"  # in a checkpoint, the name of the spelling groups' memory
 

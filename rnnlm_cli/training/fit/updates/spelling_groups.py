@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.text.tokenizers.specials import WORD_START
-from rnnlm_cli.training.fit.update_rules import EPSILON, SQUARES, Memory
+from rnnlm_cli.training.fit.updates.rules import EPSILON, SQUARES, Memory
 
 _SHORTEST_STEM, _LONGEST_ENDING = 3, 4
 _UPDATE_EVERY = 8  # steps, for each 12,000 tokens of the vocabulary

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnlm_cli.network.compiled.library import call, can_take, lanes
+from rnnlm_cli.network.fast.compiled import call, can_take, lanes
 
 _MOST_LANES = 16  # of any build
 # A wider layer's weights do not stay in one core's cache. There, and with few rows, oneDNN wins.

@@ -1,0 +1,37 @@
+"""The texts of the benchmarks, each as a training part and a validation part."""
+
+import gzip
+import random
+from pathlib import Path
+
+# Their last tenth is held out. The lists among them are shuffled first.
+_WHOLE_TEXTS = {
+    "shakespeare": "books/tinyshakespeare.txt",
+    "kingdoms": "zh/three_kingdoms.utf8.txt",
+    "botchan": "books/botchan.ja.utf8.txt",
+    "alice": "books/alice.pg11.txt",
+    "calls": "ctc/lm_train.earnings.txt",
+}
+_LISTS = {
+    "names": "names/names.txt",
+    "molecules": "molecules/chembl_50k.smi.gz",
+    "poems": "zh/tang_poems.txt",
+}
+_SPLIT_ALREADY = {"ptb": "train.txt", "novels": "train.txt.gz"}
+
+
+def split_corpus(name: str, corpora: Path, folder: Path) -> tuple[Path, Path]:
+    """Parts that do not exist yet are written to `folder`."""
+    if name in _SPLIT_ALREADY:
+        return corpora / name / _SPLIT_ALREADY[name], corpora / name / "valid.txt"
+    source = corpora / (_WHOLE_TEXTS | _LISTS)[name]
+    data = source.read_bytes()
+    lines = (gzip.decompress(data) if source.suffix == ".gz" else data).splitlines(keepends=True)
+    if name in _LISTS:
+        lines = [line.rstrip() + b"\n" for line in lines]
+        random.Random(0).shuffle(lines)
+    cut = len(lines) * 9 // 10
+    training, valid = folder / f"{name}.train.txt", folder / f"{name}.valid.txt"
+    training.write_bytes(b"".join(lines[:cut]))
+    valid.write_bytes(b"".join(lines[cut:]))
+    return training, valid

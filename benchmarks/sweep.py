@@ -1,0 +1,169 @@
+"""Fit the constants of the automatic plan: change one, train on several texts, and compare.
+
+A trial is the name of a constant, which is then tried lower and higher, or a list of constants and
+settings, such as `dropout=0.2,layers=2`. Each cell of the result is the change in the packed
+model's validation loss. Time is counted by the plan's cost model, so no result depends on the
+machine or its load, and the runs can share the cores.
+"""
+
+import argparse
+import dataclasses
+import json
+import math
+import multiprocessing
+import statistics
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.corpora import split_corpus
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.storage.packed.model_file import Description, file_bytes
+from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system.process_tuning import keep_freed_memory
+from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.text.corpus.sources import Sources
+from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.training.job import Job, Start
+from rnnlm_cli.training.plan.automatic import FITTED, Planned, make_plan
+from rnnlm_cli.training.plan.facts import Budget
+from rnnlm_cli.training.plan.size import plan_limit
+from rnnlm_cli.training.start.planning import job_from_plan
+from rnnlm_cli.training.start.survey import survey
+
+# A text, and the seconds of training on the reference machine.
+FITTED_ON = "ptb:15 novels:30 shakespeare:30 kingdoms:30 botchan:20 names:20 molecules:20"
+LEFT_OUT = "poems:30 calls:20"  # never choose a constant by these
+# Texts that are read in another way than `train` would choose: the corpus, and the settings.
+_READINGS = {
+    "ptb": ("ptb", {"sequence": "stream"}),
+    "letters": ("shakespeare", {"sequence": "stream", "tokenizer": "char"}),
+    "words": ("novels", {"sequence": "stream", "tokenizer": "word"}),
+}
+_CONSTANTS = [field.name for field in dataclasses.fields(FITTED)]
+_FACTOR = 1.5
+_VALID_TOKENS = 100_000
+
+Trial = dict[str, Any]
+
+
+class Text:
+    """A corpus that is ready to be planned for."""
+
+    def __init__(self, name: str, corpora: Path, folder: Path) -> None:
+        source, settings = _READINGS.get(name, (name, {}))
+        work = Path(tempfile.mkdtemp(dir=folder))
+        training, valid = split_corpus(source, corpora, work)
+        self.begun = Plan(settings | {"threads": 1, "precision": "fp32", "device": "cpu"})
+        sources = Sources([training], [valid], [])
+        self.corpus: Corpus = prepare(sources, None, self.begun, work, Watcher()).corpus
+        self.facts, self.ngrams = survey(self.corpus, self.begun, inherited=False)
+        self.description = Description(
+            settings=self.begun.settings, tokenizer=self.corpus.tokenizer, has_own_tokens=True
+        )
+
+    def plan(self, seconds: float, trial: Trial) -> Planned:
+        given = Plan(self.begun.given)
+        for name in ("tokenizer", "sequence"):
+            given.fix(name, self.begun.get(name), "")
+        plan_limit(given, seconds)
+        settings = {name: value for name, value in trial.items() if name not in _CONSTANTS}
+        for name, value in Settings.checked(settings).items():
+            given.fix(name, value, "")
+        constants = dataclasses.replace(FITTED, **{n: trial[n] for n in trial.keys() - settings})
+        budget = Budget(seconds=seconds, other_bytes=len(file_bytes(self.description, b"")))
+        planned = make_plan(given, self.facts, budget, k=constants)
+        planned.plan.fix("epochs", round(planned.passes, 3), "")
+        return planned
+
+    def job(self, planned: Planned) -> Job:
+        job = job_from_plan(
+            planned, self.corpus, self.facts, self.ngrams, self.description, Start()
+        )
+        tokens = min(_VALID_TOKENS, self.corpus.valid.tokens)
+        return dataclasses.replace(job, validation=Validation(1, 500, tokens))
+
+
+class Experiment(NamedTuple):
+    text: str
+    planned: Planned
+
+    @property
+    def key(self) -> str:
+        return f"{self.text} {self.planned.plan.settings}"
+
+
+_TEXTS: dict[str, Text] = {}  # the processes that train inherit them
+
+
+def _loss_nats(experiment: Experiment) -> float:
+    from rnnlm_cli.training.distributed.team import Team
+    from rnnlm_cli.training.fit.checkpoint import Keeper
+    from rnnlm_cli.training.fitting import fit_job
+
+    job = _TEXTS[experiment.text].job(experiment.planned)
+    return math.log(fit_job(job, Keeper(), Watcher(), Team())[1].valid_perplexity)
+
+
+def _run_all(experiments: list[Experiment], memory: Path) -> dict[str, float]:
+    """The loss for each key. Trials that lead to the same settings are trained only once."""
+    losses = json.loads(memory.read_text()) if memory.exists() else {}
+    new = list({each.key: each for each in experiments if each.key not in losses}.values())
+    new.sort(key=lambda each: -each.planned.seconds)
+    with multiprocessing.get_context("fork").Pool(usable_cores()) as pool:
+        for experiment, loss in zip(new, pool.imap(_loss_nats, new), strict=True):
+            losses[experiment.key] = loss
+            memory.write_text(json.dumps(losses))
+    return losses
+
+
+def _trials(word: str) -> list[Trial]:
+    if word in _CONSTANTS:
+        value = getattr(FITTED, word)
+        return [{word: float(f"{value * factor:.3g}")} for factor in (1 / _FACTOR, _FACTOR)]
+    pairs = (pair.split("=") for pair in word.split(","))
+    return [{name: text if text.isalpha() else json.loads(text) for name, text in pairs}]
+
+
+def _print_table(
+    cases: list[str], trials: list[Trial], rows: list[list[Experiment]], losses: dict[str, float]
+) -> None:
+    usual = [losses[each.key] for each in rows[0]]
+    print("", *cases, "mean", sep=" | ")
+    shapes = [(each.planned.plan.get("hidden"), each.planned.passes) for each in rows[0]]
+    print("width, epochs", *(f"{width}, {passes:.2g}" for width, passes in shapes), sep=" | ")
+    print("nats a token", *(f"{loss:.4f}" for loss in usual), sep=" | ")
+    for trial, row in zip(trials[1:], rows[1:], strict=True):
+        changes = [losses[each.key] / loss - 1 for each, loss in zip(row, usual, strict=True)]
+        cells = [f"{change:+.2%}" for change in [*changes, statistics.mean(changes)]]
+        print(",".join(f"{name}={value}" for name, value in trial.items()), *cells, sep=" | ")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
+    parser.add_argument("trials", nargs="*", default=_CONSTANTS, help="by default, each constant")
+    parser.add_argument("--corpora", type=Path, required=True, help="see corpora.py")
+    parser.add_argument("--cases", default=FITTED_ON, help=f"to check a fit, use '{LEFT_OUT}'")
+    parser.add_argument("--memory", type=Path, help="a file that keeps results for later sweeps")
+    options = parser.parse_args(arguments)
+    trials = [{}, *(trial for word in options.trials for trial in _trials(word))]
+    cases = [case.split(":") for case in options.cases.split()]
+    keep_freed_memory()
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for name in {name for name, _ in cases}:
+            _TEXTS[name] = Text(name, options.corpora, Path(folder))
+        rows = [
+            [Experiment(name, _TEXTS[name].plan(float(seconds), trial)) for name, seconds in cases]
+            for trial in trials
+        ]
+        memory = options.memory or Path(folder, "losses.json")
+        losses = _run_all([each for row in rows for each in row], memory)
+    _print_table(options.cases.split(), trials, rows, losses)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From gradients to changes of the weights."""

@@ -1,0 +1,36 @@
+"""The constants of the plan's formulas. `python -m benchmarks.sweep` tries other values."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constants:
+    """A value that depends on the width is the one for a width of 128."""
+
+    # The size of the network.
+    weights: float = 54_000  # in the matrices, for a million tokens of new text
+    weights_growth: float = 0.7  # they grow with this power of the tokens trained,
+    weights_for_passes: float = 0.25  # and this power of the passes: old text teaches less
+    candidates: float = 480  # of a sampled softmax
+    batch_tokens: float = 1024
+    row_numbers: float = 48  # in a lookup row, when many rows compete for the room
+
+    # Learning rates. The layers' rate is `--lr`, and the plan gives the others as paces of it.
+    lr_for_words: float = 0.017
+    lr_for_letters: float = 0.025
+    lr_narrowness: float = 0.3  # the layers' rate falls with this power of the width
+    embedding_lr: float = 0.0075
+    spelling_lr: float = 0.0027
+    row_lr: float = 0.3  # of lookup rows, while the text is new
+    row_lr_on_old_text: float = 0.035  # when it has been read many times
+    stale_passes: float = 1.3  # at which the rate is halfway between the two
+
+    # Guarding against memorising. Each dropout is the one for a risk of 1.
+    safe_passes: float = 2.3  # with fewer, little is memorised
+    dropout: float = 0.33
+    input_dropout: float = 0.1
+    weight_dropout: float = 0.17
+    embedding_dropout: float = 0.1
+    lookup_dropout: float = 0.4
+    matrix_memory: float = 15  # an update fades in so many times √(all steps)
+    embedding_memory: float = 0.75  # an update fades in so many passes
