@@ -63,7 +63,10 @@ class Text:
         self.corpus: Corpus = prepare(sources, None, self.begun, work, Watcher()).corpus
         self.facts, self.ngrams = survey(self.corpus, self.begun, inherited=False)
         self.description = Description(
-            settings=self.begun.settings, tokenizer=self.corpus.tokenizer, has_own_tokens=True
+            settings=self.begun.settings,
+            tokenizer=self.corpus.tokenizer,
+            has_own_tokens=True,
+            extract_profile=(),
         )
 
     def plan(self, seconds: float, trial: Trial) -> Planned:
