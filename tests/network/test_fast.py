@@ -20,7 +20,7 @@ from tests.tools import ENGLISH
 
 def forget_the_library():
     compiled.library.cache_clear()
-    compiled.lanes.cache_clear()
+    compiled.panel_width.cache_clear()
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_the_lstm_saturates_and_passes_nan_on(build):
 
 
 def test_without_onednn_the_stack_uses_the_c_code_and_gives_the_same(build, monkeypatch):
-    stack, x = RecurrentStack("lstm", 5, 16, 2, residual=True), torch.randn(6, 3, 5)
+    stack, x = RecurrentStack("lstm", 5, 16, 2, residual=True), torch.randn(6, 1, 5)
     assert not lstm.is_fastest(x, 16)
     expected = stack(x, stack(x)[1])
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)

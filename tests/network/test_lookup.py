@@ -16,7 +16,7 @@ from rnnlm_cli.network.fast.sparse_rows import summed_rows
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.start import first_weights
+from rnnlm_cli.training.start import first_embedding
 from rnnlm_cli.training.start.ngram_counts import frequent_ngrams, row_counts
 from tests.tools import random_model
 
@@ -43,9 +43,10 @@ def test_the_commonest_ngrams_of_the_inputs_get_the_rows(sentences, stream, orde
     corpus = SimpleNamespace(train=stored(sentences), tokenizer=random_model("abcd").tokenizer)
     sequence = "stream" if stream else "line"
     settings = Settings(sequence=sequence, lookup_order=order, lookup_rows=most)
-    found = frequent_ngrams(corpus, settings, least)
+    rows = min(most, len(expected) + 1)
+    found, uses = frequent_ngrams(corpus, settings, least).for_rows(rows)
     assert found.tolist() == [0, *sorted(expected[: most - 1])]
-    uses = row_counts(corpus, settings, found, 10_000)
+    assert uses.tolist() == row_counts(corpus, settings, found, 10_000).tolist()
     assert uses[1:].tolist() == [counts[key] for key in found[1:]]
 
 
@@ -107,6 +108,6 @@ def test_tokens_with_the_same_neighbours_start_with_the_same_vectors():
     random = np.random.default_rng(0)
     store = stored((random.integers(10, size=(3000, 3)) + np.array([3, 13, 23])).tolist(), 33)
     torch.manual_seed(0)
-    vectors = first_weights.vectors_from_neighbours(store, 3)[3:]
+    vectors = first_embedding.vectors_from_neighbours(store, 3)[3:]
     nearest = (vectors @ vectors.T).argsort(1, descending=True)[:, :10]
     assert (nearest // 10 == torch.arange(30)[:, None] // 10).all()

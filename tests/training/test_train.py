@@ -150,12 +150,12 @@ def test_lasting_divergence_stops_with_advice_and_keeps_the_last_good_model(cli,
 def test_the_last_model_wins_only_a_tie_within_the_noise_of_a_sample(
     cli, monkeypatch, sample, worse_by, last_wins
 ):
-    def validation(settings, corpus, *_, **__):
-        return Validation(3, sample or corpus.valid.tokens, corpus.valid.tokens)
+    def validation(settings, vocab_size, valid_tokens, *_):
+        return Validation(3, sample or valid_tokens, valid_tokens)
 
     losses = itertools.chain([3.0], itertools.repeat(3.0 + worse_by))
     monkeypatch.setattr(LanguageTask, "validate", lambda self: next(losses))
-    monkeypatch.setattr("rnnlm_cli.training.plan.automatic.plan_validation", validation)
+    monkeypatch.setattr("rnnlm_cli.training.start.planning.plan_validation", validation)
     text = write("p.txt", PATTERN)
     cli("train", text, "--valid", text, *LEARN_PATTERN)
     assert [row["best"] for row in Run.open(Path("r")).metrics()] == [True, False, last_wins]

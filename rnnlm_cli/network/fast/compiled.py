@@ -7,6 +7,7 @@ import os
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def runnable_builds() -> list[str]:
@@ -28,9 +29,18 @@ def library() -> ctypes.CDLL | None:
 
 
 @functools.cache
-def lanes() -> int:
-    """How many floats one of its vectors holds."""
-    return call("lanes")
+def panel_width() -> int:
+    return call("panel_width")
+
+
+def in_panels(matrix: Tensor) -> Tensor:
+    """`[depth, columns]` to `[panels, depth, panel_width]`, the order in which a product reads it.
+
+    Columns of zeros fill up the last panel.
+    """
+    spare = -matrix.shape[1] % panel_width()
+    padded = functional.pad(matrix, (0, spare)) if spare else matrix
+    return padded.unflatten(1, (-1, panel_width())).transpose(0, 1).contiguous()
 
 
 def can_take(tensor: Tensor) -> bool:

@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rnnlm_cli.network.fast.compiled import call, can_take, lanes
+from rnnlm_cli.network.fast.compiled import call, can_take, in_panels
 
 _FEWEST_TOKENS = 32  # with fewer, most of a panel is padding
 _LARGEST_EXACT_TOTAL = 1e30  # `exponential` stops growing at e^80
@@ -14,10 +13,7 @@ def log_probs(h: Tensor, weight: Tensor, bias: Tensor, target_logits: Tensor) ->
     """None if it cannot help. Each token's logits are shifted by its target's, so p is 1 / sum."""
     if not can_take(h) or len(h) < _FEWEST_TOKENS:
         return None
-    panel_tokens = 4 * lanes()
-    spare = -len(h) % panel_tokens
-    panels = functional.pad(h, (0, 0, 0, spare)).unflatten(0, (-1, panel_tokens)).mT.contiguous()
-    shifts = functional.pad(target_logits, (0, spare))
+    panels, shifts = in_panels(h.T), in_panels(target_logits[None]).flatten()
     totals = torch.zeros_like(shifts)
     arrays = panels, weight.contiguous(), bias.contiguous(), shifts, totals
     call("summed_exponentials", len(panels), *weight.shape, *arrays)

@@ -1,43 +1,56 @@
-import tomllib
-from types import SimpleNamespace
+"""The plan is a pure function, so these tests train nothing."""
 
+import itertools
+import math
+import tomllib
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.job import Start
 from rnnlm_cli.training.plan import cost
-from rnnlm_cli.training.plan.automatic import plan_hardware, plan_training
-from rnnlm_cli.training.plan.size import network_bytes
+from rnnlm_cli.training.plan.automatic import make_plan
+from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
+from rnnlm_cli.training.plan.size import network_bytes, plan_limit
 
 
-class Words(bytes):
-    """Stands in for a tokenizer of that length."""
+def facts_of(tokens, vocab_size, length=25, evenness=0.7):
+    """`evenness` is the entropy of a token, as a share of the most that it could be."""
+    return Facts(
+        tokens=round(tokens),
+        sequences=max(1, round(tokens / length)),
+        vocab_size=round(vocab_size),
+        token_bits=evenness * math.log2(vocab_size),
+        has_whole_words=True,
+        frequent_ngrams=round(min(tokens, 8e6) / 12),
+    )
 
-    labels = ()
-    kind = "word"
+
+def planned(facts, seconds=None, origin=Origin(), on_gpu=False, **settings):  # noqa: B008
+    return make_plan(Plan(settings), facts, Budget(seconds=seconds, on_gpu=on_gpu), origin)
 
 
-def corpus_of(tokens, vocab_size, length):
-    train = SimpleNamespace(tokens=tokens, sequences=max(1, tokens // length))
-    return SimpleNamespace(tokenizer=Words(vocab_size), train=train, valid=train)
+def between(low, high):
+    """Each order of magnitude is as likely as any other."""
+    return st.integers(0, 10_000).map(lambda step: low * (high / low) ** (step / 10_000))
 
 
-CORPORA = st.builds(
-    corpus_of,
-    st.sampled_from([500, 20_000, 10**6, 3 * 10**7]),
-    st.sampled_from([30, 2000, 50_000]),
-    st.sampled_from([6, 25, 400]),
-)
+TEXTS = st.tuples(between(500, 1e9), between(20, 50_000), between(5, 500), between(0.5, 0.9))
+FACTS = TEXTS.map(lambda text: facts_of(*text))
 MODES = st.sampled_from(["line", "paragraph", "stream"])
-SECONDS = st.floats(1, 3000)
+SECONDS = between(1, 100_000)
+LIMITS = between(2e5, 2e8).map(lambda size: f"{round(size)}B")
+NUDGES = st.lists(st.sampled_from([0.99, 1, 1.01]), min_size=6, max_size=6)
 GIVEN = st.fixed_dictionaries(
     {},
     optional={
         "hidden": st.integers(1, 300),
         "embedding": st.integers(1, 300),
+        "layers": st.integers(1, 3),
         "epochs": st.floats(0.1, 50),
         "batch_size": st.integers(1, 99),
         "bptt": st.integers(1, 99),
@@ -51,34 +64,51 @@ GIVEN = st.fixed_dictionaries(
 )
 
 
-def planned(corpus, seconds, settings, cuda=False, fine_tuning=False):
-    plan = Plan(settings)
-    plan_hardware(plan, corpus, cuda, 1)
-    plan_training(plan, corpus, seconds, Start(inherited=fine_tuning))
-    return plan
+@given(FACTS, MODES, SECONDS, LIMITS, between(1, 4))
+def test_more_time_never_gives_a_smaller_model_or_less_training(facts, mode, seconds, size, factor):
+    short, long = (planned(facts, s, sequence=mode, max_size=size) for s in (seconds, seconds * factor))
+    for name in ("hidden", "layers", "embedding", "lookup_rows"):
+        assert long.plan.get(name) >= short.plan.get(name)
+    assert long.seconds >= 0.999 * short.seconds
 
 
-@given(CORPORA, MODES, SECONDS, st.floats(1, 4))
-def test_more_time_never_gives_less_training(corpus, mode, seconds, factor):
-    """Neither a smaller network, nor less arithmetic in the time and epochs that are allowed."""
-
-    def training(seconds):
-        settings = planned(corpus, seconds, {"sequence": mode}).settings
-        steps = settings.bptt if mode == "stream" else corpus.train.tokens / corpus.train.sequences
-        each = cost.training_seconds(
-            settings, len(corpus.tokenizer), settings.batch_size, min(steps, settings.bptt)
-        )
-        return settings.hidden, min(seconds, settings.epochs * corpus.train.tokens * each)
-
-    (width, work), (wider, more) = training(seconds), training(seconds * factor)
-    assert wider >= width and more >= work
+@given(FACTS, MODES, SECONDS, LIMITS, between(1, 4))
+def test_more_room_never_gives_a_smaller_model(facts, mode, seconds, size, factor):
+    sizes = size, f"{round(parse_bytes(size) * factor)}B"
+    tight, roomy = (planned(facts, seconds, sequence=mode, max_size=s).plan.settings for s in sizes)
+    assert numbers(roomy, facts) >= numbers(tight, facts)
 
 
-@given(CORPORA, MODES, st.none() | SECONDS, GIVEN, st.booleans(), st.booleans())
+def numbers(settings, facts):
+    return count_parameters(settings, facts.vocab_size)
+
+
+@given(TEXTS, MODES, SECONDS, LIMITS, NUDGES)
+def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds, size, nudges):
+    *nudged_text, more_time, more_room = nudges
+    other = facts_of(*(value * nudge for value, nudge in zip(text, nudged_text, strict=True)))
+    nudged = {"sequence": mode, "max_size": f"{round(parse_bytes(size) * more_room)}B"}
+    first = planned(facts_of(*text), seconds, sequence=mode, max_size=size).plan.settings
+    second = planned(other, seconds * more_time, **nudged).plan.settings
+    assert abs(math.log(second.hidden / first.hidden)) <= math.log(1.5)
+    same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden).plan.settings
+    assert jumps(first, same_width) == {}
+
+
+def jumps(first, second):
+    found = {}
+    for name, value in vars(first).items():
+        if name != "max_size" and getattr(second, name) != pytest.approx(value, rel=0.2, abs=0.02):
+            found[name] = value, getattr(second, name)
+    return found
+
+
+@given(FACTS, MODES, st.none() | SECONDS, GIVEN, st.booleans(), st.booleans())
 def test_given_settings_are_kept_and_every_choice_has_a_reason(
-    corpus, mode, seconds, settings, cuda, fine_tuning
+    facts, mode, seconds, settings, on_gpu, inherited
 ):
-    plan = planned(corpus, seconds, settings | {"sequence": mode}, cuda, fine_tuning)
+    origin = Origin(inherited=inherited)
+    plan = planned(facts, seconds, origin, on_gpu, sequence=mode, **settings).plan
     resolved, defaults = vars(plan.settings), vars(Settings())
     assert {name: resolved[name] for name in settings} == settings
     chosen = {name for name in resolved if resolved[name] != defaults[name]} | plan.reasons.keys()
@@ -90,25 +120,50 @@ def test_given_settings_are_kept_and_every_choice_has_a_reason(
     assert Settings(**Settings.checked(saved)) == plan.settings
 
 
-@given(CORPORA, MODES, st.none() | SECONDS, st.sampled_from(["500kB", "2MB", "40MB"]))
-def test_the_network_leaves_room_in_the_file(corpus, mode, seconds, limit):
-    settings = planned(corpus, seconds, {"sequence": mode, "max_size": limit}).settings
-    assert network_bytes(settings, len(corpus.tokenizer)) <= parse_bytes(limit)
+def test_planning_changes_none_of_its_arguments():
+    begun = Plan({"sequence": "line"})
+    plans = [make_plan(begun, facts_of(1e6, 8000), Budget()).plan.settings for _ in range(2)]
+    assert plans[0] == plans[1] and begun.settings == Settings(sequence="line")
+
+
+@given(FACTS, MODES, st.none() | SECONDS, LIMITS)
+def test_the_network_leaves_room_in_the_file(facts, mode, seconds, size):
+    settings = planned(facts, seconds, sequence=mode, max_size=size).plan.settings
+    assert network_bytes(settings, facts.vocab_size) <= parse_bytes(size)
+
+
+@pytest.mark.parametrize("vocab_size", [100, 8000, 200_000])
+def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
+    facts, day, plan = facts_of(1e9, vocab_size), 86_400, Plan({"sequence": "stream"})
+    plan_limit(plan, day)
+    plan, passes, _ = make_plan(plan, facts, Budget(seconds=day))
+    settings = plan.settings
+    assert 10 < passes * facts.tokens / cost.matrix_weights(settings) < 200
+    assert 384 <= settings.hidden <= 1280 and settings.embedding >= 64
+    assert 2000 <= cost.batch_tokens(settings, facts) <= 20_000
+    assert 0.003 < settings.lr < 0.02 and settings.dropout == 0
+    assert 4 * count_parameters(settings, vocab_size) < 2e9
 
 
 def test_a_timed_plan_shows_the_epochs_that_will_fit_and_saves_their_limit():
-    plan = planned(corpus_of(10**7, 8000, 25), 20, {"sequence": "line"})
+    plan = planned(facts_of(1e7, 8000), 20, sequence="line").plan
     (shown,) = (choice.value for choice in plan.choices if choice.name == "epochs")
     assert 0 < float(shown.removeprefix("about ")) < 0.5 and plan.settings.epochs == 60
 
 
-def test_rows_for_long_runs_of_letters_slow_down_with_more_epochs():
-    """At full pace, 5 minutes on Tiny Shakespeare give a worse model than 1 minute."""
+@pytest.mark.parametrize("vocab_size", [65, 8000])
+def test_more_epochs_give_slower_rows_and_more_dropout(vocab_size):
+    """With fast rows, 5 minutes on Tiny Shakespeare give a worse model than 1 minute."""
+    facts = facts_of(1e6, vocab_size, length=400)
+    plans = [planned(facts, epochs=epochs).plan.settings for epochs in (0.5, 2, 5, 15)]
+    for fewer, more in itertools.pairwise(plans):
+        assert more.lookup_pace < fewer.lookup_pace and more.dropout >= fewer.dropout
+    assert plans[0].dropout == plans[0].lookup_dropout == 0 < plans[-1].dropout
 
-    def paces(length):
-        corpus = corpus_of(10**6, 65, length)
-        plans = [planned(corpus, None, {"epochs": epochs}) for epochs in (0.5, 2, 5, 15)]
-        return [plan.settings.lookup_pace for plan in plans]
 
-    assert paces(length=400) == [4.5, 1.2, 0.5, 0.25]
-    assert paces(length=6) == [4.5, 4.5, 2, 1]  # names have only short n-grams
+def test_rows_are_full_where_they_fit_and_narrower_with_less_room():
+    def width(size):
+        facts = facts_of(1e6, 500)
+        return planned(facts, hidden=96, lookup_rows=100_000, max_size=size).plan.get("lookup_width")
+
+    assert 8 <= width("200kB") < width("1MB") < width("4MB") < 192 and width("20MB") == 0

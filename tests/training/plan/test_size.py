@@ -3,9 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.plan.tables import plan_row_width
 from tests.tools import ENGLISH, write
 
 
@@ -45,12 +43,3 @@ def test_a_word_model_keeps_fewer_words_to_fit(cli):
     flags = ["--tokenizer", "word", "--max-size", "50kB", "--epochs", 0.1, "--json"]
     summary = cli("train", text, *flags).json
     assert summary["saved_bytes"] <= 50_000 and 1000 < summary["vocab_size"] < 5000
-
-
-def test_rows_are_full_where_they_fit_and_narrower_with_less_room():
-    def width(spare_bytes):
-        plan = Plan({"embedding": 96, "lookup_rows": 100_000, "lookup_pace": 1.0})
-        plan_row_width(plan, spare_bytes, epochs=1)
-        return plan.get("lookup_width")
-
-    assert 8 <= width(1e4) < width(1e6) < width(4e6) < 192 and width(2e7) == 0

@@ -3,7 +3,7 @@
 #include "vectors.h"
 
 /* Words whose terms are added up apart. Added one by one to a large sum, small terms get lost. */
-#define BLOCK 128
+#define BLOCK 120
 
 /* For each token, the sum over the vocabulary of exp(weight · h + bias − shift). */
 void summed_exponentials(
@@ -17,17 +17,15 @@ void summed_exponentials(
 #pragma omp parallel for num_threads(threads)
     for (int64_t p = 0; p < panel_count; p++)
         for (int64_t block = 0; block < words; block += BLOCK) {
-            Vector sums[4] = {0};
-            for (int64_t word = block; word < block + BLOCK && word < words; word += ROWS) {
-                Vector logits[ROWS][4] = {0};
-                const float *rows = weights + word * width, *panel = panels + p * width * PANEL;
-                int count = multiply_tile(logits, words - word, rows, panel, width);
-                for (int row = 0; row < count; row++)
-                    for (int v = 0; v < 4; v++) {
-                        Vector shift = AT(shifts + p * PANEL + v * LANES);
-                        sums[v] += exponential(logits[row][v] + bias[word + row] - shift);
-                    }
+            int64_t count = words - block < BLOCK ? words - block : BLOCK;
+            float logits[BLOCK * PANEL] = {0};
+            const float *panel = panels + p * width * PANEL;
+            add_product(count, logits, PANEL, weights + block * width, panel, width);
+            for (int64_t token = 0; token < PANEL; token += LANES) {
+                Vector sum = {0}, shift = AT(shifts + p * PANEL + token);
+                for (int64_t row = 0; row < count; row++)
+                    sum += exponential(AT(logits + row * PANEL + token) + bias[block + row] - shift);
+                AT(totals + p * PANEL + token) += sum;
             }
-            for (int v = 0; v < 4; v++) AT(totals + p * PANEL + v * LANES) += sums[v];
         }
 }

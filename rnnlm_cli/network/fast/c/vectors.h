@@ -39,28 +39,42 @@ INLINE Vector sigmoid(Vector x) { return 1.0f / (1.0f + exponential(-x)); }
 
 INLINE Vector hyperbolic_tangent(Vector x) { return 2.0f * sigmoid(2.0f * x) - 1.0f; }
 
-/* A tile of a matrix product is so many rows by four vectors. Its sums stay in registers. */
-#define ROWS (LANES == 8 ? 2 : 4)
-#define PANEL (4 * LANES)
+/* A tile of a matrix product is up to ROWS rows by two vectors. Its sums stay in registers. */
+#define ROWS 6
+#define PANEL (2 * LANES)
 
-/* sums += [count, depth] rows times a [depth, PANEL] panel. `count` is a constant, at most ROWS. */
-INLINE void multiply(
-    Vector sums[ROWS][4], int count, const float *rows, const float *panel, int64_t depth
+/* [count, PANEL] sums += [count, depth] rows times a [depth, PANEL] panel.
+ * One row of the sums begins `stride` floats after the last. */
+INLINE void add_tile(
+    int count, float *sums, int64_t stride, const float *rows, const float *panel, int64_t depth
 ) {
+    Vector left[ROWS] = {0}, right[ROWS] = {0};
     for (int64_t k = 0; k < depth; k++)
-        for (int row = 0; row < count; row++)
-            for (int v = 0; v < 4; v++)
-                sums[row][v] += rows[row * depth + k] * AT(panel + k * PANEL + v * LANES);
+        for (int row = 0; row < count; row++) {
+            left[row] += rows[row * depth + k] * AT(panel + k * PANEL);
+            right[row] += rows[row * depth + k] * AT(panel + k * PANEL + LANES);
+        }
+    for (int row = 0; row < count; row++) {
+        AT(sums + row * stride) += left[row];
+        AT(sums + row * stride + LANES) += right[row];
+    }
 }
 
-/* The same for as many of the `left` rows as a tile holds. Returns their number. */
-INLINE int multiply_tile(
-    Vector sums[ROWS][4], int64_t left, const float *rows, const float *panel, int64_t depth
+/* The same for any number of rows. */
+static inline void add_product(
+    int64_t count, float *sums, int64_t stride, const float *rows, const float *panel, int64_t depth
 ) {
-    /* With a constant in each call, the compiler can unroll its loops. */
-    if (left >= ROWS) multiply(sums, ROWS, rows, panel, depth);
-    else if (left == 3) multiply(sums, 3, rows, panel, depth);
-    else if (left == 2) multiply(sums, 2, rows, panel, depth);
-    else multiply(sums, 1, rows, panel, depth);
-    return left < ROWS ? left : ROWS;
+    while (count) {
+        /* Two tiles of 4 rows are quicker than one of 6 and one of 2. */
+        int64_t taken = count <= ROWS ? count : count < 2 * ROWS ? count / 2 : ROWS;
+        switch (taken) { /* with a constant in each call, the compiler can unroll its loops */
+            case 1: add_tile(1, sums, stride, rows, panel, depth); break;
+            case 2: add_tile(2, sums, stride, rows, panel, depth); break;
+            case 3: add_tile(3, sums, stride, rows, panel, depth); break;
+            case 4: add_tile(4, sums, stride, rows, panel, depth); break;
+            case 5: add_tile(5, sums, stride, rows, panel, depth); break;
+            default: add_tile(6, sums, stride, rows, panel, depth);
+        }
+        count -= taken, sums += taken * stride, rows += taken * depth;
+    }
 }
