@@ -38,10 +38,14 @@ class Cell(NamedTuple):
     step: Callable[..., list[Floats]]
     gates: tuple[str, ...]  # the blocks of rows of W and U, in order
     state: tuple[str, ...]  # what one step hands to the next
+    first_biases: tuple[float, ...]  # of the gates. A gate that starts open passes gradients back
+    recurrent_pace: float  # how fast U learns, beside W
 
 
 CELLS = {
-    "elman": Cell(elman, gates=("proposal",), state=("h",)),
-    "gru": Cell(gru, gates=("reset", "keep", "proposal"), state=("h",)),
-    "lstm": Cell(lstm, gates=("write", "keep", "proposal", "read"), state=("h", "c")),
+    "elman": Cell(elman, ("proposal",), ("h",), first_biases=(0,), recurrent_pace=1),
+    "gru": Cell(gru, ("reset", "keep", "proposal"), ("h",), first_biases=(0, 1, 0), recurrent_pace=2),
+    "lstm": Cell(
+        lstm, ("write", "keep", "proposal", "read"), ("h", "c"), first_biases=(-1, 2, 0, 0), recurrent_pace=2
+    ),
 }

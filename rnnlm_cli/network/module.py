@@ -61,6 +61,9 @@ def first_tensor(shape: tuple[int, ...], values: FirstValues, counts: Ids | None
         return torch.empty(shape).uniform_(-values.size, values.size)
     if values.kind == "constant":
         return torch.full(shape, values.size)
+    if values.kind == "blocks":
+        constants = torch.tensor(values.by_block, dtype=torch.float32)
+        return constants.repeat_interleave(shape[0] // len(constants))
     if values == UNIGRAM and counts is not None:
         return torch.tensor(np.log((counts + 1) / counts.sum())).float()
     # numpy's zeros take no time or memory until they are used.

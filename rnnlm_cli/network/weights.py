@@ -18,8 +18,9 @@ IMPOSSIBLE = -1e30  # a logit whose probability is 0, without the NaNs that -inf
 
 
 class FirstValues(NamedTuple):
-    kind: str  # normal, uniform or constant, or one of the three below
+    kind: str  # normal, uniform, constant or blocks, or one of the three below
     size: float = 0.0  # the standard deviation, the bound or the constant
+    by_block: tuple[float, ...] = ()  # of `blocks`: a constant for each of so many equal parts
 
 
 ZEROS = FirstValues("zeros")
@@ -33,7 +34,7 @@ class Update(NamedTuple):
     rule: str  # in training/fit/updates/rules.py
     decay_setting: str = ""
     pace_setting: str = ""  # holds its learning rate, as a multiple of --lr
-    pace: float = 1.0  # the same, where no setting holds it
+    pace: float = 1.0  # the same under its own rule, where no setting holds it
     shared_by_spelling: bool = False  # see training/fit/updates/spelling_groups.py
     is_lookup: bool = False
 
@@ -81,7 +82,7 @@ def describe_weights(shape: Shape, vocab_size: int) -> list[Weight]:
         Weight("embedding", (vocab_size, width), FirstValues("normal", 0.05), embedding_update),
         Weight("bias", (vocab_size,), UNIGRAM, VECTOR),
     ]
-    layers = describe_layers(shape, inputs=width)
+    layers = describe_layers(shape, inputs=width, plain=shape.textbook)
     if shape.textbook:
         return [*weights, Weight("untied", (vocab_size, hidden), ZEROS, TOKEN_TABLE), *layers]
 
@@ -111,16 +112,22 @@ def _describe_table(shape: Shape) -> list[Weight]:
     return weights
 
 
-def describe_layers(shape: Shape, inputs: int) -> list[Weight]:
-    """W, U, b and b' of each recurrent layer. The first layer reads `inputs` numbers."""
-    rows = len(CELLS[shape.cell].gates) * shape.hidden
+def describe_layers(shape: Shape, inputs: int, plain: bool = True) -> list[Weight]:
+    """W, U, b and b' of each recurrent layer. The first layer reads `inputs` numbers.
+
+    Unless they are `plain`, they start and learn in the way that suits text.
+    """
+    cell = CELLS[shape.cell]
+    rows = len(cell.gates) * shape.hidden
+    first_biases = ZEROS if plain else FirstValues("blocks", by_block=cell.first_biases)
+    recurrent = MATRIX if plain else MATRIX._replace(pace=cell.recurrent_pace)
     weights = []
     for depth in range(shape.layers):
         w, u, b, b_recurrent = _layer_names(depth)
         weights += [
             Weight(w, (rows, inputs), FROM_TORCH, MATRIX),
-            Weight(u, (rows, shape.hidden), FROM_TORCH, MATRIX),
-            Weight(b, (rows,), ZEROS, VECTOR),
+            Weight(u, (rows, shape.hidden), FROM_TORCH, recurrent),
+            Weight(b, (rows,), first_biases, VECTOR),
             Weight(b_recurrent, (rows,), ZEROS, VECTOR),
         ]
         inputs = shape.hidden

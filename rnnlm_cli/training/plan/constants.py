@@ -8,7 +8,7 @@ class Constants:
     """A value that depends on the width is the one for a width of 128."""
 
     # The size of the network.
-    weights: float = 54_000  # in the matrices, for a million tokens of new text
+    weights: float = 42_000  # in the matrices, for a million tokens of new text
     weights_growth: float = 0.7  # they grow with this power of the tokens trained,
     weights_for_passes: float = 0.25  # and this power of the passes: old text teaches less
     candidates: float = 480  # of a sampled softmax
@@ -22,7 +22,7 @@ class Constants:
     embedding_lr: float = 0.0075
     spelling_lr: float = 0.0027
     row_lr: float = 0.3  # of lookup rows, while the text is new
-    row_lr_on_old_text: float = 0.035  # when it has been read many times
+    row_lr_on_old_text: float = 0.02  # when it has been read many times
     stale_passes: float = 1.3  # at which the rate is halfway between the two
 
     # Guarding against memorising. Each dropout is the one for a risk of 1.

@@ -25,6 +25,7 @@ class _Trained:
     decay: float
     pace: float
     clipped: bool
+    scheduled: bool  # lookup rows are not: Adagrad slows each one down as it is used
     shared_by_spelling: bool
     memory: Memory = field(default_factory=dict)
     owed_decay: float = 1.0  # the factor by which it has yet to shrink
@@ -36,13 +37,16 @@ def _trained(weight: nn.Parameter, update: Update, settings: Settings) -> _Train
     if not update.is_lookup:
         rule = {"muon": rule, "adamw": adam, "sgd": sgd}[settings.optimizer]
     decay = getattr(settings, update.decay_setting) if update.decay_setting else 0.0
-    pace = getattr(settings, update.pace_setting) if update.pace_setting else update.pace
+    pace = update.pace if rule is RULES[update.rule] else 1.0
+    if update.pace_setting:
+        pace = getattr(settings, update.pace_setting)
     return _Trained(
         weight,
         rule,
         decay,
         pace,
         clipped=not update.is_lookup,
+        scheduled=not update.is_lookup,
         shared_by_spelling=update.shared_by_spelling,
     )
 
@@ -90,7 +94,8 @@ class Optimizer:
                 _decay(trained, step, lr, gradient.is_sparse)
             if self._groups and trained.shared_by_spelling:
                 self._groups.update(weight, gradient, step, lr * self._settings.spelling_pace)
-            trained.rule(weight, gradient, trained.memory, step, lr * trained.pace)
+            own_lr = trained.pace * (lr if trained.scheduled else self._settings.lr)
+            trained.rule(weight, gradient, trained.memory, step, own_lr)
 
     def zero_grad(self) -> None:
         for trained in self._trained.values():

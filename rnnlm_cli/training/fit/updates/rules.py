@@ -16,7 +16,7 @@ Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient,
 MOMENTUM = 0.9
 SQUARES = 0.99  # how much of the mean squared gradient is kept at each step
 EPSILON = 1e-9
-_WHITEN_EVERY = 4
+_WHITEN_EVERY = 8
 _OUTPUT_HALF_PACE = 0.55
 _USUAL_GRADIENTS = 5.0
 
