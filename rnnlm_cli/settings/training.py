@@ -136,6 +136,9 @@ class Optimizing(Group):
     with_ngram: bool = setting(False, "Also estimate an n-gram model, and mix the two.")
     epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
     batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
+    batch_growth: int = setting(
+        1, "As training goes on, a batch grows to so many times that size.", between(1, 64), auto=True
+    )
     bptt: int = setting(32, "Most steps that a gradient goes back.", between(1, 65_536), auto=True)
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))
     lr: float = setting(0.02, "Peak learning rate.", NOT_HUGE, auto=True)
@@ -229,7 +232,7 @@ OPERATIONAL = (*Running.names(), *Operating.names())
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
     "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
-    "mark_weight", "lookup_width",
+    "mark_weight", "lookup_width", "batch_growth",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (

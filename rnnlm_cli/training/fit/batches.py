@@ -1,5 +1,6 @@
 """An epoch of batches in which every token is a target exactly once."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.fit.task import Batch
+from rnnlm_cli.training.plan.growth import growth_points
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
 # runs of neighbours from all over the corpus.
@@ -30,6 +32,7 @@ class _Rows(NamedTuple):
     lengths: Ids
     labels: Ids | None = None
     follow_others: bool = False  # they begin in the state that the rows before them ended in
+    growth: int = 1
 
 
 class TextBatches:
@@ -39,6 +42,7 @@ class TextBatches:
         length = settings.bptt if self._stream else store.tokens / store.sequences
         usual = round(settings.batch_size * min(length, settings.bptt))
         self.usual_tokens = min(usual, store.tokens)
+        self._growth_points = growth_points(self.usual_tokens, settings.batch_growth)
 
     def epoch(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
         """The same batches for the same seed and epoch, less the first `skip`."""
@@ -57,7 +61,8 @@ class TextBatches:
     def _windows(self, epoch: int) -> Iterator[tuple[_Rows, range]]:
         """For each batch: its sequences, and its span of time steps in them."""
         random = np.random.default_rng([self._settings.seed, epoch])
-        for rows in self._stretches(random) if self._stream else self._buckets(random):
+        groups = self._stretches if self._stream else self._buckets
+        for rows in groups(random, epoch * self._store.tokens):
             longest = int(rows.lengths.max())
             size = self._settings.bptt
             if not self._stream:  # windows of even size, padded to a usual shape
@@ -75,30 +80,49 @@ class TextBatches:
         if times[0] == 0 and not self._stream:
             inputs[0] = self._start if rows.labels is None else rows.labels
         continues = rows.follow_others or bool(times[0])
-        return Batch(inputs, targets, int(real.sum()), continues)
+        return Batch(inputs, targets, int(real.sum()), continues, rows.growth)
 
-    def _stretches(self, random: np.random.Generator) -> Iterator[_Rows]:
+    def _stretches(self, random: np.random.Generator, tokens_read: int) -> Iterator[_Rows]:
         """The stream as a ring, cut at a new place each epoch."""
         tokens, window = self._store.tokens, self._settings.bptt
         rows = min(self._settings.batch_size, math.ceil(tokens / window))
         length = window * math.ceil(_STRETCH / window)
-        rounds = tokens // (rows * length)
+        count = tokens // (rows * length) * rows
         cut = random.integers(tokens)
-        for index, group in enumerate(random.permutation(rounds * rows).reshape(rounds, rows)):
-            yield _Rows(cut + group * length, np.full(rows, length), follow_others=index > 0)
-        whole = rounds * rows * length
-        edges = cut + whole + np.arange(rows + 1) * (tokens - whole) // rows  # of what is left
-        yield _Rows(edges[:-1], np.diff(edges), follow_others=rounds > 0)
+        starts = cut + length * random.permutation(count)
+        done = last_size = 0
+        while done < count:
+            growth = 1 + bisect.bisect(self._growth_points, tokens_read + done * length)
+            group = starts[done : done + growth * rows]
+            size = len(group)
+            yield _Rows(group, np.full(size, length), None, size == last_size, size // rows)
+            done, last_size = done + size, size
 
-    def _buckets(self, random: np.random.Generator) -> Iterator[_Rows]:
-        count, settings = self._store.sequences, self._settings
+        whole, size = count * length, last_size or rows  # the same rows share out what is left
+        edges = cut + whole + np.arange(size + 1) * (tokens - whole) // size
+        yield _Rows(edges[:-1], np.diff(edges), None, count > 0, size // rows)
+
+    def _buckets(self, random: np.random.Generator, tokens_read: int) -> Iterator[_Rows]:
+        count = self._store.sequences
         runs = random.permutation(math.ceil(count / _RUN))
         for pool in np.array_split(runs, math.ceil(len(runs) / _POOL_RUNS)):
             members = (pool[:, None] * _RUN + np.arange(_RUN)).ravel()
             members = random.permutation(members[members < count])
-            starts, lengths = self._store.spans(members)
-            fewest = min(_FEWEST_ROWS, settings.batch_size)
-            groups = list(length_buckets(lengths, self.usual_tokens, settings.bptt, fewest))
-            for index in random.permutation(len(groups)):
-                group = groups[index]
-                yield _Rows(starts[group], lengths[group], self._store.first_inputs(members[group]))
+            ends = tokens_read + self._store.spans(members)[1].cumsum()
+            tokens_read = int(ends[-1])
+            parts = np.split(members, ends.searchsorted(self._growth_points))
+            for growth, part in enumerate(parts, start=1):
+                if len(part):
+                    yield from self._of_like_length(part, growth, random)
+
+    def _of_like_length(
+        self, members: Ids, growth: int, random: np.random.Generator
+    ) -> Iterator[_Rows]:
+        starts, lengths = self._store.spans(members)
+        fewest = growth * min(_FEWEST_ROWS, self._settings.batch_size)
+        tokens = growth * self.usual_tokens
+        groups = list(length_buckets(lengths, tokens, self._settings.bptt, fewest))
+        for index in random.permutation(len(groups)):
+            group = groups[index]
+            labels = self._store.first_inputs(members[group])
+            yield _Rows(starts[group], lengths[group], labels, growth=growth)

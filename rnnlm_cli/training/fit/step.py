@@ -43,14 +43,14 @@ class Learner:
         for term in terms:  # of the sum: the mean's gradients would be too small for fp16
             term.backward(retain_graph=len(terms) > 1)
         loss = self._team.sum_gradients(task.network.parameters(), sum(t.item() for t in terms))
-        # One divisor for all batches: a token in a small batch counts no more than any other.
-        norm = self.optimizer.mean_gradient_norm(task.usual_batch_tokens)
+        # Not the batch's own count: a token in a batch that fell short counts no more than others.
+        norm = self.optimizer.mean_gradient_norm(batch.growth * task.usual_batch_tokens)
         if math.isfinite(norm + loss):
             self.carried = state.map(Tensor.detach) if state else None
             self.skipped_in_a_row = 0
             at.updates += 1
             with mixed_precision(self._device, settings.precision):
-                self.optimizer.step(at.updates, learning_rate(settings, at), norm)
+                self.optimizer.step(at.updates, learning_rate(settings, at), norm, batch.growth)
             at.tally.add(loss, batch.tokens, norm, clipped=norm > settings.clip)
         else:
             self.carried = None

@@ -20,6 +20,7 @@ class Batch:
     targets: NDArray[Any]  # [time, batch, ...]
     tokens: int  # targets that are not padding
     continues: bool = False  # starts from the state in which the previous batch ended
+    growth: int = 1  # it is so many times the usual size
 
 
 class Task(Protocol):

@@ -27,9 +27,9 @@ def usual_seconds(tokens: int) -> float:
 
 def plan_epochs(plan: Plan, facts: Facts, budget: Budget, origin: Origin) -> float:
     """Returns how many passes the run is likely to make."""
-    pass_seconds = facts.tokens * cost.training_seconds(plan.settings, facts)
+    seconds = budget.seconds or usual_seconds(facts.tokens)
+    affordable = cost.affordable_tokens(plan.settings, facts, seconds) / facts.tokens
     if budget.seconds:
-        affordable = budget.seconds / pass_seconds
         why = "at most; training stops when --time is used up"
         most = plan.choose("epochs", _MOST_TIMED_EPOCHS, why)
         if affordable < most:
@@ -37,7 +37,6 @@ def plan_epochs(plan: Plan, facts: Facts, budget: Budget, origin: Origin) -> flo
             plan.show("epochs", f"about {likely}", "an estimate; as many as fit in --time")
         return min(most, affordable)
 
-    affordable = usual_seconds(facts.tokens) / pass_seconds
     most = _MOST_FINE_TUNING_EPOCHS if origin.fine_tunes else _MOST_EPOCHS
     if affordable > most:
         return plan.choose("epochs", most, "more epochs would only memorise the text")

@@ -43,6 +43,4 @@ def make_plan(
 
     plan_rates(plan, facts, origin, all_passes, k)
     plan_regularisation(plan, facts, origin, all_passes, k)
-    return Planned(
-        plan, passes, passes * facts.tokens * cost.training_seconds(plan.settings, facts)
-    )
+    return Planned(plan, passes, cost.training_seconds(plan.settings, facts, passes * facts.tokens))

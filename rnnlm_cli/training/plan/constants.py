@@ -12,7 +12,9 @@ class Constants:
     weights_growth: float = 0.7  # they grow with this power of the tokens trained,
     weights_for_passes: float = 0.25  # and this power of the passes: old text teaches less
     candidates: float = 480  # of a sampled softmax
-    batch_tokens: float = 1024
+    batch_tokens: float = 1024  # at first
+    largest_batch_tokens: float = 4096
+    fewest_grown_batches: float = 100  # in a pass
     row_numbers: float = 48  # in a lookup row, when many rows compete for the room
 
     # Learning rates. The layers' rate is `--lr`, and the plan gives the others as paces of it.

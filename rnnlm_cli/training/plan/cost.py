@@ -1,6 +1,9 @@
 """What a network costs in time and memory. Times are those of a reference machine."""
 
 import dataclasses
+import itertools
+
+import numpy as np
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.cells import CELLS
@@ -10,16 +13,18 @@ from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.training.plan.facts import Facts
+from rnnlm_cli.training.plan.growth import growth_points
 
 # The reference machine has two cores. Plans without --time use these figures alone, so that they
 # are the same everywhere.
-_FLOPS = 120e9
-_STEP_SECONDS = 0.0044  # whatever the size of the batch
-_SECONDS_PER_WEIGHT = 7.5e-9  # an update of the layers' matrices
+_FLOPS = 135e9
+_STEP_SECONDS = 0.005  # whatever the size of the batch
+_SECONDS_PER_WEIGHT = 6e-9  # an update of the layers' matrices
 _SECONDS_PER_FEATURE = 1e-8  # of a token, for all that is not a matrix product
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
 _UNFUSED = 1.5  # only the LSTM has a fused kernel
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
+_ENDLESS_TOKENS = 1e18
 
 
 def matrix_weights(settings: Settings) -> int:
@@ -35,12 +40,32 @@ def usual_steps(settings: Settings, facts: Facts) -> float:
 
 
 def batch_tokens(settings: Settings, facts: Facts) -> float:
+    """At the start of the run."""
     return min(facts.tokens, settings.batch_size * usual_steps(settings, facts))
 
 
-def training_seconds(settings: Settings, facts: Facts) -> float:
-    """For each token."""
-    steps, tokens = usual_steps(settings, facts), batch_tokens(settings, facts)
+def training_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
+    return float(np.interp(tokens, *_course(settings, facts)))
+
+
+def affordable_tokens(settings: Settings, facts: Facts, seconds: float) -> float:
+    tokens_by_then, times = _course(settings, facts)
+    return float(np.interp(seconds, times, tokens_by_then))
+
+
+def _course(settings: Settings, facts: Facts) -> tuple[list[float], list[float]]:
+    """Tokens read, and seconds passed, at each point where the speed changes."""
+    first_size = batch_tokens(settings, facts)
+    points = [0, *growth_points(first_size, settings.batch_growth), _ENDLESS_TOKENS]
+    times = [0.0]
+    for growth, (start, end) in enumerate(itertools.pairwise(points), start=1):
+        times.append(times[-1] + (end - start) * _token_seconds(settings, facts, growth * first_size))
+    return points, times
+
+
+def _token_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
+    """For each of a batch's `tokens`."""
+    steps = usual_steps(settings, facts)
     matrices = matrix_weights(settings)
     slowdown = 1 + _HALF_SPEED_ROWS * steps / tokens
     if settings.cell != "lstm":

@@ -40,7 +40,7 @@ def plan_shape(
         if width < _NARROWEST:
             continue
         weights = cost.matrix_weights(plan.settings)
-        trained_tokens = seconds / cost.training_seconds(plan.settings, facts)
+        trained_tokens = cost.affordable_tokens(plan.settings, facts, seconds)
         if weights >= _wanted_weights(plan, facts, trained_tokens, k):
             plan.choose("hidden", width, "the widest network that can be trained well in this time")
             return
@@ -105,9 +105,7 @@ def _plan_softmax(plan: Plan, facts: Facts, budget: Budget, width: int, k: Const
 
 
 def _plan_batches(plan: Plan, facts: Facts, budget: Budget, width: int, k: Constants) -> None:
-    """A wider network trains for longer, and its update costs more. So its batches are larger."""
-    tokens = k.batch_tokens * math.sqrt(max(1, width / USUAL_WIDTH))
-    tokens = min(256 * round(tokens / 256), max(64, facts.tokens / _FEWEST_BATCHES))
+    tokens = min(k.batch_tokens, max(64, facts.tokens / _FEWEST_BATCHES))
     to_keep_busy = budget.workers * (_GPU_TOKENS if budget.on_gpu else _WORKER_TOKENS)
     tokens = max(tokens, min(to_keep_busy, facts.tokens / _FEWEST_LARGE_BATCHES))
 
@@ -121,3 +119,10 @@ def _plan_batches(plan: Plan, facts: Facts, budget: Budget, width: int, k: Const
     fewest_rows = max(1, min(8, facts.sequences // _FEWEST_BATCHES))
     rows = max(fewest_rows, round(tokens / steps))
     plan.choose("batch_size", rows, f"about {round(rows * steps):,} tokens a step")
+
+    if "batch_size" not in plan.given and plan.get("optimizer") == "muon":
+        # A wider network trains for longer, and its update costs more.
+        largest = k.largest_batch_tokens * math.sqrt(max(1, width / USUAL_WIDTH))
+        largest = min(largest, facts.tokens / k.fewest_grown_batches)
+        growth = max(1, round(largest / tokens))
+        plan.choose("batch_growth", growth, "later on, larger batches teach as much in less time")

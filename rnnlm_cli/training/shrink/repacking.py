@@ -87,7 +87,7 @@ def retrain(
     if texts.fitted_on == "corpus":
         assert saved.run
         earlier_tokens = saved.run.tokens_read()
-        for name in ("seed", "batch_size", "bptt"):  # so it reads on from where the run stopped
+        for name in ("seed", "batch_size", "batch_growth", "bptt"):  # to read on in the same order
             plan.fix(name, getattr(settings, name), "")
     else:
         plan.fix("lr", _LR_ON_OTHER_TEXT, "")

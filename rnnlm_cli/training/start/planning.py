@@ -75,7 +75,8 @@ def job_from_plan(
     from rnnlm_cli.training.start.first_embedding import first_embedding
 
     settings = planned.plan.settings
-    cost.require_memory(settings, facts.vocab_size, round(cost.batch_tokens(settings, facts)))
+    largest_batch = min(facts.tokens, settings.batch_growth * cost.batch_tokens(settings, facts))
+    cost.require_memory(settings, facts.vocab_size, round(largest_batch))
     weights = dict(start.weights)
     row_counts = None
     if ngrams and settings.lookup_rows:

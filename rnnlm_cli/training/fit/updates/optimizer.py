@@ -1,5 +1,6 @@
 """Clipping, weight decay, and for each weight the update that its description asks for."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -81,8 +82,13 @@ class Optimizer:
         return values
 
     @torch.no_grad()
-    def step(self, step: int, lr: float, gradient_norm: float) -> None:
-        """Clip, decay and update. `step` counts the updates made, from 1."""
+    def step(self, step: int, lr: float, gradient_norm: float, growth: int = 1) -> None:
+        """Clip, decay and update. `step` counts the updates made, from 1.
+
+        A batch of `growth` times the usual size stands for so many steps. Their decay would add up,
+        and their updates, which are mostly noise, would go √growth times as far as one.
+        """
+        decay_lr, lr = lr * growth, lr * math.sqrt(growth)
         if gradient_norm > self._settings.clip:
             for values in self._values_to_clip():
                 values.mul_(self._settings.clip / gradient_norm)
@@ -91,7 +97,7 @@ class Optimizer:
             if gradient is None:
                 continue
             if trained.decay:
-                _decay(trained, step, lr, gradient.is_sparse)
+                _decay(trained, step, decay_lr, gradient.is_sparse)
             if self._groups and trained.shared_by_spelling:
                 self._groups.update(weight, gradient, step, lr * self._settings.spelling_pace)
             own_lr = trained.pace * (lr if trained.scheduled else self._settings.lr)
