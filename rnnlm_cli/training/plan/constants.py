@@ -15,7 +15,7 @@ class Constants:
     batch_tokens: float = 1024  # at first
     largest_batch_tokens: float = 4096
     fewest_grown_batches: float = 100  # in a pass
-    row_numbers: float = 48  # in a lookup row, when many rows compete for the room
+    row_numbers: float = 96  # in a lookup row, when many rows compete for the room
 
     # Learning rates. The layers' rate is `--lr`, and the plan gives the others as paces of it.
     lr_for_words: float = 0.017

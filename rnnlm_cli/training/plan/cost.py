@@ -17,10 +17,11 @@ from rnnlm_cli.training.plan.growth import growth_points
 
 # The reference machine has two cores. Plans without --time use these figures alone, so that they
 # are the same everywhere.
-_FLOPS = 135e9
+_FLOPS = 125e9
 _STEP_SECONDS = 0.005  # whatever the size of the batch
-_SECONDS_PER_WEIGHT = 6e-9  # an update of the layers' matrices
-_SECONDS_PER_FEATURE = 1e-8  # of a token, for all that is not a matrix product
+_SECONDS_PER_WEIGHT = 2e-9  # an update of the layers' matrices
+_TOKEN_SECONDS = 1.2e-6  # whatever the size of the network
+_SECONDS_PER_FEATURE = 1.5e-8  # of a token, for all that is not a matrix product
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
 _UNFUSED = 1.5  # only the LSTM has a fused kernel
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
@@ -80,6 +81,7 @@ def _token_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
     flops = 6 * (matrices * slowdown + words * settings.embedding)
     return (
         flops / _FLOPS
+        + _TOKEN_SECONDS
         + (settings.embedding + settings.layers * settings.hidden) * _SECONDS_PER_FEATURE
         + (_STEP_SECONDS + matrices * _SECONDS_PER_WEIGHT) / tokens
     )

@@ -4,7 +4,7 @@ At first, any small batch shows the way, and many steps are best. Later the grad
 noise: a large batch then teaches as much for each token, and takes less time for each.
 """
 
-_BATCHES_BEFORE_DOUBLING = 400
+_BATCHES_BEFORE_DOUBLING = 600
 _POWER = 0.4  # the size grows with this power of the tokens read
 
 

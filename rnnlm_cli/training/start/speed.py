@@ -10,7 +10,7 @@ from rnnlm_cli.settings.training import Settings
 
 _WIDTH, _STEPS, _ROWS = 128, 16, 32
 _PROBE_FLOPS = 48 * _WIDTH**2 * _STEPS * _ROWS
-_REFERENCE_FLOPS_PER_SECOND = 125e9
+_REFERENCE_FLOPS_PER_SECOND = 102e9
 _FEWEST_TIMINGS = 24
 _PROBE_SHARE, _LONGEST_PROBE = 0.003, 3.0  # of --time, and in seconds
 
