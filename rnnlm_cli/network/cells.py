@@ -44,8 +44,14 @@ class Cell(NamedTuple):
 
 CELLS = {
     "elman": Cell(elman, ("proposal",), ("h",), first_biases=(0,), recurrent_pace=1),
-    "gru": Cell(gru, ("reset", "keep", "proposal"), ("h",), first_biases=(0, 1, 0), recurrent_pace=2),
+    "gru": Cell(
+        gru, ("reset", "keep", "proposal"), ("h",), first_biases=(0, 1, 0), recurrent_pace=2
+    ),
     "lstm": Cell(
-        lstm, ("write", "keep", "proposal", "read"), ("h", "c"), first_biases=(-1, 2, 0, 0), recurrent_pace=2
+        lstm,
+        ("write", "keep", "proposal", "read"),
+        ("h", "c"),
+        first_biases=(-1, 2, 0, 0),
+        recurrent_pace=2,
     ),
 }

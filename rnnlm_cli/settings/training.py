@@ -137,7 +137,10 @@ class Optimizing(Group):
     epochs: float = setting(1.0, "Passes over the training data.", NOT_HUGE, auto=True)
     batch_size: int = setting(32, "Sequences in a batch.", between(1, 65_536), auto=True)
     batch_growth: int = setting(
-        1, "As training goes on, a batch grows to so many times that size.", between(1, 64), auto=True
+        1,
+        "As training goes on, a batch grows to so many times that size.",
+        between(1, 64),
+        auto=True,
     )
     bptt: int = setting(32, "Most steps that a gradient goes back.", between(1, 65_536), auto=True)
     optimizer: str = setting("muon", "muon, adamw or sgd.", one_of("muon", "adamw", "sgd"))

@@ -29,7 +29,7 @@ def lstm(
 
 
 class _Layer(torch.autograd.Function):
-    """Only U h has to wait for the step before. All other products are made for all steps at once."""
+    """Only U h must wait for the step before. The other products are made for all steps at once."""
 
     @staticmethod
     def forward(

@@ -60,7 +60,9 @@ def _course(settings: Settings, facts: Facts) -> tuple[list[float], list[float]]
     points = [0, *growth_points(first_size, settings.batch_growth), _ENDLESS_TOKENS]
     times = [0.0]
     for growth, (start, end) in enumerate(itertools.pairwise(points), start=1):
-        times.append(times[-1] + (end - start) * _token_seconds(settings, facts, growth * first_size))
+        times.append(
+            times[-1] + (end - start) * _token_seconds(settings, facts, growth * first_size)
+        )
     return points, times
 
 

@@ -66,7 +66,9 @@ GIVEN = st.fixed_dictionaries(
 
 @given(FACTS, MODES, SECONDS, LIMITS, between(1, 4))
 def test_more_time_never_gives_a_smaller_model_or_less_training(facts, mode, seconds, size, factor):
-    short, long = (planned(facts, s, sequence=mode, max_size=size) for s in (seconds, seconds * factor))
+    short, long = (
+        planned(facts, s, sequence=mode, max_size=size) for s in (seconds, seconds * factor)
+    )
     for name in ("hidden", "layers", "embedding", "lookup_rows"):
         assert long.plan.get(name) >= short.plan.get(name)
     assert long.seconds >= 0.999 * short.seconds
@@ -164,6 +166,8 @@ def test_more_epochs_give_slower_rows_and_more_dropout(vocab_size):
 def test_rows_are_full_where_they_fit_and_narrower_with_less_room():
     def width(size):
         facts = facts_of(1e6, 500)
-        return planned(facts, hidden=96, lookup_rows=100_000, max_size=size).plan.get("lookup_width")
+        return planned(facts, hidden=96, lookup_rows=100_000, max_size=size).plan.get(
+            "lookup_width"
+        )
 
     assert 8 <= width("200kB") < width("1MB") < width("4MB") < 192 and width("20MB") == 0

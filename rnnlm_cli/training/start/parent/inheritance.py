@@ -26,7 +26,15 @@ from rnnlm_cli.training.start.parent.grown_weights import with_rows_for_new_toke
 
 # A run on the same text keeps these. With the first three, its batches come in the parent's
 # order, so it reads on from where that stopped.
-_CONTINUED_SETTINGS = ("seed", "batch_size", "batch_growth", "bptt", "max_size", "with_ngram", "optimizer")
+_CONTINUED_SETTINGS = (
+    "seed",
+    "batch_size",
+    "batch_growth",
+    "bptt",
+    "max_size",
+    "with_ngram",
+    "optimizer",
+)
 
 
 class Parent:
