@@ -17,7 +17,7 @@ import pytest
 import torch
 import typer.main
 
-from benchmarks import bench, minimal_pairs
+from benchmarks import bench, minimal_pairs, sweep
 from benchmarks.__main__ import SECTIONS, main
 from rnnlm_cli.commands.app import app
 from rnnlm_cli.settings.training import Settings

@@ -70,7 +70,7 @@ def test_muons_whole_update_equals_a_plain_twin(shape):
         gradient = gradient / 2 * min(1, 4 / (gradient / 2).norm())
         momentum = 0.9 * momentum + 0.1 * gradient
         x = upright(0.9 * momentum + 0.1 * gradient)
-        if step < 20 or step % 4 == 0:  # later steps share the factor that made x orthogonal
+        if step < 20 or step % 8 == 0:  # later steps share the factor that made x orthogonal
             factor = torch.linalg.pinv(x) @ newton_schulz(x)
         update = x @ factor
         squares = 0.95 * squares + 0.05 * update.square().sum(1, keepdim=True)

@@ -103,6 +103,7 @@ def test_a_plain_text_gets_its_label_from_the_flag(cli, size):
     flags, model = ("--fit-on", "corpus.txt"), "r/model.rnnlm"
     assert "--label" in shrink(cli, *flags, model=model, status=2).err
     assert shrink(cli, *flags, "--label", "b", model=model).json["fitted_on"] == "fit-on"
+    assert "--label has no effect" in shrink(cli, "--label", "b", model="r").err
 
 
 def test_a_size_that_cannot_be_met_is_refused_with_one_that_can(cli, size):

@@ -14,7 +14,7 @@ _NARROWEST = 32  # unless --max-size needs less
 _MOST_WEIGHTS_PER_TOKEN = 8.0  # of the text
 _WEIGHTS_WITHOUT_TABLES = 2.0  # times as many: the matrices must then hold the n-grams too
 _EMBEDDING_SHARE, _NETWORK_SHARE = 0.55, 0.85  # of the room, at most; the tables get what is left
-_LETTER_FEATURES = 64
+_FEW_FEATURES = 64  # enough for letters
 _FITTING_VECTORS = "the widest vectors that fit in the allowed size"
 
 _CANDIDATES_GROWTH = 0.7  # the power of the width
@@ -61,25 +61,24 @@ def _plan_for_width(
     plan: Plan, facts: Facts, budget: Budget, width: int, room: float, k: Constants
 ) -> None:
     width = plan.choose("hidden", width, "the widest network that the plan knows")
-    _plan_embedding(plan, facts, width, room)
+    _plan_embedding(plan, facts, width, room, k)
     _plan_softmax(plan, facts, budget, width, k)
     _plan_batches(plan, facts, budget, width, k)
 
 
-def _plan_embedding(plan: Plan, facts: Facts, width: int, room: float) -> None:
+def _plan_embedding(plan: Plan, facts: Facts, width: int, room: float, k: Constants) -> None:
     token_tables = 2 if plan.get("textbook") else 1
     share = _EMBEDDING_SHARE
     if plan.get("lookup_rows"):  # on a long text, rows use the room better than wide vectors do
         share *= min(1, max(0.5, (max(0, room) / facts.tokens) ** 0.25))
     fitting = share * room / (size.TOKEN_TABLE_BITS / 8 * facts.vocab_size * token_tables)
-    useful = round(facts.blend(min(width, _LETTER_FEATURES), width))
-    if plan.get("textbook"):
-        useful = width
+    features = _FEW_FEATURES * (width / _FEW_FEATURES) ** (k.embedding_growth * facts.wordiness)
+    useful = width if plan.get("textbook") else min(width, 8 * int(features / 8))
 
     if fitting < useful:
         plan.choose("embedding", max(4, int(fitting)), _FITTING_VECTORS)
     elif useful < width:
-        plan.choose("embedding", useful, "a small alphabet needs few features")
+        plan.choose("embedding", useful, "wider vectors would cost more time than they gain")
     else:
         plan.choose("embedding", width, "the same as the hidden width")
 

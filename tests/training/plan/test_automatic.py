@@ -100,7 +100,8 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
 def jumps(first, second):
     found = {}
     for name, value in vars(first).items():
-        if name != "max_size" and getattr(second, name) != pytest.approx(value, rel=0.2, abs=0.02):
+        near = value if isinstance(value, str) else pytest.approx(value, rel=0.2, abs=0.02)
+        if name != "max_size" and getattr(second, name) != near:
             found[name] = value, getattr(second, name)
     return found
 

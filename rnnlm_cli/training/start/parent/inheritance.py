@@ -106,7 +106,8 @@ class Parent:
 
         for name in _CONTINUED_SETTINGS:
             value = getattr(self._model.settings, name)
-            if value and name not in plan.given:
+            replaced = name == "batch_growth" and "batch_size" in plan.given  # which stays as it is
+            if value and name not in plan.given and not replaced:
                 choices.append(Choice(name, value, "as in the parent run"))
         ngram = None
         if (
