@@ -14,6 +14,7 @@ from benchmarks import (
     sizes,
     speed,
     steering,
+    step,
 )
 from benchmarks.bench import DOCS, Bench, has_bf16
 
@@ -21,6 +22,7 @@ ON_PTB = {
     "baseline": speed.baseline,
     "speed": speed.time_to_perplexity,
     "bf16": speed.with_bf16,
+    "step": step.ways,
     "long": speed.long_run,
     "longer": adapting.longer,
     "inference": inference.without_tables,
@@ -31,6 +33,7 @@ ON_PTB = {
     "backprop": learning.backprop,
 }
 ON_OTHER_CORPORA = {
+    "more-time": speed.more_time,
     "novels": sizes.with_ngram,
     "rivals-novels": rivals.on_novels,
     "rivals-shakespeare": rivals.on_shakespeare,
@@ -67,7 +70,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="only short runs; write nothing")
     parser.add_argument("--ptb", type=Path, default=Path("data/downloads/ptb"))
     parser.add_argument("--corpora", type=Path, help="a folder of texts; see docs/performance.md")
-    parser.add_argument("--repeats", type=int, default=3, help="of each short run")
+    parser.add_argument("--repeats", type=int, default=5, help="of the shortest run")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the runs")
     options = parser.parse_args(arguments)
     unknown = set(options.sections) - SECTIONS.keys()

@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.bench import Bench, Table
-from rnnlm_cli.events import Watcher
+from benchmarks.step import StepTimer
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.train import train
@@ -32,22 +31,11 @@ def _zipf_text(path: Path, vocabulary: int, megabytes: float) -> Path:
     return path
 
 
-class _Stopwatch(Watcher):
-    def __init__(self) -> None:
-        super().__init__()
-        self.steps: list[tuple[float, int]] = []
-
-    def stepped(self, progress: float, loss: float, tokens: int) -> None:
-        self.steps.append((time.perf_counter(), tokens))
-
-
 def _training_rate(text: Path, out: Path) -> float:
-    """Tokens a second in the median step, which leaves out validating and saving."""
     given = {"tokenizer": "word", "hidden": 256, "epochs": 0.1, "device": "cpu"}
-    stopwatch = _Stopwatch()
-    train(Request(corpus=[text], out=out, given=given), stopwatch)
-    times, tokens = np.array(stopwatch.steps).T
-    return float(np.median(tokens[1:] / np.diff(times)))
+    timer = StepTimer()
+    train(Request(corpus=[text], out=out, given=given), timer)
+    return timer.tokens_per_second()
 
 
 def growth(bench: Bench) -> Table:

@@ -10,10 +10,13 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm, run_module, validation
+from benchmarks.bench import FP32, Bench, Table, Timed, as_size, rnnlm, run_module, validation
+from rnnlm_cli.storage.run import Run
 
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
 _TIMED_BATCHES = 300
+_SHORTEST = 0.1  # epochs of the baseline: a sixtieth of its run
+_NOVELS_TIMES = ("30s", "1m", "2m", "4m", "8m", "15m")
 _STREAM = ("--sequence", "stream")
 _HEADER = ("Work", "Budget, in baseline epochs", "Seconds", "Valid")
 _NAMES = itertools.count()
@@ -63,7 +66,7 @@ def _measure(bench: Bench, epochs: float, repeats: int, *flags: object) -> _Resu
 
 
 def time_to_perplexity(bench: Bench) -> Table:
-    results = [_measure(bench, 0.12, bench.repeats, bench.ptb, *FP32)]
+    results = [_measure(bench, _SHORTEST, bench.repeats, bench.ptb, *FP32)]
     if not bench.quick:
         results += [_measure(bench, epochs, 1, bench.ptb, *FP32) for epochs in (0.24, 0.75)]
         unit = _epoch_seconds(bench)
@@ -74,7 +77,7 @@ def time_to_perplexity(bench: Bench) -> Table:
     if bench.corpora and not bench.quick:
         training, valid = bench.shakespeare()
         flags = (training, "--valid", valid, "--tokenizer", "char", *FP32)
-        result = _measure(bench, 0.25, bench.repeats, *flags)
+        result = _measure(bench, 0.25, 1, *flags)
         table.append(result.row("Tiny Shakespeare, `char`, in nats", in_nats=True))
     return table
 
@@ -82,7 +85,7 @@ def time_to_perplexity(bench: Bench) -> Table:
 def with_bf16(bench: Bench) -> Table:
     table: Table = [_HEADER]
     for name, precision in [("fp32", "fp32"), ("bf16", "auto")]:  # auto uses bf16 where it can
-        result = _measure(bench, 0.12, bench.repeats, bench.ptb, "--precision", precision)
+        result = _measure(bench, _SHORTEST, bench.repeats, bench.ptb, "--precision", precision)
         table.append(result.row(f"PTB `stream`, {name}"))
     return table
 
@@ -94,6 +97,17 @@ def long_run(bench: Bench) -> Table:
         ("Seconds", "Valid", "Test", "Test with `--cache`"),
         (f"{run.seconds:.0f}", *(f"{result:.1f}" for result in results)),
     ]
+
+
+def more_time(bench: Bench) -> Table:
+    table: Table = [("Novels", "Width", "Tokens trained", "Bits a character", "Size")]
+    texts = bench.corpus("novels/train.txt.gz"), "--valid", bench.corpus("novels/valid.txt")
+    for time in _NOVELS_TIMES:
+        run = bench.train(f"novels-{time}", *texts, "--time", time, *FP32)
+        width = Run.open(Path(run["run"])).settings().hidden
+        tokens, bits = f"{run['tokens_trained']:,}", f"{validation(run)['bits_per_character']:.3f}"
+        table.append((f"`--time {time}`", str(width), tokens, bits, as_size(run["saved_bytes"])))
+    return table
 
 
 def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]], path: Path) -> None:

@@ -8,8 +8,10 @@ import itertools
 import json
 import re
 import shutil
+import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +19,7 @@ import pytest
 import torch
 import typer.main
 
-from benchmarks import bench, minimal_pairs, sweep
+from benchmarks import against, bench, minimal_pairs, sweep
 from benchmarks.__main__ import SECTIONS, main
 from rnnlm_cli.commands.app import app
 from rnnlm_cli.settings.training import Settings
@@ -38,6 +40,7 @@ SMALL_AMOUNTS = {
     "scale.CORPUS_MEGABYTES": (0.002, 0.004),
     "scale.CORPUS_VOCABULARY": 50,
     "sizes.TRAINING": ("--time", "1s"),
+    "step.TRAINING": {"hidden": 16, "epochs": 0.2, "batch_size": 4},
     "steering.SAMPLES": 2,
     "steering.TYPED_CHARACTERS": 40,
     "transformer.CANDIDATES": 50,  # so that subwords get the sampled softmax, and letters do not
@@ -166,7 +169,7 @@ def test_a_quick_run_prints_its_table_and_leaves_the_docs_alone(docs, capsys):
 
     before = contents()
     main(["--quick", "--ptb", "ptb", "--repeats", "1"])
-    assert "| PTB `stream` | 0.12 |" in capsys.readouterr().out and contents() == before
+    assert "| PTB `stream` | 0.1 |" in capsys.readouterr().out and contents() == before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the timer needs the resource module")
@@ -175,6 +178,33 @@ def test_a_real_process_gives_its_rows_and_what_it_took():
     assert timed["a"] == 1 and timed.seconds > 0 and timed.megabytes > 1
     with pytest.raises(SystemExit, match="failed"):
         bench.run_module("json.tool", "absent.json")
+
+
+def test_a_sweep_compares_each_trial_with_the_plan_and_remembers_its_runs():
+    write_corpora()
+    command = [sys.executable, "-m", "benchmarks.sweep", "--corpora", Path("corpora").resolve()]
+    command += ["--cases", "shakespeare:0.1", "--memory", Path("losses.json").resolve()]
+    done = subprocess.run([*command, "lr=1e-9", "seed=0"], cwd=ROOT, capture_output=True, text=True)
+    changes = dict(row.split(" | ")[:2] for row in done.stdout.splitlines())
+    assert float(changes["lr=1e-09"].removesuffix("%")) > 1 and changes["seed=0"] == "+0.00%"
+    assert len(json.loads(Path("losses.json").read_text())) == 2
+    assert not set(sweep.LEFT_OUT.split()) & set(sweep.FITTED_ON.split())
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="it needs the repository's history")
+def test_a_comparison_gives_each_commit_its_code_and_its_time(docs, monkeypatch, capsys):
+    runs = []
+
+    def recorded(words, env):
+        if "--time" in words:
+            has_code = Path(env["PYTHONPATH"], "rnnlm_cli").is_dir()
+            runs.append((has_code, env["PYTHONPATH"] == str(ROOT), words[words.index("--time") + 1]))
+        return run_here(words, env)
+
+    monkeypatch.setattr(bench, "run_process", recorded)
+    against.main(["HEAD", "--corpora", "corpora", "--cases", "shakespeare:30", "--share", "0.5"])
+    assert runs == [(True, False, "30.0s"), (True, True, "15.0s")]
+    assert capsys.readouterr().out.splitlines()[1].startswith("shakespeare | ")
 
 
 def test_minimal_pairs_counts_the_pairs_that_the_model_gets_right(monkeypatch, capsys):

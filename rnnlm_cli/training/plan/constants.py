@@ -30,7 +30,7 @@ class Constants:
 
     # Guarding against memorising. Each dropout is the one for a risk of 1.
     safe_passes: float = 2.3  # with fewer, little is memorised
-    dropout: float = 0.33
+    dropout: float = 0.38
     input_dropout: float = 0.1
     weight_dropout: float = 0.17
     embedding_dropout: float = 0.1

@@ -26,7 +26,9 @@ def plan_rates(plan: Plan, facts: Facts, origin: Origin, passes: float, k: Const
     usual_lr = {"muon": muon_lr(plan, facts, k), "adamw": _ADAMW_LR, "sgd": _SGD_LR}[optimizer]
     _plan_lr(plan, origin, usual_lr)
     if optimizer == "muon" and not plan.get("textbook"):
-        _plan_embedding(plan, facts, origin, usual_lr, k)
+        _plan_embedding_rates(plan, facts, origin, usual_lr, k)
+        if not origin.inherited:
+            _plan_first_embedding(plan, facts, passes)
     if plan.get("lookup_rows"):
         pace = two_digits(_row_lr(plan, passes, k) / usual_lr)
         plan.choose("lookup_pace", pace, f"it suits about {passes:.2g} epochs")
@@ -47,15 +49,23 @@ def _plan_lr(plan: Plan, origin: Origin, lr: float) -> None:
     plan.choose("lr", two_digits(lr), why)
 
 
-def _plan_embedding(plan: Plan, facts: Facts, origin: Origin, lr: float, k: Constants) -> None:
+def _plan_embedding_rates(
+    plan: Plan, facts: Facts, origin: Origin, lr: float, k: Constants
+) -> None:
     why = "all other weights build on the embedding, so it changes more slowly"
     plan.choose("embedding_pace", two_digits(k.embedding_lr / lr), why)
     if facts.has_whole_words and not origin.fine_tunes:
         spelling_lr = k.spelling_lr * (1 - ramp(facts.vocab_size, _MANY_WORDS, _TOO_MANY_WORDS))
         why = "a rare word learns from words that are spelt like it"
         plan.choose("spelling_pace", two_digits(spelling_lr / lr), why)
+
+
+def _plan_first_embedding(plan: Plan, facts: Facts, passes: float) -> None:
     # With fewer tokens than that, each can have a direction of its own anyway.
-    if facts.vocab_size > 2 * plan.get("embedding") and not origin.inherited:
+    is_crowded = facts.vocab_size > 2 * plan.get("embedding")
+    # On a short text that is read often, the counts would only help to memorise it.
+    sightings = facts.tokens / facts.vocab_size
+    if is_crowded and sightings > 2 * passes:
         plan.choose("embedding_start", "counts", "a head start for the rare tokens")
 
 

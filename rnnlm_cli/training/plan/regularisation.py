@@ -10,9 +10,8 @@ from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts, Origin
 from rnnlm_cli.training.plan.rates import muon_lr, row_scale, two_digits
 
-# The risk is 1 with so many times the safe passes, so many weights for each token of the text,
-# and at least so many steps.
-_RISKY_PASSES, _RISKY_WEIGHTS_PER_TOKEN, _RISKY_STEPS = 6, 5, 1500
+# The risk is 1 with so many times the safe passes, and so many weights for each token of the text.
+_RISKY_PASSES, _RISKY_WEIGHTS_PER_TOKEN = 6, 5
 _HIGHEST_RISK, _MOST_LOOKUP_DROPOUT = 1.4, 0.5
 _LOW_RISK = 0.2  # below it, one kind of dropout is enough, and the others only cost time
 _SHORTEST_MEMORY, _SHORTEST_MEMORY_FOR_LETTERS = 120, 800  # steps
@@ -21,20 +20,18 @@ _SHORTEST_MEMORY, _SHORTEST_MEMORY_FOR_LETTERS = 120, 800  # steps
 def plan_regularisation(
     plan: Plan, facts: Facts, origin: Origin, passes: float, k: Constants
 ) -> None:
-    steps_per_pass = facts.tokens / cost.batch_tokens(plan.settings, facts)
-    _plan_dropout(plan, facts, passes, passes * steps_per_pass, k)
+    _plan_dropout(plan, facts, passes, k)
     if plan.get("optimizer") == "muon" and not origin.fine_tunes:
-        _plan_decay(plan, facts, passes, steps_per_pass, k)
+        _plan_decay(plan, facts, passes, k)
 
 
-def _plan_dropout(plan: Plan, facts: Facts, passes: float, steps: float, k: Constants) -> None:
+def _plan_dropout(plan: Plan, facts: Facts, passes: float, k: Constants) -> None:
     # Near 0 up to the safe passes. From there on, it grows with the logarithm of the passes.
     repetition = math.log(1 + (passes / k.safe_passes) ** 4, _RISKY_PASSES**4)
     dense = dataclasses.replace(plan.settings, lookup_rows=0)
     weights_per_token = count_parameters(dense, facts.vocab_size) / facts.tokens
     capacity = min(1.2, math.sqrt(weights_per_token / _RISKY_WEIGHTS_PER_TOKEN))
-    learning = min(1, math.sqrt(steps / _RISKY_STEPS))
-    risk = min(_HIGHEST_RISK, repetition * capacity) * learning
+    risk = min(_HIGHEST_RISK, repetition * capacity)
 
     high_risk = max(0, risk - _LOW_RISK) / (1 - _LOW_RISK)
     rates = {
@@ -54,10 +51,9 @@ def _plan_dropout(plan: Plan, facts: Facts, passes: float, steps: float, k: Cons
         plan.choose(name, round(rate, 2), why)
 
 
-def _plan_decay(
-    plan: Plan, facts: Facts, passes: float, steps_per_pass: float, k: Constants
-) -> None:
+def _plan_decay(plan: Plan, facts: Facts, passes: float, k: Constants) -> None:
     """With decay, an update fades in 1 / (learning rate × decay) steps."""
+    steps_per_pass = facts.tokens / cost.batch_tokens(plan.settings, facts)
     of_matrices = max(_SHORTEST_MEMORY, k.matrix_memory * math.sqrt(passes * steps_per_pass))
     shortest = facts.blend(_SHORTEST_MEMORY_FOR_LETTERS, _SHORTEST_MEMORY)  # no letter is rare
     of_embedding = max(shortest, k.embedding_memory * steps_per_pass)
