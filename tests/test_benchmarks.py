@@ -198,7 +198,9 @@ def test_a_comparison_gives_each_commit_its_code_and_its_time(docs, monkeypatch,
     def recorded(words, env):
         if "--time" in words:
             has_code = Path(env["PYTHONPATH"], "rnnlm_cli").is_dir()
-            runs.append((has_code, env["PYTHONPATH"] == str(ROOT), words[words.index("--time") + 1]))
+            runs.append(
+                (has_code, env["PYTHONPATH"] == str(ROOT), words[words.index("--time") + 1])
+            )
         return run_here(words, env)
 
     monkeypatch.setattr(bench, "run_process", recorded)

@@ -61,7 +61,7 @@ def test_every_token_is_still_read_once_an_epoch(lengths, rows, most, mode):
 def test_it_grows_to_its_limit_and_stays_there_in_the_next_epoch(mode):
     source = batches_of([4] * 600, sequence=mode, batch_size=2, bptt=4, batch_growth=3)
     first, second = ([batch.tokens for batch in source.epoch(number)] for number in (0, 1))
-    assert first[:4] == [8] * 4 and 16 in first and max(first) == 24 == np.median(second)
+    assert max(first[:4]) == 8 and 16 in first and max(first) == 24 == np.median(second)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -5,7 +5,7 @@ from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts, Origin, ramp
 from rnnlm_cli.training.plan.shape import USUAL_WIDTH
-from rnnlm_cli.training.plan.tables import WORD_ORDER
+from rnnlm_cli.training.plan.tables import row_scale
 
 _ADAMW_LR, _SGD_LR, _ELMAN_SGD_LR, _SGD_CLIP = 0.004, 10.0, 2.0, 0.25
 # Of the usual rates: to go on from a trained model, and to keep what it learnt from another text.
@@ -30,7 +30,7 @@ def plan_rates(plan: Plan, facts: Facts, origin: Origin, passes: float, k: Const
         if not origin.inherited:
             _plan_first_embedding(plan, facts, passes)
     if plan.get("lookup_rows"):
-        pace = two_digits(_row_lr(plan, passes, k) / usual_lr)
+        pace = two_digits(_row_lr(plan, passes, k) * row_scale(plan, facts) / usual_lr)
         plan.choose("lookup_pace", pace, f"it suits about {passes:.2g} epochs")
     if facts.labels_fix_lengths:
         plan.choose("mark_weight", 4.0, "each label has its own length, as a verse form does")
@@ -75,12 +75,7 @@ def _row_lr(plan: Plan, passes: float, k: Constants) -> float:
     # In a narrow row each number has to say more, so it moves faster.
     narrowness = max(1, 2 * plan.get("embedding") / row_width(plan.settings))
     on_new_text = k.row_lr * narrowness ** (_NARROW_ROW_POWER * freshness)
-    return (freshness * on_new_text + (1 - freshness) * k.row_lr_on_old_text) * row_scale(plan)
-
-
-def row_scale(plan: Plan) -> float:
-    """Under 1 if an input sums more rows than usual. They overlap, and all learn the same thing."""
-    return min(1, WORD_ORDER / plan.get("lookup_order")) ** 2
+    return freshness * on_new_text + (1 - freshness) * k.row_lr_on_old_text
 
 
 def two_digits(value: float) -> float:

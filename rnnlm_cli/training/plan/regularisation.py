@@ -8,7 +8,8 @@ from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts, Origin
-from rnnlm_cli.training.plan.rates import muon_lr, row_scale, two_digits
+from rnnlm_cli.training.plan.rates import muon_lr, two_digits
+from rnnlm_cli.training.plan.tables import row_scale
 
 # The risk is 1 with so many times the safe passes, and so many weights for each token of the text.
 _RISKY_PASSES, _RISKY_WEIGHTS_PER_TOKEN = 6, 5
@@ -43,7 +44,7 @@ def _plan_dropout(plan: Plan, facts: Facts, passes: float, k: Constants) -> None
         rates["embedding_dropout"] = k.embedding_dropout * high_risk * facts.wordiness
     if plan.get("lookup_rows"):  # rows have the capacity to memorise any text
         rate = min(_MOST_LOOKUP_DROPOUT, k.lookup_dropout * repetition**2)
-        rates["lookup_dropout"] = rate * row_scale(plan)
+        rates["lookup_dropout"] = rate * row_scale(plan, facts)
     for name, rate in rates.items():
         why = f"about {passes:.2g} epochs could memorise the text without it"
         if not round(rate, 2):

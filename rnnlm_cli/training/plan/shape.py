@@ -1,6 +1,5 @@
 """The first stage of the plan: the size of the network, and of the batches that suit it."""
 
-import itertools
 import math
 
 from rnnlm_cli.settings.choices import Plan
@@ -28,25 +27,36 @@ _TOKENS_FOR_LONG_WINDOWS = 500_000  # a shorter text gains more from a batch wit
 def plan_shape(
     plan: Plan, facts: Facts, budget: Budget, seconds: float, room: float, k: Constants
 ) -> None:
-    """The first width that has enough weights for this time, or the last that fits in the room."""
-    for narrower, width in itertools.pairwise((_WIDTHS[0], *_WIDTHS)):
+    """The width that suits the time, or else the widest that fits in the room."""
+
+    def fits(width: int) -> bool:
         _plan_for_width(plan, facts, budget, width, room, k)
-        if size.network_bytes(plan.settings, facts.vocab_size) > _NETWORK_SHARE * room:
-            if "hidden" in plan.given:
-                return _narrow_the_embedding(plan, facts.vocab_size, room)
-            _plan_for_width(plan, facts, budget, narrower, room, k)
-            plan.choose("hidden", narrower, "the widest network that fits in the allowed size")
-            return
-        if width < _NARROWEST:
-            continue
+        return size.network_bytes(plan.settings, facts.vocab_size) <= _NETWORK_SHARE * room
+
+    if "hidden" in plan.given:
+        if not fits(plan.get("hidden")):
+            _narrow_the_embedding(plan, facts.vocab_size, room)
+        return
+    width, why = _width_for_the_time(plan, facts, budget, seconds, k)
+    while not fits(width) and width > _WIDTHS[0]:
+        width = _WIDTHS[_WIDTHS.index(width) - 1]
+        why = "the widest network that fits in the allowed size"
+    plan.choose("hidden", width, why)
+
+
+def _width_for_the_time(
+    plan: Plan, facts: Facts, budget: Budget, seconds: float, k: Constants
+) -> tuple[int, str]:
+    """The first that has enough weights, and the reason."""
+    for width in _WIDTHS[_WIDTHS.index(_NARROWEST) :]:
+        _plan_for_width(plan, facts, budget, width, math.inf, k)
         weights = cost.matrix_weights(plan.settings)
         trained_tokens = cost.affordable_tokens(plan.settings, facts, seconds)
         if weights >= _wanted_weights(plan, facts, trained_tokens, k):
-            plan.choose("hidden", width, "the widest network that can be trained well in this time")
-            return
+            return width, "the widest network that can be trained well in this time"
         if weights >= _MOST_WEIGHTS_PER_TOKEN * facts.tokens:
-            plan.choose("hidden", width, "a wider network would need more text")
-            return
+            return width, "a wider network would need more text"
+    return _WIDTHS[-1], "the widest network that the plan knows"
 
 
 def _wanted_weights(plan: Plan, facts: Facts, trained_tokens: float, k: Constants) -> float:
@@ -60,7 +70,7 @@ def _wanted_weights(plan: Plan, facts: Facts, trained_tokens: float, k: Constant
 def _plan_for_width(
     plan: Plan, facts: Facts, budget: Budget, width: int, room: float, k: Constants
 ) -> None:
-    width = plan.choose("hidden", width, "the widest network that the plan knows")
+    plan.choose("hidden", width, "it is being tried")
     _plan_embedding(plan, facts, width, room, k)
     _plan_softmax(plan, facts, budget, width, k)
     _plan_batches(plan, facts, budget, width, k)

@@ -9,7 +9,7 @@ from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts
 from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES
 
-WORD_ORDER, _LETTER_ORDER = 3, 6
+_WORD_ORDER, _LETTER_ORDER = 3, 6
 _LEAST_COUNT = 3  # the row of a rarer n-gram mostly memorises it
 _FEWEST_ROWS = 200
 _ROWS_FOR_A_SECOND = 10_000  # of training: every row takes time to set up, to save and to pack
@@ -33,15 +33,25 @@ def plan_ngrams(plan: Plan, facts: Facts) -> int | None:
         return None
 
     plan.choose("direct_path", "on", "it carries the lookup rows to the output")
-    # A long n-gram would hold most of a short sequence, such as a name, and memorise it.
-    half_a_sequence = max(WORD_ORDER, facts.tokens // facts.sequences // 2)
     longest = longest_order(facts.vocab_size)
-    order = min(round(facts.blend(_LETTER_ORDER, WORD_ORDER)), half_a_sequence, longest)
+    order = min(round(useful_order(facts)), longest)
     if plan.choose("lookup_order", order, "longer n-grams seldom repeat") > longest:
         raise InputError(
             f"With {facts.vocab_size:,} tokens, --lookup-order can be {longest} at most."
         )
     return 1 if "lookup_rows" in plan.given else _LEAST_COUNT
+
+
+def useful_order(facts: Facts) -> float:
+    # A long n-gram would hold most of a short sequence, such as a name, and memorise it.
+    half_a_sequence = (facts.tokens / facts.sequences - 1) / 2
+    return max(_WORD_ORDER, min(facts.blend(_LETTER_ORDER, _WORD_ORDER), half_a_sequence))
+
+
+def row_scale(plan: Plan, facts: Facts) -> float:
+    """Under 1 if an input sums more rows than usual. They overlap, and all learn the same thing."""
+    order: float = plan.given.get("lookup_order", useful_order(facts))
+    return min(1, _WORD_ORDER / order) ** 2
 
 
 def plan_rows(plan: Plan, facts: Facts, seconds: float, room: float, k: Constants) -> None:

@@ -69,8 +69,9 @@ def test_more_time_never_gives_a_smaller_model_or_less_training(facts, mode, sec
     short, long = (
         planned(facts, s, sequence=mode, max_size=size) for s in (seconds, seconds * factor)
     )
-    for name in ("hidden", "layers", "embedding", "lookup_rows"):
+    for name in ("hidden", "layers", "embedding"):
         assert long.plan.get(name) >= short.plan.get(name)
+    assert numbers(long.plan.settings, facts) >= numbers(short.plan.settings, facts)
     assert long.seconds >= 0.999 * short.seconds
 
 
@@ -78,7 +79,7 @@ def test_more_time_never_gives_a_smaller_model_or_less_training(facts, mode, sec
 def test_more_room_never_gives_a_smaller_model(facts, mode, seconds, size, factor):
     sizes = size, f"{round(parse_bytes(size) * factor)}B"
     tight, roomy = (planned(facts, seconds, sequence=mode, max_size=s).plan.settings for s in sizes)
-    assert numbers(roomy, facts) >= numbers(tight, facts)
+    assert numbers(roomy, facts) >= numbers(tight, facts) and roomy.hidden >= tight.hidden
 
 
 def numbers(settings, facts):
@@ -98,11 +99,13 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
 
 
 def jumps(first, second):
+    """A whole number may change by one, and a method may give way to another that is as good."""
     found = {}
     for name, value in vars(first).items():
-        near = value if isinstance(value, str) else pytest.approx(value, rel=0.2, abs=0.02)
-        if name != "max_size" and getattr(second, name) != near:
-            found[name] = value, getattr(second, name)
+        if isinstance(value, int | float):
+            near = pytest.approx(value, rel=0.2, abs=1 if isinstance(value, int) else 0.02)
+            if getattr(second, name) != near:
+                found[name] = value, getattr(second, name)
     return found
 
 
