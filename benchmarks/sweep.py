@@ -129,7 +129,7 @@ def _trials(word: str) -> list[Trial]:
         value = getattr(FITTED, word)
         return [{word: float(f"{value * factor:.3g}")} for factor in (1 / _FACTOR, _FACTOR)]
     pairs = (pair.split("=") for pair in word.split(","))
-    return [{name: text if text.isalpha() else json.loads(text) for name, text in pairs}]
+    return [{name: text if text[-1].isalpha() else json.loads(text) for name, text in pairs}]
 
 
 def _print_table(

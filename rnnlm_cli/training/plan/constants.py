@@ -29,7 +29,7 @@ class Constants:
     stale_passes: float = 1.3  # at which the rate is halfway between the two
 
     # Guarding against memorising. Each dropout is the one for a risk of 1.
-    safe_passes: float = 2.3  # with fewer, little is memorised
+    safe_passes: float = 2.0  # with fewer, little is memorised
     dropout: float = 0.38
     input_dropout: float = 0.1
     weight_dropout: float = 0.17
