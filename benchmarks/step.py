@@ -60,7 +60,7 @@ def main() -> None:
     import torch
 
     timer = StepTimer(started=time.monotonic() - time.process_time())
-    with torch.backends.mkldnn.flags(enabled=not options.no_onednn):
+    with torch.backends.mkldnn.flags(enabled=not options.no_onednn, allow_tf32=None):
         train(Request(corpus=[options.corpus], out=options.out, given=given), timer)
     print(json.dumps({"tokens_per_second": timer.tokens_per_second()}))
 

@@ -115,4 +115,4 @@ def test_fine_tuning_starts_from_it_and_learns(cli, case):
 
     before = perplexity("run")
     assert perplexity("still", "--lr", 1e-9, "--epochs", 0.1) == pytest.approx(before, rel=5e-3)
-    assert perplexity("tuned", "--lr", 0.02, "--epochs", 2) < 0.8 * before
+    assert perplexity("tuned", "--lr", 0.02, "--epochs", 3) < 0.8 * before

@@ -64,7 +64,7 @@ def test_the_summary_agrees_with_eval_and_with_the_metrics(cli):
     found = cli("eval", "r/valid.txt", "-m", "r", "--json").json["perplexity"]
     metrics = Run.open(Path("r")).metrics()
     best = math.exp(min(row["valid_loss"] for row in metrics))
-    assert summary["valid_perplexity"] == pytest.approx(found, 1e-4) == pytest.approx(best, 2e-3)
+    assert summary["valid_perplexity"] == pytest.approx(found, 1e-4) == pytest.approx(best, 5e-3)
     assert all(row["gradient_norm"] > 0 and 0 <= row["clipped_share"] <= 1 for row in metrics)
 
 

@@ -93,7 +93,7 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
     nudged = {"sequence": mode, "max_size": f"{round(parse_bytes(size) * more_room)}B"}
     first = planned(facts_of(*text), seconds, sequence=mode, max_size=size).plan.settings
     second = planned(other, seconds * more_time, **nudged).plan.settings
-    assert abs(math.log(second.hidden / first.hidden)) <= math.log(1.5)
+    assert max(first.hidden, second.hidden) <= 1.5 * min(first.hidden, second.hidden)
     same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden).plan.settings
     assert jumps(first, same_width) == {}
 
