@@ -151,7 +151,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("trials", nargs="*", default=_CONSTANTS, help="by default, each constant")
     parser.add_argument("--corpora", type=Path, required=True, help="see corpora.py")
     parser.add_argument("--cases", default=FITTED_ON, help=f"to check a fit, use '{LEFT_OUT}'")
-    parser.add_argument("--memory", type=Path, help="a file that keeps results for later sweeps")
+    parser.add_argument("--memory", type=Path, help="keeps results; delete it if the code changes")
     options = parser.parse_args(arguments)
     trials = [{}, *(trial for word in options.trials for trial in _trials(word))]
     cases = [case.split(":") for case in options.cases.split()]

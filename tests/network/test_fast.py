@@ -44,6 +44,14 @@ def test_installing_compiles_the_code(monkeypatch):
     assert compiled.library(), "install the package again"
 
 
+def test_a_library_that_cannot_be_loaded_is_done_without(monkeypatch):
+    def refuse(path):
+        raise OSError("file too short")
+
+    monkeypatch.setattr(compiled.ctypes, "CDLL", refuse)
+    assert not compiled.can_take(torch.zeros(1))
+
+
 def layer_results(run, layer, steps, batch, scale=1):
     random = torch.Generator().manual_seed(1)
     shapes = (steps, batch, layer.input_size), *[(batch, layer.hidden_size)] * 2

@@ -82,3 +82,9 @@ def test_a_given_batch_size_does_not_grow_as_the_parents_did(cli):
     for flags, expected in [([], 2), (["--batch-size", 3], 1)]:
         run = cli("train", "--init-from", "parent", "--epochs", 0.2, *flags, "--json").json["run"]
         assert Run.open(Path(run)).settings().batch_growth == expected
+
+
+def test_a_run_that_is_too_short_to_grow_says_so(cli):
+    command = ["train", ENGLISH, "--hidden", 8, "--batch-size", 4, "--batch-growth", 2, "--epochs"]
+    assert "--batch-growth has no effect" in cli(*command, 0.05).err
+    assert "--batch-growth has no effect" not in cli(*command, 1).err

@@ -1,5 +1,6 @@
 """Finding and calling the C code, which `setup.py` compiles if the machine has a compiler."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -19,12 +20,13 @@ def runnable_builds() -> list[str]:
 @functools.cache
 def library() -> ctypes.CDLL | None:
     """It is loaded after torch, so that the two share their OpenMP threads."""
-    if os.environ.get("RNNLM_NO_COMPILED"):
+    if os.environ.get("RNNLM_NO_COMPILED") == "1":
         return None
     for build in runnable_builds():
         found = importlib.util.find_spec(f"{__package__}._{build}")
         if found:
-            return ctypes.CDLL(found.origin)
+            with contextlib.suppress(OSError):  # it may have been compiled on another machine
+                return ctypes.CDLL(found.origin)
     return None
 
 

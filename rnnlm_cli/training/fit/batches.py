@@ -13,7 +13,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.fit.task import Batch
-from rnnlm_cli.training.plan.growth import growth_points
+from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
 # runs of neighbours from all over the corpus.
@@ -39,9 +39,7 @@ class TextBatches:
     def __init__(self, store: TokenStore, settings: Settings, start: int) -> None:
         self._store, self._settings, self._start = store, settings, start
         self._stream = settings.sequence == "stream"
-        length = settings.bptt if self._stream else store.tokens / store.sequences
-        usual = round(settings.batch_size * min(length, settings.bptt))
-        self.usual_tokens = min(usual, store.tokens)
+        self.usual_tokens = first_batch_tokens(settings, store.tokens, store.sequences)
         self._growth_points = growth_points(self.usual_tokens, settings.batch_growth)
 
     def epoch(self, epoch: int, skip: int = 0) -> Iterator[Batch]:

@@ -13,7 +13,7 @@ from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.training.plan.facts import Facts
-from rnnlm_cli.training.plan.growth import growth_points
+from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
 
 # The reference machine has two cores. Plans without --time use these figures alone, so that they
 # are the same everywhere.
@@ -42,7 +42,7 @@ def usual_steps(settings: Settings, facts: Facts) -> float:
 
 def batch_tokens(settings: Settings, facts: Facts) -> float:
     """At the start of the run."""
-    return min(facts.tokens, settings.batch_size * usual_steps(settings, facts))
+    return first_batch_tokens(settings, facts.tokens, facts.sequences)
 
 
 def training_seconds(settings: Settings, facts: Facts, tokens: float) -> float:

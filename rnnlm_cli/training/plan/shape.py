@@ -53,7 +53,8 @@ def _width_for_the_time(
         weights = cost.matrix_weights(plan.settings)
         trained_tokens = cost.affordable_tokens(plan.settings, facts, seconds)
         if weights >= _wanted_weights(plan, facts, trained_tokens, k):
-            return width, "the widest network that can be trained well in this time"
+            time = "this time" if budget.seconds else "the usual time"
+            return width, f"the widest network that can be trained well in {time}"
         if weights >= _MOST_WEIGHTS_PER_TOKEN * facts.tokens:
             return width, "a wider network would need more text"
     return _WIDTHS[-1], "the widest network that the plan knows"
@@ -134,4 +135,5 @@ def _plan_batches(plan: Plan, facts: Facts, budget: Budget, width: int, k: Const
         largest = k.largest_batch_tokens * math.sqrt(max(1, width / USUAL_WIDTH))
         largest = min(largest, facts.tokens / k.fewest_grown_batches)
         growth = max(1, round(largest / tokens))
-        plan.choose("batch_growth", growth, "later on, larger batches teach as much in less time")
+        why = "later on, larger batches teach as much in less time"
+        plan.choose("batch_growth", growth, why if growth > 1 else "larger batches would not help")

@@ -16,7 +16,9 @@ _ROWS_FOR_A_SECOND = 10_000  # of training: every row takes time to set up, to s
 _BYTES_FOR_A_ROW = 4  # that is trained. Packing drops many, and gives the others more
 _NUMBERS_IN_A_BYTE = 2.5  # of packed rows that lose next to nothing
 _NARROWING = 0.3  # under the usual limit, the best width of a row falls with this power of the room
-_ALWAYS_FULL = 128  # with room for so many numbers in a row, packing can make any full row fit
+_WIDENING = (
+    3  # past the usual width, rows widen with this power of the room: packing makes them fit
+)
 _MOST_NUMBERS = 128e6  # which training holds in memory, unless the size asks for far more
 
 
@@ -67,8 +69,10 @@ def plan_rows(plan: Plan, facts: Facts, seconds: float, room: float, k: Constant
 
     # Many narrow rows do better than a few full ones.
     if_crowded = k.row_numbers * min(1, room / USUAL_LIMIT_BYTES) ** _NARROWING
-    width = max(8, round(max(if_crowded, _NUMBERS_IN_A_BYTE * room / fitting)))
-    if width >= min(_ALWAYS_FULL, 2 * plan.get("embedding")):
+    affordable = _NUMBERS_IN_A_BYTE * room / fitting
+    if_roomy = min(affordable, k.row_numbers) * max(1, affordable / k.row_numbers) ** _WIDENING
+    width = round(max(8, if_crowded, if_roomy))
+    if width >= 2 * plan.get("embedding"):
         plan.choose("lookup_width", 0, "there is room for full rows")
     else:
         plan.choose("lookup_width", width, "narrow rows, so that more of them fit in the size")

@@ -24,6 +24,7 @@ from rnnlm_cli.training.plan import cost, size
 from rnnlm_cli.training.plan.amount import plan_validation, usual_seconds
 from rnnlm_cli.training.plan.automatic import Planned, make_plan
 from rnnlm_cli.training.plan.facts import Budget, Facts
+from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
 from rnnlm_cli.training.start.ngram_counts import FrequentNgrams
 from rnnlm_cli.training.start.survey import survey
 
@@ -145,6 +146,12 @@ def warn_of_idle_settings(job: Job, flags: Given) -> None:
         warn_of_idle_flags(flags, _LOOKUP_FLAGS, reason)
     if job.corpus.tokenizer.kind == "char":
         warn_of_idle_flags(flags, ["spelling_pace"], "each token is one character")
+    text = job.corpus.train
+    (doubling,) = growth_points(first_batch_tokens(settings, text.tokens, text.sequences), 2)
+    most_tokens = job.start.earlier_tokens + settings.epochs * text.tokens
+    if settings.batch_growth > 1 and most_tokens < doubling:
+        reason = f"a batch first grows after {doubling:,.0f} tokens, and this run is shorter"
+        warn_of_idle_flags(flags, ["batch_growth"], reason)
     if job.start.inherited:
         warn_of_idle_flags(flags, ["embedding_start"], "--init-from gives the starting weights")
     if torchrun_placement():

@@ -24,7 +24,7 @@ from rnnlm_cli.training.ngram_part import NgramPart
 from rnnlm_cli.training.request import Request, as_setting
 from rnnlm_cli.training.start.parent.grown_weights import with_rows_for_new_tokens
 
-# A run on the same text keeps these. With the first three, its batches come in the parent's
+# A run on the same text keeps these. With the first four, its batches come in the parent's
 # order, so it reads on from where that stopped.
 _CONTINUED_SETTINGS = (
     "seed",
