@@ -1,6 +1,7 @@
-"""Compare this checkout with an earlier commit, in which it gets a share of that one's time.
+"""Compare this checkout with an earlier commit, perhaps with only a share of that one's time.
 
-Each cell is the validation loss in bits a character, as the code that made the model measures it.
+Each cell is the validation loss in bits a character. This checkout measures both models, so that
+both are counted by the same rules.
 """
 
 import argparse
@@ -17,15 +18,15 @@ CASES = "novels:180 shakespeare:60 names:60 poems:60 kingdoms:60 molecules:60"
 
 
 def _result(code: Path, texts: tuple[Path, Path], seconds: float, run: Path) -> str:
-    def rnnlm(*arguments: object) -> dict[str, float]:
+    def rnnlm(code: Path, *arguments: object) -> dict[str, float]:
         # The safe path keeps Python from taking the package in the current folder.
         env = {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
         return run_module("rnnlm_cli", *arguments, "--device", "cpu", "--json", env=env).rows[-1]
 
     training, valid = texts
     flags = ("--valid", valid, "--time", f"{seconds:.1f}s", *FP32)
-    size = rnnlm("train", training, *flags, "--out", run)["saved_bytes"]
-    bits = rnnlm("eval", valid, "--model", run)["bits_per_character"]
+    size = rnnlm(code, "train", training, *flags, "--out", run)["saved_bytes"]
+    bits = rnnlm(ROOT, "eval", valid, "--model", run)["bits_per_character"]
     return f"{bits:.4f} in {seconds:.0f} s, {size / 1e6:.1f} MB"
 
 

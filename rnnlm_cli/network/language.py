@@ -11,6 +11,7 @@ from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.network.fast.compiled import can_take
 from rnnlm_cli.network.fast.lookup import find_rows
 from rnnlm_cli.network.fast.norm import normalised
+from rnnlm_cli.network.fast.product import product
 from rnnlm_cli.network.fast.sparse_rows import summed_rows
 from rnnlm_cli.network.lookup import halves, keys_of, place_values, remembered_ids, rows_of
 from rnnlm_cli.network.module import Network, first_tensor
@@ -120,7 +121,7 @@ class LanguageNetwork(Network):
         if self.training:
             x = self._drop_inputs(x)
         if self.direct is not None:
-            shortcuts.append(x @ self.direct)
+            shortcuts.append(product(x, self.direct))
 
         h, cell_parts = self.stack(x, state.cell_parts)
         if self.gain is not None:
@@ -136,7 +137,7 @@ class LanguageNetwork(Network):
         if "projection.weight" not in self.described:
             return h * gain
         # Mixed precision ends with the product, so that the loss is summed in fp32.
-        return functional.linear(h, self.projection.get_parameter("weight") * gain).to(h.dtype)
+        return product(h, (self.projection.get_parameter("weight") * gain).T).to(h.dtype)
 
     def _look_up(self, table: Tensor, all_ids: Tensor) -> Tensor:
         """`[time, batch, 2, width]`: the two halves of the sum of each input's rows."""
@@ -146,7 +147,7 @@ class LanguageNetwork(Network):
         else:
             summed = (table[found] * self.lookup_steps[found]).sum(-2)
         if self.spread is not None:
-            summed = (summed @ self.spread).to(summed.dtype)
+            summed = product(summed, self.spread).to(summed.dtype)
         return halves(summed)
 
     def _find_rows(self, all_ids: Tensor) -> Tensor:

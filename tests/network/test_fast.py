@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from rnnlm_cli.network import lookup
-from rnnlm_cli.network.fast import compiled, lstm, softmax
+from rnnlm_cli.network.fast import compiled, lstm, product, softmax
 from rnnlm_cli.network.fast.lookup import find_rows
 from rnnlm_cli.network.fast.norm import normalised
 from rnnlm_cli.network.loss.softmax import target_log_probs
@@ -50,6 +50,20 @@ def test_a_library_that_cannot_be_loaded_is_done_without(monkeypatch):
 
     monkeypatch.setattr(compiled.ctypes, "CDLL", refuse)
     assert not compiled.can_take(torch.zeros(1))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (13, 7, 33), (50, 300, 64), (7, 513, 290), (9, 0, 5)])
+def test_a_product_and_its_gradients_equal_torchs(build, monkeypatch, shape, threads):
+    monkeypatch.setattr(product, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(product, "_pays", lambda a: True)
+    height, depth, width = shape
+    a, b, bias = torch.randn(height, depth), torch.randn(width, depth).T, torch.randn(width)
+    inputs = [tensor.requires_grad_() for tensor in (a, b, bias)]
+    with computing(threads):
+        results = product.product(a, b, bias), a @ b + bias
+        found, expected = ((r, *torch.autograd.grad(r.sin().sum(), inputs)) for r in results)
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-4)
 
 
 def layer_results(run, layer, steps, batch, scale=1):

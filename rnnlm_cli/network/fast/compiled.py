@@ -49,14 +49,20 @@ def can_take(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64) and library() is not None
 
 
-def call(name: str, *arguments: int | float | Tensor) -> int:
+def call(name: str, *arguments: int | float | Tensor | ctypes.c_void_p) -> int:
     """Every function takes the number of threads first. Tensors must be contiguous."""
     function = getattr(library(), name)
     return function(*map(_for_c, (torch.get_num_threads(), *arguments)))
 
 
-def _for_c(value: int | float | Tensor) -> object:
+def address(tensor: Tensor) -> ctypes.c_void_p:
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+def _for_c(value: int | float | Tensor | ctypes.c_void_p) -> object:
+    if isinstance(value, ctypes.c_void_p):
+        return value
     if isinstance(value, Tensor):
         assert value.is_contiguous()
-        return ctypes.c_void_p(value.data_ptr())
+        return address(value)
     return ctypes.c_int64(value) if isinstance(value, int) else ctypes.c_float(value)

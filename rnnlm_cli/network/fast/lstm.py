@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.network.fast.compiled import call, can_take, in_panels
+from rnnlm_cli.network.fast.product import product
 
 _MOST_LANES = 16  # of any build
 _ROWS_FOR_A_THREAD = 2  # with fewer, oneDNN makes better use of the threads
@@ -39,7 +40,7 @@ class _Layer(torch.autograd.Function):
         all_h, all_c = (x.new_empty(steps + 1, batch, hidden) for _ in range(2))
         all_h[0], all_c[0] = h, c
         inputs = x.flatten(0, 1)
-        gates = torch.addmm(bias, inputs, w.T).float()  # mixed precision ends with the product
+        gates = product(inputs, w.T, bias).float()  # mixed precision ends with the product
         call("lstm_forward", steps, batch, hidden, in_panels(u.T), gates, all_h, all_c)
         ctx.save_for_backward(inputs, w, u, all_h, all_c, gates)
         return all_h[1:], all_c[-1].clone()
@@ -55,6 +56,6 @@ class _Layer(torch.autograd.Function):
         d_z = torch.empty_like(gates)
         arrays = panels, all_c, gates, d_outputs.contiguous(), d_h, d_c, d_z
         call("lstm_backward", steps, batch, hidden, padded_width, *arrays)
-        d_x = (d_z @ w).unflatten(0, (steps, batch))
-        d_w, d_u = d_z.T @ inputs, d_z.T @ all_h[:-1].flatten(0, 1)
+        d_x = product(d_z, w).unflatten(0, (steps, batch))
+        d_w, d_u = product(d_z.T, inputs), product(d_z.T, all_h[:-1].flatten(0, 1))
         return d_x, d_h[:, :hidden], d_c, d_w, d_u, d_z.sum(0)

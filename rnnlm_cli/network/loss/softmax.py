@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.network.fast import softmax as fast
+from rnnlm_cli.network.fast.product import product
 from rnnlm_cli.network.loss.punctuation import PunctuationLoss
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
@@ -112,7 +113,7 @@ class _SummedLogLoss(torch.autograd.Function):
             columns = targets.columns[block, None]
             count = len(columns)
             rows = _padded(h[block], 0.0)
-            logits = torch.addmm(bias, rows, weight.T)
+            logits = product(rows, weight.T, bias)
             if target_logits is not None:
                 logits.scatter_(1, columns, target_logits[block, None].to(logits.dtype))
 
@@ -134,8 +135,8 @@ class _SummedLogLoss(torch.autograd.Function):
             else:
                 d_logits.scatter_(1, columns, 0.0)
                 d_target_logits[block] = d_target
-            d_h[block] = (d_logits @ weight)[:count]
-            d_weight += d_logits.T @ rows
+            d_h[block] = product(d_logits, weight)[:count]
+            d_weight += product(d_logits.T, rows)
             d_bias += d_logits.sum(0)
 
         ctx.gradients = d_h, d_weight, d_bias, None, None, None

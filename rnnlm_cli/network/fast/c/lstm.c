@@ -22,7 +22,8 @@ void lstm_forward(
         for (int64_t start = first; start < steps * batch; start += batch) {
             for (int64_t column = 0; column < 4 * hidden; column += PANEL) {
                 float *sums = gates + start * 4 * hidden + column;
-                add_product(rows, sums, 4 * hidden, h + start * hidden, u + column * hidden, hidden);
+                Rows last_h = {h + start * hidden, hidden, 1};
+                add_product(rows, sums, 4 * hidden, last_h, u + column * hidden, hidden);
             }
             for (int64_t now = start, next = now + batch; now < start + rows; now++, next++)
                 for (int64_t unit = 0; unit < hidden; unit += LANES) {
@@ -73,7 +74,7 @@ void lstm_backward(
                 }
 
             float *sums = d_h + first * padded;
-            const float *d_rows = d_z + (t * batch + first) * 4 * hidden;
+            Rows d_rows = {d_z + (t * batch + first) * 4 * hidden, 4 * hidden, 1};
             memset(sums, 0, rows * padded * sizeof(float));
             for (int64_t column = 0; column < padded; column += PANEL)
                 add_product(rows, sums + column, padded, d_rows, u + column * 4 * hidden, 4 * hidden);

@@ -20,7 +20,7 @@ void summed_exponentials(
             int64_t count = words - block < BLOCK ? words - block : BLOCK;
             float logits[BLOCK * PANEL] = {0};
             const float *panel = panels + p * width * PANEL;
-            add_product(count, logits, PANEL, weights + block * width, panel, width);
+            add_product(count, logits, PANEL, (Rows){weights + block * width, width, 1}, panel, width);
             for (int64_t token = 0; token < PANEL; token += LANES) {
                 Vector sum = {0}, shift = AT(shifts + p * PANEL + token);
                 for (int64_t row = 0; row < count; row++)

@@ -43,16 +43,23 @@ INLINE Vector hyperbolic_tangent(Vector x) { return 2.0f * sigmoid(2.0f * x) - 1
 #define ROWS 6
 #define PANEL (2 * LANES)
 
+/* Rows of a matrix: where they begin, and the floats from one row, and one column, to the next. */
+typedef struct {
+    const float *first;
+    int64_t down, across;
+} Rows;
+
 /* [count, PANEL] sums += [count, depth] rows times a [depth, PANEL] panel.
  * One row of the sums begins `stride` floats after the last. */
 INLINE void add_tile(
-    int count, float *sums, int64_t stride, const float *rows, const float *panel, int64_t depth
+    int count, float *sums, int64_t stride, Rows rows, const float *panel, int64_t depth
 ) {
     Vector left[ROWS] = {0}, right[ROWS] = {0};
     for (int64_t k = 0; k < depth; k++)
         for (int row = 0; row < count; row++) {
-            left[row] += rows[row * depth + k] * AT(panel + k * PANEL);
-            right[row] += rows[row * depth + k] * AT(panel + k * PANEL + LANES);
+            float value = rows.first[row * rows.down + k * rows.across];
+            left[row] += value * AT(panel + k * PANEL);
+            right[row] += value * AT(panel + k * PANEL + LANES);
         }
     for (int row = 0; row < count; row++) {
         AT(sums + row * stride) += left[row];
@@ -62,7 +69,7 @@ INLINE void add_tile(
 
 /* The same for any number of rows. */
 static inline void add_product(
-    int64_t count, float *sums, int64_t stride, const float *rows, const float *panel, int64_t depth
+    int64_t count, float *sums, int64_t stride, Rows rows, const float *panel, int64_t depth
 ) {
     while (count) {
         /* Two tiles of 4 rows are quicker than one of 6 and one of 2. */
@@ -75,6 +82,6 @@ static inline void add_product(
             case 5: add_tile(5, sums, stride, rows, panel, depth); break;
             default: add_tile(6, sums, stride, rows, panel, depth);
         }
-        count -= taken, sums += taken * stride, rows += taken * depth;
+        count -= taken, sums += taken * stride, rows.first += taken * rows.down;
     }
 }

@@ -10,6 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rnnlm_cli.network.fast.product import product
+
 Memory = dict[str, Tensor]  # what a rule remembers about one weight
 Rule = Callable[[Tensor, Tensor, Memory, int, float], None]  # weight, gradient, memory, step, lr
 
@@ -93,7 +95,7 @@ def muon(weight: Tensor, gradient: Tensor, memory: Memory, step: int, lr: float)
     if step < 20 or step % _WHITEN_EVERY == 0:
         with torch.autocast(x.device.type, enabled=False):  # the iteration is unstable in 16 bits
             memory["whitener"] = inverse_square_root(x.T @ x)
-    update = (x @ memory["whitener"]).to(x.dtype)
+    update = product(x, memory["whitener"]).to(x.dtype)
     row_square = torch.linalg.vector_norm(update, dim=1).square_()
     row_scale = memory["square"].lerp_(row_square, 0.05).add(1e-20).rsqrt_()
     norm = (row_square * row_scale.square()).sum().sqrt_().add_(EPSILON)
