@@ -32,8 +32,9 @@ class _Product(torch.autograd.Function):
         assert len(b) == depth and a.dtype == b.dtype == torch.float32
         sums = a.new_zeros(height, width) if bias is None else bias.repeat(height, 1)
         panels = a.new_empty(depth, width + panel_width())
-        matrices = address(a), *a.stride(), address(b), *b.stride()
-        call("add_matrix_product", height, depth, width, *matrices, panels, sums)
+        left = address(a), a.stride(0), a.stride(1)
+        right = address(b), b.stride(0), b.stride(1)
+        call("add_matrix_product", height, depth, width, *left, *right, panels, sums)
         return sums
 
     @staticmethod

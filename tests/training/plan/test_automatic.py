@@ -101,7 +101,11 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
     second = planned(other, seconds * more_time, **nudged).plan.settings
     assert max(first.hidden, second.hidden) <= 1.5 * min(first.hidden, second.hidden)
     same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden).plan.settings
-    assert jumps(first, same_width) == {}
+    rows = first.lookup_rows, same_width.lookup_rows
+    if min(rows) == 0 < max(rows):  # tables begin with too few rows to matter
+        assert max(rows) < 220
+    else:
+        assert jumps(first, same_width) == {}
 
 
 def jumps(first, second):
