@@ -35,7 +35,7 @@ def _training_rate(text: Path, out: Path) -> float:
     given = {"tokenizer": "word", "hidden": 256, "epochs": 0.1, "device": "cpu"}
     timer = StepTimer()
     train(Request(corpus=[text], out=out, given=given), timer)
-    return timer.tokens_per_second()
+    return float(np.median(timer.rates()))
 
 
 def growth(bench: Bench) -> Table:

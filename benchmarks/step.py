@@ -1,70 +1,87 @@
 """The time of a training step, with and without each of the things that make it fast."""
 
-import argparse
-import json
+import os
 import time
-from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
+import torch
 
-from benchmarks.bench import Bench, Table, run_module
+from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.system.process_tuning import tune_process
+from rnnlm_cli.network.fast.compiled import library
+from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system.process_tuning import keep_freed_memory
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.train import train
 
-TRAINING = {"sequence": "stream", "hidden": 96, "time": "20s", "precision": "fp32"}
-_NO_C = {"RNNLM_NO_COMPILED": "1"}
+WIDTHS = (96, 256)
+STEPS_IN_A_TURN = 12
 
 
 class StepTimer(Watcher):
-    def __init__(self, started: float | None = None) -> None:
-        super().__init__(started)
+    def __init__(self) -> None:
+        super().__init__()
         self._steps: list[tuple[float, int]] = []
 
     def stepped(self, progress: float, loss: float, tokens: int) -> None:
         self._steps.append((time.perf_counter(), tokens))
 
-    def tokens_per_second(self) -> float:
-        """In the median step, which leaves out validating and saving."""
+    def rates(self) -> np.ndarray:
+        """Tokens a second in each step after the first. A median leaves out the validations."""
         times, tokens = np.array(self._steps).T
-        return float(np.median(tokens[1:] / np.diff(times)))
+        return tokens[1:] / np.diff(times)
+
+
+class _Way(NamedTuple):
+    threads: int = usable_cores()
+    compiled: bool = True
+    onednn: bool = True
+
+    def switch_to(self) -> None:
+        torch.set_num_threads(self.threads)
+        torch.backends.mkldnn.enabled = self.onednn  # type: ignore[assignment]
+        os.environ["RNNLM_NO_COMPILED"] = "0" if self.compiled else "1"
+        library.cache_clear()
+
+
+_WAYS = {
+    "As installed": _Way(),
+    "One thread": _Way(threads=1),
+    "Without the C code": _Way(compiled=False),
+    "Without oneDNN, as on a Mac": _Way(onednn=False),
+    "Without either": _Way(compiled=False, onednn=False),
+}
+
+
+class _TakingTurns(StepTimer):
+    """So that a change in the machine's speed reaches all ways alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []  # of the way of each step after the first
+
+    def stepped(self, progress: float, loss: float, tokens: int) -> None:
+        super().stepped(progress, loss, tokens)
+        name = list(_WAYS)[len(self.names) // STEPS_IN_A_TURN % len(_WAYS)]
+        self.names.append(name)
+        _WAYS[name].switch_to()
+
+
+def _rates(bench: Bench, width: int) -> list[str]:
+    given = {"sequence": "stream", "hidden": width, "epochs": 0.6, "batch_growth": 1}
+    given |= {"precision": "fp32", "device": "cpu"}
+    timer = _TakingTurns()
+    with mock.patch.dict(os.environ):
+        train(Request(corpus=[bench.ptb], out=bench.folder / f"step{width}", given=given), timer)
+        _Way().switch_to()
+    library.cache_clear()
+    rates, names = timer.rates(), np.array(timer.names[:-1])
+    return [f"{np.median(rates[names == name]):,.0f}" for name in _WAYS]
 
 
 def ways(bench: Bench) -> Table:
-    cases: dict[str, tuple[list[object], dict[str, str]]] = {
-        "As installed": ([], {}),
-        "One thread": (["--threads", 1], {}),
-        "Without the C code": ([], _NO_C),
-        "Without oneDNN, as on a Mac": (["--no-onednn"], {}),
-        "Without either": (["--no-onednn"], _NO_C),
-    }
-    table: Table = [("PTB `stream`, width 96, `--time 20s`", "Tokens a second", "Seconds")]
-    for number, (name, (flags, env)) in enumerate(cases.items()):
-        out = bench.folder / f"step{number}"
-        run = run_module("benchmarks.step", bench.ptb, out, *flags, env=env)
-        table.append((name, f"{run['tokens_per_second']:,.0f}", f"{run.seconds:.1f}"))
-    return table
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--threads", type=int)
-    parser.add_argument("--no-onednn", action="store_true")
-    options = parser.parse_args()
-    given = TRAINING | {"device": "cpu", "batch_growth": 1}  # so that all steps are of one size
-    if options.threads:
-        given["threads"] = options.threads
-    import torch
-
-    timer = StepTimer(started=time.monotonic() - time.process_time())
-    with torch.backends.mkldnn.flags(enabled=not options.no_onednn, allow_tf32=None):
-        train(Request(corpus=[options.corpus], out=options.out, given=given), timer)
-    print(json.dumps({"tokens_per_second": timer.tokens_per_second()}))
-
-
-if __name__ == "__main__":
-    tune_process()
-    main()
+    keep_freed_memory()
+    header = "PTB `stream`, tokens a second", *(f"Width {width}" for width in WIDTHS)
+    return [header, *zip(_WAYS, *(_rates(bench, width) for width in WIDTHS), strict=True)]

@@ -40,7 +40,7 @@ SMALL_AMOUNTS = {
     "scale.CORPUS_MEGABYTES": (0.002, 0.004),
     "scale.CORPUS_VOCABULARY": 50,
     "sizes.TRAINING": ("--time", "1s"),
-    "step.TRAINING": {"hidden": 16, "epochs": 0.2, "batch_size": 4},
+    "step.STEPS_IN_A_TURN": 1,
     "steering.SAMPLES": 2,
     "steering.TYPED_CHARACTERS": 40,
     "transformer.CANDIDATES": 50,  # so that subwords get the sampled softmax, and letters do not
