@@ -13,7 +13,7 @@ from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.training.plan.facts import Facts
-from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
+from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points, time_steps
 
 # The reference machine has two cores. Plans without --time use these figures alone, so that they
 # are the same everywhere.
@@ -35,9 +35,7 @@ def matrix_weights(settings: Settings) -> int:
 
 def usual_steps(settings: Settings, facts: Facts) -> float:
     """The time steps of a batch."""
-    if settings.sequence == "stream":
-        return settings.bptt
-    return min(settings.bptt, facts.tokens / facts.sequences)
+    return time_steps(settings, facts.tokens, facts.sequences)
 
 
 def batch_tokens(settings: Settings, facts: Facts) -> float:

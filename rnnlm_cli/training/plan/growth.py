@@ -10,10 +10,15 @@ _BATCHES_BEFORE_DOUBLING = 600
 _POWER = 0.4  # the size grows with this power of the tokens read
 
 
+def time_steps(settings: Settings, tokens: int, sequences: int) -> float:
+    """Of a usual batch, for a text of so many tokens and sequences."""
+    if settings.sequence == "stream":
+        return settings.bptt
+    return min(settings.bptt, tokens / sequences)
+
+
 def first_batch_tokens(settings: Settings, tokens: int, sequences: int) -> int:
-    """For a text of so many tokens and sequences."""
-    length = settings.bptt if settings.sequence == "stream" else tokens / sequences
-    return min(tokens, round(settings.batch_size * min(length, settings.bptt)))
+    return min(tokens, round(settings.batch_size * time_steps(settings, tokens, sequences)))
 
 
 def growth_points(first_size: float, most_times: int) -> list[float]:

@@ -16,9 +16,8 @@ _ROWS_FOR_A_SECOND = 10_000  # of training: every row takes time to set up, to s
 _BYTES_FOR_A_ROW = 4  # that is trained. Packing drops many, and gives the others more
 _NUMBERS_IN_A_BYTE = 2.5  # of packed rows that lose next to nothing
 _NARROWING = 0.3  # under the usual limit, the best width of a row falls with this power of the room
-_WIDENING = (
-    3  # past the usual width, rows widen with this power of the room: packing makes them fit
-)
+# Past the usual width, rows widen with this power of the room: packing makes them fit.
+_WIDENING = 3
 _MOST_NUMBERS = 128e6  # which training holds in memory, unless the size asks for far more
 
 
