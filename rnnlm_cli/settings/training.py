@@ -117,6 +117,12 @@ class Regularising(Group):
     embedding_dropout: float = setting(0.0, "Dropout on whole tokens.", PROBABILITY, auto=True)
     weight_dropout: float = setting(0.0, "Dropout on recurrent weights.", PROBABILITY, auto=True)
     lookup_dropout: float = setting(0.0, "Dropout on whole lookup rows.", PROBABILITY, auto=True)
+    lookup_forgetting: float = setting(
+        0.0,
+        "The share of each lookup row that is forgotten between epochs.",
+        between(0, 1),
+        auto=True,
+    )
     weight_decay: float = setting(0.0, "Weight decay of the layers.", NOT_NEGATIVE, auto=True)
     embedding_decay: float = setting(
         0.0, "Weight decay of the embeddings.", NOT_NEGATIVE, auto=True
@@ -235,7 +241,7 @@ OPERATIONAL = (*Running.names(), *Operating.names())
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
     "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
-    "mark_weight", "lookup_width", "batch_growth",
+    "mark_weight", "lookup_width", "batch_growth", "lookup_forgetting",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (

@@ -25,6 +25,7 @@ from rnnlm_cli.signals.pictures import Pixels, Style
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.task import Batch, Task
 
 MAX_CLASSES = 1000
@@ -82,10 +83,10 @@ class ImageTask(Task):
         self.tokens_per_epoch = len(self._train)
         self.usual_batch_tokens = settings.batch_size
 
-    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
-        order = np.random.default_rng([self._settings.seed, epoch]).permutation(self._train)
+    def batches(self, at: Position) -> Iterator[Batch]:
+        order = np.random.default_rng([self._settings.seed, at.epoch]).permutation(self._train)
         size = self._settings.batch_size
-        for first in range(skip * size, len(order), size):
+        for first in range(at.batch * size, len(order), size):
             some = order[first : first + size]
             yield Batch(as_sequence(self._pixels[some]), self._classes[some][None], len(some))
 

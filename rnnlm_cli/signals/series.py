@@ -35,6 +35,7 @@ from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.outputs import source_hashes
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.task import Batch, Task
 
 _HISTORY_FILE = "series.safetensors"
@@ -63,11 +64,11 @@ class SeriesTask(Task):
         self.tokens_per_epoch = len(self._ends) * framing.window
         self.usual_batch_tokens = settings.batch_size * framing.window
 
-    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
-        order = np.random.default_rng([self._settings.seed, epoch]).permutation(self._ends)
+    def batches(self, at: Position) -> Iterator[Batch]:
+        order = np.random.default_rng([self._settings.seed, at.epoch]).permutation(self._ends)
         size = self._settings.batch_size
         framing = self._framing
-        for first in range(skip * size, len(order), size):
+        for first in range(at.batch * size, len(order), size):
             ends = order[first : first + size]
             inputs = framing.features(framing.histories(self._training, ends))
             times = ends + np.arange(1 - framing.window, 1)[:, None]

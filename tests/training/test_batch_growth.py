@@ -49,7 +49,7 @@ def batches_of(lengths, **settings):
 def test_every_token_is_still_read_once_an_epoch(lengths, rows, most, mode):
     source = batches_of(lengths, sequence=mode, batch_size=rows, bptt=4, batch_growth=most)
     for number in (0, 1):
-        epoch = list(source.epoch(number))
+        epoch = list(source.epoch(number, 0, number * sum(lengths)))
         targets = np.concatenate([batch.targets.ravel() for batch in epoch])
         assert sorted(targets[targets != PAD]) == list(range(sum(lengths)))
         assert all(1 <= batch.growth <= most for batch in epoch) and not epoch[0].continues
@@ -60,7 +60,7 @@ def test_every_token_is_still_read_once_an_epoch(lengths, rows, most, mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_it_grows_to_its_limit_and_stays_there_in_the_next_epoch(mode):
     source = batches_of([4] * 600, sequence=mode, batch_size=2, bptt=4, batch_growth=3)
-    first, second = ([batch.tokens for batch in source.epoch(number)] for number in (0, 1))
+    first, second = ([batch.tokens for batch in source.epoch(n, 0, 2400 * n)] for n in (0, 1))
     assert max(first[:4]) == 8 and 16 in first and max(first) == 24 == np.median(second)
 
 

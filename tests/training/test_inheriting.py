@@ -71,12 +71,12 @@ def test_it_reads_on_from_where_the_parent_stopped(cli, monkeypatch, sequence):
         Learner, "step", lambda s, b, at: batches.append(b.targets) or step(s, b, at)
     )
     flags = [ENGLISH, "--hidden", 8, "--sequence", sequence, "--seed", 3]
-    cli("train", *flags, "--epochs", 1.5)
+    cli("train", *flags, "--epochs", 2)
     whole, batches[:] = batches[:], []
     cli("train", *flags, "--epochs", 0.4, "--out", "a")
     cli("train", "--init-from", "a", "--epochs", 0.3, "--out", "b")
     cli("train", "--init-from", "b", "--epochs", 0.6)
-    assert all(map(np.array_equal, batches, whole)) and len(batches) > 0.8 * len(whole)
+    assert all(map(np.array_equal, batches, whole)) and len(batches) > 0.6 * len(whole)
 
 
 @pytest.mark.parametrize("extra", [[], ["--with-ngram"]])

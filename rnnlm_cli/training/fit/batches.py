@@ -42,25 +42,25 @@ class TextBatches:
         self.usual_tokens = first_batch_tokens(settings, store.tokens, store.sequences)
         self._growth_points = growth_points(self.usual_tokens, settings.batch_growth)
 
-    def epoch(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
-        """The same batches for the same seed and epoch, less the first `skip`."""
-        for rows, times in itertools.islice(self._windows(epoch), skip, None):
+    def epoch(self, epoch: int, skip: int = 0, tokens_read: int = 0) -> Iterator[Batch]:
+        """Less the first `skip` batches. Their size depends on the `tokens_read` before them."""
+        for rows, times in itertools.islice(self._windows(epoch, tokens_read), skip, None):
             yield self._batch(rows, np.arange(times.start, times.stop))
 
     def position_after(self, tokens: int) -> tuple[int, int]:
         """The epoch, and the batch in it, that come after so many tokens."""
         epoch, left = divmod(tokens, self._store.tokens)
-        for batch, (rows, times) in enumerate(self._windows(epoch)):
+        for batch, (rows, times) in enumerate(self._windows(epoch, tokens - left)):
             left -= int((rows.lengths.clip(times.start, times.stop) - times.start).sum())
             if left < 0:
                 return epoch, batch
         return epoch + 1, 0
 
-    def _windows(self, epoch: int) -> Iterator[tuple[_Rows, range]]:
+    def _windows(self, epoch: int, tokens_read: int) -> Iterator[tuple[_Rows, range]]:
         """For each batch: its sequences, and its span of time steps in them."""
         random = np.random.default_rng([self._settings.seed, epoch])
         groups = self._stretches if self._stream else self._buckets
-        for rows in groups(random, epoch * self._store.tokens):
+        for rows in groups(random, tokens_read):
             longest = int(rows.lengths.max())
             size = self._settings.bptt
             if not self._stream:  # windows of even size, padded to a usual shape

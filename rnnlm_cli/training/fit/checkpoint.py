@@ -45,7 +45,9 @@ class Position:
     epoch: int = 0
     batch: int = 0  # within the epoch
     tokens: int = 0
+    tokens_before_epoch: int = 0  # negative if a parent run began the epoch
     progress: float = 0.0
+    progress_per_token: float = 0.0  # of late
     seconds: float = 0.0
     checks: int = 0
     check_seconds: float = 0.0  # what the last validation took

@@ -75,7 +75,8 @@ class LanguageTask(Task):
         if not self._earlier_tokens:
             return Position()
         epoch, batch = self._batches.position_after(self._earlier_tokens)
-        return Position(epoch=epoch, batch=batch)
+        by_parent = self._earlier_tokens % self.tokens_per_epoch
+        return Position(epoch=epoch, batch=batch, tokens_before_epoch=-by_parent if batch else 0)
 
     def before_step(self) -> None:
         if self._load:
@@ -84,8 +85,9 @@ class LanguageTask(Task):
                 self._batched.threads = threads
                 torch.set_num_threads(usable_threads(threads))
 
-    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
-        return self._batches.epoch(epoch, skip)
+    def batches(self, at: Position) -> Iterator[Batch]:
+        tokens_read = self._earlier_tokens + at.tokens_before_epoch
+        return self._batches.epoch(at.epoch, at.batch, tokens_read)
 
     def losses(
         self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator

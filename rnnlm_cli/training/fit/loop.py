@@ -1,5 +1,6 @@
 """The training loop. It knows batches and a loss, but no text and no run folder."""
 
+import copy
 import math
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.interrupts import deferred_interrupts
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
+from rnnlm_cli.training.fit.epochs import Epochs, begin_next
 from rnnlm_cli.training.fit.schedule import Budget
 from rnnlm_cli.training.fit.step import Learner
 from rnnlm_cli.training.fit.task import Batch, Task
@@ -39,6 +41,12 @@ class Trainer:
             finishing_seconds=task.finishing_seconds,
             finishing_steps=task.finishing_steps,
         )
+        self._epochs = Epochs(
+            task.tokens_per_epoch,
+            settings.epochs,
+            is_timed=bool(settings.time),
+            forgets=bool(settings.lookup_rows and settings.lookup_forgetting),
+        )
 
     def fit(self) -> None:
         """Train to the end, and leave the network in eval mode with the best weights."""
@@ -49,7 +57,7 @@ class Trainer:
         with deferred_interrupts() as interrupted:
             for batch in self._batches():
                 self._task.before_step()
-                began = budget.clock()
+                began, before = budget.clock(), copy.copy(at)
                 loss = learner.step(batch, at)
                 if learner.diverged:
                     raise self._diverged()
@@ -58,7 +66,8 @@ class Trainer:
                 at.progress, stopping, unsaved_seconds = team.largest(
                     budget.progress(at, began), interrupted.is_set(), budget.clock() - saved_at
                 )
-                if team.leads and budget.check_is_due(at):
+                self._epochs.after_step(at, before)
+                if team.leads and budget.check_is_due(at, self._epochs.progress_to_relearn(at)):
                     self._validate()
                 if stopping or unsaved_seconds >= save_every:
                     self._checkpoint(columns=batch.inputs.shape[1])
@@ -74,13 +83,15 @@ class Trainer:
     def _batches(self) -> Iterator[Batch]:
         at = self.at
         while at.progress < 1:
-            for batch in self._task.batches(at.epoch, at.batch):
+            if self._epochs.is_time_to_forget(at):
+                self._learner.optimizer.forget_rows()
+            for batch in self._task.batches(at):
                 at.batch += 1
                 yield batch
-                if at.progress >= 1:
-                    return
-            at.epoch += 1
-            at.batch = 0
+                if at.progress >= 1 or at.batch == 0:  # the run or the epoch is over
+                    break
+            else:
+                begin_next(at)
 
     def _validate(self) -> None:
         task = self._task

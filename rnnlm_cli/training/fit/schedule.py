@@ -43,8 +43,11 @@ class Budget:
             progress = max(progress, 1 - (1 - at.progress) * (1 - share))
         return min(progress, 1.0)
 
-    def check_is_due(self, at: Position) -> bool:
-        return at.progress * self.checks >= at.checks + 1
+    def check_is_due(self, at: Position, early_by: float = 0.0) -> bool:
+        """All but the last may come early by so much progress, up to the gap between two."""
+        is_last = at.checks + 1 >= self.checks
+        head_start = 0 if is_last else min(1, early_by * self.checks)
+        return at.progress * self.checks + head_start >= at.checks + 1
 
 
 def learning_rate(settings: Settings, at: Position) -> float:

@@ -42,8 +42,8 @@ class Task(Protocol):
         """A chance to adapt to the machine."""
         return
 
-    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
-        """The same batches whenever it is asked for the same epoch, less the first `skip`."""
+    def batches(self, at: Position) -> Iterator[Batch]:
+        """The rest of the epoch. The same position always gives the same batches."""
 
     def losses(
         self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rnnlm_cli.network.fast.sparse_rows import coalesced
 from rnnlm_cli.network.weights import TOKEN_TABLE
+from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.pack.rounding import Importance
 from rnnlm_cli.training.pack.uses import Uses
@@ -28,7 +29,8 @@ def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
     tokens = 0
     state = None
     random = np.random.default_rng(0)
-    batches = itertools.chain.from_iterable(task.batches(epoch, 0) for epoch in itertools.count())
+    epochs = (task.batches(Position(epoch=epoch)) for epoch in itertools.count())
+    batches = itertools.chain.from_iterable(epochs)
     for batch in itertools.islice(batches, MEASURED_BATCHES):
         terms, state = task.losses(batch, state if batch.continues else None, 1.0, random)
         total = torch.stack(terms).sum()

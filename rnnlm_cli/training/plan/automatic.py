@@ -11,7 +11,7 @@ from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
 from rnnlm_cli.training.plan.rates import plan_rates
 from rnnlm_cli.training.plan.regularisation import plan_regularisation
 from rnnlm_cli.training.plan.shape import plan_shape
-from rnnlm_cli.training.plan.tables import plan_ngrams, plan_rows
+from rnnlm_cli.training.plan.tables import plan_forgetting, plan_ngrams, plan_rows
 
 FITTED, FROM_NOTHING = Constants(), Origin()
 
@@ -41,6 +41,7 @@ def make_plan(
     passes = plan_epochs(plan, facts, budget, origin)
     all_passes = passes + origin.earlier_tokens / facts.tokens
 
+    plan_forgetting(plan, facts, origin, k)
     plan_rates(plan, facts, origin, all_passes, k)
     plan_regularisation(plan, facts, origin, all_passes, k)
     return Planned(plan, passes, cost.training_seconds(plan.settings, facts, passes * facts.tokens))

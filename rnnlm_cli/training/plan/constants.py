@@ -24,9 +24,7 @@ class Constants:
     lr_narrowness: float = 0.3  # the layers' rate falls with this power of the width
     embedding_lr: float = 0.0075
     spelling_lr: float = 0.0027
-    row_lr: float = 0.3  # of lookup rows, while the text is new
-    row_lr_on_old_text: float = 0.02  # when it has been read many times
-    stale_passes: float = 1.3  # at which the rate is halfway between the two
+    row_lr: float = 0.3  # of lookup rows
 
     # Guarding against memorising. Each dropout is the one for a risk of 1.
     safe_passes: float = 2.0  # with fewer, little is memorised
@@ -35,5 +33,6 @@ class Constants:
     weight_dropout: float = 0.17
     embedding_dropout: float = 0.1
     lookup_dropout: float = 0.4
+    safe_row_uses: float = 150  # in a pass. Rows that are used so often forget only half
     matrix_memory: float = 15  # an update fades in so many times √(all steps)
     embedding_memory: float = 0.75  # an update fades in so many passes

@@ -5,7 +5,7 @@ from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts, Origin, ramp
 from rnnlm_cli.training.plan.shape import USUAL_WIDTH
-from rnnlm_cli.training.plan.tables import row_scale
+from rnnlm_cli.training.plan.tables import passes_in_rows, row_scale
 
 _ADAMW_LR, _SGD_LR, _ELMAN_SGD_LR, _SGD_CLIP = 0.004, 10.0, 2.0, 0.25
 # Of the usual rates: to go on from a trained model, and to keep what it learnt from another text.
@@ -31,7 +31,7 @@ def plan_rates(plan: Plan, facts: Facts, origin: Origin, passes: float, k: Const
             _plan_first_embedding(plan, facts, passes)
     if plan.get("lookup_rows"):
         pace = two_digits(_row_lr(plan, passes, k) * row_scale(plan, facts) / usual_lr)
-        plan.choose("lookup_pace", pace, f"it suits about {passes:.2g} epochs")
+        plan.choose("lookup_pace", pace, "a row is seldom used, so it must learn quickly")
     if facts.labels_fix_lengths:
         plan.choose("mark_weight", 4.0, "each label has its own length, as a verse form does")
 
@@ -70,12 +70,10 @@ def _plan_first_embedding(plan: Plan, facts: Facts, passes: float) -> None:
 
 
 def _row_lr(plan: Plan, passes: float, k: Constants) -> float:
-    """Fast rows are best on new text. On a second pass, they have memorised it."""
-    freshness = 1 / (1 + (passes / k.stale_passes) ** 2)
+    """Rows that remember several passes share out what one pass would teach."""
     # In a narrow row each number has to say more, so it moves faster.
     narrowness = max(1, 2 * plan.get("embedding") / row_width(plan.settings))
-    on_new_text = k.row_lr * narrowness ** (_NARROW_ROW_POWER * freshness)
-    return freshness * on_new_text + (1 - freshness) * k.row_lr_on_old_text
+    return k.row_lr * narrowness**_NARROW_ROW_POWER / passes_in_rows(plan, passes)
 
 
 def two_digits(value: float) -> float:

@@ -9,7 +9,7 @@ from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts, Origin
 from rnnlm_cli.training.plan.rates import muon_lr, two_digits
-from rnnlm_cli.training.plan.tables import row_scale
+from rnnlm_cli.training.plan.tables import passes_in_rows, row_scale
 
 # The risk is 1 with so many times the safe passes, and so many weights for each token of the text.
 _RISKY_PASSES, _RISKY_WEIGHTS_PER_TOKEN = 6, 5
@@ -27,12 +27,10 @@ def plan_regularisation(
 
 
 def _plan_dropout(plan: Plan, facts: Facts, passes: float, k: Constants) -> None:
-    # Near 0 up to the safe passes. From there on, it grows with the logarithm of the passes.
-    repetition = math.log(1 + (passes / k.safe_passes) ** 4, _RISKY_PASSES**4)
     dense = dataclasses.replace(plan.settings, lookup_rows=0)
     weights_per_token = count_parameters(dense, facts.vocab_size) / facts.tokens
     capacity = min(1.2, math.sqrt(weights_per_token / _RISKY_WEIGHTS_PER_TOKEN))
-    risk = min(_HIGHEST_RISK, repetition * capacity)
+    risk = min(_HIGHEST_RISK, _repetition(passes, k) * capacity)
 
     high_risk = max(0, risk - _LOW_RISK) / (1 - _LOW_RISK)
     rates = {
@@ -42,7 +40,8 @@ def _plan_dropout(plan: Plan, facts: Facts, passes: float, k: Constants) -> None
     }
     if not plan.get("textbook"):  # it is the rare words that are memorised
         rates["embedding_dropout"] = k.embedding_dropout * high_risk * facts.wordiness
-    if plan.get("lookup_rows"):  # rows have the capacity to memorise any text
+    if plan.get("lookup_rows"):  # rows that do not forget can memorise any text
+        repetition = _repetition(passes_in_rows(plan, passes), k)
         rate = min(_MOST_LOOKUP_DROPOUT, k.lookup_dropout * repetition**2)
         rates["lookup_dropout"] = rate * row_scale(plan, facts)
     for name, rate in rates.items():
@@ -50,6 +49,11 @@ def _plan_dropout(plan: Plan, facts: Facts, passes: float, k: Constants) -> None
         if not round(rate, 2):
             why = "there is little risk of memorising the text"
         plan.choose(name, round(rate, 2), why)
+
+
+def _repetition(passes: float, k: Constants) -> float:
+    """Near 0 up to the safe passes. From there on, it grows with their logarithm."""
+    return math.log(1 + (passes / k.safe_passes) ** 4, _RISKY_PASSES**4)
 
 
 def _plan_decay(plan: Plan, facts: Facts, passes: float, k: Constants) -> None:

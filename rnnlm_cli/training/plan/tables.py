@@ -6,7 +6,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.lookup import longest_order
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.training.plan.constants import Constants
-from rnnlm_cli.training.plan.facts import Facts
+from rnnlm_cli.training.plan.facts import Facts, Origin
 from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES
 
 _WORD_ORDER, _LETTER_ORDER = 3, 6
@@ -53,6 +53,24 @@ def row_scale(plan: Plan, facts: Facts) -> float:
     """Under 1 if an input sums more rows than usual. They overlap, and all learn the same thing."""
     order: float = plan.given.get("lookup_order", useful_order(facts))
     return min(1, _WORD_ORDER / order) ** 2
+
+
+def plan_forgetting(plan: Plan, facts: Facts, origin: Origin, k: Constants) -> None:
+    """A row that is seldom used memorises its few uses. One that is used often loses by it."""
+    if not plan.get("lookup_rows"):
+        return
+    if origin.inherited:  # a run that continues has been given its parent's value
+        plan.choose("lookup_forgetting", 0.0, "the rows must keep what the parent learnt")
+        return
+    uses = facts.tokens * useful_order(facts) / max(1, facts.frequent_ngrams)
+    forgetting = round(1 / (1 + (uses / k.safe_row_uses) ** 2), 1)
+    plan.choose("lookup_forgetting", forgetting, "or the rows would memorise the text")
+
+
+def passes_in_rows(plan: Plan, passes: float) -> float:
+    """How many passes the rows remember. Each earlier one counts for less."""
+    kept = 1 - plan.get("lookup_forgetting")
+    return max(1, passes if kept == 1 else (1 - kept**passes) / (1 - kept))
 
 
 def plan_rows(plan: Plan, facts: Facts, seconds: float, room: float, k: Constants) -> None:

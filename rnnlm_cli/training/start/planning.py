@@ -28,7 +28,9 @@ from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
 from rnnlm_cli.training.start.ngram_counts import FrequentNgrams
 from rnnlm_cli.training.start.survey import survey
 
-_LOOKUP_FLAGS = ("lookup_order", "lookup_width", "lookup_dropout", "lookup_pace")
+_LOOKUP_FLAGS = (
+    "lookup_order", "lookup_width", "lookup_dropout", "lookup_forgetting", "lookup_pace",
+)  # fmt: skip
 _MUCH_WIDER = 1.5
 
 
@@ -152,6 +154,8 @@ def warn_of_idle_settings(job: Job, flags: Given) -> None:
     if settings.batch_growth > 1 and most_tokens < doubling:
         reason = f"a batch first grows after {doubling:,.0f} tokens, and this run is shorter"
         warn_of_idle_flags(flags, ["batch_growth"], reason)
+    if settings.lookup_rows and settings.epochs <= 1 and not job.start.inherited:
+        warn_of_idle_flags(flags, ["lookup_forgetting"], "this run has only one epoch")
     if job.start.inherited:
         warn_of_idle_flags(flags, ["embedding_start"], "--init-from gives the starting weights")
     if torchrun_placement():

@@ -169,13 +169,23 @@ def test_a_timed_plan_shows_the_epochs_that_will_fit_and_saves_their_limit():
 
 
 @pytest.mark.parametrize("vocab_size", [65, 8000])
-def test_more_epochs_give_slower_rows_and_more_dropout(vocab_size):
+def test_rows_that_do_not_forget_get_slower_with_more_epochs(vocab_size):
     """With fast rows, 5 minutes on Tiny Shakespeare give a worse model than 1 minute."""
     facts = facts_of(1e6, vocab_size, length=400)
-    plans = [planned(facts, epochs=epochs).plan.settings for epochs in (0.5, 2, 5, 15)]
+    plans = [planned(facts, epochs=n, lookup_forgetting=0).plan.settings for n in (0.5, 2, 5, 15)]
     for fewer, more in itertools.pairwise(plans):
         assert more.lookup_pace < fewer.lookup_pace and more.dropout >= fewer.dropout
     assert plans[0].dropout == plans[0].lookup_dropout == 0 < plans[-1].dropout
+
+
+def test_rows_forget_unless_they_are_used_often_or_come_from_a_parent():
+    facts = dataclasses.replace(facts_of(1e6, 8000), frequent_ngrams=100_000)
+    short, long = (planned(facts, epochs=epochs).plan.settings for epochs in (1, 15))
+    assert long.lookup_forgetting == 1 and long.lookup_dropout == 0
+    assert long.lookup_pace == short.lookup_pace
+    repetitive = dataclasses.replace(facts, frequent_ngrams=5000)
+    assert planned(repetitive).plan.get("lookup_forgetting") < 0.2
+    assert planned(facts, origin=Origin(inherited=True)).plan.get("lookup_forgetting") == 0
 
 
 def test_rows_widen_smoothly_until_they_are_full():

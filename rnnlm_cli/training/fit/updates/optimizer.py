@@ -25,8 +25,7 @@ class _Trained:
     rule: Rule
     decay: float
     pace: float
-    clipped: bool
-    scheduled: bool  # lookup rows are not: Adagrad slows each one down as it is used
+    is_lookup: bool  # such rows need no clipping and no schedule: Adagrad slows each one down
     shared_by_spelling: bool
     memory: Memory = field(default_factory=dict)
     owed_decay: float = 1.0  # the factor by which it has yet to shrink
@@ -41,15 +40,7 @@ def _trained(weight: nn.Parameter, update: Update, settings: Settings) -> _Train
     pace = update.pace if rule is RULES[update.rule] else 1.0
     if update.pace_setting:
         pace = getattr(settings, update.pace_setting)
-    return _Trained(
-        weight,
-        rule,
-        decay,
-        pace,
-        clipped=not update.is_lookup,
-        scheduled=not update.is_lookup,
-        shared_by_spelling=update.shared_by_spelling,
-    )
+    return _Trained(weight, rule, decay, pace, update.is_lookup, update.shared_by_spelling)
 
 
 class Optimizer:
@@ -77,7 +68,7 @@ class Optimizer:
         values = []
         for trained in self._trained.values():
             gradient = trained.weight.grad
-            if trained.clipped and gradient is not None:
+            if not trained.is_lookup and gradient is not None:
                 values.append(gradient.values() if gradient.is_sparse else gradient)
         return values
 
@@ -100,8 +91,16 @@ class Optimizer:
                 _decay(trained, step, decay_lr, gradient.is_sparse)
             if self._groups and trained.shared_by_spelling:
                 self._groups.update(weight, gradient, step, lr * self._settings.spelling_pace)
-            own_lr = trained.pace * (lr if trained.scheduled else self._settings.lr)
+            own_lr = trained.pace * (self._settings.lr if trained.is_lookup else lr)
             trained.rule(weight, gradient, trained.memory, step, own_lr)
+
+    @torch.no_grad()
+    def forget_rows(self) -> None:
+        """Shrink the lookup rows, and Adagrad's sums too, so that they learn quickly again."""
+        for trained in self._trained.values():
+            if trained.is_lookup:
+                for values in (trained.weight, *trained.memory.values()):
+                    values.mul_(1 - self._settings.lookup_forgetting)
 
     def zero_grad(self) -> None:
         for trained in self._trained.values():

@@ -34,6 +34,7 @@ _CONTINUED_SETTINGS = (
     "max_size",
     "with_ngram",
     "optimizer",
+    "lookup_forgetting",
 )
 
 
