@@ -11,21 +11,20 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import FP32, ROOT, run_module
-from benchmarks.corpora import split_corpus
+from benchmarks.corpora import READINGS, split_corpus
 
 # A text, and the seconds that the earlier commit gets.
-CASES = "novels:180 shakespeare:60 names:60 poems:60 kingdoms:60 molecules:60"
+CASES = "novels:180 shakespeare:60 names:60 poems:60 kingdoms:60 molecules:60 words:60"
 
 
-def _result(code: Path, texts: tuple[Path, Path], seconds: float, run: Path) -> str:
+def _result(code: Path, text: list[object], valid: Path, seconds: float, run: Path) -> str:
     def rnnlm(code: Path, *arguments: object) -> dict[str, float]:
         # The safe path keeps Python from taking the package in the current folder.
         env = {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
         return run_module("rnnlm_cli", *arguments, "--device", "cpu", "--json", env=env).rows[-1]
 
-    training, valid = texts
     flags = ("--valid", valid, "--time", f"{seconds:.1f}s", *FP32)
-    size = rnnlm(code, "train", training, *flags, "--out", run)["saved_bytes"]
+    size = rnnlm(code, "train", *text, *flags, "--out", run)["saved_bytes"]
     bits = rnnlm(ROOT, "eval", valid, "--model", run)["bits_per_character"]
     return f"{bits:.4f} in {seconds:.0f} s, {size / 1e6:.1f} MB"
 
@@ -44,9 +43,11 @@ def main(arguments: list[str] | None = None) -> None:
         shutil.unpack_archive(archive, earlier)
         print("", options.commit, "this checkout", sep=" | ")
         for number, (name, time) in enumerate(case.split(":") for case in options.cases.split()):
-            texts = split_corpus(name, options.corpora, folder)
-            old = _result(earlier, texts, float(time), folder / f"old{number}")
-            new = _result(ROOT, texts, options.share * float(time), folder / f"new{number}")
+            source, settings = READINGS.get(name, (name, {}))
+            training, valid = split_corpus(source, options.corpora, folder)
+            text = [training, *(f"--{setting}={value}" for setting, value in settings.items())]
+            old = _result(earlier, text, valid, float(time), folder / f"old{number}")
+            new = _result(ROOT, text, valid, options.share * float(time), folder / f"new{number}")
             print(name, old, new, sep=" | ", flush=True)
 
 

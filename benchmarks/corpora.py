@@ -18,6 +18,12 @@ _LISTS = {
     "poems": "zh/tang_poems.txt",
 }
 _SPLIT_ALREADY = {"ptb": "train.txt", "novels": "train.txt.gz"}
+# Texts that are read in another way than `train` would choose: the corpus, and the settings.
+READINGS = {
+    "ptb": ("ptb", {"sequence": "stream"}),
+    "letters": ("shakespeare", {"sequence": "stream", "tokenizer": "char"}),
+    "words": ("novels", {"sequence": "stream", "tokenizer": "word"}),
+}
 
 
 def split_corpus(name: str, corpora: Path, folder: Path) -> tuple[Path, Path]:

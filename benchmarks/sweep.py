@@ -17,7 +17,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.corpora import split_corpus
+from benchmarks.corpora import READINGS, split_corpus
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
@@ -38,12 +38,6 @@ from rnnlm_cli.training.start.survey import survey
 # A text, and the seconds of training on the reference machine.
 FITTED_ON = "ptb:15 novels:30 shakespeare:30 kingdoms:30 botchan:20 names:20 molecules:20"
 LEFT_OUT = "poems:30 calls:20"  # never choose a constant by these
-# Texts that are read in another way than `train` would choose: the corpus, and the settings.
-_READINGS = {
-    "ptb": ("ptb", {"sequence": "stream"}),
-    "letters": ("shakespeare", {"sequence": "stream", "tokenizer": "char"}),
-    "words": ("novels", {"sequence": "stream", "tokenizer": "word"}),
-}
 _CONSTANTS = [field.name for field in dataclasses.fields(FITTED)]
 _FACTOR = 1.5
 _VALID_TOKENS = 100_000
@@ -55,7 +49,7 @@ class Text:
     """A corpus that is ready to be planned for."""
 
     def __init__(self, name: str, corpora: Path, folder: Path) -> None:
-        source, settings = _READINGS.get(name, (name, {}))
+        source, settings = READINGS.get(name, (name, {}))
         work = Path(tempfile.mkdtemp(dir=folder))
         training, valid = split_corpus(source, corpora, work)
         self.begun = Plan(settings | {"threads": 1, "precision": "fp32", "device": "cpu"})
