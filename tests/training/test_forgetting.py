@@ -6,36 +6,44 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.epochs import Epochs, begin_next
+from rnnlm_cli.training.fit.epochs import Epochs
 from rnnlm_cli.training.fit.schedule import Budget
 from rnnlm_cli.training.fit.updates.optimizer import Optimizer
-from tests.tools import ENGLISH, interrupt_at, random_model, same_weights
+from tests.tools import ENGLISH, interrupt_at, random_model, same_weights, weights
 
 TOKENS, BATCH = 20_000, 100
 SMALL = ["train", ENGLISH, "--hidden", 16, "--lookup-rows", 500, "--batch-size", 8]
 
 
-def epoch_lengths(epochs=60, seconds=None, step_seconds=lambda now: 0.05, forgets=True):
-    """On a clock that only the test moves: the epochs read after each time that rows forget."""
-    now, at, forgot_at = 3.0, Position(), [0]
+def forgettings(epochs=60, seconds=None, step_seconds=lambda now: 0.05, share=1, by_parent=0):
+    """On a clock that only the test moves: when the rows forget and how much, and the end."""
+    now, at, found = 3.0, Position(forgot_at=-by_parent * TOKENS), []
     budget = Budget(
         clock=lambda: now, seconds=seconds, tokens=epochs * TOKENS, checks=5,
         final_validation_ratio=4,
     )  # fmt: skip
-    rules = Epochs(TOKENS, epochs, is_timed=bool(seconds), forgets=forgets)
+    time = f"{seconds}s" if seconds else ""
+    rules = Epochs(
+        TOKENS, Settings(epochs=epochs, time=time, lookup_rows=9, lookup_forgetting=share)
+    )
     while at.progress < 1:
-        if at.tokens and rules.is_time_to_forget(at):
-            forgot_at.append(at.tokens)
         began, before = now, copy.copy(at)
         now += step_seconds(began)
-        at.step, at.batch, at.tokens = at.step + 1, at.batch + 1, at.tokens + BATCH
+        at.step, at.tokens = at.step + 1, at.tokens + BATCH
         at.progress = budget.progress(at, began)
-        rules.after_step(at, before)
-        if at.batch == TOKENS / BATCH:
-            begin_next(at)
-    return (np.diff([*forgot_at, at.tokens]) / TOKENS).tolist()
+        rules.note_speed(at, before)
+        if forgotten := rules.share_to_forget(at, before):
+            found.append((at.tokens, forgotten))
+            at.forgot_at = at.tokens
+    return found, at.tokens
+
+
+def epoch_lengths(*arguments, **options):
+    found, end = forgettings(*arguments, **options)
+    return (np.diff([0, *(tokens for tokens, _ in found), end]) / TOKENS).tolist()
 
 
 @pytest.mark.parametrize(
@@ -44,7 +52,7 @@ def epoch_lengths(epochs=60, seconds=None, step_seconds=lambda now: 0.05, forget
 )
 def test_the_last_epoch_is_whole(epochs, expected):
     assert epoch_lengths(epochs) == expected
-    assert epoch_lengths(epochs, forgets=False) == [epochs]
+    assert epoch_lengths(epochs, share=0) == [epochs]
 
 
 @pytest.mark.parametrize("seconds", [17, 28, 45, 200])
@@ -60,6 +68,23 @@ def test_a_change_of_speed_does_not_mislead_it(later_seconds):
     assert lengths[-1] == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_how_much_is_forgotten_does_not_depend_on_how_often_an_epoch_is_cut(seed):
+    random = np.random.default_rng(seed)
+    found, _ = forgettings(
+        seconds=40, step_seconds=lambda now: random.uniform(0.02, 0.08), share=0.5
+    )
+    kept = np.prod([1 - share for _, share in found])
+    assert kept == pytest.approx(0.5 ** (found[-1][0] / TOKENS))
+
+
+@pytest.mark.parametrize("budget", [{"epochs": 3}, {"seconds": 35}])
+@pytest.mark.parametrize(("by_parent", "first"), [(0.25, 0.75), (1, 0), (2.5, 0)])
+def test_a_parents_rows_forget_as_soon_as_they_know_the_whole_text(budget, by_parent, first):
+    assert epoch_lengths(**budget, by_parent=by_parent)[0] == pytest.approx(first, abs=0.01)
+    assert epoch_lengths(0.5, by_parent=by_parent) == [0.5]
+
+
 def test_rows_are_kept_if_there_is_no_time_to_learn_them_again():
     """The machine stalls until the time is almost up."""
     lengths = epoch_lengths(seconds=60, step_seconds=lambda t: 34 if 25 < t < 26 else 0.05)
@@ -73,9 +98,9 @@ def test_a_run_that_stops_around_a_forgetting_resumes_exactly(cli, monkeypatch, 
     with monkeypatch.context() as patch:
         step, forget = Optimizer.step, Optimizer.forget_rows
         patch.setattr(Optimizer, "step", lambda *x: (steps.append("step"), step(*x)))
-        patch.setattr(Optimizer, "forget_rows", lambda x: (steps.append("forget"), forget(x)))
+        patch.setattr(Optimizer, "forget_rows", lambda *x: (steps.append("forget"), forget(*x)))
         cli(*command, "--out", "whole")
-    _, first, second, _ = (part.count("step") for part in " ".join(steps).split("forget"))
+    first, second, _ = (part.count("step") for part in " ".join(steps).split("forget"))
     for number in (first, first + second, first + second + 1):
         with monkeypatch.context() as patch:
             interrupt_at(patch, number)
@@ -84,11 +109,23 @@ def test_a_run_that_stops_around_a_forgetting_resumes_exactly(cli, monkeypatch, 
         assert same_weights("whole", f"r{number}")
 
 
+def test_a_run_that_stops_before_any_validation_keeps_rows_that_know_the_text(cli, monkeypatch):
+    command = [*SMALL, "--lookup-forgetting", 1, "--epochs"]
+    cli(*command, 1, "--out", "one")
+    epoch_steps = Run.open(Path("one")).metrics()[-1]["step"]
+    for more in (0, 2):
+        with monkeypatch.context() as patch:
+            interrupt_at(patch, epoch_steps + more)
+            cli(*command, 20, "--out", f"r{more}", status=130)
+    assert not Run.open(Path("r2")).metrics()
+    assert same_weights("r0", "r2") and weights("r2")["lookup"].any()
+
+
 def test_only_the_rows_forget():
-    model = random_model(lookup_rows=20, lookup_forgetting=0.75)
+    model = random_model(lookup_rows=20)
     network = model.batched.network
     before = {name: weight.clone() for name, weight in network.named_parameters()}
-    Optimizer(network, model.settings).forget_rows()
+    Optimizer(network, model.settings).forget_rows(0.75)
     for name, weight in network.named_parameters():
         assert weight.equal(before[name] / 4 if name == "lookup" else before[name])
 
@@ -116,4 +153,7 @@ def test_what_a_parent_learnt_from_another_text_is_never_forgotten(cli):
 def test_with_one_epoch_the_flag_says_that_it_is_idle(cli):
     command = [*SMALL, "--lookup-forgetting", 1, "--epochs"]
     assert "--lookup-forgetting has no effect" in cli(*command, 1).err
-    assert "--lookup-forgetting has no effect" not in cli(*command, 1.2).err
+    assert "--lookup-forgetting has no effect" not in cli(*command, 1.2, "--out", "r").err
+    more = ["train", "--init-from", "r", "--lookup-forgetting", 1, "--epochs"]
+    assert "--lookup-forgetting has no effect" in cli(*more, 0.5).err
+    assert "--lookup-forgetting has no effect" not in cli(*more, 1).err

@@ -46,6 +46,7 @@ class Position:
     batch: int = 0  # within the epoch
     tokens: int = 0
     tokens_before_epoch: int = 0  # negative if a parent run began the epoch
+    forgot_at: int = 0  # the tokens when the lookup rows last forgot; negative for a parent's rows
     progress: float = 0.0
     progress_per_token: float = 0.0  # of late
     seconds: float = 0.0

@@ -76,7 +76,12 @@ class LanguageTask(Task):
             return Position()
         epoch, batch = self._batches.position_after(self._earlier_tokens)
         by_parent = self._earlier_tokens % self.tokens_per_epoch
-        return Position(epoch=epoch, batch=batch, tokens_before_epoch=-by_parent if batch else 0)
+        return Position(
+            epoch=epoch,
+            batch=batch,
+            tokens_before_epoch=-by_parent if batch else 0,
+            forgot_at=-self._earlier_tokens,
+        )
 
     def before_step(self) -> None:
         if self._load:

@@ -12,7 +12,7 @@ from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.interrupts import deferred_interrupts
 from rnnlm_cli.training.distributed.team import Team
-from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
+from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper, Position
 from rnnlm_cli.training.fit.epochs import Epochs, begin_next
 from rnnlm_cli.training.fit.schedule import Budget
 from rnnlm_cli.training.fit.step import Learner
@@ -41,12 +41,7 @@ class Trainer:
             finishing_seconds=task.finishing_seconds,
             finishing_steps=task.finishing_steps,
         )
-        self._epochs = Epochs(
-            task.tokens_per_epoch,
-            settings.epochs,
-            is_timed=bool(settings.time),
-            forgets=bool(settings.lookup_rows and settings.lookup_forgetting),
-        )
+        self._epochs = Epochs(task.tokens_per_epoch, settings)
 
     def fit(self) -> None:
         """Train to the end, and leave the network in eval mode with the best weights."""
@@ -66,9 +61,7 @@ class Trainer:
                 at.progress, stopping, unsaved_seconds = team.largest(
                     budget.progress(at, began), interrupted.is_set(), budget.clock() - saved_at
                 )
-                self._epochs.after_step(at, before)
-                if team.leads and budget.check_is_due(at, self._epochs.progress_to_relearn(at)):
-                    self._validate()
+                self._after_step(before)
                 if stopping or unsaved_seconds >= save_every:
                     self._checkpoint(columns=batch.inputs.shape[1])
                     saved_at = budget.clock()
@@ -83,15 +76,35 @@ class Trainer:
     def _batches(self) -> Iterator[Batch]:
         at = self.at
         while at.progress < 1:
-            if self._epochs.is_time_to_forget(at):
-                self._learner.optimizer.forget_rows()
+            epoch = at.epoch
             for batch in self._task.batches(at):
                 at.batch += 1
                 yield batch
-                if at.progress >= 1 or at.batch == 0:  # the run or the epoch is over
+                if at.progress >= 1 or at.epoch > epoch:
                     break
             else:
                 begin_next(at)
+
+    def _after_step(self, before: Position) -> None:
+        """Validate, and let the lookup rows forget, if either is due."""
+        at = self.at
+        self._epochs.note_speed(at, before)
+        share = self._epochs.share_to_forget(at, before)
+        # While the rows learn again, a validation would look bad. So it may come that much early.
+        relearning = at.progress_per_token * self._task.tokens_per_epoch if share else 0
+        if self._team.leads and self.budget.check_is_due(at, early_by=relearning):
+            self._validate()
+        if share:
+            self._keep_unvalidated_weights()
+            self._learner.optimizer.forget_rows(share)
+            at.forgot_at = at.tokens
+            begin_next(at)
+
+    def _keep_unvalidated_weights(self) -> None:
+        """So that a run is usable even if it is interrupted before its first validation."""
+        keeper = self._keeper
+        if self._team.leads and keeper.best_loss == math.inf and not self._learner.skipped_in_a_row:
+            keeper.keep_weights(self._task.network.saved_weights(), math.inf, self.at.step)
 
     def _validate(self) -> None:
         task = self._task
@@ -109,9 +122,8 @@ class Trainer:
             carried = whole.map(lambda part: part.cpu().numpy())
         if not self._team.leads:
             return
-        if self._keeper.best_loss == math.inf and not learner.skipped_in_a_row:
-            # Not yet validated, but an interrupted run should be usable.
-            self._keeper.keep_weights(network.saved_weights(), math.inf, self.at.step)
+        if self.at.forgot_at <= 0:  # or else those from just before the forgetting are better
+            self._keep_unvalidated_weights()
         self.at.seconds = self.budget.clock()
         weights = to_arrays(network.state_dict())
         memory = to_arrays(learner.optimizer.state())

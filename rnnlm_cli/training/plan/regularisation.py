@@ -48,6 +48,8 @@ def _plan_dropout(plan: Plan, facts: Facts, passes: float, k: Constants) -> None
         why = f"about {passes:.2g} epochs could memorise the text without it"
         if not round(rate, 2):
             why = "there is little risk of memorising the text"
+            if name == "lookup_dropout" and plan.get("lookup_forgetting"):
+                why = "the rows forget instead"
         plan.choose(name, round(rate, 2), why)
 
 

@@ -64,7 +64,8 @@ def plan_forgetting(plan: Plan, facts: Facts, origin: Origin, k: Constants) -> N
         return
     uses = facts.tokens * useful_order(facts) / max(1, facts.frequent_ngrams)
     forgetting = round(1 / (1 + (uses / k.safe_row_uses) ** 2), 1)
-    plan.choose("lookup_forgetting", forgetting, "or the rows would memorise the text")
+    why = "in a second epoch, the rows would give the answers away"
+    plan.choose("lookup_forgetting", forgetting, why if forgetting else "each row is used often")
 
 
 def passes_in_rows(plan: Plan, passes: float) -> float:

@@ -17,6 +17,7 @@ from rnnlm_cli.storage.packed.model_file import Description, file_bytes
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.training.fit.epochs import FEWEST_TO_RELEARN
 from rnnlm_cli.training.job import Job, Start
 from rnnlm_cli.training.ngram_part import estimate_part
 from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES
@@ -154,8 +155,9 @@ def warn_of_idle_settings(job: Job, flags: Given) -> None:
     if settings.batch_growth > 1 and most_tokens < doubling:
         reason = f"a batch first grows after {doubling:,.0f} tokens, and this run is shorter"
         warn_of_idle_flags(flags, ["batch_growth"], reason)
-    if settings.lookup_rows and settings.epochs <= 1 and not job.start.inherited:
-        warn_of_idle_flags(flags, ["lookup_forgetting"], "this run has only one epoch")
+    if settings.lookup_rows and (most_tokens <= text.tokens or settings.epochs < FEWEST_TO_RELEARN):
+        reason = "this run is too short to learn the rows a second time"
+        warn_of_idle_flags(flags, ["lookup_forgetting"], reason)
     if job.start.inherited:
         warn_of_idle_flags(flags, ["embedding_start"], "--init-from gives the starting weights")
     if torchrun_placement():

@@ -95,12 +95,12 @@ class Optimizer:
             trained.rule(weight, gradient, trained.memory, step, own_lr)
 
     @torch.no_grad()
-    def forget_rows(self) -> None:
+    def forget_rows(self, share: float) -> None:
         """Shrink the lookup rows, and Adagrad's sums too, so that they learn quickly again."""
         for trained in self._trained.values():
             if trained.is_lookup:
                 for values in (trained.weight, *trained.memory.values()):
-                    values.mul_(1 - self._settings.lookup_forgetting)
+                    values.mul_(1 - share)
 
     def zero_grad(self) -> None:
         for trained in self._trained.values():
