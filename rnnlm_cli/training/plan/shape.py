@@ -64,7 +64,7 @@ def _wanted_weights(plan: Plan, facts: Facts, trained_tokens: float, k: Constant
     """More weights learn more from each token, but leave time for fewer tokens."""
     passes = trained_tokens / facts.tokens
     weights = k.weights * (trained_tokens / 1e6) ** k.weights_growth
-    staleness = passes**2 / (passes**2 + k.safe_passes**2)
+    staleness = passes**4 / (passes**4 + k.safe_passes**4)
     weights *= 1 + staleness * (k.weights_on_old_text - 1)
     return weights if plan.get("lookup_rows") else _WEIGHTS_WITHOUT_TABLES * weights
 

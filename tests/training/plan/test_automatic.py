@@ -155,7 +155,7 @@ def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
     plan_limit(plan, day)
     plan, passes, _ = make_plan(plan, facts, Budget(seconds=day))
     settings = plan.settings
-    assert 10 < passes * facts.tokens / cost.matrix_weights(settings) < 200
+    assert 10 < passes * facts.tokens / cost.matrix_weights(settings) < 300
     assert 384 <= settings.hidden <= 1280 and settings.embedding >= 64
     assert 4000 <= settings.batch_growth * cost.batch_tokens(settings, facts) <= 20_000
     assert 0.003 < settings.lr < 0.02 and settings.dropout == 0
