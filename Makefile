@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The version that the figures in docs/ were measured with. Any from 2.11 on is supported.
 TORCH ?= torch==2.13.0
 
-.PHONY: setup test lint demo bench bench-quick reference
+.PHONY: setup test lint lint-js demo bench bench-quick reference
 
 setup: .venv/.installed
 
@@ -21,6 +21,13 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+node_modules/.installed: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	touch $@
+
+lint-js: node_modules/.installed
+	npm run --silent lint
 
 demo: data/downloads/shakespeare.txt
 	$(BIN)/rnnlm train $< --time 1m

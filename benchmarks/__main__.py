@@ -15,6 +15,7 @@ from benchmarks import (
     speed,
     steering,
     step,
+    web,
 )
 from benchmarks.bench import DOCS, Bench, has_bf16
 
@@ -40,6 +41,7 @@ ON_OTHER_CORPORA = {
     "shrinking": sizes.shrinking,
     "rates": inference.with_tables,
     "keyboard": steering.keyboard,
+    "web": web.in_node,
     "acrostic": steering.acrostic,
     "decoding": recognition.decoding,
     "stepping": recognition.stepping,

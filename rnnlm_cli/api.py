@@ -36,7 +36,7 @@ from rnnlm_cli.settings.training import Reading, Running, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
-from rnnlm_cli.text.sequences import read_texts
+from rnnlm_cli.text.sequences import read_texts, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING
 
 StrPath = str | os.PathLike[str]
@@ -74,6 +74,11 @@ class Model:
         (ids,) = self._tokenizer.look_up([self._tokenizer.prepared(_normalised(word))])
         known = MISSING not in ids and self._tokenizer.unk not in ids
         return word in ("<s>", "</s>") or (known and len(word.split()) == 1)
+
+    def tokenize(self, text: str) -> list[str]:
+        """The tokens of a text, without its start and its end. An unknown one is <unk>."""
+        ids = self._tokenizer.encode(sequences_of(_normalised(text), self._model.sequence)).ids
+        return [self._tokenizer.tokens[token] for token in ids[:-1]]
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """The log10 probability of a sentence, and with `eos` of its ending there.

@@ -9,46 +9,62 @@ from typer import Option
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, say
 from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.normalise import harmless
 
 
-@flags.command(Part, Running, device="Where torch runs while the graph is checked against it.")
+@flags.command(Part, Running, device="Where torch runs, to check a graph or to pack an old run.")
 def export(
     given: Given,
     display: Display,
     model: flags.Network = None,
-    form: Literal["onnx", "sherpa-online", "sherpa-offline"] = Option(
-        "onnx", "--format", metavar="NAME", help="onnx, sherpa-online or sherpa-offline."
+    form: Literal["onnx", "web", "html", "sherpa-online", "sherpa-offline"] = Option(
+        "onnx", "--format", metavar="NAME", help="onnx, web, html, sherpa-online or sherpa-offline."
     ),
     int8: bool = Option(False, "--int8", help="Use 8-bit weights where ONNX Runtime can."),
     out: Path | None = Option(
         None,
-        metavar="FILE",
-        help="The graph to write. Other files go beside it.",
-        show_default="export/<run>.onnx",
+        metavar="PATH",
+        help="The graph or the page to write, or for web the folder.",
+        show_default="in export/",
     ),
     as_json: flags.Json = False,
 ) -> None:
-    """Write the model as an ONNX graph, checked against the original.
+    """Write the model for a web page, or as an ONNX graph.
 
+    rnnlm export --format html --out model.html
+    rnnlm export --format web --out site
     rnnlm export --int8 --out model.onnx
     """
     from rnnlm_cli.models.loading import model_path
 
     run = model_path(model, display, "recurrent")
-    with needing_extra("export"):
-        from rnnlm_cli.export import bundle
-    result = bundle.export(run, out, form, int8, given, display)
+    if form in ("web", "html"):
+        from rnnlm_cli.export.web import bundle as web
+
+        if int8:
+            raise InputError("--int8 is for ONNX graphs. For a smaller page, use `rnnlm shrink`.")
+        with display:
+            result = web.export(run, out, form, given, display)
+        files = result["files"]
+        summary = "Open the page in a browser. It needs no server and no network."
+        if form == "web":
+            server = f"python -m http.server -b 127.0.0.1 -d {quoted(Path(files[0]).parent)}"
+            summary = f"To try it, run `{server}` and open http://127.0.0.1:8000."
+    else:
+        with needing_extra("export"):
+            from rnnlm_cli.export.onnx import bundle as onnx
+        result = onnx.export(run, out, form, int8, given, display)
+        files = result["files"][::-1]
+        summary = (
+            f"Against torch, log probabilities differ by at most {result['largest_difference']:.1g}"
+            f", and perplexity by {result['perplexity_ratio'] - 1:+z.2%}."
+        )
     if as_json:
         print_json(result)
         return
-    say(
-        f"{decimal(result['bytes'])}. Against torch, log probabilities "
-        f"differ by at most {result['largest_difference']:.1g}, and perplexity by "
-        f"{result['perplexity_ratio'] - 1:+z.2%}."
-    )
-    print(harmless("\n".join(reversed(result["files"]))))
+    say(f"{decimal(result['bytes'])}. {summary}")
+    print(harmless("\n".join(files)))

@@ -1,1 +1,1 @@
-"""A trained model as an ONNX graph."""
+"""A model in forms that other programs run."""

@@ -12,9 +12,9 @@ import sentencepiece
 from onnxruntime import InferenceSession
 
 import rnnlm_cli
-from rnnlm_cli.export import bundle
-from rnnlm_cli.export.graph import build
-from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.export.onnx import bundle
+from rnnlm_cli.export.onnx.graph import build
+from rnnlm_cli.export.onnx.quantise import quantise
 from rnnlm_cli.inference.score import Scorer
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.storage.files import write_together

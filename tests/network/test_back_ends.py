@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.export import check, graph
-from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.export.onnx import check, graph
+from rnnlm_cli.export.onnx.quantise import quantise
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network import cells, stack
 from rnnlm_cli.network.lookup import with_plain_rows

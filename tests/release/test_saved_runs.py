@@ -13,8 +13,8 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.export import check
-from rnnlm_cli.export.graph import build
+from rnnlm_cli.export.onnx import check
+from rnnlm_cli.export.onnx.graph import build
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent

@@ -7,8 +7,12 @@ score (2) and its type (3). The other fields say how the model was trained and h
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rnnlm_cli.text.tokenizers.specials import WORD_START
+
 _NUMBER, _EIGHT_BYTES, _SIZED, _FOUR_BYTES = 0, 1, 2, 5  # the kinds of field
 _PIECE, _NORMAL_TYPE = 1, 1
+_USERS_AND_UNUSED_TYPES = {4, 5}
+_FALSE, _TRUE = b"\0", b"\1"
 # SentencePiece records the paths that it was trained with, and may keep some of the text. These
 # are such fields: in the trainer's settings, in both normalisers, and in the self-test.
 _PRIVATE = {2: (1, 2, 54), 3: (6,), 5: (6,), 4: (1,)}
@@ -52,6 +56,27 @@ def put_together(model: SubwordModel) -> bytes:
 
 def without_origins(model: bytes) -> bytes:
     return put_together(taken_apart(model))
+
+
+def cuts_as_ours(model: bytes) -> bool:
+    """Whether it is plain bpe that changes no text, falls back on bytes, and keeps words apart."""
+    parts = taken_apart(model)
+    settings = _by_number(parts.settings)
+    training, normalising = _by_number(settings.get(2, b"")), _by_number(settings.get(3, b""))
+    return (
+        training.get(3) == b"\2"  # the algorithm is bpe
+        and training.get(35) == _TRUE  # byte_fallback
+        and training.get(24) != _TRUE  # treat_whitespace_as_suffix
+        and not normalising.get(2)  # rules that rewrite characters
+        and normalising.get(4) == _FALSE  # remove_extra_whitespaces
+        and normalising.get(5) != _FALSE  # escape_whitespaces
+        and _USERS_AND_UNUSED_TYPES.isdisjoint(parts.types)
+        and not any(WORD_START in piece.decode().lstrip(WORD_START) for piece in parts.pieces)
+    )
+
+
+def _by_number(message: bytes) -> dict[int, bytes]:
+    return {number: content for number, content, _ in _fields(message)}
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:

@@ -11,6 +11,7 @@ from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.models.mixed_model import Mixture, leading_network
+from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.packing import entries_of, write_table
 from rnnlm_cli.settings.checks import parse_bytes
@@ -76,6 +77,16 @@ def shrink(path: Path, out: Path | None, given: Given, watcher: Watcher) -> Shru
         scored_on=texts.scored_on,
         fitted_on=texts.fitted_on,
     )
+
+
+def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -> Packed:
+    """The network of a run that has no model file, rounded only as far as does no harm."""
+    from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
+
+    description = dataclasses.replace(saved.description, ngram_entries=(), ngram_weight=0.0)
+    with tempfile.TemporaryDirectory() as folder:
+        texts = find_texts(saved, model, {}, Path(folder), watcher)
+        return repacking.Repacker(saved, model, texts.corpus).pack(Packer(description))
 
 
 def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:

@@ -86,7 +86,7 @@ def find_texts(
         fitted_on = "model-written"
         watcher.note(
             f"{problem}, so model-written text is used to see which weights matter. Real text, "
-            "given to --fit-on, makes a better model."
+            "given to `rnnlm shrink --fit-on`, makes a better model."
         )
         text = _written_text(model, saved, given, watcher)
 

@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
-from rnnlm_cli.export.graph import FOUND_ROWS, LOOK_UP, OUTPUT_TABLE, ROW_TABLE
+from rnnlm_cli.export.onnx.graph import FOUND_ROWS, LOOK_UP, OUTPUT_TABLE, ROW_TABLE
 
 
 def quantise(graph: onnx.ModelProto, tied: bool) -> onnx.ModelProto:

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from rnnlm_cli.export.graph import GRAPH_NAME
+from rnnlm_cli.export.onnx.graph import GRAPH_NAME
 
 _NOTE_BEGINNING = rb".+\.onnx: a recurrent language model \(\w+\), as "
 

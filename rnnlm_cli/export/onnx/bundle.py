@@ -7,19 +7,19 @@ from typing import Any
 
 import onnx
 
-from rnnlm_cli.errors import InputError, RnnlmError, quoted, warn
+from rnnlm_cli.errors import InputError, RnnlmError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.export import check, ownership
-from rnnlm_cli.export.graph import build
-from rnnlm_cli.export.quantise import quantise
+from rnnlm_cli.export.common import default_path, make_folder, require_network_alone
+from rnnlm_cli.export.onnx import check, ownership
+from rnnlm_cli.export.onnx.graph import build
+from rnnlm_cli.export.onnx.quantise import quantise
 from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.storage.files import cannot_write, write_together
+from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
-from rnnlm_cli.storage.packed.model_file import SUFFIX
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 from rnnlm_cli.text.tokenizers.subword_proto import without_origins
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -44,7 +44,10 @@ def export(
     """`named` is the graph's file, if the user chose one."""
     out = named or _default_name(path, form, int8)
     if out.suffix != ".onnx":
-        raise InputError(f"--out names the graph, and must end in .onnx. {out} does not.")
+        raise InputError(
+            f"--out names the graph, and must end in .onnx. {out} does not. For a web page, add "
+            "--format html or --format web."
+        )
     saved = SavedModel(path, "recurrent")
     _require_exportable(saved, form, given)
     model = load_recurrent(saved, {"device": "cpu"} | given, watcher)
@@ -87,12 +90,10 @@ def export(
 
 
 def _default_name(run: Path, form: str, int8: bool) -> Path:
-    name = run.resolve().name.removesuffix(SUFFIX)
-    if form != "onnx":
-        name += f".{form}"
+    ending = "" if form == "onnx" else f".{form}"
     if int8:
-        name += ".int8"
-    return Path("export", f"{name}.onnx")
+        ending += ".int8"
+    return default_path(run, f"{ending}.onnx")
 
 
 def _require_exportable(saved: SavedModel, form: str, given: Given) -> None:
@@ -101,19 +102,11 @@ def _require_exportable(saved: SavedModel, form: str, given: Given) -> None:
             f"{saved.path} learnt its own tokens, and sherpa-onnx needs the recogniser's. Train "
             "with --tokenizer set to the recogniser's SentencePiece model or tokens.txt."
         )
-    if "ngram" in saved.parts and "part" not in given:
-        raise InputError(
-            f"{saved.path} has an n-gram part, which a graph cannot hold. Add --part recurrent to "
-            "export the network alone. To see how good that is, run "
-            f"`rnnlm eval --model {quoted(saved.path)} --part recurrent`."
-        )
+    require_network_alone(saved, given, "a graph")
 
 
 def _require_safe_outputs(out: Path, is_named: bool, model: Path, tokenizer: Tokenizer) -> None:
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise cannot_write(out, error) from error
+    make_folder(out.parent)
     require_safe_output(out, [], [model], None if is_named else ownership.is_our_graph)
     beside = {".onnx.txt": ownership.is_our_note, ".tokenizer.json": ownership.is_our_tokenizer}
     if isinstance(tokenizer, SubwordTokenizer):

@@ -1,0 +1,29 @@
+"""What every format of `rnnlm export` does before it writes."""
+
+from pathlib import Path
+
+from rnnlm_cli.errors import InputError, quoted
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.storage.files import cannot_write
+from rnnlm_cli.storage.packed.model_file import SUFFIX
+
+
+def default_path(model: Path, ending: str) -> Path:
+    return Path("export", model.resolve().name.removesuffix(SUFFIX) + ending)
+
+
+def require_network_alone(saved: SavedModel, given: Given, holder: str) -> None:
+    if "ngram" in saved.parts and "part" not in given:
+        raise InputError(
+            f"{saved.path} has an n-gram part, which {holder} cannot hold. Add --part recurrent to "
+            "export the network alone. To see how good that is, run "
+            f"`rnnlm eval --model {quoted(saved.path)} --part recurrent`."
+        )
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(folder, error) from error

@@ -1,0 +1,201 @@
+// What a program uses: `load`, and the model that it gives.
+
+/** @import { Sampling } from "./inference/sample.js" */
+import { WordSearch } from "./inference/completion.js";
+import { knownQuotes, openingsOf, splitPrompt } from "./inference/prompt.js";
+import { Reader } from "./inference/reader.js";
+import { indexAtShare, sampledPieces, seededRandom } from "./inference/sample.js";
+import { Network } from "./network/network.js";
+import { openModelFile, RnnlmError } from "./storage/model_file.js";
+import { sequencesOf } from "./text/normalise.js";
+import { SpellingCost } from "./text/spelling_cost.js";
+import { Tokenizer } from "./text/tokenizer.js";
+
+/**
+ * Opens a .rnnlm file. `label` is the category to use, in a model trained with --label.
+ * @param {string | URL | ArrayBuffer | Uint8Array} source its URL, or its bytes
+ * @param {{label?: string}} [options]
+ */
+export async function load(source, options = {}) {
+  const { label } = withDefaults(options, { label: "" });
+  const file = new Uint8Array(typeof source === "string" || source instanceof URL ? await download(source) : source);
+  try {
+    const { description, weightBytes } = await openModelFile(file);
+    return new Model(description, weightBytes, label);
+  } catch (cause) {
+    if (cause instanceof RnnlmError) throw cause;
+    throw new RnnlmError("The model file is cut off or damaged. Export it again.", { cause });
+  }
+}
+
+/** @param {string | URL} url */
+async function download(url) {
+  const advice = "Check its URL. In Node, give `load` the bytes of the file.";
+  const response = await fetch(url).catch((cause) => {
+    throw new RnnlmError(`Cannot fetch the model. ${advice}`, { cause });
+  });
+  if (!response.ok) throw new RnnlmError(`Cannot fetch ${url}: HTTP status ${response.status}.`);
+  return response.arrayBuffer();
+}
+
+class Model {
+  #tokenizer;
+  #network;
+  #search;
+  #quotes;
+  /** Each one's token, and its count of training texts. @type {Record<string, number[]>} */
+  #labels;
+  /** @type {Record<string, Reader>} */
+  #readers = {};
+  /** @type {SpellingCost | undefined} */
+  #spellingCost;
+
+  /** @param {any} description @param {Uint8Array} weightBytes @param {string} label */
+  constructor({ settings, tokenizer: saved }, weightBytes, label) {
+    const tokenizer = (this.#tokenizer = new Tokenizer(saved));
+    const { tokens, neverPredicted } = tokenizer;
+    this.#network = new Network(weightBytes, settings, tokens.length, neverPredicted);
+    this.#search = new WordSearch(tokenizer, this.#network);
+    this.#quotes = knownQuotes(tokenizer);
+    this.#labels = saved.labels ?? {};
+    this.labels = Object.keys(this.#labels);
+    this.label = label && this.#knownLabel(label);
+    /** line, paragraph, document or stream. @type {string} */
+    this.sequence = settings.sequence;
+    /** word, char or bpe. */
+    this.tokenizer = tokenizer.kind;
+  }
+
+  /** The tokens of a text, without its start and its end. @param {string} text */
+  tokenize(text) {
+    const ids = this.#tokenizer.encode(this.#sequences(text));
+    return ids.slice(0, -1).map((id) => this.#tokenizer.tokens[id]);
+  }
+
+  /** The log10 probability of a text, and of its ending there. @param {string} text */
+  score(text) {
+    return this.tokenScores(text).reduce((total, { log10Prob }) => total + log10Prob, 0);
+  }
+
+  /** The parts of `score`. An unknown token is given as it was written. @param {string} text */
+  tokenScores(text) {
+    const tokenizer = this.#tokenizer;
+    const sequences = this.#sequences(text);
+    const pieces = sequences.flatMap((sequence) => [...tokenizer.split(sequence), ""]);
+    const probs = this.#reader("scores").probabilities(tokenizer.encode(sequences));
+    return pieces.map((token, i) => {
+      let log10Prob = Math.log10(probs[i]);
+      if (token && !tokenizer.ids.has(token)) {
+        log10Prob += (this.#spellingCost ??= new SpellingCost(tokenizer)).log10Prob(token);
+      }
+      return { token, log10Prob };
+    });
+  }
+
+  /**
+   * The likeliest whole words. After a space they are next words, and otherwise they finish the last.
+   * @param {string} prompt @param {{count?: number}} [options]
+   * @returns {{word: string, probability: number}[]}
+   */
+  complete(prompt = "", options = {}) {
+    const { count } = withDefaults(options, { count: 5 });
+    requireThat(Number.isInteger(count) && count >= 1 && count <= 1000, "count", "a whole number from 1 to 1000");
+    const { openings, endsInUnknown } = this.#open(prompt, this.#reader("prompts"), true);
+    return endsInUnknown ? [] : this.#search.likeliest(this.#search.begun(prompt), openings, count);
+  }
+
+  /** What to add to the prompt when a suggested word is chosen. @param {string} prompt @param {string} word */
+  textToAdd(prompt, word) {
+    const rest = word.slice(this.#search.begun(prompt).length);
+    return this.#search.wordBreak.test(word) ? rest : rest + " ";
+  }
+
+  /** The prompt, and text that goes on from it. @param {string} prompt @param {Partial<Sampling>} [options] */
+  sample(prompt = "", options = {}) {
+    return prompt + [...this.generate(prompt, options)].join("");
+  }
+
+  /** The new text of `sample`, a token at a time. @param {string} prompt @param {Partial<Sampling>} [options] */
+  generate(prompt = "", options = {}) {
+    const sampling = withDefaults(options, {
+      maxTokens: this.sequence === "document" ? 10000 : 200,
+      temperature: 1,
+      topK: 0,
+      topP: 1,
+      seed: Math.floor(Math.random() * 2 ** 32),
+    });
+    const { maxTokens, temperature, topK, topP, seed } = sampling;
+    requireThat(Number.isInteger(maxTokens) && maxTokens >= 1, "maxTokens", "a whole number from 1");
+    requireThat(temperature >= 0 && temperature < Infinity, "temperature", "0 or more");
+    requireThat(Number.isInteger(topK) && topK >= 0, "topK", "a whole number from 0");
+    requireThat(topP > 0 && topP <= 1, "topP", "above 0 and at most 1");
+    requireThat(Number.isInteger(seed), "seed", "a whole number");
+
+    let label = this.label;
+    if (!label && this.labels.length) {
+      const counts = Float64Array.from(this.labels, (name) => this.#labels[name][1]);
+      label = this.labels[indexAtShare(counts, seededRandom(~seed)())];
+    }
+    const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);
+    const { openings } = this.#open(prompt, reader, false);
+    return sampledPieces(this.#tokenizer, this.#network, openings, sampling, this.sequence === "stream");
+  }
+
+  /** @param {string} text */
+  #sequences(text) {
+    requireThat(typeof text === "string", "The text", "a string");
+    return sequencesOf(text, this.sequence);
+  }
+
+  /** @param {string} prompt @param {Reader} reader @param {boolean} opensWords */
+  #open(prompt, reader, opensWords) {
+    requireThat(typeof prompt === "string", "The prompt", "a string");
+    for (const [typed, known] of this.#quotes) prompt = prompt.replaceAll(typed, known);
+    const split = splitPrompt(this.#tokenizer, this.sequence, prompt, opensWords);
+    const openings = openingsOf(this.#tokenizer, this.#network, reader.read(split.ids), split);
+    return { openings, endsInUnknown: split.endsInUnknown };
+  }
+
+  /** @param {string} use */
+  #reader(use) {
+    return (this.#readers[use] ??= this.#newReader(this.label));
+  }
+
+  /** A label's token takes the place of <bos>. A stream starts as if a line had ended. @param {string} label */
+  #newReader(label) {
+    const { bos, eos } = this.#tokenizer;
+    if (this.sequence === "stream") return new Reader(this.#network, eos);
+    requireThat(Boolean(label) || !this.labels.length, "label", this.#oneOfTheLabels());
+    return new Reader(this.#network, label ? this.#labels[label][0] : bos, eos);
+  }
+
+  /** Letter case matters only where it tells two labels apart. @param {string} label */
+  #knownLabel(label) {
+    label = label.normalize("NFC").trim().replace(/\s+/g, " ");
+    if (this.labels.includes(label)) return label;
+    const alike = this.labels.filter((known) => known.toLowerCase() === label.toLowerCase());
+    requireThat(alike.length === 1, "label", this.#oneOfTheLabels());
+    return alike[0];
+  }
+
+  #oneOfTheLabels() {
+    if (!this.labels.length) return "left out, because this model has no labels";
+    return `given to \`load\` as one of ${JSON.stringify(this.labels.slice(0, 50))}`;
+  }
+}
+
+/** @template {Record<string, any>} T @param {Partial<T>} given @param {T} defaults @returns {T} */
+function withDefaults(given, defaults) {
+  requireThat(typeof given === "object", "The options", "an object");
+  const entries = Object.entries(given).filter(([, value]) => value != null);
+  for (const [name, value] of entries) {
+    requireThat(name in defaults, `The option "${name}"`, `one of ${Object.keys(defaults).join(", ")}`);
+    requireThat(typeof value === typeof defaults[name], name, `a ${typeof defaults[name]}`);
+  }
+  return { ...defaults, ...Object.fromEntries(entries) };
+}
+
+/** @param {boolean} holds @param {string} name @param {string} rule */
+function requireThat(holds, name, rule) {
+  if (!holds) throw new RnnlmError(`${name} must be ${rule}.`);
+}
