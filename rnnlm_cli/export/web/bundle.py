@@ -37,7 +37,9 @@ def export(
     if form == "html":
         out = named or default_path(path, ".html")
         _require_safe_page(out, bool(named), path)
-        files = {out: sources.single_page(_model_file(saved, model, given, watcher), label).encode()}
+        files = {
+            out: sources.single_page(_model_file(saved, model, given, watcher), label).encode()
+        }
     else:
         out = named or default_path(path, "")
         _require_safe_site(out, path)

@@ -15,7 +15,16 @@ from rnnlm_cli.export.web import sources
 from rnnlm_cli.storage.packed import model_file
 from rnnlm_cli.text.tokenizers.outside import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
-from tests.tools import CELLS, CHINESE, ENGLISH, FIXTURES, packer_of, random_model, rounder_of, write
+from tests.tools import (
+    CELLS,
+    CHINESE,
+    ENGLISH,
+    FIXTURES,
+    packer_of,
+    random_model,
+    rounder_of,
+    write,
+)
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
 
@@ -29,7 +38,9 @@ ODD_TEXT = [
 def in_node(*jobs):
     library = write("rnnlm.mjs", sources.library())
     command = ["node", Path(__file__).with_name("driver.mjs"), library]
-    done = subprocess.run(command, input=json.dumps(jobs).encode(), capture_output=True, timeout=200)
+    done = subprocess.run(
+        command, input=json.dumps(jobs).encode(), capture_output=True, timeout=200
+    )
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout)
 

@@ -129,7 +129,9 @@ def test_a_phone_with_a_chinese_input_method(page_of, chinese_run):
     box, input_method = page.locator("#text"), page.context.new_cdp_session(page)
     box.tap()
     expect_suggestions(page, model, "")
-    input_method.send("Input.imeSetComposition", {"text": "cha", "selectionStart": 3, "selectionEnd": 3})
+    input_method.send(
+        "Input.imeSetComposition", {"text": "cha", "selectionStart": 3, "selectionEnd": 3}
+    )
     expect(page.locator("#suggestions button:enabled")).to_have_count(0)
     input_method.send("Input.insertText", {"text": "茶"})
     words = expect_suggestions(page, model, "茶")

@@ -18,7 +18,9 @@ import { Tokenizer } from "./text/tokenizer.js";
  */
 export async function load(source, options = {}) {
   const { label } = withDefaults(options, { label: "" });
-  const file = new Uint8Array(typeof source === "string" || source instanceof URL ? await download(source) : source);
+  const file = new Uint8Array(
+    typeof source === "string" || source instanceof URL ? await download(source) : source,
+  );
   try {
     const { description, weightBytes } = await openModelFile(file);
     return new Model(description, weightBytes, label);
@@ -99,7 +101,11 @@ class Model {
    */
   complete(prompt = "", options = {}) {
     const { count } = withDefaults(options, { count: 5 });
-    requireThat(Number.isInteger(count) && count >= 1 && count <= 1000, "count", "a whole number from 1 to 1000");
+    requireThat(
+      Number.isInteger(count) && count >= 1 && count <= 1000,
+      "count",
+      "a whole number from 1 to 1000",
+    );
     const { openings, endsInUnknown } = this.#open(prompt, this.#reader("prompts"), true);
     return endsInUnknown ? [] : this.#search.likeliest(this.#search.begun(prompt), openings, count);
   }
@@ -125,7 +131,11 @@ class Model {
       seed: Math.floor(Math.random() * 2 ** 32),
     });
     const { maxTokens, temperature, topK, topP, seed } = sampling;
-    requireThat(Number.isInteger(maxTokens) && maxTokens >= 1, "maxTokens", "a whole number from 1");
+    requireThat(
+      Number.isInteger(maxTokens) && maxTokens >= 1,
+      "maxTokens",
+      "a whole number from 1",
+    );
     requireThat(temperature >= 0 && temperature < Infinity, "temperature", "0 or more");
     requireThat(Number.isInteger(topK) && topK >= 0, "topK", "a whole number from 0");
     requireThat(topP > 0 && topP <= 1, "topP", "above 0 and at most 1");
@@ -138,7 +148,13 @@ class Model {
     }
     const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);
     const { openings } = this.#open(prompt, reader, false);
-    return sampledPieces(this.#tokenizer, this.#network, openings, sampling, this.sequence === "stream");
+    return sampledPieces(
+      this.#tokenizer,
+      this.#network,
+      openings,
+      sampling,
+      this.sequence === "stream",
+    );
   }
 
   /** @param {string} text */
@@ -189,7 +205,11 @@ function withDefaults(given, defaults) {
   requireThat(typeof given === "object", "The options", "an object");
   const entries = Object.entries(given).filter(([, value]) => value != null);
   for (const [name, value] of entries) {
-    requireThat(name in defaults, `The option "${name}"`, `one of ${Object.keys(defaults).join(", ")}`);
+    requireThat(
+      name in defaults,
+      `The option "${name}"`,
+      `one of ${Object.keys(defaults).join(", ")}`,
+    );
     requireThat(typeof value === typeof defaults[name], name, `a ${typeof defaults[name]}`);
   }
   return { ...defaults, ...Object.fromEntries(entries) };

@@ -163,7 +163,10 @@ function colour() {
   element("legend").hidden = !element("colour").checked;
   let same = 0;
   while (same < text.length && text[same] === colouredText[same]) same++;
-  showColours(text, spans.filter(([, end]) => end <= same));
+  showColours(
+    text,
+    spans.filter(([, end]) => end <= same),
+  );
   ask("colour", { text }, (result) => showColours(text, result));
 }
 

@@ -113,5 +113,8 @@ function surprisals(model, text) {
 
 /** A count that stays the same when the text is normalised. @param {string} text */
 function countLetters(text) {
-  return text.toLowerCase().normalize("NFD").replace(/[\s\x1c-\x1f\x85]/g, "").length;
+  return text
+    .toLowerCase()
+    .normalize("NFD")
+    .replace(/[\s\x1c-\x1f\x85]/g, "").length;
 }

@@ -53,12 +53,15 @@ export class WordSearch {
       for (const path of newPaths) {
         for (const [rest, probability] of this.#closeWords(path, begun, count)) {
           const word = begun + asText(rest);
-          if (word && !NEVER_OFFERED.test(word)) found.set(rest, probability + (found.get(rest) ?? 0));
+          if (word && !NEVER_OFFERED.test(word))
+            found.set(rest, probability + (found.get(rest) ?? 0));
         }
       }
       best = [...found].sort((a, b) => b[1] - a[1] || compare(a[0], b[0])).slice(0, count);
       const floor = best.length === count ? SHARE_TO_FOLLOW * best[count - 1][1] : 1e-30;
-      paths = [...paths, ...newPaths].filter(({ probs }) => probs[argmax(probs)] > SHARE_TO_ADD * floor);
+      paths = [...paths, ...newPaths].filter(
+        ({ probs }) => probs[argmax(probs)] > SHARE_TO_ADD * floor,
+      );
       let steps = likeliestSteps(paths, floor, Math.max(BATCH, count >> 1));
       if (!steps.length) steps = paths.flatMap((path) => this.#otherSpellings(path, best));
       newPaths = steps.map((step) => this.#take(step));
@@ -98,7 +101,10 @@ export class WordSearch {
     }
     probs[this.tokenizer.unk] = 0;
     if ([...text].length >= LONGEST_WORD) probs.fill(0);
-    return largest(endingProbs, count + SPARE_ENDINGS, 0).map((i) => [added + endings[i], endingProbs[i]]);
+    return largest(endingProbs, count + SPARE_ENDINGS, 0).map((i) => [
+      added + endings[i],
+      endingProbs[i],
+    ]);
   }
 
   /** What `text` adds to a word before it ends it, or null. @param {string} text @param {boolean} hasBegun */
@@ -116,7 +122,9 @@ export class WordSearch {
     const { eos, spellings } = this.tokenizer;
     const numbers = new Map([["", 0]]);
     const [closing, endingOf] = [[eos], [0]];
-    for (const token of shown && shown !== " " ? this.tokenizer.extending(shown) : this.tokenizer.sorted) {
+    for (const token of shown && shown !== " "
+      ? this.tokenizer.extending(shown)
+      : this.tokenizer.sorted) {
       const ending = this.#ending(asText(withoutPrefix(spellings[token], shown)), hasBegun);
       if (ending === null) continue;
       const number = numbers.get(ending) ?? numbers.size;
@@ -144,7 +152,9 @@ export class WordSearch {
 
 /** @param {Path[]} paths @param {number} floor @param {number} count @returns {Step[]} */
 function likeliestSteps(paths, floor, count) {
-  const steps = paths.flatMap((path) => largest(path.probs, BATCH, floor).map((token) => ({ path, token })));
+  const steps = paths.flatMap((path) =>
+    largest(path.probs, BATCH, floor).map((token) => ({ path, token })),
+  );
   return steps.sort((a, b) => b.path.probs[b.token] - a.path.probs[a.token]).slice(0, count);
 }
 

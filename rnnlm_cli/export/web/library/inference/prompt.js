@@ -67,7 +67,8 @@ export function splitPrompt(tokenizer, mode, typed, opensWords) {
     if (word && (opensWords || !isKnown)) {
       const spelling = asBytes(" " + word);
       const isSpelt = tokenizer.spellings[ids[ids.length - 1]] === spelling;
-      if (!isSpelt && !tokenizer.extending(spelling).length) return { ids, openEnd, endsInUnknown: true };
+      if (!isSpelt && !tokenizer.extending(spelling).length)
+        return { ids, openEnd, endsInUnknown: true };
       openEnd = spelling;
       ids.pop();
     }

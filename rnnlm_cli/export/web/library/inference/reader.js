@@ -36,7 +36,8 @@ export class Reader {
       if (scores) this.#probs.push(this.network.predict(state)[token]);
       state = token === this.reset ? this.first : this.network.step(state, token);
       this.#states.push(state);
-      if (place > RECENT_STATES && place % RECENT_STATES) this.#states[place - RECENT_STATES] = null;
+      if (place > RECENT_STATES && place % RECENT_STATES)
+        this.#states[place - RECENT_STATES] = null;
     }
     return state;
   }

@@ -49,7 +49,8 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream) 
 function choose(probs, { temperature, topK, topP }, uniform) {
   const likeliest = argmax(probs);
   if (temperature < 1e-5 || topK === 1) return likeliest;
-  const weights = temperature === 1 ? probs : probs.map((p) => (p / probs[likeliest]) ** (1 / temperature));
+  const weights =
+    temperature === 1 ? probs : probs.map((p) => (p / probs[likeliest]) ** (1 / temperature));
   if (!topK && topP === 1) return indexAtShare(weights, uniform);
   // Keep the top k, and then the fewest that hold topP of what is left.
   const ranked = [...weights.keys()].sort((a, b) => weights[b] - weights[a]);

@@ -12,7 +12,10 @@ export const LAST_SPACES = new RegExp(`(?<![${SPACE}])[${SPACE}]+$`, "u");
 /** A prompt is only the start of a text, so it keeps its last spaces. @param {string} text */
 export function normalisedPrompt(text) {
   text = text.replace(/\r\n?/g, "\n").replaceAll("\ufeff", "");
-  const lines = text.replace(/[\xa0\u2007\u202f]/g, " ").normalize("NFC").split("\n");
+  const lines = text
+    .replace(/[\xa0\u2007\u202f]/g, " ")
+    .normalize("NFC")
+    .split("\n");
   const last = lines.pop();
   return [...lines.map((line) => line.replace(LAST_SPACES, "")), last].join("\n");
 }
@@ -47,4 +50,5 @@ export function asBytes(text) {
 }
 
 /** @param {string} text @param {string} prefix */
-export const withoutPrefix = (text, prefix) => text.slice(text.startsWith(prefix) ? prefix.length : 0);
+export const withoutPrefix = (text, prefix) =>
+  text.slice(text.startsWith(prefix) ? prefix.length : 0);

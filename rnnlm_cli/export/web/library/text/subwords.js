@@ -16,7 +16,9 @@ export class Subwords {
   /** @param {string[]} tokens @param {{settings: string, types: number[], score_bit_steps: number[]}} saved */
   constructor(tokens, { settings, types, score_bit_steps }) {
     let bits = 0;
-    const scores = new Float32Array(Int32Array.from(score_bit_steps, (step) => (bits += step)).buffer);
+    const scores = new Float32Array(
+      Int32Array.from(score_bit_steps, (step) => (bits += step)).buffer,
+    );
     types.forEach((type, id) => type === NORMAL_PIECE && this.#scores.set(tokens[id], scores[id]));
 
     const { 2: training, 3: normalising } = protoFields(asArray(atob(settings)));
@@ -24,8 +26,14 @@ export class Subwords {
     const { 2: rules, 3: addsSpace, 4: dropsSpaces, 5: marksSpaces } = protoFields(normalising);
     this.addsSpace = addsSpace !== 0;
     this.isAsOurs =
-      algorithm === 2 && usesBytes && !spaceIsSuffix && !rules?.length && dropsSpaces === 0 &&
-      marksSpaces !== 0 && !types.includes(USERS_PIECE) && !types.includes(UNUSED_PIECE) &&
+      algorithm === 2 &&
+      usesBytes &&
+      !spaceIsSuffix &&
+      !rules?.length &&
+      dropsSpaces === 0 &&
+      marksSpaces !== 0 &&
+      !types.includes(USERS_PIECE) &&
+      !types.includes(UNUSED_PIECE) &&
       !tokens.slice(0, types.length).some((token) => /[^▁]▁/.test(token));
   }
 

@@ -74,9 +74,13 @@ export class Tokenizer {
     text = this.prepared(text);
     const { subwords } = this;
     if (!subwords) return this.kind === "char" ? [...text] : (text.match(WORD) ?? []);
-    const pieces = text.split(/(\n)/).flatMap((line) => (line === "\n" ? line : subwords.cut(line)));
+    const pieces = text
+      .split(/(\n)/)
+      .flatMap((line) => (line === "\n" ? line : subwords.cut(line)));
     return pieces.flatMap((piece) =>
-      this.ids.has(piece) && piece !== "\n" ? piece : Array.from(asArray(asBytes(piece)), (byte) => BYTE_TOKENS[byte]),
+      this.ids.has(piece) && piece !== "\n"
+        ? piece
+        : Array.from(asArray(asBytes(piece)), (byte) => BYTE_TOKENS[byte]),
     );
   }
 
