@@ -12,7 +12,7 @@ from pathlib import Path
 import rnnlm_cli
 from benchmarks.bench import FP32, ROOT, Bench, Table, as_size, rnnlm
 
-TYPED_LINES, TYPED_KEYS = 25, 60
+TYPED_LINES, TYPED_KEYS = 12, 50
 ROUNDS = 3
 PEER = "onnxruntime-web"
 PEER_FILES = ["ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm"]
@@ -22,7 +22,7 @@ PYTHON = [sys.executable, "-m", "benchmarks.web"]
 
 def in_node(bench: Bench) -> Table:
     novels, folder = bench.corpus("novels"), bench.folder
-    run = bench.train("web", novels, *FP32, "--time", "2m", "--max-size", "1MB")["run"]
+    run = bench.train("web", novels, *FP32, "--time", "2m", "--max-size", "1MB", "--resume")["run"]
     site = rnnlm("export", "--model", run, "--format", "web", "--out", folder / "site")
     graph = rnnlm("export", "--model", run, "--int8", "--out", folder / "model.onnx")
     subprocess.run(["npm", "install", "--silent", "--prefix", folder, PEER], check=True)

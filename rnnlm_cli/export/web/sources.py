@@ -12,6 +12,7 @@ _LIBRARY_FILES = (
     "model.js",
     "network/cells.js",
     "network/network.js",
+    "network/remembering.js",
     "network/lookup.js",
     "network/matrix.js",
     "inference/sample.js",
@@ -24,6 +25,7 @@ _LIBRARY_FILES = (
     "text/spelling_cost.js",
     "storage/model_file.js",
     "storage/integers.js",
+    "network/simd.js",
 )
 _IMPORT = re.compile(r"^(import [^;]+;|/\*\* @import .*)\n", re.MULTILINE)
 # A JSDoc comment is some words and then some types. Either part may be missing.
@@ -32,10 +34,12 @@ _STAMP = re.compile(rb"(?:// |<!-- )Written by `rnnlm export`, with checksum (\w
 
 
 def library() -> str:
-    """One module. Only the first file keeps its exports and its types, which programs use."""
-    entry, *others = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
-    others = [re.sub(r"(?m)^export ", "", _JSDOC.sub(_without_types, text)) for text in others]
+    """One module. Only the first file keeps its exports. Types go, and tabs indent, to save room."""
+    texts = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
+    entry, *others = (_JSDOC.sub(_without_types, text) for text in texts)
+    others = [re.sub(r"(?m)^export ", "", text) for text in others]
     text = re.sub(r"\n{3,}", "\n\n", "\n".join([entry, *others]))
+    text = re.sub(r"(?m)^(  )+", lambda indent: indent[0].replace("  ", "\t"), text)
     return f"// {_stamp(text)}\n{text}"
 
 

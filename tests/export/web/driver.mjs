@@ -6,6 +6,8 @@ import { pathToFileURL } from "node:url";
 const { load } = await import(pathToFileURL(process.argv[2]));
 const failure = (error) => ({ error: `${error.name}: ${error.message}` });
 
+if (process.env.NO_WASM) delete globalThis.WebAssembly;
+
 const results = [];
 for (const { file, options, calls } of JSON.parse(readFileSync(0, "utf-8"))) {
   const model = await load(readFileSync(file), options).catch(failure);

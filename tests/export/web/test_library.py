@@ -20,6 +20,7 @@ from tests.tools import (
     CHINESE,
     ENGLISH,
     FIXTURES,
+    ROOT,
     packer_of,
     random_model,
     rounder_of,
@@ -113,6 +114,19 @@ def test_a_trained_model_agrees_with_python(run, request):
 def test_every_shape_agrees_with_python(cell, shape):
     model = random_model("the anoirsdl\n😀", kind="char", cell=cell, **shape)
     assert_agrees(packed(model), count=6)
+
+
+def test_the_plain_loop_agrees_where_webassembly_is_forbidden(bpe_run, monkeypatch):
+    monkeypatch.setenv("NO_WASM", "1")
+    assert_agrees(bpe_run / "model.rnnlm", count=10)
+
+
+def test_the_manuals_program_runs(cli, bpe_run):
+    cli("export", "-m", bpe_run, "--format", "web", "--out", "site")
+    page = (ROOT / "docs" / "web.md").read_text("utf-8")
+    program = write("try.mjs", page.split("```js\n")[1].split("```")[0])
+    printed = subprocess.check_output(["node", program], encoding="utf-8")
+    assert rnnlm_cli.load(bpe_run).complete("The s")[0][0] in printed
 
 
 @pytest.mark.parametrize(

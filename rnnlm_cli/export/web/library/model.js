@@ -5,14 +5,14 @@ import { WordSearch } from "./inference/completion.js";
 import { knownQuotes, openingsOf, splitPrompt } from "./inference/prompt.js";
 import { Reader } from "./inference/reader.js";
 import { indexAtShare, sampledPieces, seededRandom } from "./inference/sample.js";
-import { Network } from "./network/network.js";
+import { RememberingNetwork } from "./network/remembering.js";
 import { openModelFile, RnnlmError } from "./storage/model_file.js";
 import { sequencesOf } from "./text/normalise.js";
 import { SpellingCost } from "./text/spelling_cost.js";
 import { Tokenizer } from "./text/tokenizer.js";
 
 /**
- * Opens a .rnnlm file. `label` is the category to use, in a model trained with --label.
+ * Opens a .rnnlm file.
  * @param {string | URL | ArrayBuffer | Uint8Array} source its URL, or its bytes
  * @param {{label?: string}} [options]
  */
@@ -56,7 +56,7 @@ class Model {
   constructor({ settings, tokenizer: saved }, weightBytes, label) {
     const tokenizer = (this.#tokenizer = new Tokenizer(saved));
     const { tokens, neverPredicted } = tokenizer;
-    this.#network = new Network(weightBytes, settings, tokens.length, neverPredicted);
+    this.#network = new RememberingNetwork(weightBytes, settings, tokens.length, neverPredicted);
     this.#search = new WordSearch(tokenizer, this.#network);
     this.#quotes = knownQuotes(tokenizer);
     this.#labels = saved.labels ?? {};
@@ -64,11 +64,10 @@ class Model {
     this.label = label && this.#knownLabel(label);
     /** line, paragraph, document or stream. @type {string} */
     this.sequence = settings.sequence;
-    /** word, char or bpe. */
     this.tokenizer = tokenizer.kind;
   }
 
-  /** The tokens of a text, without its start and its end. @param {string} text */
+  /** @param {string} text */
   tokenize(text) {
     const ids = this.#tokenizer.encode(this.#sequences(text));
     return ids.slice(0, -1).map((id) => this.#tokenizer.tokens[id]);
@@ -116,7 +115,7 @@ class Model {
     return this.#search.wordBreak.test(word) ? rest : rest + " ";
   }
 
-  /** The prompt, and text that goes on from it. @param {string} prompt @param {Partial<Sampling>} [options] */
+  /** @param {string} prompt @param {Partial<Sampling>} [options] */
   sample(prompt = "", options = {}) {
     return prompt + [...this.generate(prompt, options)].join("");
   }
@@ -143,7 +142,7 @@ class Model {
 
     let label = this.label;
     if (!label && this.labels.length) {
-      const counts = Float64Array.from(this.labels, (name) => this.#labels[name][1]);
+      const counts = Float32Array.from(this.labels, (name) => this.#labels[name][1]);
       label = this.labels[indexAtShare(counts, seededRandom(~seed)())];
     }
     const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);

@@ -19,7 +19,7 @@ const SHARE_TO_FOLLOW = 0.7; // of the last listed word's probability, which a p
 const SHARE_TO_ADD = 1e-3; // of a listed word's probability, down to which other spellings count
 const NEVER_OFFERED = /<(unk|[be]os|\/?s)>|\[unk\]|[\0-\x08\x0b-\x1f\x7f-\x9f\ufffd]/i;
 
-/** Tokens after the prompt, which have `added` to the word. @typedef {Opening & {added: Bytes}} Path */
+/** Tokens after the prompt, which have `added` to the word. @typedef {Opening & {added: Bytes, peak?: number}} Path */
 /** @typedef {{path: Path, token: number}} Step */
 
 export class WordSearch {
@@ -33,7 +33,7 @@ export class WordSearch {
     this.wordBreak = new RegExp(`[${SPACE}${tokenizer.kind === "word" ? "" : UNSPACED}]`, "u");
   }
 
-  /** The part of a word that ends the text. @param {string} typed */
+  /** @param {string} typed */
   begun(typed) {
     const end = [...typed.slice(-2 * LONGEST_WORD)].slice(-LONGEST_WORD).join("");
     return end.split(this.wordBreak).at(-1) ?? "";
@@ -48,6 +48,7 @@ export class WordSearch {
     let best = [];
     /** @type {Path[]} */
     let paths = [];
+    /** @type {Path[]} */
     let newPaths = openings.map((opening) => ({ ...opening, added: "" }));
     for (let round = 0; round < MOST_ROUNDS + count && newPaths.length; round++) {
       for (const path of newPaths) {
@@ -59,9 +60,8 @@ export class WordSearch {
       }
       best = [...found].sort((a, b) => b[1] - a[1] || compare(a[0], b[0])).slice(0, count);
       const floor = best.length === count ? SHARE_TO_FOLLOW * best[count - 1][1] : 1e-30;
-      paths = [...paths, ...newPaths].filter(
-        ({ probs }) => probs[argmax(probs)] > SHARE_TO_ADD * floor,
-      );
+      for (const path of newPaths) path.peak = path.probs[argmax(path.probs)];
+      paths = [...paths, ...newPaths].filter(({ peak = 0 }) => peak > SHARE_TO_ADD * floor);
       let steps = likeliestSteps(paths, floor, Math.max(BATCH, count >> 1));
       if (!steps.length) steps = paths.flatMap((path) => this.#otherSpellings(path, best));
       newPaths = steps.map((step) => this.#take(step));
@@ -152,13 +152,13 @@ export class WordSearch {
 
 /** @param {Path[]} paths @param {number} floor @param {number} count @returns {Step[]} */
 function likeliestSteps(paths, floor, count) {
-  const steps = paths.flatMap((path) =>
-    largest(path.probs, BATCH, floor).map((token) => ({ path, token })),
-  );
+  const steps = paths
+    .filter(({ peak = 0 }) => peak > floor)
+    .flatMap((path) => largest(path.probs, BATCH, floor).map((token) => ({ path, token })));
   return steps.sort((a, b) => b.path.probs[b.token] - a.path.probs[a.token]).slice(0, count);
 }
 
-/** The indices of the largest values above `floor`. @param {Vector} values @param {number} count @param {number} floor */
+/** The indices of the largest values above `floor`. @param {Vector | Float64Array} values @param {number} count @param {number} floor */
 function largest(values, count, floor) {
   /** @type {number[]} */
   const best = [];

@@ -101,7 +101,7 @@ export function openingsOf(tokenizer, network, state, { openEnd, impliedSpace = 
       }
       // A token that goes beyond the rest can be the first new token.
       if (shown && !longer.length) continue;
-      const probs = shown ? new Float64Array(all.length) : all;
+      const probs = shown ? new Float32Array(all.length) : all;
       if (shown) for (const token of longer) probs[token] = all[token];
       openings.push({ probs, state, shown, logProb });
     }

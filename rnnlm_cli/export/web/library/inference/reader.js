@@ -20,7 +20,7 @@ export class Reader {
     this.#states = [this.first];
   }
 
-  /** The state after `ids`. @param {number[]} ids */
+  /** @param {number[]} ids */
   read(ids, scores = false) {
     let known = 0;
     const limit = Math.min(ids.length, scores ? this.#probs.length : this.#ids.length);
@@ -42,7 +42,7 @@ export class Reader {
     return state;
   }
 
-  /** The probability of each token, given those before it. @param {number[]} ids */
+  /** @param {number[]} ids */
   probabilities(ids) {
     this.read(ids, true);
     return [...this.#probs];

@@ -11,7 +11,6 @@ import { STAND_IN, WORD_START } from "../text/subwords.js";
 /** @typedef {{maxTokens: number, temperature: number, topK: number, topP: number, seed: number}} Sampling */
 
 /**
- * The text that each new token adds.
  * @param {Tokenizer} tokenizer @param {Network} network @param {Opening[]} openings
  * @param {Sampling} options @param {boolean} isStream
  */
@@ -22,7 +21,7 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream) 
   let atLineStart = false;
   for (let count = 0; count < options.maxTokens; count++) {
     // At first there may be several openings. One of them and its token are drawn together.
-    const probs = new Float64Array(openings.length * vocab);
+    const probs = new Float32Array(openings.length * vocab);
     openings.forEach((opening, way) => {
       probs.set(opening.probs, way * vocab);
       probs[way * vocab + tokenizer.unk] = 0;
@@ -45,7 +44,7 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream) 
   }
 }
 
-/** Draws an index. @param {Vector} probs @param {Sampling} options @param {number} uniform from 0 to 1 */
+/** @param {Vector} probs @param {Sampling} options @param {number} uniform from 0 to 1 */
 function choose(probs, { temperature, topK, topP }, uniform) {
   const likeliest = argmax(probs);
   if (temperature < 1e-5 || topK === 1) return likeliest;
@@ -54,7 +53,7 @@ function choose(probs, { temperature, topK, topP }, uniform) {
   if (!topK && topP === 1) return indexAtShare(weights, uniform);
   // Keep the top k, and then the fewest that hold topP of what is left.
   const ranked = [...weights.keys()].sort((a, b) => weights[b] - weights[a]);
-  const top = Float64Array.from(topK ? ranked.slice(0, topK) : ranked, (i) => weights[i]);
+  const top = Float32Array.from(topK ? ranked.slice(0, topK) : ranked, (i) => weights[i]);
   return ranked[indexAtShare(top.subarray(0, indexAtShare(top, topP) + 1), uniform)];
 }
 

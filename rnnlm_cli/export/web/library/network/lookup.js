@@ -32,7 +32,7 @@ export class LookupTable {
 
   /** The sum of the rows for the last 1, 2... tokens. @param {number[]} digits oldest first */
   summedRows(digits) {
-    const summed = new Float64Array(this.width);
+    const summed = new Float32Array(this.width);
     for (let zeros = this.order - 1; zeros >= 0; zeros--) {
       const row = digits[zeros] ? this.#find([...digits].fill(0, 0, zeros)) : 0;
       for (let i = 0; i < this.width; i++) {

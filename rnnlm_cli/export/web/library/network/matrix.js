@@ -1,14 +1,14 @@
 // Vectors and matrices.
 
 /** @import { IntegerReader } from "../storage/integers.js" */
-/** @typedef {Float64Array} Vector */
+/** @typedef {Float32Array} Vector */
 
 export class Matrix {
   /** @param {IntegerReader} reader @param {number} rows @param {number} width */
   constructor(reader, rows, width) {
     this.rows = rows;
     this.width = width;
-    this.values = new Float32Array((rows + 3) * width); // `times` reads four rows at once
+    this.values = new Float32Array(rows * width);
     reader.readRounded(this.values, rows, width).forEach((step, row) => {
       for (let i = row * width; i < (row + 1) * width; i++) this.values[i] *= step;
     });
@@ -16,37 +16,26 @@ export class Matrix {
 
   /** @param {number} row @returns {Vector} */
   row(row) {
-    return new Float64Array(this.values.subarray(row * this.width, (row + 1) * this.width));
+    return this.values.slice(row * this.width, (row + 1) * this.width);
   }
 
-  /** M x. Four sums side by side are much quicker than one. @param {Vector} x @returns {Vector} */
+  /** M x. Its next call may overwrite the result. @param {Vector} x @returns {Vector} */
   times(x) {
     const { rows, width, values } = this;
-    const product = new Float64Array(rows + 3);
-    for (let row = 0; row < rows; row += 4) {
-      let [a, b, c, d] = [0, 0, 0, 0];
-      for (let i = 0, place = row * width; i < width; i++, place++) {
-        a += x[i] * values[place];
-        b += x[i] * values[place + width];
-        c += x[i] * values[place + 2 * width];
-        d += x[i] * values[place + 3 * width];
-      }
-      product[row] = a;
-      product[row + 1] = b;
-      product[row + 2] = c;
-      product[row + 3] = d;
-    }
-    return product.subarray(0, rows);
-  }
-
-  /** x M. @param {Vector} x @returns {Vector} */
-  weightedRows(x) {
-    const { rows, width, values } = this;
-    const product = new Float64Array(width);
+    const product = new Float32Array(rows);
     for (let row = 0; row < rows; row++) {
-      for (let i = 0; i < width; i++) product[i] += x[row] * values[row * width + i];
+      let total = 0;
+      for (let i = 0; i < width; i++) total += values[row * width + i] * x[i];
+      product[row] = total;
     }
     return product;
+  }
+
+  transpose() {
+    const { rows, width, values } = this;
+    this.values = values.map((_, i) => values[(i % rows) * width + Math.floor(i / rows)]);
+    [this.rows, this.width] = [width, rows];
+    return this;
   }
 }
 
@@ -69,16 +58,34 @@ export function sum(a) {
   return total;
 }
 
-/** The index of the first largest value. @param {Vector} a */
+/** @param {Vector} a */
 export function argmax(a) {
   let best = 0;
-  for (let i = 1; i < a.length; i++) if (a[i] > a[best]) best = i;
+  for (let i = 1, peak = a[0]; i < a.length; i++) if (a[i] > peak) peak = a[(best = i)];
   return best;
 }
 
-/** Turns logits into probabilities. @param {Vector} logits */
-export function softmax(logits) {
-  const peak = logits[argmax(logits)];
-  for (let i = 0; i < logits.length; i++) logits[i] = Math.exp(logits[i] - peak);
-  return scale(logits, 1 / sum(logits));
+/**
+ * For x <= 0, and quicker than Math.exp: a series for exp(x / 256), to the power of 256.
+ * It stops at exp(-80), near the least that 32 bits hold.
+ * @param {number} x
+ */
+function exp(x) {
+  if (x < -80) return x === -Infinity ? 0 : Math.exp(-80);
+  const y = x / 256;
+  let e = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * (1 / 720))))));
+  e *= e * e * e;
+  e *= e * e * e;
+  e *= e * e * e;
+  return e * e * e * e;
+}
+
+/** softmax(z + bias). @param {Vector} z @param {Vector} bias */
+export function softmax(z, bias) {
+  let peak = -Infinity;
+  for (let i = 0; i < z.length; i++) if (z[i] + bias[i] > peak) peak = z[i] + bias[i];
+  const probs = new Float32Array(z.length);
+  let total = 0;
+  for (let i = 0; i < z.length; i++) total += probs[i] = exp(z[i] + bias[i] - peak);
+  return scale(probs, 1 / total);
 }

@@ -4,11 +4,13 @@
 import { IntegerReader } from "../storage/integers.js";
 import { CELLS } from "./cells.js";
 import { LookupTable } from "./lookup.js";
-import { add, Matrix, scale, softmax, sum } from "./matrix.js";
+import { add, Matrix, softmax } from "./matrix.js";
+import { speedUp } from "./simd.js";
 
 /**
- * What the network remembers after a token. It is never changed.
- * @typedef {{recent: number[], layers: {h: Vector, c: Vector}[], output: Vector}} State
+ * What the network remembers after a token.
+ * @typedef {{recent: number[], layers: {h: Vector, c: Vector}[], output: Vector,
+ *   id?: number, probs?: Float32Array | null}} State
  */
 
 export class Network {
@@ -29,11 +31,11 @@ export class Network {
     for (const token of neverPredicted) this.bias[token] = -Infinity;
     this.output = textbook ? matrix(vocab, hidden) : this.embedding;
     if (!textbook) this.gain = matrix(1, hidden).row(0);
-    if (!textbook && shape.direct_path === "on") this.direct = matrix(width, width);
+    if (!textbook && shape.direct_path === "on") this.direct = matrix(width, width).transpose();
     if (!textbook && shape.lookup_rows) {
       const rowWidth = shape.lookup_width || 2 * width;
       this.lookup = new LookupTable(reader, shape.lookup_rows, rowWidth, shape.lookup_order);
-      if (shape.lookup_width) this.spread = matrix(rowWidth, 2 * width);
+      if (shape.lookup_width) this.spread = matrix(rowWidth, 2 * width).transpose();
     }
     const rows = this.cell.gates * hidden;
     this.layers = Array.from({ length: shape.layers }, (_, depth) => ({
@@ -44,8 +46,10 @@ export class Network {
     }));
     if (!textbook && width !== hidden) this.projection = matrix(width, hidden);
     this.lookup?.readKeys(reader);
+    const others = [this.output, this.direct, this.spread, this.projection];
+    speedUp([...this.layers.flatMap(({ W, U }) => [W, U]), ...others.filter((each) => !!each)]);
 
-    const zeros = new Float64Array(hidden);
+    const zeros = new Float32Array(hidden);
     /** @type {State} */
     this.zeroState = {
       recent: Array(shape.lookup_order).fill(0),
@@ -54,15 +58,16 @@ export class Network {
     };
   }
 
-  /** Reads one token. @param {State} state @param {number} token @returns {State} */
+  /** @param {State} state @param {number} token @returns {State} */
   step(state, token) {
-    const x = this.embedding.row(token);
-    if (!this.textbook) scale(x, 1 / Math.sqrt(sum(x.map((v) => v * v)) / x.length + 1e-6));
+    let x = this.embedding.row(token);
+    const rms = Math.sqrt(x.reduce((total, v) => total + v * v, 0) / x.length + 1e-6);
+    if (!this.textbook) x = x.map((v) => v / rms);
     // The first half of the lookup rows goes to the input, and the second to the output.
     const recent = [...state.recent.slice(1), token + 1];
     /** @type {Vector | undefined} */
     let rows = this.lookup?.summedRows(recent);
-    if (rows && this.spread) rows = this.spread.weightedRows(rows);
+    if (rows && this.spread) rows = this.spread.times(rows);
     if (rows) add(x, rows);
 
     let output = x;
@@ -75,15 +80,15 @@ export class Network {
 
     const { gain, projection, direct } = this;
     if (gain) output = output.map((value, i) => value * gain[i]);
-    if (projection) output = projection.times(output);
-    if (direct) add(output, direct.weightedRows(x));
+    if (projection) output = projection.times(output).slice();
+    if (direct) add(output, direct.times(x));
     if (rows) add(output, rows.subarray(x.length));
     return { recent, layers, output };
   }
 
   /** The probability of each token coming next: softmax(V h + b). @param {State} state */
   predict(state) {
-    return softmax(add(this.output.times(state.output), this.bias));
+    return softmax(this.output.times(state.output), this.bias);
   }
 
   /** @param {number} depth @param {Vector} x @param {Vector} h @param {Vector} c */

@@ -1,4 +1,4 @@
-// The container of a .rnnlm file. docs/model-file.md in rnnlm's manual describes it.
+// The container of a .rnnlm file.
 
 import { decodeUtf8 } from "../text/normalise.js";
 
@@ -12,7 +12,7 @@ export class RnnlmError extends Error {
   name = "RnnlmError";
 }
 
-/** Checks the file, and unpacks its parts. @param {Uint8Array} file */
+/** @param {Uint8Array} file */
 export async function openModelFile(file) {
   if (!decodeUtf8(file.subarray(0, 300)).includes("rnnlm model")) {
     throw new RnnlmError("This is not a model file of rnnlm, or its beginning is damaged.");

@@ -63,7 +63,7 @@ export class Tokenizer {
     return asBytes(token.replaceAll(WORD_START, " "));
   }
 
-  /** The text that is tokenized. @param {string} text */
+  /** @param {string} text */
   prepared(text) {
     if (this.lowercase) text = text.toLowerCase().normalize("NFC");
     return this.kind === "word" && text.includes("s>") ? text.replace(SENTENCE_MARKERS, "") : text;
@@ -117,5 +117,5 @@ export class Tokenizer {
   }
 }
 
-/** For `sort`. @param {Bytes} a @param {Bytes} b */
+/** @param {Bytes} a @param {Bytes} b */
 export const compare = (a, b) => Number(a > b) - Number(a < b);
