@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import rnnlm_cli
-from benchmarks.bench import FP32, ROOT, Bench, Table, as_size, rnnlm
+from benchmarks.bench import FP32, ROOT, Bench, Table, rnnlm
 
 TYPED_LINES, TYPED_KEYS = 12, 50
 ROUNDS = 3
@@ -53,7 +53,7 @@ def in_node(bench: Bench) -> Table:
         table.append(
             (
                 name,
-                *(as_size(size) if size else "" for size in sizes),
+                *(f"{size / 1e6:.2f} MB" if size else "" for size in sizes),
                 f"{found['loading_seconds']:.2f} s",
                 f"{found['tokens_a_second']:,.0f}",
                 f"{found['suggestion_ms']:.1f} ms" if "suggestion_ms" in found else "",
