@@ -58,14 +58,15 @@ function crc32(parts) {
 
 /** @param {Uint8Array} packed @param {number} mostBytes */
 async function inflate(packed, mostBytes) {
-  const limit = new TransformStream({
-    transform(piece, output) {
-      mostBytes -= piece.length;
-      if (mostBytes < 0) throw new Error("too long");
-      output.enqueue(piece);
-    },
-  });
   const stream = new Blob([packed.slice()]).stream();
-  const unpacked = stream.pipeThrough(new DecompressionStream("deflate")).pipeThrough(limit);
-  return new Uint8Array(await new Response(unpacked).arrayBuffer());
+  const reader = stream.pipeThrough(new DecompressionStream("deflate")).getReader();
+  const pieces = [];
+  let size = 0;
+  for (let piece; (piece = (await reader.read()).value); size += piece.length) {
+    if (size > mostBytes) throw new Error("too long");
+    pieces.push({ piece, start: size });
+  }
+  const bytes = new Uint8Array(size);
+  for (const { piece, start } of pieces) bytes.set(piece, start);
+  return bytes;
 }
