@@ -34,7 +34,7 @@ _STAMP = re.compile(rb"(?:// |<!-- )Written by `rnnlm export`, with checksum (\w
 
 
 def library() -> str:
-    """One module. Only the first file keeps its exports. Types go, and tabs indent, to save room."""
+    """One module. Only the first file keeps its exports. To save room, types go and tabs indent."""
     texts = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
     entry, *others = (_JSDOC.sub(_without_types, text) for text in texts)
     others = [re.sub(r"(?m)^export ", "", text) for text in others]
