@@ -98,6 +98,8 @@ def _require_safe_site(folder: Path, model: Path) -> None:
         raise InputError(
             f"--format web writes a folder. For one page, use --format html --out {quoted(folder)}."
         )
+    if folder.is_file():
+        raise InputError(f"--format web writes a folder, and {folder} is a file. Choose another.")
     make_folder(folder)
     for name in (PAGE_NAME, LIBRARY_NAME):
         require_safe_output(folder / name, [], [model])

@@ -226,7 +226,9 @@ def test_a_wrong_option_is_named(word_run):
     wrong = {"top_k": 3, "temperature": -1, "topP": 0, "topK": 1.5, "maxTokens": "9", "seed": 0.5}
     calls = [["sample", "", {name: value}] for name, value in wrong.items()]
     calls += [["complete", "", {"count": 0}], ["complete", "", 3], ["score", 7]]
+    calls += [["score", "a", {"eos": False}], ["textToAdd", "a", {"word": "an"}]]
     results = call(word_run / "model.rnnlm", calls)
-    for result, name in zip(results, [*wrong, "count", "options", "text"], strict=True):
+    names = [*wrong, "count", "options", "text", "Options", "word"]
+    for result, name in zip(results, names, strict=True):
         assert result["error"].startswith("RnnlmError") and name in result["error"]
     assert "no labels" in call(word_run / "model.rnnlm", [["score", ""]], label="x")[0]["error"]

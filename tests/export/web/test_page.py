@@ -4,15 +4,17 @@ import functools
 import http.server
 import json
 import math
+import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import rnnlm_cli
-from tests.tools import TINY, write
+from tests.tools import FIXTURES, TINY, write
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
@@ -91,6 +93,30 @@ def test_the_keyboard_alone_does_everything(page_of, bpe_run):
         keys.press(key)  # the temperature goes to 0, and then the model writes on
     (sample,) = model.sample(text, temperature=0, max_tokens=5)
     page.wait_for_function("(start) => window.text.value.startsWith(start)", arg=sample.text)
+
+
+def test_a_suggestion_fits_into_the_text_around_it(page_of, word_run):
+    page, model = page_of(word_run), rnnlm_cli.load(word_run)
+    box, keys = page.locator("#text"), page.keyboard
+    keys.type("the fxx is")
+    for _ in "xx is":
+        keys.press("ArrowLeft")
+    word, *_ = expect_suggestions(page, model, "the f")
+    keys.press("Tab")
+    expect(box).to_have_value(f"the {word} is")
+    keys.type(", ,")
+    expect(box).to_have_value(f"the {word}, ,is")
+
+
+def test_what_the_model_wrote_can_be_undone(page_of, stream_run):
+    page = page_of(stream_run)
+    page.keyboard.type("The ")
+    page.locator("#write").click()
+    page.wait_for_function("() => window.text.value.length > 30")
+    page.locator("#write").click()
+    for _ in range(100):
+        page.keyboard.press("Control+z")
+    expect(page.locator("#text")).to_have_value("")
 
 
 def test_writing_can_be_stopped(page_of, stream_run):
@@ -173,6 +199,12 @@ def test_a_served_site(cli, visit, word_run):
         expect_suggestions(page, model, "")
         in_page = "import('./rnnlm.mjs').then(m => m.load('model.rnnlm')).then(m => m.score('sea'))"
         assert page.evaluate(in_page) == pytest.approx(model.score("sea"), abs=1e-4)
+        labelled = FIXTURES / "v3" / "packed-words-labels" / "model.rnnlm"
+        shutil.copyfile(labelled, "site/my model/model.rnnlm")  # as to update an edited site
+        os.utime("site/my model/model.rnnlm", (time.time() + 9,) * 2)
+        page.reload()
+        expect(page.get_by_label("Label")).to_have_value("a")
+        expect_suggestions(page, rnnlm_cli.load(labelled, label="a"), "")
         Path("site/my model/model.rnnlm").unlink()
         page.reload()
         expect(page.locator("#status")).to_contain_text("404")

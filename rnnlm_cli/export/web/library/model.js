@@ -12,17 +12,15 @@ import { SpellingCost } from "./text/spelling_cost.js";
 import { Tokenizer } from "./text/tokenizer.js";
 
 /**
- * Opens a .rnnlm file.
  * @param {string | URL | ArrayBuffer | Uint8Array} source its URL, or its bytes
  * @param {{label?: string}} [options]
  */
 export async function load(source, options = {}) {
   const { label } = withDefaults(options, { label: "" });
-  const file = new Uint8Array(
-    typeof source === "string" || source instanceof URL ? await download(source) : source,
-  );
+  if (typeof source === "string" || source instanceof URL) source = await download(source);
+  requireThat(source?.byteLength >= 0, "The source", "a URL, an ArrayBuffer or a Uint8Array");
   try {
-    const { description, weightBytes } = await openModelFile(file);
+    const { description, weightBytes } = await openModelFile(new Uint8Array(source));
     return new Model(description, weightBytes, label);
   } catch (cause) {
     if (cause instanceof RnnlmError) throw cause;
@@ -47,6 +45,7 @@ class Model {
   #quotes;
   /** Each one's token, and its count of training texts. @type {Record<string, number[]>} */
   #labels;
+  #label = "";
   /** @type {Record<string, Reader>} */
   #readers = {};
   /** @type {SpellingCost | undefined} */
@@ -61,10 +60,19 @@ class Model {
     this.#quotes = knownQuotes(tokenizer);
     this.#labels = saved.labels ?? {};
     this.labels = Object.keys(this.#labels);
-    this.label = label && this.#knownLabel(label);
-    /** line, paragraph, document or stream. @type {string} */
+    this.label = label;
+    /** @type {string} */
     this.sequence = settings.sequence;
     this.tokenizer = tokenizer.kind;
+  }
+
+  get label() {
+    return this.#label;
+  }
+
+  set label(label) {
+    this.#label = label && this.#knownLabel(label);
+    this.#readers = {};
   }
 
   /** @param {string} text */
@@ -75,6 +83,7 @@ class Model {
 
   /** The log10 probability of a text, and of its ending there. @param {string} text */
   score(text) {
+    requireThat(arguments[1]?.constructor !== Object, "Options", "left out of `score`");
     return this.tokenScores(text).reduce((total, { log10Prob }) => total + log10Prob, 0);
   }
 
@@ -94,23 +103,20 @@ class Model {
   }
 
   /**
-   * The likeliest whole words. After a space they are next words, and otherwise they finish the last.
+   * The likeliest next words, or those that finish the last one.
    * @param {string} prompt @param {{count?: number}} [options]
    * @returns {{word: string, probability: number}[]}
    */
   complete(prompt = "", options = {}) {
     const { count } = withDefaults(options, { count: 5 });
-    requireThat(
-      Number.isInteger(count) && count >= 1 && count <= 1000,
-      "count",
-      "a whole number from 1 to 1000",
-    );
+    requireWhole("count", count, 1, 1000);
     const { openings, endsInUnknown } = this.#open(prompt, this.#reader("prompts"), true);
     return endsInUnknown ? [] : this.#search.likeliest(this.#search.begun(prompt), openings, count);
   }
 
-  /** What to add to the prompt when a suggested word is chosen. @param {string} prompt @param {string} word */
+  /** What to append when a word is chosen. @param {string} prompt @param {string} word */
   textToAdd(prompt, word) {
+    requireThat(typeof word === "string", "The word", "a string");
     const rest = word.slice(this.#search.begun(prompt).length);
     return this.#search.wordBreak.test(word) ? rest : rest + " ";
   }
@@ -130,13 +136,9 @@ class Model {
       seed: Math.floor(Math.random() * 2 ** 32),
     });
     const { maxTokens, temperature, topK, topP, seed } = sampling;
-    requireThat(
-      Number.isInteger(maxTokens) && maxTokens >= 1,
-      "maxTokens",
-      "a whole number from 1",
-    );
+    requireWhole("maxTokens", maxTokens, 1);
     requireThat(temperature >= 0 && temperature < Infinity, "temperature", "0 or more");
-    requireThat(Number.isInteger(topK) && topK >= 0, "topK", "a whole number from 0");
+    requireWhole("topK", topK, 0);
     requireThat(topP > 0 && topP <= 1, "topP", "above 0 and at most 1");
     requireThat(Number.isInteger(seed), "seed", "a whole number");
 
@@ -147,13 +149,8 @@ class Model {
     }
     const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);
     const { openings } = this.#open(prompt, reader, false);
-    return sampledPieces(
-      this.#tokenizer,
-      this.#network,
-      openings,
-      sampling,
-      this.sequence === "stream",
-    );
+    const isStream = this.sequence === "stream";
+    return sampledPieces(this.#tokenizer, this.#network, openings, sampling, isStream);
   }
 
   /** @param {string} text */
@@ -184,7 +181,7 @@ class Model {
     return new Reader(this.#network, label ? this.#labels[label][0] : bos, eos);
   }
 
-  /** Letter case matters only where it tells two labels apart. @param {string} label */
+  /** Case matters only if it tells two labels apart. @param {string} label */
   #knownLabel(label) {
     label = label.normalize("NFC").trim().replace(/\s+/g, " ");
     if (this.labels.includes(label)) return label;
@@ -202,16 +199,18 @@ class Model {
 /** @template {Record<string, any>} T @param {Partial<T>} given @param {T} defaults @returns {T} */
 function withDefaults(given, defaults) {
   requireThat(typeof given === "object", "The options", "an object");
-  const entries = Object.entries(given).filter(([, value]) => value != null);
+  const entries = Object.entries(given ?? {}).filter(([, value]) => value != null);
   for (const [name, value] of entries) {
-    requireThat(
-      name in defaults,
-      `The option "${name}"`,
-      `one of ${Object.keys(defaults).join(", ")}`,
-    );
+    requireThat(name in defaults, `The option "${name}"`, `one of ${Object.keys(defaults)}`);
     requireThat(typeof value === typeof defaults[name], name, `a ${typeof defaults[name]}`);
   }
   return { ...defaults, ...Object.fromEntries(entries) };
+}
+
+/** @param {string} name @param {number} value @param {number} least */
+function requireWhole(name, value, least, most = Infinity) {
+  const holds = Number.isInteger(value) && value >= least && value <= most;
+  requireThat(holds, name, `a whole number from ${least} to ${most}`);
 }
 
 /** @param {boolean} holds @param {string} name @param {string} rule */

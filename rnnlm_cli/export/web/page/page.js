@@ -5,6 +5,7 @@
 const STRONGEST_BITS = 20; // the surprisal that gets the full colour
 // These scripts are typed in other letters, which an input method then converts.
 const CONVERTED_SCRIPT = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]/u;
+const REST_OF_WORD = /^[\p{L}\p{M}\p{N}]* ?/u; // which a suggestion replaces
 
 /** @param {string} id @returns {any} */
 const element = (id) => document.getElementById(id);
@@ -51,7 +52,10 @@ let areFresh = false;
 let marked = 0;
 /** One that was chosen before it had arrived. @type {number | null} */
 let chosenEarly = null;
+/** The place of the caret, if a suggestion has just added a space there. @type {number | null} */
+let afterAddedSpace = null;
 let isComposing = false;
+let isInserting = false;
 
 function suggest() {
   const isConverting = isComposing && suggestions.some(({ word }) => CONVERTED_SCRIPT.test(word));
@@ -93,11 +97,33 @@ function take(index) {
   const { toAdd } = suggestions[index];
   if (isComposing) box.blur(); // A phone's keyboard holds each word open. This closes it.
   box.focus();
-  document.execCommand("insertText", false, toAdd); // unlike a change of `value`, it can be undone
+  const addsSpace = toAdd.endsWith(" ");
+  const place = box.selectionStart;
+  if (addsSpace && /\S/.test(box.value[place - 1] ?? "")) {
+    box.selectionEnd += REST_OF_WORD.exec(box.value.slice(place))?.[0].length ?? 0;
+  }
+  insert(toAdd);
+  afterAddedSpace = addsSpace ? box.selectionStart : null;
 }
 
+/** At the caret. Unlike a change of `value`, this can be undone. @param {string} text */
+function insert(text) {
+  isInserting = true;
+  document.execCommand("insertText", false, text);
+  isInserting = false;
+}
+
+// As on a phone, a comma or a full stop takes the place of the space that a suggestion added.
+box.onbeforeinput = ({ data }) => {
+  if (box.selectionStart === afterAddedSpace && /^[,.;:!?]$/.test(data ?? "")) box.selectionStart--;
+  afterAddedSpace = null;
+};
+
+/** The text box keeps the keyboard when a button is pressed. @param {Event} event */
+const keepFocus = (event) => event.preventDefault();
+
 buttons.forEach((button, i) => {
-  button.onmousedown = (event) => event.preventDefault(); // the text box keeps the keyboard
+  button.onmousedown = keepFocus;
   button.onclick = () => take(i);
 });
 
@@ -136,7 +162,9 @@ function setWriting(writes) {
 
 /** @param {{text: string, isLast?: boolean}} written */
 function showWritten({ text, isLast }) {
-  box.setRangeText(text, box.value.length, box.value.length, "end");
+  box.setSelectionRange(box.value.length, box.value.length);
+  if (document.activeElement === box) insert(text);
+  else box.setRangeText(text, box.value.length, box.value.length, "end");
   box.scrollTop = box.scrollHeight;
   colour();
   if (isLast) setWriting(false);
@@ -146,7 +174,11 @@ function showTemperature() {
   element("temperature-value").textContent = Number(element("temperature").value).toFixed(1);
 }
 
-element("write").onclick = () => setWriting(!isWriting);
+element("write").onmousedown = keepFocus;
+element("write").onclick = () => {
+  if (matchMedia("(pointer: fine)").matches) box.focus(); // on a phone, it would open the keyboard
+  setWriting(!isWriting);
+};
 element("temperature").oninput = showTemperature;
 document.onkeydown = (event) => {
   if (event.key === "Escape" && isWriting) setWriting(false);
@@ -201,7 +233,7 @@ box.onscroll = () => (element("colours").scrollTop = box.scrollTop);
 // Typing and starting
 
 box.oninput = () => {
-  if (isWriting) setWriting(false);
+  if (isWriting && !isInserting) setWriting(false);
   suggest();
   colour();
 };
@@ -215,12 +247,12 @@ document.addEventListener("selectionchange", () => {
   showBitsAtCaret();
 });
 
-/** @param {string} label */
-function loadModel(label) {
+/** The first request also loads the model. @param {string} label */
+function useLabel(label) {
   const [library, model] = [sources.library, sources.model].map((url) =>
     url.startsWith("data:") ? url : new URL(url, location.href).href,
   );
-  ask("load", { library, model, label }, (loaded) => {
+  ask("label", { library, model, label }, (loaded) => {
     showStatus("The model runs in this page. Your text stays on your device.");
     element("write").disabled = false;
     element("label").parentElement.hidden = !loaded.labels.length;
@@ -234,7 +266,7 @@ function loadModel(label) {
   colour();
 }
 
-element("label").onchange = () => loadModel(element("label").value);
+element("label").onchange = () => useLabel(element("label").value);
 showTemperature();
 if (location.protocol === "file:" && !sources.model.startsWith("data:")) {
   showStatus(
@@ -244,5 +276,5 @@ if (location.protocol === "file:" && !sources.model.startsWith("data:")) {
   );
   box.disabled = element("colour").disabled = true;
 } else {
-  loadModel(sources.label);
+  useLabel(sources.label);
 }

@@ -17,7 +17,9 @@ let colouredText = ""; // which the model remembers, and so scores again at once
 
 /** @type {Record<string, (model: Model, request: any) => Iterable<unknown>>} */
 const JOBS = {
-  *load(model) {
+  *label(model, { label }) {
+    // The page may have been exported with another model, whose label this one lacks.
+    model.label = model.labels.includes(label) ? label : (model.labels[0] ?? "");
     colouredText = "";
     yield { labels: model.labels, label: model.label };
   },
@@ -53,7 +55,7 @@ const JOBS = {
 self.onmessage = async ({ data: request }) => {
   const { job, id } = request;
   newestRequests[job] = request;
-  if (job === "load") loading = loadModel(request);
+  loading ??= loadModel(request);
   try {
     const model = await loading;
     await pause(0);
@@ -73,10 +75,10 @@ function pause(milliseconds) {
   return new Promise((resume) => setTimeout(resume, milliseconds));
 }
 
-/** @param {{library: string, model: string, label: string}} sources */
-async function loadModel({ library, model, label }) {
+/** @param {{library: string, model: string}} sources */
+async function loadModel({ library, model }) {
   const { load } = await import(library);
-  return load(model, { label });
+  return load(model);
 }
 
 /**

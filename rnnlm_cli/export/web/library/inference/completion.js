@@ -14,7 +14,7 @@ import { compare } from "../text/tokenizer.js";
 const LONGEST_WORD = 200; // characters
 const BATCH = 16;
 const MOST_ROUNDS = 400; // and one more for each word that is asked for
-const SPARE_ENDINGS = 20; // noted beyond those that are asked for, since other paths may add to them
+const SPARE_ENDINGS = 20; // beyond those asked for, since other paths may add to them
 const SHARE_TO_FOLLOW = 0.7; // of the last listed word's probability, which a path must have
 const SHARE_TO_ADD = 1e-3; // of a listed word's probability, down to which other spellings count
 const NEVER_OFFERED = /<(unk|[be]os|\/?s)>|\[unk\]|[\0-\x08\x0b-\x1f\x7f-\x9f\ufffd]/i;

@@ -39,13 +39,13 @@ export class Matrix {
   }
 }
 
-/** Adds `b` to `a`, and returns `a`. @param {Vector} a @param {Vector} b */
+/** Adds `b` to `a`, in place. @param {Vector} a @param {Vector} b */
 export function add(a, b) {
   for (let i = 0; i < a.length; i++) a[i] += b[i];
   return a;
 }
 
-/** Multiplies `a` by a number, and returns it. @param {Vector} a @param {number} factor */
+/** In place. @param {Vector} a @param {number} factor */
 export function scale(a, factor) {
   for (let i = 0; i < a.length; i++) a[i] *= factor;
   return a;

@@ -1,9 +1,20 @@
 // `Matrix.times` in WebAssembly, which multiplies four numbers at once.
 // Where a browser or a page's policy forbids it, the plain loop stays.
 
+/**
+ * @file You need not read this to understand the network: the plain loop in matrix.js does the same.
+ * PROGRAM is WebAssembly with short names. For each row, it adds up row[i] * x[i]:
+ * - x is at address 0, and zeros fill it up to a multiple of four.
+ * - `get` pushes a variable on the stack, `set` pops into one, and a number pushes itself.
+ * - `load4`, `times4` and `plus4` work on four floats at once. `splat` makes four copies of a
+ *   number, and `lane` picks one of the four.
+ * - `repeat` goes back to the start of its `loop` if the top of the stack is true.
+ * The numbers below are from the binary format: https://webassembly.github.io/spec/core/binary/
+ * A module is a header and then sections, each with its id and its size. 127 is the type i32.
+ */
+
 /** @import { Matrix } from "./matrix.js" */
 
-// Each line works on a stack. x is at address 0, and zeros fill it up to a multiple of four.
 const PROGRAM = `
 loop
   0 set i  0 splat set sum
@@ -30,7 +41,7 @@ const OPCODES = {
   plus4: [253, 228, 1],
 };
 
-/** A module with that one function, "f", which works in the memory "m". */
+/** A module with the function "f" and the memory "m". */
 function assembled() {
   const code = PROGRAM.match(/(get|set|lane) \w+|\S+/g)?.flatMap((instruction) => {
     const [name, operand] = instruction.split(" ");
