@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import (
     adapting,
+    choosing,
     inference,
     learning,
     recognition,
@@ -44,6 +45,9 @@ ON_OTHER_CORPORA = {
     "web": web.in_node,
     "acrostic": steering.acrostic,
     "decoding": recognition.decoding,
+    "confidences": recognition.confidences,
+    "long-recordings": recognition.long_recordings,
+    "choosing": choosing.beside_a_trigram,
     "stepping": recognition.stepping,
     "labels": adapting.labels,
 }

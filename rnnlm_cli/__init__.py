@@ -9,7 +9,18 @@ from rnnlm_cli.errors import InputError, RnnlmError, RnnlmWarning
 from rnnlm_cli.system import forks  # noqa: F401  # it must be in place before the program forks
 
 if TYPE_CHECKING:
-    from rnnlm_cli.api import Evaluation, Model, Sample, State, Summary, load, train
+    from rnnlm_cli.api import (
+        Evaluation,
+        Model,
+        Sample,
+        State,
+        Stream,
+        Summary,
+        Transcript,
+        Word,
+        load,
+        train,
+    )
 
 __all__ = [
     "Evaluation",
@@ -19,7 +30,10 @@ __all__ = [
     "RnnlmWarning",
     "Sample",
     "State",
+    "Stream",
     "Summary",
+    "Transcript",
+    "Word",
     "load",
     "train",
 ]

@@ -19,9 +19,19 @@ from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_options
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.recognition.ctc.clips import as_log_probs
-from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, read_hotwords, search_options
-from rnnlm_cli.inference.recognition.ctc.labels import Labels, LabelSource, interpret, label_names
+from rnnlm_cli.inference.recognition.candidates.choose import Chooser, Position, checked_position
+from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
+from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_log_probs
+from rnnlm_cli.inference.recognition.ctc.inputs.labels import (
+    Labels,
+    LabelSource,
+    interpret,
+    label_names,
+)
+from rnnlm_cli.inference.recognition.ctc.stream import Stream
+from rnnlm_cli.inference.recognition.ctc.transcript import Transcript as Transcript
+from rnnlm_cli.inference.recognition.ctc.transcript import Word as Word
+from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
@@ -31,7 +41,14 @@ from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
     warn_of_idle_sampling_flags,
 )
-from rnnlm_cli.settings.inference import Completing, Decoding, Mixing, Sampling
+from rnnlm_cli.settings.inference import (
+    Choosing,
+    Completing,
+    Decoding,
+    Mixing,
+    Sampling,
+    search_options,
+)
 from rnnlm_cli.settings.training import Reading, Running, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
@@ -54,7 +71,7 @@ class Model:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._tokenizer = model.tokenizer
-        self._decoding = threading.local()  # each thread's last decoder
+        self._decoding = threading.local()  # each thread's chooser and last decoder
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._model,)
@@ -175,26 +192,66 @@ class Model:
         Takes `beam`, `lm_weight`, `word_bonus` and `hotword_bonus`. With `nbest`, it returns a
         list of that many pairs of a text and its score.
         """
-        decoding = search_options(Decoding.checked(options))
+        decoding = search_options(Decoding, Decoding.checked(options))
+        warn_of_idle_flags(options, ["frame_seconds"], "`decode` returns only text. Use `decoder`")
         log_probs, _ = as_log_probs(scores, "scores")
         columns = log_probs.shape[1] if len(log_probs) else None
         known_labels = interpret(label_names(labels), columns, blank, separator, "scores")
-        names = _hotword_names(hotwords)
-        if not names:
-            warn_of_idle_flags(options, ["hotword_bonus"], "there are no --hotwords")
-        decoder = self._decoder(known_labels, names)
-        known_labels.check_blank(known_labels.wins(log_probs))
-        (transcripts,) = decoder.transcripts(log_probs, [decoding])
+        decoder = self._last_decoder(known_labels, _hotword_names(hotwords, options))
+        decoder.check(log_probs)
+        search = decoder.search(decoding)
+        decoder.read([(search, log_probs)])
+        transcript, hypotheses = search.finish()
         if decoding.nbest:
-            return [(found.text, found.score) for found in transcripts[: decoding.nbest]]
-        return transcripts[0].text
+            return [(each.text, each.score) for each in hypotheses[: decoding.nbest]]
+        return transcript.text
 
-    def _decoder(self, labels: Labels, hotwords: list[str]) -> Decoder:
+    def decoder(
+        self,
+        labels: LabelSource,
+        *,
+        hotwords: StrPath | Iterable[str] = (),
+        blank: str | int | None = None,
+        separator: str | int | None = None,
+        **options: Any,
+    ) -> Stream:
+        """A stream that decodes one recording while its frames arrive.
+
+        Takes what `decode` takes, except `nbest`. With `frame_seconds`, words have times too.
+        """
+        decoding = Decoding.among(Decoding.checked(options))
+        if decoding.nbest:
+            raise InputError("A stream gives only the best text. For `nbest`, use `decode`.")
+        names = label_names(labels)
+        favoured = _hotword_names(hotwords, options)
+
+        def decoder_for(columns: int) -> Decoder:
+            known_labels = interpret(names, columns, blank, separator, "The stream")
+            return Decoder(self._model, known_labels, favoured, Watcher())
+
+        return Stream(decoder_for, decoding)
+
+    def _last_decoder(self, labels: Labels, hotwords: list[str]) -> Decoder:
         """The last one again, if it suits: setting one up takes a moment."""
         if getattr(self._decoding, "made_for", None) != (labels, hotwords):
             self._decoding.decoder = Decoder(self._model, labels, hotwords, Watcher())
             self._decoding.made_for = (labels, hotwords)
         return self._decoding.decoder
+
+    def choose(
+        self, candidates: Iterable[Position], prompt: str = "", eos: bool = False, **options: Any
+    ) -> Any:
+        """The likeliest text that has one candidate from each position, after `prompt`.
+
+        A position is a list of candidates, or a dict from each to its probability. Takes `beam`.
+        With `nbest`, it returns a list of that many pairs of a text and its log10 probability.
+        """
+        choosing = search_options(Choosing, Choosing.checked(options | {"eos": eos}))
+        positions = [checked_position(position) for position in candidates]
+        if not hasattr(self._decoding, "chooser"):
+            self._decoding.chooser = Chooser(self._model)
+        choices = self._decoding.chooser.choose(positions, choosing, prompt)
+        return list(map(tuple, choices[: choosing.nbest])) if choosing.nbest else choices[0].text
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
         """What `rnnlm eval` reports. Takes the reading flags, such as `field` and `extract`."""
@@ -284,12 +341,14 @@ class Model:
         return [results[index] for index in range(len(texts))]
 
 
-def _hotword_names(hotwords: StrPath | Iterable[str]) -> list[str]:
+def _hotword_names(hotwords: StrPath | Iterable[str], options: dict[str, Any]) -> list[str]:
     if isinstance(hotwords, str | os.PathLike):
-        return read_hotwords(Path(hotwords), Reading())
+        hotwords = read_hotwords(Path(hotwords), Reading())
     names = list(hotwords)
     if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in names):
         raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
+    if not names:
+        warn_of_idle_flags(options, ["hotword_bonus"], "there are no --hotwords")
     return names
 
 

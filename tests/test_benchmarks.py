@@ -35,12 +35,14 @@ SMALL_AMOUNTS = {
     "inference.TOKENS": 1,
     "learning.WINDOWS": (4,),
     "recognition.STEPS": 1,
+    "recognition.TIMINGS": 1,
     "scale.VOCABULARIES": (20, 40),
     "scale.VOCABULARY_MEGABYTES": 0.02,
     "scale.CORPUS_MEGABYTES": (0.002, 0.004),
     "scale.CORPUS_VOCABULARY": 50,
     "sizes.TRAINING": ("--time", "1s"),
     "step.STEPS_IN_A_TURN": 1,
+    "streaming.TEN_MINUTES": 50,
     "steering.SAMPLES": 2,
     "steering.TYPED_CHARACTERS": 40,
     "transformer.CANDIDATES": 50,  # so that subwords get the sampled softmax, and letters do not
@@ -117,6 +119,7 @@ def write_corpora():
             poems += "".join(itertools.islice(characters, length)) + mark
         poems += "\n"
     write("corpora/zh/tang_poems.txt", poems)
+    write("corpora/zh/three_kingdoms.utf8.txt", CHINESE.read_text("utf-8"))
 
     labels = ["<pad>", "|", *"THESA"]
     write("corpora/ctc/vocab.json", json.dumps({label: n for n, label in enumerate(labels)}))
@@ -125,7 +128,8 @@ def write_corpora():
     frames = 20 * np.eye(len(labels))[[0, *map(labels.index, "THE|SEA"), 0, 0]]
     for name in ("librispeech", "earnings"):
         np.savez(f"corpora/ctc/{name}.npz", **dict.fromkeys("abcdefghij", frames))
-        write(f"corpora/ctc/{name}.ref.txt", "".join(f"{id_} THE SEA\n" for id_ in "abcdefghij"))
+        said = "".join(f"{id_} THE SEA\n" for id_ in "abcdefghi") + "j THE TEA\n"
+        write(f"corpora/ctc/{name}.ref.txt", said)
 
 
 @pytest.fixture
@@ -145,6 +149,8 @@ def docs(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", SECTIONS)
 def test_a_section_rewrites_its_own_table_in_the_same_shape(docs, capsys, name):
+    if name == "web":
+        pytest.skip("it downloads its peer, onnxruntime-web")
     if name == "decoding":
         pytest.importorskip("pyctcdecode")
         pytest.importorskip("kenlm")

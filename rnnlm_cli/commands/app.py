@@ -7,6 +7,7 @@ import sys
 from typer import Exit, Option
 
 from rnnlm_cli.commands import images, series
+from rnnlm_cli.commands.choose import choose
 from rnnlm_cli.commands.common.parsing import App
 from rnnlm_cli.commands.complete import complete
 from rnnlm_cli.commands.decode import decode
@@ -44,6 +45,7 @@ for command in (
     score,
     decode,
     rescore,
+    choose,
     ngram,
     shrink,
     export,

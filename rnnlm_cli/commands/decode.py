@@ -1,26 +1,31 @@
 """`rnnlm decode`"""
 
 import contextlib
+import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from typer import Argument, Option
 
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.recognition import (
+    Hotwords,
     Reference,
     Tune,
+    hotword_names,
     named_files,
-    row_writer,
     show_report,
     warn_if_nothing_to_tune,
 )
-from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
+from rnnlm_cli.commands.common.transcripts import (
+    as_record,
+    require_fitting_flags,
+    require_one_clip,
+    transcript_writer,
+)
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Decoding, Labelling, Mixing
 from rnnlm_cli.settings.training import Reading, Running
 
@@ -42,11 +47,13 @@ def decode(
         help="The recogniser's vocab.json or token list.",
         show_default="the one beside the scores",
     ),
-    hotwords: Path | None = Option(None, metavar="FILE", help="Names to favour, one on each line."),
+    hotwords: Hotwords = None,
     reference: Reference = None,
     tune: Tune = False,
     out: Path | None = Option(
-        None, metavar="FILE", help="Write the transcripts here. A .csv or .tsv gets a table."
+        None,
+        metavar="FILE",
+        help="Write the transcripts here, as .txt, .csv, .tsv, .jsonl, .ctm or .srt.",
     ),
     as_json: flags.Json = False,
 ) -> None:
@@ -54,12 +61,13 @@ def decode(
 
     rnnlm decode clips.npz --labels vocab.json
     rnnlm decode clips.npz --reference truth.txt --tune
+    rnnlm decode talk.npy --frame-seconds 0.02 --out talk.srt
     """
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # processes share the cores. numpy reads this once
     from rnnlm_cli.inference.recognition.ctc.clip_set import ClipSet
-    from rnnlm_cli.inference.recognition.ctc.clips import score_files
-    from rnnlm_cli.inference.recognition.ctc.decoder import read_hotwords
-    from rnnlm_cli.inference.recognition.ctc.label_files import files_read_for
-    from rnnlm_cli.inference.recognition.ctc.labels import labels_beside
+    from rnnlm_cli.inference.recognition.ctc.inputs.clips import score_files
+    from rnnlm_cli.inference.recognition.ctc.inputs.label_files import files_read_for
+    from rnnlm_cli.inference.recognition.ctc.inputs.labels import labels_beside
     from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
     from rnnlm_cli.inference.recognition.error_rates import trained_share
     from rnnlm_cli.inference.recognition.nbest import read_references
@@ -76,16 +84,16 @@ def decode(
     if out:
         read = [*files, *files_read_for(labels), *named_files(hotwords, reference)]
         flags.require_out(out, read, path, given)
-        require_table_or_plain_name(out)
-    if not hotwords:
-        warn_of_idle_flags(given, ["hotword_bonus"], "there are no --hotwords")
+    require_fitting_flags(out, given, as_json)
+    nbest = given.get("nbest", 0)
     if tune:
         warn_if_nothing_to_tune(given)
-    names = read_hotwords(hotwords, reading) if hotwords else []
+    names = hotword_names(hotwords, given)
     references = read_references(reference, reading) if reference else {}
     given.pop("exclude", None)  # it chose among the clips, and is not for --fit-on
     with display:
         clips = ClipSet(files, labels, references, given, display)
+        require_one_clip(out, clips.ids)
         loaded = load_to_generate(
             path, given, display, decodes=bool(hotwords or reference), uses_threads=True
         )
@@ -94,29 +102,21 @@ def decode(
         )
         if tune:
             clips.tune(searchers)
-        nbest = given.get("nbest")
-        columns = ["id", "score", "text"] if nbest else ["id", "text"]
         transcripts = []
         with (
             contextlib.closing(clips.decoded(searchers)) as decoded,
-            row_writer(out, columns, as_json) as write_row,
+            transcript_writer(out, nbest, as_json) as write,
         ):
             for id_, found in decoded:
-                transcript: dict[str, Any] = {"id": id_, "text": found[0].text}
                 if not (out or as_json):
                     display.clear()
-                if nbest:
-                    transcript["nbest"] = []
-                    for each in found[:nbest]:
-                        transcript["nbest"].append({"text": each.text, "score": each.score})
-                        write_row([id_, round(each.score, 4), each.text])
-                else:
-                    write_row([id_, found[0].text])
+                transcript = as_record(id_, found, nbest)
+                write(transcript)
                 sys.stdout.flush()
                 if as_json:
                     transcripts.append(transcript)
     if as_json or reference:
         report = clips.report()
         if references:
-            report["trained_share"] = trained_share(loaded, references)
+            report["trained_share"] = trained_share(loaded, references.values())
         show_report(report, {"transcripts": transcripts}, as_json, to_stdout=bool(out))

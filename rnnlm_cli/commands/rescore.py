@@ -6,8 +6,10 @@ from typer import Argument, Option
 
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.common.recognition import (
+    Hotwords,
     Reference,
     Tune,
+    hotword_names,
     named_files,
     row_writer,
     show_report,
@@ -15,6 +17,7 @@ from rnnlm_cli.commands.common.recognition import (
 )
 from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS, warn_of_idle_flags
 from rnnlm_cli.settings.inference import Mixing, Rescoring
@@ -27,6 +30,7 @@ def rescore(
     display: Display,
     nbest: Path = Argument(help="A table, mlm-scoring JSON, or an ESPnet or Kaldi folder."),
     model: flags.Model = None,
+    hotwords: Hotwords = None,
     reference: Reference = None,
     tune: Tune = False,
     out: Path | None = Option(
@@ -45,7 +49,7 @@ def rescore(
 
     path = language_model_path(model, given, display)
     if out:
-        read = [nbest, *files_of_folder(nbest), *named_files(reference)]
+        read = [nbest, *files_of_folder(nbest), *named_files(hotwords, reference)]
         flags.require_out(out, read, path, given)
         require_table_or_plain_name(out)
     reading = Reading.among(given)
@@ -58,13 +62,16 @@ def rescore(
     if only_costs and not references:
         reason = "--costs writes the model's own costs, without weights"
         warn_of_idle_flags(given, Rescoring.names(), reason)
+    if costs and hotwords:
+        raise InputError("--costs writes the model's own costs, so it takes no --hotwords.")
+    names = hotword_names(hotwords, given)
     if tune:
         warn_if_nothing_to_tune(given)
     with display:
         loaded = load_mixed(path, given, display)
         if "<0x00>" in loaded.tokenizer.tokens:
             warn_of_idle_flags(given, ["unk_penalty"], "this model has no unknown words")
-        result = rescore(loaded, lists.hypotheses, references, given, tune, display)
+        result = rescore(loaded, lists.hypotheses, references, names, given, tune, display)
 
     rows: list[tuple[str, str | float]]
     if costs:

@@ -43,7 +43,7 @@ class LanguageModel(ABC):
         """`[batch, vocab]` logits of the token that follows `[time, batch]` inputs."""
 
     @abstractmethod
-    def select(self, state: State, columns: Ids) -> State:
+    def select(self, state: State, columns: Ids | slice) -> State:
         """The state of those columns of the batch."""
 
     @abstractmethod

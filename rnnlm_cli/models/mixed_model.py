@@ -132,7 +132,7 @@ class Mixture(LanguageModel):
         logits = self.mix(log_softmax(first), log_softmax(second))
         return logits, (first_state, second_state)
 
-    def select(self, state: State, columns: Ids) -> State:
+    def select(self, state: State, columns: Ids | slice) -> State:
         return self.first.select(state[0], columns), self.second.select(state[1], columns)
 
     def join(self, states: Sequence[State]) -> State:

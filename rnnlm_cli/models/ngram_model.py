@@ -58,7 +58,7 @@ class NgramModel(LanguageModel):
         logits[:, self.tokenizer.never_predicted] = IMPOSSIBLE
         return logits, state
 
-    def select(self, state: State, columns: Ids) -> State:
+    def select(self, state: State, columns: Ids | slice) -> State:
         return state[:, columns]
 
     def join(self, states: Sequence[State]) -> State:

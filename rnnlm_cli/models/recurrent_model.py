@@ -48,7 +48,7 @@ class RecurrentModel(LanguageModel):
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         return self._stepper.predict(inputs, state)
 
-    def select(self, state: State, columns: Ids) -> State:
+    def select(self, state: State, columns: Ids | slice) -> State:
         return state.map(lambda part: part[:, columns])
 
     def join(self, states: Sequence[State]) -> State:

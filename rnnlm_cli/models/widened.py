@@ -73,7 +73,7 @@ class Widened(LanguageModel):
     def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
         return self._model.matched_lengths(self._ids[ids], bos)
 
-    def select(self, state: State, columns: Ids) -> State:
+    def select(self, state: State, columns: Ids | slice) -> State:
         return self._model.select(state, columns)
 
     def join(self, states: Sequence[State]) -> State:

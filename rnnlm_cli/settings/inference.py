@@ -1,7 +1,10 @@
 """The settings of the commands that use a trained model."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import TypeVar
 
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import (
     DURATION,
     FINITE,
@@ -12,7 +15,9 @@ from rnnlm_cli.settings.checks import (
     matching,
     one_of,
 )
-from rnnlm_cli.settings.group import Group, setting
+from rnnlm_cli.settings.group import Given, Group, setting
+
+FRAME_SECONDS = Rule(lambda value: 0 < value <= 1, "in seconds, above 0 and at most 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +126,7 @@ class Rescoring(Group):
     unk_penalty: float = setting(
         10.0, "Subtracted from it for each unknown word.", FINITE, auto=True
     )
+    hotword_bonus: float = setting(8.0, "Added for each of the --hotwords.", between(0, 1000))
     acoustic_scale: float = setting(0.1, "Weight of a Kaldi list's acoustic cost.", FINITE)
     old_lm_weight: float = setting(1.0, "Weight of a Kaldi list's own LM cost.", FINITE)
 
@@ -136,6 +142,29 @@ class Decoding(Group):
     word_bonus: float = setting(0.5, "Added to the score for each word.", between(-1000, 1000))
     hotword_bonus: float = setting(8.0, "Added for each of the --hotwords.", between(0, 1000))
     nbest: int = setting(0, "List N hypotheses for each clip, with scores.", between(1, 10_000))
+    frame_seconds: float = setting(
+        0.0, "The length of a frame, for word times. For wav2vec2 it is 0.02.", FRAME_SECONDS
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choosing(Group):
+    """Search"""
+
+    beam: int = setting(24, "Texts kept after each key.", between(1, 10_000))
+    nbest: int = setting(0, "List N texts for each line, with scores.", between(1, 10_000))
+    eos: bool = setting(False, "Each line is a whole sentence, so score its end too.")
+
+
+Searching = TypeVar("Searching", Decoding, Choosing)
+
+
+def search_options(group: type[Searching], given: Given) -> Searching:
+    """With a beam that is wide enough for the list."""
+    options = group.among(given)
+    if options.nbest > options.beam and "beam" in given:
+        raise InputError(f"--nbest {options.nbest} needs a --beam of at least {options.nbest}.")
+    return dataclasses.replace(options, beam=max(options.beam, options.nbest))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,11 +20,18 @@ def normalised_lines(text: str) -> list[str]:
 
 def normalised_prompt(text: str) -> str:
     """A prompt is only the start of a text, so the whitespace at its end is kept."""
+    if text.isascii() and text.isprintable():  # the decoder asks for many short texts
+        return text
     return "\n".join(normalised_lines(text + "."))[:-1]
 
 
 def normalise(text: str) -> str:
     return "\n".join(normalised_lines(text)).rstrip()
+
+
+def tidy(text: str) -> str:
+    """Normalised, on one line, with one space between words."""
+    return normalise(" ".join(text.split()))
 
 
 # Scripts written without spaces between words: Han, kana, Thai, Lao, Khmer and Myanmar.

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 from typer import Option
 
@@ -13,6 +13,8 @@ from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.training import Reading
 
 Reference = Annotated[
     Path | None,
@@ -20,6 +22,7 @@ Reference = Annotated[
         metavar="FILE", help="True transcripts, for error rates. Each line has an id and words."
     ),
 ]
+Hotwords = Annotated[Path | None, Option(metavar="FILE", help="Names to favour, one on each line.")]
 Tune = Annotated[bool, Option("--tune", help="Search for the best weights.")]
 _SHOWN_ELSEWHERE = ("wer_change_low", "wer_change_high", "tuned", "trained_share")
 
@@ -29,6 +32,15 @@ def named_files(*paths: Path | None) -> list[Path]:
     from rnnlm_cli.text.readers import expand
 
     return [file for path in paths if path for file in expand([path])]
+
+
+def hotword_names(hotwords: Path | None, given: Given) -> list[str]:
+    from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
+
+    if not hotwords:
+        warn_of_idle_flags(given, ["hotword_bonus"], "there are no --hotwords")
+        return []
+    return read_hotwords(hotwords, Reading.among(given))
 
 
 def warn_if_nothing_to_tune(given: Given) -> None:
@@ -41,18 +53,25 @@ def row_writer(
     out: Path | None, columns: Sequence[str], as_json: bool
 ) -> Iterator[Callable[[Sequence[str | float]], None]]:
     """Yields a function that adds a row to `out`, or else to stdout, unless JSON goes there."""
-    from rnnlm_cli.storage.files import replacing
-
     if out and is_table_name(out):
         with table_writer(out, columns) as write_row:
             yield write_row
     elif out:
-        with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+        with text_file(out) as file:
             yield lambda row: print(_plain_line(row), file=file, flush=True)
     elif as_json:
         yield lambda row: None
     else:
         yield lambda row: show(_plain_line(row))
+
+
+@contextlib.contextmanager
+def text_file(path: Path) -> Iterator[TextIO]:
+    """It appears only when it is whole."""
+    from rnnlm_cli.storage.files import replacing
+
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+        yield file
 
 
 def _plain_line(row: Sequence[str | float]) -> str:

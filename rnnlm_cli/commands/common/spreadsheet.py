@@ -27,12 +27,12 @@ def require_table_name(path: Path) -> None:
         raise InputError(f"--out must end in .csv or .tsv, and {path} does not.")
 
 
-def require_table_or_plain_name(path: Path) -> None:
+def require_table_or_plain_name(path: Path, endings: str = ".csv, .tsv or .txt") -> None:
     """A file's ending is a promise to the program that opens it."""
     if path.suffix.lower() in _OTHER_FORMATS.split():
         raise InputError(
             f"This command cannot write a {path.suffix} file. Give --out a name that ends in "
-            ".csv, .tsv or .txt. For JSON, --json prints it."
+            f"{endings}. For JSON, --json prints it."
         )
 
 

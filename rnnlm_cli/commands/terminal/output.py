@@ -102,11 +102,15 @@ class TextStream:
 
 
 def print_json(result: Any) -> None:
-    """One line. JSON has no infinity or NaN, so they become null."""
+    print(as_json_line(result))
+
+
+def as_json_line(result: Any) -> str:
+    """JSON has no infinity or NaN, so they become null."""
     if dataclasses.is_dataclass(result) and not isinstance(result, type):
         result = dataclasses.asdict(result)
     line = json.dumps(_finite(result), ensure_ascii=False)
-    print(CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", line))
+    return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
 
 
 def _finite(value: Any) -> Any:

@@ -42,11 +42,23 @@ def _is_punctuation(character: str) -> bool:
     return unicodedata.category(character).startswith("P") and character not in _SPOKEN_SIGNS
 
 
-def trained_share(model: LanguageModel, references: dict[str, str]) -> float | None:
+def trained_share(model: LanguageModel, references: Iterable[str]) -> float | None:
     """Of the references, the share that the model was trained on. None if it cannot be told."""
     counter = trained_share_of(model)
-    list(counter.watch([[text for text in references.values() if text]]))
+    list(counter.watch([[text for text in references if text]]))
     return counter.share
+
+
+def exact_errors(texts: list[str], references: list[str]) -> tuple[int, int, str]:
+    """The errors, the units of the references, and their name. Case and punctuation count."""
+    unspaced = counts_characters(references)
+    errors = 0
+    total = 0
+    for text, reference in zip(texts, references, strict=False):
+        right = units(reference, unspaced)
+        errors += Levenshtein.distance(right, units(text, unspaced))
+        total += len(right)
+    return errors, total, "character" if unspaced else "word"
 
 
 class ErrorRates:

@@ -12,6 +12,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.error_rates import (
     ErrorRates,
+    as_compared,
     counts_characters,
     trained_share,
     units,
@@ -23,6 +24,7 @@ from rnnlm_cli.inference.recognition.model_fit import (
     require_same_language,
 )
 from rnnlm_cli.inference.recognition.nbest import Hypothesis
+from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
 from rnnlm_cli.inference.recognition.tuning import Ranking, Weights, best_weights, held_out_weights
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import score_rows
@@ -72,6 +74,7 @@ def rescore(
     model: LanguageModel,
     hypotheses: list[Hypothesis],
     references: dict[str, str],
+    hotwords: list[str],
     given: Given,
     tune: bool,
     watcher: Watcher,
@@ -84,11 +87,12 @@ def rescore(
         rates = ErrorRates(utterances, references)
         errors = np.array([rates.errors(each.utterance, each.text) for each in hypotheses])
     scores = _scores(model, hypotheses, watcher)
+    bonuses = options.hotword_bonus * _hotword_counts(hypotheses, hotwords)
     ranking = Ranking(utterances)
     unk_penalty = given.get("unk_penalty")
 
     def winners_with(weights: Weights) -> Ids:
-        return ranking.winners(scores.total(weights, unk_penalty))
+        return ranking.winners(scores.total(weights, unk_penalty) + bonuses)
 
     start = Weights(options.lm_weight, options.word_bonus)
     tuned = tune and any(name not in given for name in Weights._fields)
@@ -110,9 +114,19 @@ def rescore(
             oracle=errors[ranking.winners(-errors)],
         )
         report["tuned"] = tuned
-        report["trained_share"] = trained_share(model, references)
+        report["trained_share"] = trained_share(model, references.values())
     chosen = [hypotheses[index] for index in winners]
     return Rescored(winners=chosen, costs=-scores.log_probs, report=report)
+
+
+def _hotword_counts(hypotheses: list[Hypothesis], names: list[str]) -> Ids:
+    """As for error rates, letter case and the punctuation around words are ignored."""
+    if not names:
+        return np.zeros(len(hypotheses), np.int64)
+    texts = [hypothesis.text for hypothesis in hypotheses]
+    unspaced = counts_characters(texts)
+    hotwords = Hotwords((as_compared(name, unspaced) for name in names), match_anywhere=False)
+    return np.array([hotwords.count(as_compared(text, unspaced)) for text in texts])
 
 
 def _held_out_errors(

@@ -22,7 +22,8 @@ class Weights(NamedTuple):
     word_bonus: float
 
 
-_FIRST_SEARCHES = [Weights(0.3, 1.0), Weights(1.0, 0.5)]  # beside the one with the defaults
+# Beside the one with the defaults. A higher weight also makes a search try weaker labels.
+_FIRST_SEARCHES = [Weights(0.3, 1.0), Weights(1.0, 0.5), Weights(1.5, 0.5)]
 
 
 class Ranking:

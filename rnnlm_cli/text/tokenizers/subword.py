@@ -41,15 +41,17 @@ class SubwordTokenizer(Tokenizer):
     def look_up(self, texts: list[str]) -> list[list[int]]:
         # Line by line, so that a word is the same tokens wherever the line happened to wrap.
         lines = "\n".join(texts).replace(WORD_START, STAND_IN).split("\n")
-        encoded_lines = iter(self._encode_lines(lines))
-        rows = []
-        for text in texts:
-            row = next(encoded_lines)
-            for _ in range(text.count("\n")):
-                row += self._line_end + next(encoded_lines)
+        rows = self._encode_lines(lines)
+        if len(lines) != len(texts):
+            encoded_lines = iter(rows)
+            rows = []
+            for text in texts:
+                rows.append(next(encoded_lines))
+                for _ in range(text.count("\n")):
+                    rows[-1] += self._line_end + next(encoded_lines)
+        for row in rows:
             if self.unk in row:
-                row = [MISSING if token == self.unk else token for token in row]
-            rows.append(row)
+                row[:] = [MISSING if token == self.unk else token for token in row]
         return rows
 
     def _encode_lines(self, lines: list[str]) -> list[list[int]]:

@@ -80,6 +80,15 @@ class Tokenizer(ABC):
         return Spellings({t: self.spelling(t) for t in range(len(self)) if t not in silent})
 
     @cached_property
+    def pairs_in_tokens(self) -> set[str]:
+        """Each two characters that follow each other inside some token."""
+        pairs: set[str] = set()
+        for spelling in self.spellings.by_token.values():
+            text = spelling.decode(errors="ignore")
+            pairs.update(text[index : index + 2] for index in range(len(text) - 1))
+        return pairs
+
+    @cached_property
     def known_quotes(self) -> dict[int, str]:
         """For `str.translate`: each apostrophe or quote that no token has, to one that some has.
 

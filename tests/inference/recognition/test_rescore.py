@@ -227,3 +227,15 @@ def test_the_interval_is_near_the_normal_one_for_many_utterances(cli, word_run):
     found = [report[f"wer_change{end}"] for end in ("_low", "", "_high")]
     assert found == pytest.approx([50 * (mean + z * error) for z in (-1.96, 0, 1.96)], abs=0.3)
     assert not report["tuned"]
+
+
+def test_a_hotword_adds_its_bonus_as_a_whole_word_in_any_letter_case(cli, word_run):
+    lists = "a\t-1\tthe ferry\na\t-4\tthe Zorb, Ltd\nb\t-1\tthe ferry\nb\t-1.5\tthe zorb ltds\n"
+    command = ("rescore", write("n.tsv", lists), "-m", word_run, "--lm-weight", 0, "--json")
+    names = write("names.txt", "\ufeffZORB LTD\r\n\r\n")
+
+    def winners(*flags):
+        return [row["text"] for row in cli(*command, *flags).json["transcripts"]]
+
+    assert winners() == winners("--hotwords", names, "--hotword-bonus", 2.9) == ["the ferry"] * 2
+    assert winners("--hotwords", names, "--hotword-bonus", 3.1) == ["the Zorb, Ltd", "the ferry"]

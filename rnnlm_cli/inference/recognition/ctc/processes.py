@@ -1,9 +1,12 @@
 """Sharing the clips out among processes. The search is mostly Python, so threads would not help."""
 
 import contextlib
+import gc
+import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import warnings
 from collections import deque
@@ -14,15 +17,18 @@ from concurrent.futures.process import BrokenProcessPool
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.recognition.ctc.clips import Clip
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
-from rnnlm_cli.inference.recognition.ctc.labels import Labels
-from rnnlm_cli.inference.recognition.ctc.search import Transcript
+from rnnlm_cli.inference.recognition.ctc.inputs.clips import Clip
+from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels
+from rnnlm_cli.inference.recognition.ctc.search import Found
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Decoding
+from rnnlm_cli.system.interrupts import stop_signals
 
-Found = list[list[Transcript]]  # for each of the settings
-_WAITING = 4  # clips for each process, so that a long clip does not hold the others up
+Task = list[tuple[Floats, Sequence[Decoding]]]  # clips that are searched together
+_MOST_FRAMES = 40_000  # in a task. With more clips, the model's batches are larger
+_MOST_NUMBERS = 10_000_000
+_WAITING = 2  # tasks for each process, so that a long one does not hold the others up
 _decoder: Decoder  # of a helper process
 
 
@@ -40,36 +46,42 @@ class SearchProcesses:
     ) -> None:
         self._decoder = Decoder(model, labels, hotwords, watcher)
         self._decoder.require_fit(trial_texts)
-        self._decoder.judges_language = False  # those texts stand for all the clips
+        self._most_frames = min(_MOST_FRAMES, _MOST_NUMBERS // len(labels.texts))
         self._count = count
-        self._helper_arguments = (model, labels, hotwords)
+        self._decoder_arguments = (model, labels, hotwords)
 
     def searched(
-        self, clips: Iterable[Clip], settings_for: Callable[[str], Sequence[Decoding]]
-    ) -> Iterator[tuple[Clip, Found]]:
-        """In the order of the clips. `settings_for` is given the id of each."""
+        self, clips: Iterable[Clip], frames: int, settings_for: Callable[[str], Sequence[Decoding]]
+    ) -> Iterator[tuple[Clip, list[Found]]]:
+        """In the order of the clips, which have `frames` in all. `settings_for` is given an id."""
+        rounds = math.ceil(frames / self._count / self._most_frames) or 1
+        groups = _groups(clips, frames / self._count / rounds)
+
+        def task(group: list[Clip]) -> Task:
+            return [(clip.log_probs, settings_for(clip.id)) for clip in group]
+
         if self._count == 1:
-            for clip in clips:
-                yield clip, list(self._decoder.transcripts(clip.log_probs, settings_for(clip.id)))
+            for group in groups:
+                yield from zip(group, _found(self._decoder, task(group)), strict=True)
             return
-        waiting: deque[tuple[Clip, Future[Found]]] = deque()
+        waiting: deque[tuple[list[Clip], Future[list[list[Found]]]]] = deque()
         with self._pool() as pool:
-            for clip in clips:
-                waiting.append((clip, _submit(pool, clip, settings_for(clip.id))))
+            for group in groups:
+                waiting.append((group, _submit(pool, task(group))))
                 if len(waiting) == _WAITING * self._count:
-                    clip, future = waiting.popleft()
-                    yield clip, future.result()
-            for clip, future in waiting:
-                yield clip, future.result()
+                    group, future = waiting.popleft()
+                    yield from zip(group, future.result(), strict=True)
+            for group, future in waiting:
+                yield from zip(group, future.result(), strict=True)
 
     @contextlib.contextmanager
     def _pool(self) -> Iterator[ProcessPoolExecutor]:
-        context = multiprocessing.get_context("spawn")
+        # A copy of this process starts at once. Other systems, and torch, do not survive copying.
+        forks = sys.platform == "linux" and "torch" not in sys.modules
+        context = multiprocessing.get_context("fork" if forks else "spawn")
+        decoder = self._decoder if forks else self._decoder_arguments
         other_children = set(multiprocessing.active_children())
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the helpers; our numpy has read it already
-        with ProcessPoolExecutor(
-            self._count, context, _start_helper, self._helper_arguments
-        ) as pool:
+        with ProcessPoolExecutor(self._count, context, _start_helper, (decoder,)) as pool:
             try:
                 yield pool
             except BrokenProcessPool as error:
@@ -82,21 +94,37 @@ class SearchProcesses:
                 raise
 
 
-def _submit(pool: ProcessPoolExecutor, clip: Clip, settings: Sequence[Decoding]) -> Future[Found]:
+def _groups(clips: Iterable[Clip], frames_each: float) -> Iterator[list[Clip]]:
+    group = []
+    frames = 0
+    for clip in clips:
+        group.append(clip)
+        frames += len(clip.log_probs)
+        if frames >= frames_each:
+            yield group
+            group = []
+            frames = 0
+    if group:
+        yield group
+
+
+def _submit(pool: ProcessPoolExecutor, task: Task) -> Future[list[list[Found]]]:
     """This may start a helper. Helpers must ignore Ctrl-C, which the first process answers."""
     usual_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        return pool.submit(_search, clip.log_probs, settings)
+        return pool.submit(_search, task)
     finally:
         signal.signal(signal.SIGINT, usual_handler)
 
 
-def _start_helper(model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
+def _start_helper(decoder: Decoder | tuple[LanguageModel, Labels, list[str]]) -> None:
+    """A decoder cannot be sent to another process, but what it is made from can."""
     global _decoder
+    for number in {*stop_signals()} - {signal.SIGINT}:
+        signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with warnings.catch_warnings(action="ignore"):  # the first process has shown them
-        _decoder = Decoder(model, labels, hotwords, Watcher())
-    _decoder.judges_language = False
+        _decoder = decoder if isinstance(decoder, Decoder) else Decoder(*decoder, Watcher())
 
 
 def _end_with_parent() -> None:
@@ -106,5 +134,14 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _search(log_probs: Floats, settings: Sequence[Decoding]) -> Found:
-    return list(_decoder.transcripts(log_probs, settings))
+def _search(task: Task) -> list[list[Found]]:
+    return _found(_decoder, task)
+
+
+def _found(decoder: Decoder, task: Task) -> list[list[Found]]:
+    """The search makes many objects and no cycles, so looking for garbage would only cost time."""
+    gc.disable()
+    try:
+        return decoder.found(task)
+    finally:
+        gc.enable()

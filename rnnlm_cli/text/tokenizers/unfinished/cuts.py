@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from functools import cached_property
 
 from rnnlm_cli.text.normalise import UNSPACED
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -37,13 +36,5 @@ class CutFinder:
     def _may_be_parted(self, pair: str) -> bool:
         """Not if the two characters may be in one token, in one letter, or in <s> or </s>."""
         pair = self._tokenizer.prepared(pair)
-        return not (pair in self._pairs_in_tokens or unicodedata.combining(pair[-1]) or ">" in pair)
-
-    @cached_property
-    def _pairs_in_tokens(self) -> set[str]:
-        pairs: set[str] = set()
-        if self._tokenizer.kind == "bpe":
-            for spelling in self._tokenizer.spellings.by_token.values():
-                text = spelling.decode(errors="ignore")
-                pairs.update(text[index : index + 2] for index in range(len(text) - 1))
-        return pairs
+        in_one_token = self._tokenizer.kind == "bpe" and pair in self._tokenizer.pairs_in_tokens
+        return not (in_one_token or unicodedata.combining(pair[-1]) or ">" in pair)

@@ -14,7 +14,7 @@ from rnnlm_cli.text.tokenizers.unfinished.words import (
     split_off_open_end,
 )
 
-_CACHED_TEXTS = 100_000
+CACHED_TEXTS = 20_000
 _LONGEST_WORD = 8  # characters, where unspaced text is cut into a tokenizer's words
 
 
@@ -26,6 +26,7 @@ class LetterSplit(NamedTuple):
     open_tokens: list[int]
     likely_tokens: list[int]  # those that will probably stay
     next_span: slice | None  # where in `Spellings.tokens` the token after those will probably be
+    begun: bytes = b""  # what that token must begin with
 
 
 NO_TEXT = LetterSplit([], "", [], [], None)
@@ -45,7 +46,8 @@ class LetterSplitter:
         self._tokenizer = tokenizer
         self._change_case = change_case
         self._word_splitter = WordSplitter(tokenizer)
-        self._split = functools.lru_cache(_CACHED_TEXTS)(self._split_anew)
+        self._split = functools.lru_cache(CACHED_TEXTS)(self._split_anew)
+        self.adds_a_token = functools.lru_cache(CACHED_TEXTS)(self._adds_a_token)
         self.spaced = not self._word_splitter.unspaced
         # Whether the tokens are words, but no spaces will come to show where those end.
         self.finds_words = tokenizer.kind == "word" and any(map(is_a_word, alphabet))
@@ -57,10 +59,15 @@ class LetterSplitter:
         return self._split(open_text + letter, at_start)
 
     def end_word(self, split: LetterSplit) -> LetterSplit:
-        """Add a space. It makes every token final, unless the tokenizer reads no spaces."""
-        if self.spaced:
+        """Add a space. It makes every token final, unless one may join what comes next."""
+        if self.spaced or self._tokenizer.kind == "char":
             return LetterSplit(split.open_tokens, "", [], [], None)
         return LetterSplit([], *split[1:])
+
+    def first_token(self, word: str, at_start: bool) -> int | None:
+        """Of a word that follows final tokens. None if it has no token."""
+        text = " " + word if self.spaced and not at_start else word
+        return next(iter(self._tokens(text, at_start)), None)
 
     def _split_anew(self, text: str, at_start: bool) -> LetterSplit:
         tokens = self._tokens(text, at_start)
@@ -70,7 +77,7 @@ class LetterSplitter:
             split = Split([], text, tokens)
         return LetterSplit(*split, *self._likely_tokens(split))
 
-    def _likely_tokens(self, split: Split) -> tuple[list[int], slice | None]:
+    def _likely_tokens(self, split: Split) -> tuple[list[int], slice | None, bytes]:
         """The fewest open tokens after which one more token can reach the end of the text.
 
         The fewer there are, the fewer steps a model has to take.
@@ -78,7 +85,7 @@ class LetterSplitter:
         tokens = split.open_tokens
         spellings = self._tokenizer.spellings
         if self._tokenizer.kind == "char":
-            return tokens, None
+            return tokens, None, b""
         if self._tokenizer.kind == "word":
             space = b" "
             parts = [word.encode() for word in self._words(split.open_text)]
@@ -86,10 +93,19 @@ class LetterSplitter:
             space = b""
             parts = [spellings.by_token.get(token, NO_SPELLING) for token in tokens]
         for count in range(len(tokens)):
-            span = spellings.span(space + b"".join(parts[count:]))
+            begun = space + b"".join(parts[count:])
+            span = spellings.span(begun)
             if span.stop > span.start:
-                return tokens[:count], span
-        return tokens, None
+                return tokens[:count], span, begun
+        return tokens, None, b""
+
+    def _adds_a_token(self, begun: bytes, text: str) -> bool:
+        """Whether the text goes on with a word, in a way that no token which is `begun` does."""
+        letter = text[0]
+        if not (begun and self.spaced and letter.isalpha()) or is_a_word(letter):
+            return False
+        span = self._tokenizer.spellings.span(begun + self._prepared(letter).encode())
+        return span.stop == span.start
 
     def _tokens(self, text: str, at_start: bool) -> list[int]:
         if self._tokenizer.kind == "word":

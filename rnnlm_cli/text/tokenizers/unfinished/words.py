@@ -82,6 +82,8 @@ class WordSplitter:
     def tokens(self, text: str, at_start: bool) -> list[int]:
         """The tokens of a prepared text, if nothing more comes."""
         tokens = self._tokenizer.look_up([text])[0] if at_start else self._after_earlier_text(text)
+        if MISSING not in tokens:
+            return tokens
         return [self._tokenizer.unk if token == MISSING else token for token in tokens]
 
     def _after_earlier_text(self, text: str) -> list[int]:

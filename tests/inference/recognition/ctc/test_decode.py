@@ -3,6 +3,8 @@
 import csv
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import jiwer
@@ -11,25 +13,11 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.arrays import log_softmax
+from tests.inference.recognition.ctc.clips import CLIPS, LABELS, TRUTH
 from tests.inference.recognition.ctc.test_search import spoken
 from tests.tools import ENGLISH, ROOT, write
 
-LABELS = ["<pad>", "<s>", "<unk>", "|", *"THEFRYASB"]
-CLIPS = {
-    "one": spoken("THE FERRY", LABELS, {5: "A"}),
-    "two": spoken("THE SEA", LABELS),
-    "none": np.zeros((0, len(LABELS))),
-}
-TRUTH = {"one": "the ferry", "two": "THE SEA", "none": ""}
 LINES = "one THE FERRY\ntwo THE SEA\nnone\n"
-
-
-@pytest.fixture
-def decode(cli, word_run):
-    np.savez("clips.npz", **CLIPS)
-    write("vocab.json", json.dumps({label: n for n, label in reversed(list(enumerate(LABELS)))}))
-    write("ref", "".join(f"{id_} {text}\n" for id_, text in TRUTH.items()))
-    return lambda *arguments, **options: cli("decode", *arguments, "-m", word_run, **options)
 
 
 @pytest.mark.parametrize(
@@ -50,12 +38,16 @@ def test_every_kind_of_scores_gives_the_same(decode, kind, convert):
     assert "column 0 ('<pad>'), and '|' separates words" in result.err
 
 
-def test_several_processes_give_what_one_gives_and_warn_once(decode):
+def test_several_processes_give_what_one_gives_and_warn_once(decode, word_run):
     np.savez("many.npz", **{f"{id_}{n}": x for n in range(5) for id_, x in CLIPS.items()})
     flags = ["many.npz", "--nbest", 3, "--hotwords", write("names", "Farry\nZoe\n"), "--threads"]
     one, two = decode(*flags, 1), decode(*flags, 2)
     assert one.out == two.out and two.out.count("THE SEA\n") == 5
     assert two.err.count("Warning") == 1 and "Zoe" in two.err
+    # Without torch in its process, the command starts its helpers in another way.
+    command = [sys.executable, "-m", "rnnlm_cli", "decode", "-m", word_run, *flags, 2]
+    alone = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    assert alone.stdout == one.out and alone.stderr.count("Warning") == 1
 
 
 def test_a_folder_and_a_single_file(decode):
@@ -117,7 +109,7 @@ def test_error_rates_equal_jiwers(decode):
 def test_tuning_finds_weights_that_give_its_result_again_and_says_what_it_used(decode):
     hard = CLIPS["one"].copy()
     hard[10, LABELS.index("A")] = 9  # the default weights cannot overrule this
-    hard[11, LABELS.index("<unk>")] = -3  # without any doubt nearby, no weights could
+    hard[9, LABELS.index("<unk>")] = -3  # without any doubt before it, no weights could
     np.savez("clips.npz", **{f"c{n}": hard if n < 5 else CLIPS["two"] for n in range(10)})
     write("ref", "".join(f"c{n} {TRUTH['one' if n < 5 else 'two']}\n" for n in range(10)))
     flags = ["clips.npz", "--reference", "ref", "--json"]
@@ -153,8 +145,9 @@ def test_case_and_punctuation_are_no_errors(decode):
 
 def test_json_holds_the_transcripts_and_their_lists(decode):
     expected = [{"id": id_, "text": text.upper()} for id_, text in TRUTH.items()]
-    assert decode("clips.npz", "--json").json["transcripts"] == expected
-    assert decode("clips.npz", "--json", "--out", "o").json["transcripts"] == expected
+    transcripts = decode("clips.npz", "--json").json["transcripts"]
+    assert [{"id": each["id"], "text": each["text"]} for each in transcripts] == expected
+    assert decode("clips.npz", "--json", "--out", "o").json["transcripts"] == transcripts
     lines = ""
     for transcript in decode("clips.npz", "--json", "--nbest", 2).json["transcripts"]:
         for each in transcript["nbest"]:
@@ -253,7 +246,7 @@ def test_other_faults_are_named(decode):
         (["clips.npz", "--separator", "<pad>"], "is the blank"),
         (["clips.npz", "--beam", 2, "--nbest", 3], "--beam"),
         (["clips.npz", "--out", "vocab.json"], "also an input"),
-        (["clips.npz", "--out", "o.xlsx"], ".csv, .tsv or .txt"),
+        (["clips.npz", "--out", "o.xlsx"], ".txt, .csv, .tsv"),
     ]:
         assert cause in decode(*arguments, status=2).err
     assert not Path("unpickled").exists()

@@ -13,7 +13,7 @@ import rnnlm_cli
 from rnnlm_cli import Model, RnnlmWarning
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.recognition import model_fit
-from rnnlm_cli.inference.recognition.ctc import contexts
+from rnnlm_cli.inference.recognition.tree import contexts
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.inference.generation.brute_force import tiny
 from tests.tools import CHINESE, random_model

@@ -1,6 +1,7 @@
 """What a clip's numbers are. The search needs natural-log probabilities, on their true scale."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,46 @@ _WIDEST_GAP = 60  # between the best logit of a usual frame and its middle one
 _WHAT_TO_SAVE = "Save the recogniser's own logits as floats, with a column for every label."
 
 
-def natural_log_probs(scores: Floats, place: str) -> tuple[Floats, str]:
-    """Also says what the scores were. Each frame must have a finite highest score."""
+class Scale(NamedTuple):
+    kind: str  # what the scores are, for the user
+    factor: float | None  # that makes them natural logarithms. None for probabilities
+
+    def log_probs(self, scores: Floats) -> Floats:
+        if self.factor is not None:
+            return log_softmax(scores * self.factor)
+        with np.errstate(divide="ignore"):
+            return np.log(scores / scores.sum(1, keepdims=True))
+
+
+class StreamScale:
+    """The scale of a stream's first frames, which holds for the later ones."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def judge(self, first_scores: Floats) -> None:
+        self._first_scores = first_scores.copy()
+        self._scale = scale_of(first_scores, self._place)
+
+    def log_probs(self, scores: Floats) -> Floats:
+        kind, factor = self._scale
+        if factor is None and (scores.min() < 0 or not scores.any(1).all()):
+            raise InputError(
+                f"{self._place} began with {kind}, and now has a frame that is negative or all 0. "
+                "Give one kind of scores throughout, without padding."
+            )
+        if factor and kind != "logits" and _total_error(scores * factor) > _TOLERANCE:
+            # The first frames were so sure that they also suited another scale.
+            self._scale = scale_of(np.concatenate([self._first_scores, scores]), self._place)
+        return self._scale.log_probs(scores)
+
+
+def scale_of(scores: Floats, place: str) -> Scale:
+    """Each frame must have a finite highest score."""
     is_never_negative = scores.min() >= 0 and scores.max() > 0
     if is_never_negative and _are_probabilities(scores):
-        totals = scores.sum(1, keepdims=True)
-        kind = "probabilities" if _are_near(totals, 1, _TOLERANCE) else "scaled probabilities"
-        with np.errstate(divide="ignore"):
-            return np.log(scores / totals), kind
+        is_plain = _are_near(scores.sum(1), 1, _TOLERANCE)
+        return Scale("probabilities" if is_plain else "scaled probabilities", None)
 
     # Costs are log probabilities with the other sign.
     logs = -scores if is_never_negative else scores
@@ -30,7 +63,7 @@ def natural_log_probs(scores: Floats, place: str) -> tuple[Floats, str]:
     if factor:
         is_plain = factor == 1 and not is_never_negative
         kind = "log probabilities" if is_plain else "scaled log probabilities"
-        return log_softmax(logs * factor), kind
+        return Scale(kind, -factor if is_never_negative else factor)
 
     if is_never_negative and scores.max() <= 1 + _TOLERANCE:
         raise InputError(
@@ -42,7 +75,7 @@ def natural_log_probs(scores: Floats, place: str) -> tuple[Floats, str]:
             f"{place} has numbers that are too far apart for logits, and they are not "
             f"probabilities, so their scale is unknown. {_WHAT_TO_SAVE}"
         )
-    return log_softmax(scores), "logits"
+    return Scale("logits", 1)
 
 
 def _are_probabilities(scores: Floats) -> bool:
@@ -69,7 +102,7 @@ def _factor_to_natural_logs(logs: Floats) -> float | None:
         return None
 
     def error(factor: float) -> float:
-        return float(np.abs(np.exp(logs * factor).sum(1) - 1).max())
+        return _total_error(logs * factor)
 
     if error(1) < _EXACT:
         return 1
@@ -79,6 +112,12 @@ def _factor_to_natural_logs(logs: Floats) -> float | None:
         factors.append(_factor_for_frame(logs[peaks.argmin()]))
     best = min(factors, key=error)
     return best if error(best) < _TOLERANCE else None
+
+
+def _total_error(log_probs: Floats) -> float:
+    """How far the frames' probabilities are from adding up to 1."""
+    with np.errstate(over="ignore"):
+        return float(np.abs(np.exp(log_probs).sum(1) - 1).max())
 
 
 def _factor_for_frame(logs: Floats) -> float:

@@ -12,9 +12,10 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.inference.recognition.ctc import label_files
+from rnnlm_cli.inference.recognition.ctc.inputs import label_files
 from rnnlm_cli.inference.recognition.error_rates import counts_characters
-from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.inference.recognition.tree.prefixes import is_byte
+from rnnlm_cli.text.normalise import tidy
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
 from rnnlm_cli.text.tokenizers.token_lists import in_order
 
@@ -32,9 +33,6 @@ _BLANKS = (
 _BLANKS_AT_AN_END = ("_", "-", "ε", "blank")  # elsewhere in a list, these are text
 _NOT_TEXT = re.compile(r"<.+>|\[.+\]|#\d+|⁇")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
-# A byte that is only part of a character is written as a surrogate in this range.
-FIRST_BYTE = "\udc80"
-LAST_BYTE = "\udcff"
 _SHIFTS = (-4, -3, -2, -1, 1, 2, 3, 4)
 _FEWEST_FRAMES = 20  # that can show which of all the columns is the blank
 
@@ -59,7 +57,7 @@ class Labels:
 
     def lacking(self, text: str) -> set[str]:
         """The characters of `text` that they cannot write in any letter case."""
-        if any(FIRST_BYTE <= letter <= LAST_BYTE for letter in self._letters):  # bytes write all
+        if any(map(is_byte, self._letters)):  # bytes write all
             return set()
         return set(text.casefold()) - self._letters - {" "}
 
@@ -147,10 +145,6 @@ OtherReading = tuple[Labels, str]  # what the columns may mean instead, and how 
 
 def likeliest_labels(log_probs: Floats) -> Ids:
     return log_probs.argmax(1) if len(log_probs) else np.zeros(0, np.int64)
-
-
-def tidy(text: str) -> str:
-    return normalise(" ".join(text.split()))
 
 
 def labels_beside(scores: Path) -> Path:

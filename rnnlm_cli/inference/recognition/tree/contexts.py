@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.inference.recognition.model_fit import LEAST_UNK_LOG_PROB
+from rnnlm_cli.inference.generation.prompt import Bookmark
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
 
@@ -15,15 +15,16 @@ _KEPT_NUMBERS = 16_000_000  # older predictions are dropped, and made again if t
 _MOST_KEPT = 4000
 _BATCH_NUMBERS = 1_000_000
 _FEW_NUMBERS = 40  # which Python adds up sooner than numpy does
-_TINY = 1e-37  # about the least that 32 bits hold
+TINY = 1e-37  # about the least that 32 bits hold
+Column = tuple[State, int]  # the state of a batch, and a place in it
 
 
 class Context:
     """Some tokens. It costs no step of the model until `Contexts.compute` is asked for it."""
 
     __slots__ = ("after", "before", "children", "log_prob", "parent", "probs", "token", "total")
-    before: State  # the model's state before it reads `token`
-    after: State  # its state after that
+    before: Column  # the model's state before it reads `token`
+    after: Column  # its state after that
     log_prob: float  # of all the tokens
     total: float  # of `probs`
 
@@ -46,40 +47,44 @@ class Context:
     def log_prob_of_next(self, span: slice) -> float:
         """Of the next token being any of those in that span of `probs`."""
         assert self.probs is not None
-        if span.stop - span.start < _FEW_NUMBERS:
+        count = span.stop - span.start
+        if count == 1:
+            probability = self.probs.item(span.start)
+        elif count < _FEW_NUMBERS:
             probability = sum(self.probs[span].tolist())
         else:
-            probability = float(self.probs[span].sum())
-        return math.log(probability / self.total + _TINY)
+            probability = float(np.add.reduce(self.probs[span]))
+        return math.log(probability / self.total + TINY)
 
 
 class Contexts:
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
+    def __init__(self, model: LanguageModel, least_unk_log_prob: float = -math.inf) -> None:
+        self.model = model
+        self._least_unk_log_prob = least_unk_log_prob
         vocab_size = len(model.tokenizer)
         spelt = model.tokenizer.spellings.tokens
         # The order of `Context.probs`. The tokens that have no spelling come last.
         self._token_order = np.append(spelt, np.setdiff1d(np.arange(vocab_size), spelt))
-        self._index_of_token = self._token_order.argsort().tolist()
+        self.index_of_token = self._token_order.argsort().tolist()
         self._with_probs: deque[Context] = deque()  # the oldest first
-        self._most_kept = min(_MOST_KEPT, _KEPT_NUMBERS // vocab_size)
+        self.most_kept = min(_MOST_KEPT, _KEPT_NUMBERS // vocab_size)
         self._batch_size = 1 + _BATCH_NUMBERS // vocab_size
 
-    def root(self) -> Context:
-        self._with_probs.clear()
-        root = Context(self._model.start(), None)
-        root.before = self._model.empty_state()
+    def root(self, start: Bookmark | None = None) -> Context:
+        token, state = start or (self.model.start(), None)
+        root = Context(token, None)
+        root.before = (self.model.empty_state() if state is None else state, 0)
         root.log_prob = 0.0
         return root
 
     def compute(self, wanted: list[tuple[Context, bool]]) -> None:
         """Each context's `log_prob`, and with True its `probs`, in as few batches as can be."""
-        while len(self._with_probs) > self._most_kept:
+        while len(self._with_probs) > self.most_kept:
             self._with_probs.popleft().probs = None
         while wanted:
             needs = {}
             for request in wanted:
-                need = self._first_need(*request)
+                need = self.first_need(*request)
                 if need is not None:
                     needs[request] = need
             distinct = list(dict.fromkeys(needs.values()))
@@ -87,8 +92,10 @@ class Contexts:
                 self._predict(distinct[first : first + self._batch_size])
             wanted = list(needs)
 
-    def _first_need(self, context: Context, with_probs: bool) -> Context | None:
+    def first_need(self, context: Context, with_probs: bool) -> Context | None:
         """Goes as far as it can without the model. Returns the context whose prediction lacks."""
+        if context.probs is not None:
+            return None
         unscored = []
         known = context
         while known.parent:
@@ -97,10 +104,10 @@ class Contexts:
         for child in reversed(unscored):
             if known.probs is None:
                 return known
-            index = self._index_of_token[child.token]
+            index = self.index_of_token[child.token]
             log_prob = known.log_prob_of_next(slice(index, index + 1))
-            if child.token == self._model.tokenizer.unk:
-                log_prob = max(log_prob, LEAST_UNK_LOG_PROB)
+            if child.token == self.model.tokenizer.unk:
+                log_prob = max(log_prob, self._least_unk_log_prob)
             child.log_prob = known.log_prob + log_prob
             child.before = known.after
             child.parent = None
@@ -108,17 +115,19 @@ class Contexts:
         return context if with_probs and context.probs is None else None
 
     def _predict(self, contexts: list[Context]) -> None:
-        model = self._model
+        model = self.model
         inputs = np.array([[context.token for context in contexts]])
-        logits, state = model.predict(inputs, model.join([context.before for context in contexts]))
-        for column, context in enumerate(contexts):
-            row = logits[column].take(self._token_order).astype(np.float32, copy=False)
-            if model.order:  # an ARPA file's numbers count as they are, as in `score`
-                context.probs = np.exp(row, out=row)
-                context.total = 1.0
-            else:
-                row -= row.max()
-                context.probs = np.exp(row, out=row)
-                context.total = float(row.sum())
-            context.after = model.select(state, np.array([column]))
+        befores = (context.before for context in contexts)
+        states = [model.select(batch, slice(column, column + 1)) for batch, column in befores]
+        logits, state = model.predict(inputs, model.join(states))
+        probs = logits.take(self._token_order, axis=1).astype(np.float32, copy=False)
+        if model.order:  # an ARPA file's numbers count as they are, as in `score`
+            np.exp(probs, out=probs)
+            totals = np.ones(len(probs))
+        else:
+            probs -= probs.max(1, keepdims=True)
+            totals = np.exp(probs, out=probs).sum(1)
+        for column, (context, total) in enumerate(zip(contexts, totals.tolist(), strict=True)):
+            context.probs, context.total = probs[column], total
+            context.after = (state, column)
         self._with_probs += contexts

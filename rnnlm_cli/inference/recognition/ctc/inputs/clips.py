@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.inference.recognition.ctc.scales import natural_log_probs
+from rnnlm_cli.inference.recognition.ctc.inputs.scales import scale_of
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import STDIN, chosen_files
@@ -109,15 +109,16 @@ def _explaining_errors(place: str) -> Iterator[None]:
 
 def as_log_probs(scores: Any, place: str) -> tuple[Floats, str]:
     """From logits, log probabilities or probabilities. Also says which they were."""
-    scores = _as_frames(scores, place)
+    scores = as_frames(scores, place)
     if not len(scores):
         return scores, ""
     scores = _without_padding(scores)
-    _require_finite(scores, place)
-    return natural_log_probs(scores, place)
+    require_finite(scores, place)
+    scale = scale_of(scores, place)
+    return scale.log_probs(scores), scale.kind
 
 
-def _as_frames(scores: Any, place: str) -> Floats:
+def as_frames(scores: Any, place: str) -> Floats:
     """A `[frames, labels]` array of floats."""
     if hasattr(scores, "detach"):  # a tensor of torch
         scores = scores.detach().cpu().float()
@@ -136,7 +137,7 @@ def _as_frames(scores: Any, place: str) -> Floats:
         if scores.ndim == 3:
             message += " Give each clip of a batch on its own."
         raise InputError(message)
-    return scores.astype(np.result_type(scores.dtype, np.float32), copy=False)
+    return np.ascontiguousarray(scores, np.result_type(scores.dtype, np.float32))
 
 
 def _without_padding(scores: Floats) -> Floats:
@@ -149,13 +150,13 @@ def _without_padding(scores: Floats) -> Floats:
     return scores[: last_real_frame + 1]
 
 
-def _require_finite(scores: Floats, place: str) -> None:
+def require_finite(scores: Floats, place: str, earlier_frames: int = 0) -> None:
     """A score of -inf is fine, as long as the frame has a finite one too."""
     peaks = scores.max(1)
     bad_frames = np.flatnonzero(~np.isfinite(peaks))
     if len(bad_frames):
         what = "NaN" if np.isnan(peaks[bad_frames[0]]) else "infinite scores"
         raise InputError(
-            f"{place} has {what} in frame {bad_frames[0]}, counted from 0. Run the recogniser "
-            "again; 32-bit numbers often cure this."
+            f"{place} has {what} in frame {earlier_frames + bad_frames[0]}, counted from 0. Run "
+            "the recogniser again; 32-bit numbers often cure this."
         )

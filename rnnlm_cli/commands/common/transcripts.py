@@ -1,0 +1,104 @@
+"""Where `decode` writes its transcripts. The ending of `--out` chooses the format."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from rnnlm_cli.commands.common.recognition import row_writer, text_file
+from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
+from rnnlm_cli.commands.common.subtitles import srt
+from rnnlm_cli.commands.terminal.output import as_json_line
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+
+if TYPE_CHECKING:
+    from rnnlm_cli.inference.recognition.ctc.search import Found
+
+Record = dict[str, Any]  # a clip's transcript, as JSON has it
+_TIMED = (".ctm", ".srt")
+
+
+def as_record(id_: str, found: "Found", nbest: int) -> Record:
+    words = [word.as_dict() for word in found.transcript.words]
+    record: Record = {"id": id_, "text": found.transcript.text, "words": words}
+    if nbest:
+        listed = found.hypotheses[:nbest]
+        record["nbest"] = [{"text": each.text, "score": each.score} for each in listed]
+    return record
+
+
+def require_fitting_flags(out: Path | None, given: Given, as_json: bool) -> None:
+    ending = _ending(out)
+    if ending in _TIMED:
+        if not given.get("frame_seconds"):
+            raise InputError(
+                f"A {ending} file has times, so it needs --frame-seconds: the length of one "
+                "frame of the recogniser. For wav2vec2, it is 0.02."
+            )
+        if given.get("nbest"):
+            raise InputError(
+                f"A {ending} file holds only the best text. Leave out --nbest, or write .jsonl."
+            )
+    elif ending != ".jsonl":
+        if out:
+            require_table_or_plain_name(out, ".txt, .csv, .tsv, .jsonl, .ctm or .srt")
+        if not as_json:
+            reason = "only --json, or an --out that ends in .jsonl, .ctm or .srt, has word times"
+            warn_of_idle_flags(given, ["frame_seconds"], reason)
+
+
+def require_one_clip(out: Path | None, ids: list[str]) -> None:
+    if _ending(out) == ".srt" and len(ids) > 1:
+        raise InputError(
+            f"A .srt file is for one recording, and there are {len(ids):,} clips. Decode one "
+            ".npy file at a time, or write .ctm or .jsonl."
+        )
+
+
+@contextlib.contextmanager
+def transcript_writer(
+    out: Path | None, nbest: int, as_json: bool
+) -> Iterator[Callable[[Record], object]]:
+    """Yields a function that writes one clip."""
+    ending = _ending(out)
+    if out and ending == ".jsonl":
+        with text_file(out) as file:
+            yield lambda record: print(as_json_line(record), file=file)
+    elif out and ending == ".srt":
+        with text_file(out) as file:
+            yield lambda record: file.write(srt(record["text"], record["words"]))
+    elif out and ending == ".ctm":
+        with text_file(out) as file, _ctm_writer(file) as write:
+            yield write
+    else:
+        columns = ["id", "score", "text"] if nbest else ["id", "text"]
+        with row_writer(out, columns, as_json) as write_row:
+            yield lambda record: [write_row(row) for row in _rows(record)]
+
+
+def _rows(record: Record) -> list[list[str | float]]:
+    if "nbest" not in record:
+        return [[record["id"], record["text"]]]
+    return [[record["id"], round(each["score"], 4), each["text"]] for each in record["nbest"]]
+
+
+@contextlib.contextmanager
+def _ctm_writer(file: TextIO) -> Iterator[Callable[[Record], None]]:
+    """A CTM file must be sorted by recording, so it is written at the end."""
+    lines_by_id: dict[str, str] = {}
+
+    def add(record: Record) -> None:
+        lines_by_id[record["id"]] = "".join(
+            f"{record['id']} 1 {word['start']:.3f} {word['end'] - word['start']:.3f} "
+            f"{word['word']} {word['confidence']:.4f}\n"
+            for word in record["words"]
+        )
+
+    yield add
+    file.writelines(lines_by_id[id_] for id_ in sorted(lines_by_id))
+
+
+def _ending(out: Path | None) -> str:
+    return out.suffix.lower() if out else ""

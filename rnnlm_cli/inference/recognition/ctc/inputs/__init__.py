@@ -1,0 +1,1 @@
+"""What a CTC recogniser hands over: its scores and its labels."""
