@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,17 @@ class EarlierRun:
         return self.lends_weights and self.has_own_tokens and whole_tokens
 
     def was_trained_on_own_text(self, text: str, key: str) -> bool:
-        """For repeating its split."""
+        """For repeating its split. A hash can match by chance, so what it held out counts first."""
+        if self.split.keeps_copies_together and text.strip("\n") in self._held_out_sequences:
+            return False
         return _was_trained(self.seen, text, key, self.split.sequence)
+
+    @cached_property
+    def _held_out_sequences(self) -> set[str]:
+        drawn = [file for part, file in self.held_out.items() if part in self.split.parts]
+        separator = "\n\n" if self.split.sequence == "paragraph" else "\n"
+        texts = (file.read_text("utf-8").strip("\n") for file in drawn)
+        return {sequence for text in texts for sequence in text.split(separator)}
 
     def test_for_new_text(self, mode: str, work: Path, watcher: Watcher) -> WasTrained:
         """Whether it was trained on any of a sequence. Its corpus can stand in for lost hashes."""

@@ -199,3 +199,12 @@ def test_hashes_are_sorted_a_range_at_a_time(monkeypatch):
         file.add(some)
     file.finish()
     assert np.fromfile("h", "<u4").tolist() == sorted({0, 2**32 - 1, *values.tolist()})
+
+
+@pytest.mark.parametrize("sequence", ["line", "paragraph"])
+def test_a_repeated_split_is_the_same_where_hashes_match_by_chance(cli, monkeypatch, sequence):
+    cli("ngram", ENGLISH, "--sequence", sequence, "--out", "first")
+    monkeypatch.setattr("rnnlm_cli.text.corpus.earlier_run._was_trained", lambda *_: True)
+    cli("ngram", ENGLISH, "--tokenizer", "first", "--out", "second")
+    for name in ("valid.txt", "test.txt"):
+        assert Path("second", name).read_bytes() == Path("first", name).read_bytes()
