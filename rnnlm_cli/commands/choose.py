@@ -47,6 +47,7 @@ def choose(
     """
     from rnnlm_cli.inference.recognition.candidates.choose import Chooser
     from rnnlm_cli.inference.recognition.candidates.key_map import KeyMap, read_lines
+    from rnnlm_cli.inference.recognition.model_fit import require_known_letters
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     if [text, map_file, reference].count(Path("-")) > 1:
@@ -63,6 +64,7 @@ def choose(
         path = language_model_path(model, given, display)
         loaded = load_to_generate(path, given, display, decodes=True)
 
+    require_known_letters(loaded, key_map.letters())
     chooser = Chooser(loaded)
     chosen = []
     for number, keys in enumerate(lines, 1):
@@ -82,10 +84,7 @@ def choose(
 
 
 def _right_texts(texts: list[str], key_lines: list[str], path: Path) -> list[str]:
-    """Blank lines at the end of either file do not count."""
-    key_count, text_count = (
-        len("\n".join(each).rstrip().split("\n")) for each in (key_lines, texts)
-    )
+    key_count, text_count = _lines_with_text(key_lines), _lines_with_text(texts)
     if not any(texts):
         raise InputError(f"{path} is empty. Give it the right text for each line of keys.")
     if key_count != text_count:
@@ -94,6 +93,11 @@ def _right_texts(texts: list[str], key_lines: list[str], path: Path) -> list[str
             "the right text for each line of keys."
         )
     return texts[:text_count]
+
+
+def _lines_with_text(lines: list[str]) -> int:
+    """Blank lines count, except at the end."""
+    return max((number for number, line in enumerate(lines, 1) if line), default=0)
 
 
 def _show(number: int, choices: list["Choice"], nbest: int, as_json: bool) -> None:

@@ -60,6 +60,25 @@ def case_for_model(
     return _CHANGE_CASE[model_cases[0]]
 
 
+def require_known_letters(model: LanguageModel, letters: str) -> None:
+    """The candidates of a map must share a script and a letter case with the model."""
+    model_text = _sampled_text(model)
+    scripts, model_scripts = (
+        {_script(letter) for letter in set(text) if letter.isalpha()}
+        for text in (letters, model_text)
+    )
+    cases, model_cases = _cases(letters), _cases(model_text)
+    example = f"The model writes text such as {model_text.strip()[:30]!r}, and the map's candidates"
+    if scripts and model_scripts and not scripts & model_scripts:
+        raise InputError(f"{example} are in another script. Name another model with --model.")
+    shares_a_case = not (cases and model_cases) or set(cases) & set(model_cases)
+    if not (shares_a_case or model.tokenizer.lowercase):
+        raise InputError(
+            f"{example} are all in {cases[0]} case. Write the map in the model's letter case, or "
+            "train with --lowercase."
+        )
+
+
 def _sampled_text(model: LanguageModel) -> str:
     """What the model writes, except for bytes and markers."""
     try:

@@ -119,6 +119,25 @@ def test_accuracy_counts_letter_case(choose):
     assert "has 1 lines" in choose(keys, "--reference", write("short", "the"), status=2).err
 
 
+def test_no_keys_are_not_one_line(choose):
+    assert "0 lines" in choose(write("keys", ""), "--reference", write("r", "a"), status=2).err
+
+
+def test_a_digit_that_was_meant_as_a_candidate_gets_a_warning(choose):
+    write("map", "ate ate 8 eight\nc see sea")
+    assert "8 is read as a probability" in choose(stdin="ate").err
+    write("map", "ate ate 8 eight 3\nc see 1 sea 9")
+    assert "probability" not in choose(stdin="ate").err
+
+
+def test_a_map_that_the_model_cannot_read_is_refused(cli, choose):
+    write("map", "cha 茶 查")
+    assert "another script" in choose(stdin="cha", status=2).err
+    cli("ngram", write("loud.txt", ENGLISH.read_text("utf-8").upper()))
+    write("map", "c see sea")
+    assert "all in lower case" in choose(stdin="c", status=2).err
+
+
 def test_a_map_as_people_save_it(choose):
     write("map", "\ufeffc\tsee \r\n\r\n th  the\r\nc sea\r\n".encode("utf-16-le"))
     keys = write("keys", "th c".encode("utf-16-le"))

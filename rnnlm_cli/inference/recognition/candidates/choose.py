@@ -59,6 +59,7 @@ class Chooser:
         """The best first. The texts and their probabilities are without the prompt."""
         start = self._after(prompt)
         (prompt_log_prob,) = self._prefixes.final_log_probs([start], eos=False)
+        # A key is a text and the last label of a CTC path. There are no labels here, so it is 0.
         beam: Ranked = [(0.0, (start, 0), _Path(None, "", 0.0))]
         del start  # it holds all the later prefixes, which can be freed as the beam moves on
         paths = 1

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.inference.recognition.candidates.choose import Candidates, checked_position
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalised_lines
@@ -36,6 +36,13 @@ class KeyMap:
                 self._add(line.split(), f"{display_name(path)}, line {number}")
         if not self._probabilities:
             raise InputError(f"{display_name(path)} is empty. {_FORMAT}")
+        values = [value for each in self._probabilities.values() for value in each.values()]
+        large = [value for value in values if value > 1]
+        if large and values.count(1) > len(values) / 2 and all(v == int(v) for v in values):
+            warn(
+                f"The map's {large[0]:g} is read as a probability, because it follows a candidate. "
+                "To make a number a candidate, write a probability before it, as in `ate ate 1 8`."
+            )
 
     def _add(self, fields: list[str], place: str) -> None:
         """A number is a probability if it follows a candidate, and otherwise a candidate."""
@@ -60,6 +67,10 @@ class KeyMap:
                 probabilities[candidate] = 1.0
         if not any(probabilities.values()):
             raise InputError(f"{place}: every candidate of {key!r} has the probability 0.")
+
+    def letters(self) -> str:
+        """All the different characters of the candidates."""
+        return "".join({*"".join("".join(each) for each in self._probabilities.values())})
 
     def positions(self, keys: str) -> Iterator[Candidates]:
         for key in keys.split():

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
-from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_frames, require_finite
+from rnnlm_cli.inference.recognition.ctc.inputs.clips import (
+    as_frames,
+    looks_like_padding,
+    require_finite,
+)
 from rnnlm_cli.inference.recognition.ctc.inputs.scales import StreamScale
 from rnnlm_cli.inference.recognition.ctc.search import Search
 from rnnlm_cli.inference.recognition.ctc.transcript import Transcript
@@ -43,6 +47,8 @@ class Stream:
         if not len(scores):
             return self._transcript
         require_finite(scores, _PLACE, self._frames)
+        if looks_like_padding(scores[-1:]).any():
+            warn("Frames of only 0 or -100 look like padding. A stream reads them as sound.")
         decoder = self._decoder = self._decoder or self._decoder_for(scores.shape[1])
         if scores.shape[1] != len(decoder.labels.texts):
             raise InputError(

@@ -137,6 +137,13 @@ def test_a_stream_refuses_what_decode_refuses(word_run):
         model.decoder(LABELS, nbest=2)
 
 
+def test_a_stream_warns_of_padding(word_run):
+    stream = rnnlm_cli.load(word_run).decoder(LABELS)
+    stream.feed(spoken("the ferry", LABELS))
+    with pytest.warns(rnnlm_cli.RnnlmWarning, match="padding"):
+        stream.feed(np.zeros((3, len(LABELS))))
+
+
 def test_only_the_words_pile_up(word_run, monkeypatch):
     monkeypatch.setattr(contexts, "_MOST_KEPT", 50)
     stream, scores = rnnlm_cli.load(word_run).decoder(LABELS, beam=8), noisy([*WORDS[:40], ""])

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Floats, Mask
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.inference.recognition.ctc.inputs.scales import scale_of
 from rnnlm_cli.settings.training import Reading
@@ -140,9 +140,13 @@ def as_frames(scores: Any, place: str) -> Floats:
     return np.ascontiguousarray(scores, np.result_type(scores.dtype, np.float32))
 
 
-def _without_padding(scores: Floats) -> Floats:
+def looks_like_padding(scores: Floats) -> Mask:
     peaks = scores.max(1)
-    is_padding = np.isin(peaks, _PADDING) & (peaks == scores.min(1))
+    return np.isin(peaks, _PADDING) & (peaks == scores.min(1))
+
+
+def _without_padding(scores: Floats) -> Floats:
+    is_padding = looks_like_padding(scores)
     if is_padding.all() or not is_padding[-1]:
         return scores
     warn("Frames of only 0, -100 or -inf at the end of a clip are padding, and are left out.")
