@@ -12,6 +12,7 @@ from benchmarks import (
     recognition,
     rivals,
     scale,
+    selecting,
     sizes,
     speed,
     steering,
@@ -31,7 +32,6 @@ ON_PTB = {
     "scale": scale.growth,
     "techniques": learning.techniques,
     "regularisers": learning.regularisers,
-    "cells": learning.cells,
     "backprop": learning.backprop,
 }
 ON_OTHER_CORPORA = {
@@ -49,6 +49,8 @@ ON_OTHER_CORPORA = {
     "long-recordings": recognition.long_recordings,
     "choosing": choosing.beside_a_trigram,
     "stepping": recognition.stepping,
+    "selecting": selecting.hidden_lines,
+    "comparing": learning.compared,
     "labels": adapting.labels,
 }
 SECTIONS = ON_PTB | ON_OTHER_CORPORA

@@ -52,15 +52,21 @@ def regularisers(bench: Bench) -> Table:
         return [("A tenth of PTB, 16 epochs", "Valid"), *pool.map(row, range(len(cases)), cases)]
 
 
-def cells(bench: Bench) -> Table:
-    table: Table = [("Cell", "Parameters", "Valid", "Gradient kept a step", "1% left after")]
-    for cell in ("elman", "gru", "lstm"):
-        run = bench.train(cell, bench.ptb, "--config", CONFIGS / "ptb-cells.toml", "--cell", cell)
-        flow = rnnlm("gradients", bench.ptb / "valid.txt", "--model", run["run"], "--length", 100)
-        figures = (f"{run['parameters']:,}", f"{run['valid_perplexity']:.1f}")
-        distance = f"{flow['one_percent_distance'] or 'over 99'} steps"
-        table.append((f"`{cell}`", *figures, f"{flow['decay_per_step']:.3f}", distance))
-    return table
+def compared(bench: Bench) -> Table:
+    text = bench.corpus("books/tinyshakespeare.txt")
+    folder = bench.folder / "cells"
+    comparison = rnnlm("compare", text, "--tokenizer", "char", *FP32, "--out", folder)
+    table: Table = [
+        ("Shakespeare, by characters", "Perplexity", "Parameters", "Tokens", "Seconds", "Reach")
+    ]
+    for row in comparison.rows:
+        reach = ""
+        if row["name"] != "trigram":
+            flow = rnnlm("gradients", "--model", folder / row["name"])
+            reach = f"{flow['one_percent_distance'] or 'over 49'} steps"
+        counts = (f"{row[key]:,.0f}" for key in ("parameters", "tokens_trained", "seconds"))
+        table.append((f"`{row['name']}`", f"{row['valid_perplexity']:.2f}", *counts, reach))
+    return [*table, ("The whole command", "", "", "", f"{comparison.seconds:.0f}", "")]
 
 
 def backprop(bench: Bench) -> Table:

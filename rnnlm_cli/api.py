@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rnnlm_cli.arrays import log_softmax
+from rnnlm_cli.arrays import Floats, log_softmax
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
@@ -19,6 +19,7 @@ from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_options
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
+from rnnlm_cli.inference.inside import network_of, read_through
 from rnnlm_cli.inference.recognition.candidates.choose import Chooser, Position, checked_position
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_log_probs
@@ -54,7 +55,10 @@ from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
 from rnnlm_cli.text.sequences import read_texts, sequences_of
-from rnnlm_cli.text.tokenizers.tokenizer import MISSING
+from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
+
+if TYPE_CHECKING:
+    from rnnlm_cli.network.standalone import StandaloneNetwork
 
 StrPath = str | os.PathLike[str]
 
@@ -92,10 +96,44 @@ class Model:
         known = MISSING not in ids and self._tokenizer.unk not in ids
         return word in ("<s>", "</s>") or (known and len(word.split()) == 1)
 
+    @property
+    def tokens(self) -> list[str]:
+        """All tokens, by their ids."""
+        return list(self._tokenizer.tokens)
+
     def tokenize(self, text: str) -> list[str]:
         """The tokens of a text, without its start and its end. An unknown one is <unk>."""
-        ids = self._tokenizer.encode(sequences_of(_normalised(text), self._model.sequence)).ids
-        return [self._tokenizer.tokens[token] for token in ids[:-1]]
+        return [self._tokenizer.tokens[token] for token in self._encoded(text).ids[:-1]]
+
+    def _encoded(self, text: str) -> Encoded:
+        return self._tokenizer.encode(sequences_of(_normalised(text), self._model.sequence))
+
+    def hidden_states(self, text: str) -> Floats:
+        """`[tokens, layers, hidden]`: h after each token that `tokenize` gives."""
+        network = network_of(self._model, "hidden states")
+        return read_through(network, self._model.started(self._encoded(text))).h[:-1]
+
+    def vectors(self) -> Floats:
+        """`[vocab, width]`: a copy of the embedding, with a row for each of `tokens`."""
+        return np.array(network_of(self._model, "word vectors").named_weights.embedding)
+
+    def torch_module(self) -> "StandaloneNetwork":
+        """A copy of the network: `logits, state = module(ids, state)`.
+
+        `ids` are `[time, batch]`, and begin with `module.start_id`. The first state is None.
+        """
+        network = network_of(self._model, "torch module")
+        if network is not self._model:
+            raise InputError(
+                "This model is a mixture, and one network cannot give its probabilities. Load the "
+                'network alone: without `mix`, or with `part="recurrent"`.'
+            )
+        from rnnlm_cli.network.standalone import StandaloneNetwork
+
+        never_predicted = self._tokenizer.never_predicted
+        return StandaloneNetwork(
+            network.settings, network.weights, never_predicted, network.start()
+        )
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """The log10 probability of a sentence, and with `eos` of its ending there.

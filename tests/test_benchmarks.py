@@ -85,6 +85,8 @@ def run_here(words, env):
         if module == "rnnlm_cli":
             if arguments[0] == "train":
                 arguments = shortened(arguments)
+            if arguments[0] == "compare":
+                arguments += ["--hidden", "16", "--epochs", "0.2"]
             assert not COMMAND.main(arguments, "rnnlm", standalone_mode=False)
         else:
             if module == "benchmarks.transformer":
@@ -125,6 +127,7 @@ def write_corpora():
     write("corpora/ctc/vocab.json", json.dumps({label: n for n, label in enumerate(labels)}))
     write("corpora/ctc/lm_train.novels.txt.gz", gzip.compress(text.upper().encode()))
     write("corpora/ctc/lm_train.earnings.txt", text.upper())
+    write("corpora/asr/lm_train.libritts.txt", "".join(f"{n} {lines[n % 9]}" for n in range(200)))
     frames = 20 * np.eye(len(labels))[[0, *map(labels.index, "THE|SEA"), 0, 0]]
     for name in ("librispeech", "earnings"):
         np.savez(f"corpora/ctc/{name}.npz", **dict.fromkeys("abcdefghij", frames))

@@ -9,6 +9,7 @@ from typer import Exit, Option
 from rnnlm_cli.commands import images, series
 from rnnlm_cli.commands.choose import choose
 from rnnlm_cli.commands.common.parsing import App
+from rnnlm_cli.commands.compare import compare
 from rnnlm_cli.commands.complete import complete
 from rnnlm_cli.commands.decode import decode
 from rnnlm_cli.commands.eval import eval_command
@@ -20,6 +21,7 @@ from rnnlm_cli.commands.rescore import rescore
 from rnnlm_cli.commands.runs import runs
 from rnnlm_cli.commands.sample import sample
 from rnnlm_cli.commands.score import score
+from rnnlm_cli.commands.select import select
 from rnnlm_cli.commands.shrink import shrink
 from rnnlm_cli.commands.terminal.output import Unbreakable
 from rnnlm_cli.commands.train import train
@@ -43,6 +45,7 @@ for command in (
     sample,
     complete,
     score,
+    select,
     decode,
     rescore,
     choose,
@@ -52,7 +55,7 @@ for command in (
 ):
     name = command.__name__.removesuffix("_command")
     app.command(name, rich_help_panel="Language models")(command)
-for command in (runs, gradients, report):
+for command in (runs, compare, gradients, report):
     app.command(rich_help_panel="Looking inside")(command)
 app.add_typer(series.app, rich_help_panel="Other sequences")
 app.add_typer(images.app, rich_help_panel="Other sequences")

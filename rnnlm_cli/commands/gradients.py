@@ -120,8 +120,7 @@ def _show_chart(flows: dict[str, "GradientFlow"]) -> None:
 def _show_verdicts(flows: dict[str, "GradientFlow"]) -> None:
     rows = [("model", "kept at each step", "under 1% after", "verdict")]
     for name, flow in flows.items():
-        distance = flow.one_percent_distance or f"over {len(flow.norm_by_distance) - 1}"
-        rows.append((name, f"× {flow.decay_per_step:.3f}", f"{distance} steps", flow.verdict))
+        rows.append((name, f"× {flow.decay_per_step:.3f}", flow.reach, flow.verdict))
     print_table(rows, "<>><")
     print()
     for note in [_MEASURED, *dict.fromkeys(flow.meaning for flow in flows.values())]:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json
 from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.errors import InputError, needing_extra
+from rnnlm_cli.errors import InputError, needing_extra, warn
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Part
 from rnnlm_cli.settings.training import Reading, Running
@@ -30,7 +30,7 @@ def report(
     as_json: flags.Json = False,
 ) -> None:
     """Write an offline HTML page about one or more runs. It shows loss curves, gradient flow,
-    surprisal, samples and similar words.
+    surprisal, hidden units, samples and similar words.
 
     rnnlm report runs/lstm runs/gru --out cells.html
     """
@@ -46,10 +46,15 @@ def report(
     if text == STDIN and len(paths) > 1:
         raise InputError("Standard input can be read only once. Give several runs a file.")
     with needing_extra("report"):
-        from rnnlm_cli.insight.report import is_our_report, render_report
+        from rnnlm_cli.insight.comparability import objections
+        from rnnlm_cli.insight.report import examine_all, is_our_report, render_report
     inputs = expand([text]) if text else []
     require_safe_output(page, inputs, paths, None if out else is_our_report)
-    write_atomically(page, render_report(paths, text, given, display))
+    findings = examine_all(paths, text, given, display)
+    write_atomically(page, render_report(findings, is_model_written=text is None))
+    not_comparable = objections(findings)
+    if not_comparable:
+        warn(" ".join(["The runs are not fully comparable.", *not_comparable]))
     if as_json:
         print_json({"report": str(page)})
     else:

@@ -12,7 +12,7 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import quoted, some_of
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import TRAINING_GROUPS, Operating
+from rnnlm_cli.settings.training import TRAINING_GROUPS
 from rnnlm_cli.storage.record import PACKED_FILE, Summary
 
 _LITTLE_OF_THE_TEXT = 0.25
@@ -26,13 +26,7 @@ def train(
     valid: flags.Valid = None,
     test: flags.Test = None,
     out: flags.Out = None,
-    config_file: Path | None = Option(
-        None,
-        "--config",
-        metavar="FILE",
-        help="Read settings from TOML. Flags override them.",
-        rich_help_panel=Operating.__doc__,
-    ),
+    config_file: flags.Config = None,
     resume: bool = Option(False, "--resume", help="Continue an interrupted run."),
     init_from: Path | None = Option(
         None, metavar="RUN", help="Start from this model, on its own text or on new text."

@@ -65,6 +65,15 @@ def charts(runs: list[Findings]) -> list[Chart]:
     if flows:
         caption = "Gradient flow: how much one step's loss depends on earlier states"
         made.append(_chart(caption, "steps back", "gradient norm", flows, log=True))
+    memories = [
+        _Line(index, np.linspace(0, 100, len(run.units.half_lives)).tolist(), run.units.half_lives)
+        for index, run in enumerate(runs)
+        if run.units and run.units.half_lives
+    ]
+    if memories:
+        caption = "Memory: the tokens after which a unit's forget gate has left half of a value"
+        x = "units, from the shortest memory to the longest (%)"
+        made.append(_chart(caption, x, "half-life in tokens", memories, log=True))
     return made
 
 

@@ -14,9 +14,10 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.prompt import Sample
-from rnnlm_cli.inference.probing import as_encoded
+from rnnlm_cli.inference.probing import as_encoded, validation_or_written
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text
+from rnnlm_cli.insight.units import TEXT_TOKENS, Units, examine_units
 from rnnlm_cli.insight.writing import Writer
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
@@ -58,6 +59,7 @@ class Findings:
     coloured: list[ShownToken]
     samples: dict[float, list[str]]
     flow: GradientFlow | None = None
+    units: Units | None = None
     neighbours: dict[str, list[str]] = field(default_factory=dict)
 
     @property
@@ -102,6 +104,8 @@ def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> F
     if network:
         if findings.samples:  # or its very tokens may be whole sequences, as in a list of names
             findings.neighbours = _neighbours(network)
+        measured = validation_or_written(network, run, TEXT_TOKENS, _COLOURED_TOKENS)
+        findings.units = examine_units(network, measured, text)
         text = usual_text(network, run.path, GRADIENT_LENGTH, Watcher())
         with contextlib.suppress(InputError):  # a text too short to follow a gradient through
             findings.flow = gradient_flow(network, text, GRADIENT_LENGTH)

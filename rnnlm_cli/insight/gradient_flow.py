@@ -51,6 +51,13 @@ class GradientFlow:
     def meaning(self) -> str:
         return _MEANINGS[self.verdict]
 
+    @property
+    def reach(self) -> str:
+        """How far back 1% of the gradient is left."""
+        if self.one_percent_distance is None:
+            return f"over {len(self.norm_by_distance) - 1} steps"
+        return f"{self.one_percent_distance} steps"
+
 
 def usual_text(model: RecurrentModel, path: Path, length: int, watcher: Watcher) -> Encoded:
     """The held-out text of the run at `path`, or else one that the model writes."""

@@ -6,7 +6,8 @@ import jinja2
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.insight.charts import charts, colour
-from rnnlm_cli.insight.findings import examine
+from rnnlm_cli.insight.comparability import objections
+from rnnlm_cli.insight.findings import Findings, examine
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import MACHINE_FLAGS, warn_of_idle_flags
 from rnnlm_cli.settings.training import Reading
@@ -21,7 +22,9 @@ def is_our_report(path: Path) -> bool:
     return b"default-src 'none'" in beginning and b"<title>rnnlm report: " in beginning
 
 
-def render_report(paths: list[Path], passage: Path | None, given: Given, watcher: Watcher) -> str:
+def examine_all(
+    paths: list[Path], passage: Path | None, given: Given, watcher: Watcher
+) -> list[Findings]:
     runs = [Run.open(path, "recurrent", "ngram") for path in paths]
     if all(run.record.kind == "ngram" for run in runs):
         warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
@@ -31,7 +34,10 @@ def render_report(paths: list[Path], passage: Path | None, given: Given, watcher
     for run in runs:
         watcher.note(f"Examining {run.path}.")
         findings.append(examine(run, passage, given, watcher))
-    valid = [run.held_out_path("valid") for run in runs]
+    return findings
+
+
+def render_report(findings: list[Findings], is_model_written: bool) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rnnlm_cli.insight", ""),
         autoescape=True,
@@ -43,7 +49,7 @@ def render_report(paths: list[Path], passage: Path | None, given: Given, watcher
         charts=charts(findings),
         colour=colour,
         setting_names=list(dict.fromkeys(name for run in findings for name in run.settings)),
-        same_text=len({file.read_bytes() for file in valid if file.exists()}) <= 1,
-        is_model_written=passage is None,
+        objections=objections(findings),
+        is_model_written=is_model_written,
     )
     return harmless(page)

@@ -30,7 +30,7 @@ class RecurrentModel(LanguageModel):
         self.sequence = settings.sequence
         self.running = running
         self.named_weights = Weights(settings, weights, tokenizer.never_predicted)
-        self._stepper = Stepper(settings, self.named_weights)
+        self.stepper = Stepper(settings, self.named_weights)
 
     @cached_property
     def batched(self) -> "BatchedNetwork":
@@ -46,7 +46,7 @@ class RecurrentModel(LanguageModel):
         return np.take_along_axis(log_softmax(logits), targets.T, 1).T, state
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
-        return self._stepper.predict(inputs, state)
+        return self.stepper.predict(inputs, state)
 
     def select(self, state: State, columns: Ids | slice) -> State:
         return state.map(lambda part: part[:, columns])
@@ -56,7 +56,7 @@ class RecurrentModel(LanguageModel):
         return NetworkState(*(np.concatenate(part, axis=1) for part in by_part))
 
     def empty_state(self) -> State:
-        return self._stepper.zero_state(1)
+        return self.stepper.zero_state(1)
 
     def fingerprint(self) -> int:
         return zlib.crc32(self.weights["bias"].tobytes())

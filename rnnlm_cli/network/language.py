@@ -141,14 +141,15 @@ class LanguageNetwork(Network):
 
     def _look_up(self, table: Tensor, all_ids: Tensor) -> Tensor:
         """`[time, batch, 2, width]`: the two halves of the sum of each input's rows."""
-        found = self._find_rows(all_ids)
-        if self.lookup_steps is None:
-            summed = summed_rows(table, found)
-        else:
-            summed = (table[found] * self.lookup_steps[found]).sum(-2)
+        summed = self._sum_rows(table, self._find_rows(all_ids))
         if self.spread is not None:
             summed = product(summed, self.spread).to(summed.dtype)
         return halves(summed)
+
+    def _sum_rows(self, table: Tensor, found: Tensor) -> Tensor:
+        if self.lookup_steps is None:
+            return summed_rows(table, found)
+        return (table[found] * self.lookup_steps[found]).sum(-2)
 
     def _find_rows(self, all_ids: Tensor) -> Tensor:
         """`[time, batch, order]` rows of the n-grams that end at each input."""

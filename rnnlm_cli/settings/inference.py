@@ -1,6 +1,7 @@
 """The settings of the commands that use a trained model."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,6 +19,12 @@ from rnnlm_cli.settings.checks import (
 from rnnlm_cli.settings.group import Given, Group, setting
 
 FRAME_SECONDS = Rule(lambda value: 0 < value <= 1, "in seconds, above 0 and at most 1")
+
+
+def _is_share_or_count(text: str) -> bool:
+    if re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%", text):
+        return 0 < float(text[:-1]) <= 100
+    return bool(re.fullmatch(r"\d{1,15}", text)) and int(text) > 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +92,23 @@ class Shrinking(Group):
         metavar="FILE",
     )
     label: str = setting("", "The category of that text, for a run trained with --label.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selecting(Group):
+    """Selecting"""
+
+    keep: str = setting(
+        "10%",
+        "The share or the number of lines or records to keep.",
+        Rule(_is_share_or_count, "a share such as 10%, or a whole number such as 5000"),
+        metavar="N%|N",
+    )
+
+    def count_among(self, total: int) -> int:
+        if self.keep.endswith("%"):
+            return max(1, round(total * float(self.keep[:-1]) / 100))
+        return int(self.keep)
 
 
 @dataclass(frozen=True, kw_only=True)

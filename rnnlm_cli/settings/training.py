@@ -23,6 +23,7 @@ from rnnlm_cli.settings.checks import (
 from rnnlm_cli.settings.group import Given, Group, Texts, setting
 
 MAX_VOCAB_SIZE = 2_000_000
+FAIR_SIZE_RATIO = 1.15  # between the parameters of networks that are compared
 
 
 @dataclass(frozen=True, kw_only=True)

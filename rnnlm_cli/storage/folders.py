@@ -67,6 +67,12 @@ def is_run(path: Path) -> bool:
     return (path / RECORD_FILE).exists()
 
 
+def name_for(source: Path) -> str:
+    """Of a run that is trained on it."""
+    name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
+    return name or "run"
+
+
 def _claim(out: Path | None, source: Path, kind: str) -> Path:
     try:
         if out:
@@ -74,8 +80,7 @@ def _claim(out: Path | None, source: Path, kind: str) -> Path:
             out.mkdir(parents=True, exist_ok=True)
             return out
         RUNS.mkdir(exist_ok=True)
-        name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
-        name = name or "run"
+        name = name_for(source)
         if kind == "ngram":
             name += "-ngram"
         for number in itertools.count(1):

@@ -8,6 +8,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS, Given
 from rnnlm_cli.settings.training import read_config
 from rnnlm_cli.storage.paths import portable
+from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.sources import Sources
 from rnnlm_cli.text.readers import STDIN
 
@@ -29,6 +30,8 @@ class Request:
     resume: bool = False
     # Of `given`, those that come from a config file, which may list settings that are not used.
     from_config: frozenset[str] = frozenset()
+    reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # where a command chose one
+    validation: Validation | None = None  # where it must be that of another run
     sources: Sources | None = None  # the files of each part, once they are found
 
     @property

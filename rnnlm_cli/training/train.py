@@ -33,6 +33,7 @@ def train(asked: Request, watcher: Watcher) -> Summary:
             start = parent.hand_over(text, request, watcher) if parent else Start()
             job = plan_job(text.prepared.corpus, text.plan, text.description, start, watcher)
             job = replace(job, is_held_out=not is_training_figure(text.prepared.trained_share))
+            job = replace(job, validation=request.validation or job.validation)
             warn_of_idle_settings(job, request.flags)
             save_text(run, text)
             save_job(run, job)

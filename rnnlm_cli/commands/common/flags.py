@@ -20,7 +20,7 @@ from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.settings import group as settings_group
 from rnnlm_cli.settings.group import Given, Group, flag
 from rnnlm_cli.settings.idle_flags import ENCODING_FLAGS
-from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Reading, Settings
+from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Operating, Reading, Settings
 
 _NEWEST = "the newest run"
 Model = Annotated[
@@ -66,6 +66,15 @@ Test = Annotated[
         metavar="FILE",
         help="Test text, kept in the run for `rnnlm eval`.",
         rich_help_panel=Reading.__doc__,
+    ),
+]
+Config = Annotated[
+    Path | None,
+    Option(
+        "--config",
+        metavar="FILE",
+        help="Read settings from TOML. Flags override them.",
+        rich_help_panel=Operating.__doc__,
     ),
 ]
 Command = Callable[..., None]

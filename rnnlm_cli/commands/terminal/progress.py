@@ -30,6 +30,9 @@ class Display(Watcher):
         self._terminal = sys.stderr.isatty()
         self._bar: Any = None
         self._stage = ""
+        self._begin_a_run()
+
+    def _begin_a_run(self) -> None:
         self._has_heading = False
         self._last_line = self.clock()
         self._first: tuple[float, float] | None = None  # time and progress of the first step
@@ -83,6 +86,7 @@ class Display(Watcher):
 
     def planned(self, headline: str, choices: list[Choice]) -> None:
         self._close_bar()
+        self._begin_a_run()
         self._say(headline, "bold")
         rows = [(c.name.replace("_", "-"), str(c.value), c.reason) for c in choices]
         print_rows(rows, "<<<", sys.stderr)

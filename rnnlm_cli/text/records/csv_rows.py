@@ -18,6 +18,11 @@ class Row(NamedTuple):
     line_number: int  # of its first line. A quoted cell may span several lines
     cells: list[str]
     first_line: str
+    line_count: int
+
+    @property
+    def lines(self) -> range:
+        return range(self.line_number, self.line_number + self.line_count)
 
 
 def find_separator(lines: list[str]) -> str:
@@ -44,7 +49,7 @@ def read_rows(lines: Iterable[str], name: str, separator: str) -> Iterator[Row]:
         is_no_row = _NO_ROW.fullmatch(first_line.strip())
         is_empty_text = first_line.strip() == '""'  # as a table of one column writes it
         if is_empty_text or ("".join(cells).strip() and not is_no_row):
-            yield Row(number, source.line_number, cells, first_line)
+            yield Row(number, source.line_number, cells, first_line, len(source.row_lines))
         source.end_row()
 
 

@@ -21,6 +21,8 @@ Fields = dict[str, Any]
 class Record(NamedTuple):
     place: str  # in the file, such as "line 7"
     fields: Fields
+    lines: range = range(0)  # counted from 1. For Parquet, its row
+    heading_lines: range = range(0)  # those of a table's header
 
 
 class FieldReader:
@@ -55,12 +57,17 @@ class FieldReader:
 
     def texts(self, records: Iterator[Record], name: str) -> Iterator[list[str | None]]:
         """One file's normalised texts, in blocks. A record that is left out gives None."""
+        return _in_blocks(text for _, text in self.texts_with_records(records, name))
+
+    def texts_with_records(
+        self, records: Iterator[Record], name: str
+    ) -> Iterator[tuple[Record, str | None]]:
         first_records = list(itertools.islice(records, HEAD_RECORDS))
         if not first_records:
             return
         head = [record.fields for record in first_records]
         self._choose_paths(head, name)
-        yield from _in_blocks(self._read(itertools.chain(first_records, records), name, head))
+        yield from self._read(itertools.chain(first_records, records), name, head)
 
     def _choose_paths(self, head: list[Fields], name: str) -> None:
         if self._label:
@@ -82,14 +89,15 @@ class FieldReader:
 
     def _read(
         self, records: Iterable[Record], name: str, head: list[Fields]
-    ) -> Iterator[str | None]:
+    ) -> Iterator[tuple[Record, str | None]]:
         label = self._label if self._label and not self._label.overruled else None
         records_before = self._records
         without_text_before = self._without_text
         found_field = False
         found_usable = False  # a text that also has its label, if it needs one
-        for place, fields in records:
-            for scopes in items_along(self._text_path, [Scope("", fields)]):
+        for record in records:
+            place = record.place
+            for scopes in items_along(self._text_path, [Scope("", record.fields)]):
                 self._records += 1
                 value = value_at(self._text_path, scopes)
                 if value is REPEATED:
@@ -103,7 +111,7 @@ class FieldReader:
                         text = self._labelled(text, label, scopes, f"{name}, {place}", head)
                 if text is not None:
                     found_usable = True
-                yield text
+                yield record, text
             if not found_usable and self._records - records_before > _GIVE_UP_AFTER:
                 if not found_field:
                     raise InputError(f"{name} has no field '{self._field}'. {_text_choices(head)}")

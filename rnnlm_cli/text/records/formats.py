@@ -25,6 +25,7 @@ class OpenedFile(NamedTuple):
     records: Iterator[Record] | None = None  # None for a plain file
     text: Iterator[str] = iter(())  # of a plain file, in blocks
     is_blank: bool = False
+    kind: str = "plain"  # or JSON Lines, JSON, CSV, TSV or Parquet
 
 
 def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -> OpenedFile:
@@ -33,7 +34,8 @@ def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -
     `usual_field` counts as named where the file shows it at its start.
     """
     if is_parquet(path):
-        return OpenedFile(parquet_records(path, reading, reading.field or usual_field, label))
+        records = parquet_records(path, reading, reading.field or usual_field, label)
+        return OpenedFile(records, kind="Parquet")
     suffix = bare_suffix(path)
     name = display_name(path)
     longest_line = MAX_JSON_CHARACTERS if suffix in _JSON_SUFFIXES else None
@@ -56,12 +58,15 @@ def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -
     if not _JSON_START.match(opening):
         separator = table_separator(head, suffix, field or label)
         if separator:
-            return OpenedFile(table_records(_lines(blocks), name, separator, field, label))
+            records = table_records(_lines(blocks), name, separator, field, label)
+            return OpenedFile(
+                records, kind="TSV" if separator == "\t" and suffix != ".csv" else "CSV"
+            )
         if suffix not in _JSON_SUFFIXES:
             return OpenedFile(text=blocks)
     if _json_object(head[0]) is not None:
-        return OpenedFile(_json_lines_records(_lines(blocks), name))
-    return OpenedFile(_whole_json_records(_lines(blocks), name))
+        return OpenedFile(_json_lines_records(_lines(blocks), name), kind="JSON Lines")
+    return OpenedFile(_whole_json_records(_lines(blocks), name), kind="JSON")
 
 
 def _shows_field(opening: str, field: str) -> bool:
@@ -95,7 +100,7 @@ def _json_lines_records(lines: Iterator[str], name: str) -> Iterator[Record]:
             raise InputError(
                 f"{name}, line {number}: not a JSON object. JSON Lines has one on each line."
             )
-        yield Record(f"line {number}", fields)
+        yield Record(f"line {number}", fields, range(number, number + 1))
 
 
 def _whole_json_records(lines: Iterator[str], name: str) -> Iterator[Record]:

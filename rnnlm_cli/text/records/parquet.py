@@ -37,7 +37,8 @@ def parquet_records(path: Path, reading: Reading, field: str, label: str) -> Ite
                 columns = [_values(column, reading) for column in batch.columns]
                 for row in zip(*columns, strict=True):
                     number += 1
-                    yield Record(f"row {number}", dict(zip(batch.schema.names, row, strict=True)))
+                    fields = dict(zip(batch.schema.names, row, strict=True))
+                    yield Record(f"row {number}", fields, range(number, number + 1))
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a Parquet file, or it is damaged ({error}).") from error
 

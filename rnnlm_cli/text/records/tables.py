@@ -63,7 +63,8 @@ def table_records(
                 f"headings. Put quotes around text that holds {separator!r}."
             )
         padded = cells + [""] * len(header)
-        yield Record(f"line {row.line_number}", dict(zip(header, padded, strict=False)) | repeated)
+        fields = dict(zip(header, padded, strict=False)) | repeated
+        yield Record(f"line {row.line_number}", fields, row.lines, head[header_index].lines)
 
 
 def _is_data(header: list[str], rows: list[list[str]]) -> bool:

@@ -11,7 +11,7 @@ from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
 
 _USUAL_SECONDS = 110  # of training on the reference machine, without --time
 _LARGE_TEXT_TOKENS = 6e6  # without --time, all of a larger text is read, however long that takes
-_MOST_EPOCHS, _MOST_TIMED_EPOCHS, _MOST_FINE_TUNING_EPOCHS = 20.0, 60.0, 5.0
+MOST_EPOCHS, _MOST_TIMED_EPOCHS, _MOST_FINE_TUNING_EPOCHS = 20.0, 60.0, 5.0
 
 _FEWEST_CHECKS, _USUAL_CHECKS, _MOST_CHECKS = 2, 5, 40
 _SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
@@ -37,7 +37,7 @@ def plan_epochs(plan: Plan, facts: Facts, budget: Budget, origin: Origin) -> flo
             plan.show("epochs", f"about {likely}", "an estimate; as many as fit in --time")
         return min(most, affordable)
 
-    most = _MOST_FINE_TUNING_EPOCHS if origin.fine_tunes else _MOST_EPOCHS
+    most = _MOST_FINE_TUNING_EPOCHS if origin.fine_tunes else MOST_EPOCHS
     if affordable > most:
         return plan.choose("epochs", most, "more epochs would only memorise the text")
     fewest = min(1, facts.tokens / _LARGE_TEXT_TOKENS)

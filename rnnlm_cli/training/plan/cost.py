@@ -23,7 +23,7 @@ _SECONDS_PER_WEIGHT = 2e-9  # an update of the layers' matrices
 _TOKEN_SECONDS = 1.2e-6  # whatever the size of the network
 _SECONDS_PER_FEATURE = 1.5e-8  # of a token, for all that is not a matrix product
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
-_UNFUSED = 1.5  # only the LSTM has a fused kernel
+_UNFUSED = 3  # only the LSTM has a fused kernel
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
 _ENDLESS_TOKENS = 1e18
 
@@ -31,6 +31,11 @@ _ENDLESS_TOKENS = 1e18
 def matrix_weights(settings: Settings) -> int:
     """Those that every token is multiplied by, short of the softmax."""
     return count_parameters(dataclasses.replace(settings, lookup_rows=0), 0)
+
+
+def slowness(cell: str) -> float:
+    """Of its matrix products, beside an LSTM's."""
+    return 1 if cell == "lstm" else _UNFUSED
 
 
 def usual_steps(settings: Settings, facts: Facts) -> float:
@@ -68,9 +73,7 @@ def _token_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
     """For each of a batch's `tokens`."""
     steps = usual_steps(settings, facts)
     matrices = matrix_weights(settings)
-    slowdown = 1 + _HALF_SPEED_ROWS * steps / tokens
-    if settings.cell != "lstm":
-        slowdown *= _UNFUSED
+    slowdown = (1 + _HALF_SPEED_ROWS * steps / tokens) * slowness(settings.cell)
     if settings.backprop == "per-step":
         slowdown *= 1 + 2 * steps / 3
     words = float(facts.vocab_size)

@@ -40,6 +40,7 @@ def read_text(
     """
     assert request.sources
     plan = Plan(request.given)
+    plan.reasons |= request.reasons
     if limits_size:
         plan_limit(plan, parse_seconds(plan.get("time") or "0"))
     earlier: EarlierRun | None

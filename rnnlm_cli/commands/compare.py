@@ -1,0 +1,113 @@
+"""`rnnlm compare`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typer import Argument, Option
+
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.terminal.output import duration, figure, print_json, say
+from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.errors import InputError, needing_extra
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.training import TRAINING_GROUPS, Running, Settings, Shape
+
+if TYPE_CHECKING:
+    from rnnlm_cli.insight.findings import Findings
+
+_NOT_OFFERED = ["cell", "with_ngram", *(n for n in Settings.names() if n.startswith("lookup_"))]
+
+
+@flags.command(
+    *TRAINING_GROUPS,
+    without=_NOT_OFFERED,
+    first=("time", "epochs"),
+    time="About how long it all should take. This sets the tokens that each network trains on.",
+    hidden="Units of the cell with the most gates. The others get more, to be as large.",
+)
+def compare(
+    given: Given,
+    display: Display,
+    corpus: list[Path] = Argument(help="Text files or folders."),
+    cell: str = Option("elman,gru,lstm", metavar="NAMES", help="The cells, with commas between."),
+    valid: flags.Valid = None,
+    test: flags.Test = None,
+    out: Path | None = Option(
+        None,
+        metavar="DIR",
+        help="The folder for the runs and the report.",
+        show_default="runs/<file name>-cells",
+    ),
+    config_file: flags.Config = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Compare Elman, GRU and LSTM networks fairly, beside a trigram.
+
+    rnnlm compare corpus.txt
+    rnnlm compare corpus.txt --cell gru,lstm --time 10m
+    """
+    names = cell.replace(",", " ").split() or [cell]
+    cells = list(dict.fromkeys(Shape.checked({"cell": name})["cell"] for name in names))
+    if "epochs" in given:
+        warn_of_idle_flags(given, ["time"], "--epochs sets how much each network is trained")
+        given.pop("time", None)
+    with needing_extra("report"):
+        from rnnlm_cli.insight.report import examine_all, render_report
+    from rnnlm_cli.storage.files import write_atomically
+    from rnnlm_cli.training.compare import compare
+    from rnnlm_cli.training.request import Request
+
+    request = Request(corpus, given, valid, test, out).configured(config_file)
+    if request.given.get("lookup_rows") or request.given.get("with_ngram"):
+        raise InputError(
+            f"{config_file} asks for lookup tables or an n-gram part, which would hide the "
+            "differences between the cells. Take lookup_rows and with_ngram out of it."
+        )
+    with display:
+        runs = compare(request, cells, display)
+    machine = {name: given[name] for name in Running.names() if name in given}
+    findings = examine_all(runs, None, machine, display)
+    page = runs[0].parent / "report.html"
+    write_atomically(page, render_report(findings, is_model_written=True))
+
+    if as_json:
+        for run in findings:
+            print_json(_result(run))
+    else:
+        _show_table(findings)
+    say(f"The loss curves, the gradients and the hidden units are in {page}.")
+
+
+def _result(run: "Findings") -> dict[str, Any]:
+    """The perplexities are those of the report, which are all on the same tokens."""
+    summary = run.run.record.summary
+    assert summary
+    return {
+        "name": run.name,
+        "valid_perplexity": run.valid.perplexity if run.valid else None,
+        "tokens_trained": summary.tokens_trained,
+        "parameters": summary.parameters,
+        "seconds": summary.seconds,
+    }
+
+
+def _show_table(findings: list["Findings"]) -> None:
+    is_trained_on = any(run.is_training_figure for run in findings)
+    perplexity = "training perplexity" if is_trained_on else "perplexity"
+    rows = [("model", perplexity, "width", "parameters", "tokens", "time", "gradient reaches")]
+    for run in findings:
+        result = _result(run)
+        rows.append(
+            (
+                run.name,
+                figure(result["valid_perplexity"]),
+                str(run.settings.get("hidden", "")),
+                f"{result['parameters']:,}",
+                f"{result['tokens_trained']:,}",
+                duration(result["seconds"]),
+                run.flow.reach if run.flow else "",
+            )
+        )
+    print_rows(rows, "<>>>>>>")

@@ -1,0 +1,46 @@
+"""`rnnlm select`"""
+
+from pathlib import Path
+
+from typer import Argument, Option
+
+from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands.terminal.output import print_json, show
+from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Selecting
+from rnnlm_cli.settings.training import Reading
+
+
+@flags.command(Selecting, Reading, first=["keep"])
+def select(
+    given: Given,
+    display: Display,
+    pool: list[Path] = Argument(help="Files or folders to choose from; - is standard input."),
+    like: Path = Option(..., metavar="FILE", help="A text of the kind that you want."),
+    out: Path = Option(..., metavar="FILE", help="Write what is kept here, in the pool's format."),
+    as_json: flags.Json = False,
+) -> None:
+    """Keep the lines or records that are most like a small text.
+
+    rnnlm select pool.jsonl --like mine.txt --keep 10% --out kept.jsonl
+    """
+    from rnnlm_cli.selection.select import select
+    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.text.readers import STDIN, chosen_files, expand
+
+    if out == STDIN:
+        raise InputError("select cannot write to standard output. Give --out a file.")
+    reading = Reading.among(given)
+    like_files = expand([like])
+    files = chosen_files([*pool, like], reading, display.note)
+    like_files = [file for file in like_files if file in files]
+    pool_files = list(dict.fromkeys(files[: -len(like_files)]))
+    require_safe_output(out, expand([*pool, like]))
+    with display:
+        selection = select(pool_files, like_files, Selecting.among(given), out, reading, display)
+    if as_json:
+        print_json(selection._asdict())
+    else:
+        show(f"Kept {selection.kept:,} of {selection.read:,} in {out}.")

@@ -1,0 +1,144 @@
+"""The whole job: sample the pool, learn two models, score every item, and write the best."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_cli.arrays import Floats, Ids, Mask
+from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.selection.judge import SPAM, Judge, sample_lines, text_hash
+from rnnlm_cli.selection.pool import Item, read_pool
+from rnnlm_cli.selection.writing import require_one_format, write_items
+from rnnlm_cli.settings.inference import Selecting
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.readers import STDIN
+
+_MOST_WANTED_CHARACTERS = 4_000_000
+_FEW_WANTED_CHARACTERS = 2000
+_BLOCK_CHARACTERS = 200_000
+_MOST_COPIES = 3  # a text with more is spam or boilerplate, and counts once
+
+
+class Selection(NamedTuple):
+    read: int
+    kept: int
+
+
+def select(
+    pool: list[Path],
+    like: list[Path],
+    options: Selecting,
+    out: Path,
+    reading: Reading,
+    watcher: Watcher,
+) -> Selection:
+    with _rereadable(pool) as pool, _rereadable(like) as like:
+        kind = require_one_format(pool, out, reading)
+        wanted_lines = _wanted_lines(like, reading, kind, watcher)
+        # A sample of the same size, so that neither model is the better one by more text alone.
+        texts = _texts(read_pool(pool, reading, watcher.note), "Sampling", watcher)
+        wanted_characters = max(_FEW_WANTED_CHARACTERS, sum(map(len, wanted_lines)))
+        pool_lines = sample_lines(itertools.chain.from_iterable(texts), wanted_characters)
+        if not pool_lines:
+            raise InputError("The pool has no text to select from.")
+        judge = Judge(wanted_lines, pool_lines)
+
+        scores = []
+        hashes = []
+        for block in _texts(read_pool(pool, reading), "Scoring", watcher):
+            scores.append(judge.scores(block))
+            hashes.append(np.array([text_hash(text) for text in block], np.int64))
+        is_kept = _best(np.concatenate(scores), np.concatenate(hashes), options, watcher)
+        write_items(read_pool(pool, reading), is_kept, out, reading)
+    return Selection(read=len(is_kept), kept=int(is_kept.sum()))
+
+
+def _wanted_lines(
+    like: list[Path], reading: Reading, pool_kind: str, watcher: Watcher
+) -> list[str]:
+    """--extract is for the pool. It applies here too if it fits these lines."""
+    whole = dataclasses.replace(reading, extract="")
+    head = list(itertools.islice(read_pool(like, whole), 200))
+    if not head:
+        raise InputError("The text of --like is empty or blank. Give a file with text.")
+    if reading.field and pool_kind == head[0].kind == "plain":
+        warn("--field has no effect: the files are plain text, not JSON or a table.")
+    if reading.extract:
+        pattern = re.compile(reading.extract, re.MULTILINE)
+        if sum(bool(pattern.search(item.text)) for item in head) < len(head) / 2:
+            watcher.note(
+                "--extract does not fit the text of --like, so it is used only on the pool."
+            )
+            reading = whole
+    texts = (item.text for item in read_pool(like, reading, watcher.note))
+    lines = sample_lines(texts, _MOST_WANTED_CHARACTERS)
+    if not lines:
+        raise InputError("--extract leaves nothing of the text of --like.")
+    if sum(map(len, lines)) < _FEW_WANTED_CHARACTERS:
+        warn("The text of --like is very short, so the choice is rough. A few pages do far better.")
+    return lines
+
+
+def _texts(items: Iterable[Item], stage: str, watcher: Watcher) -> Iterator[list[str]]:
+    def blocks() -> Iterator[list[str]]:
+        block = []
+        characters = 0
+        for item in items:
+            block.append(item.text)
+            characters += len(item.text)
+            if characters >= _BLOCK_CHARACTERS:
+                yield block
+                block = []
+                characters = 0
+        if block:
+            yield block
+
+    return watcher.counting(stage, blocks())
+
+
+def _best(scores: Floats, hashes: Ids, options: Selecting, watcher: Watcher) -> Mask:
+    _, firsts, which, copies = np.unique(
+        hashes, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_spare_copy = copies[which] > _MOST_COPIES
+    is_spare_copy[firsts] = False
+    scores = scores + SPAM * is_spare_copy
+    repeats = int((scores < SPAM / 2).sum())
+    if repeats:
+        watcher.note(
+            f"{repeats:,} of the texts rank last, because they repeat themselves or are among "
+            "many copies of one text."
+        )
+
+    count = options.count_among(len(scores))
+    if count > len(scores):
+        warn(f"--keep asks for {count:,}, and the pool has only {len(scores):,}, so all are kept.")
+    is_kept = np.zeros(len(scores), bool)
+    is_kept[np.argsort(-scores, kind="stable")[:count]] = True
+    return is_kept
+
+
+@contextlib.contextmanager
+def _rereadable(files: list[Path]) -> Iterator[list[Path]]:
+    """A pipe can be read only once, so it is copied."""
+    with tempfile.TemporaryDirectory() as folder:
+        kept = []
+        for number, file in enumerate(files):
+            if file != STDIN and file.is_file():
+                kept.append(file)
+                continue
+            kept.append(Path(folder, f"input-{number + 1}"))
+            source = contextlib.nullcontext(sys.stdin.buffer) if file == STDIN else file.open("rb")
+            with source as pipe, kept[-1].open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        yield kept

@@ -1,0 +1,122 @@
+"""Writing the chosen items as the pool has them."""
+
+import itertools
+import json
+import operator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from rnnlm_cli.arrays import Mask
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.selection.pool import Item
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.storage.files import replacing
+from rnnlm_cli.text.readers import OPENERS, bare_suffix
+from rnnlm_cli.text.records.formats import SUFFIXES, open_file
+
+# The endings that suit each kind of file. Plain lines may have any that promises no other format.
+_ENDINGS = {
+    "JSON Lines": (".jsonl", ".ndjson", ".json"),
+    "JSON": (".json", ".jsonl", ".ndjson"),
+    "CSV": (".csv",),
+    "TSV": (".tsv",),
+    "Parquet": (".parquet",),
+}
+_NEVER_WRITTEN = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".zst")
+
+
+def require_one_format(pool: list[Path], out: Path, reading: Reading) -> str:
+    """Items are never converted, so the pool and `out` must be of one kind, which is returned."""
+    first_files: dict[str, Path] = {}
+    columns = None
+    for file in pool:
+        opened = open_file(file, reading, "")
+        if not opened.is_blank:
+            first_files.setdefault(opened.kind, file)
+        first = next(opened.records, None) if opened.records else None
+        if first and opened.kind in ("CSV", "TSV"):
+            columns = columns or list(first.fields)
+            if list(first.fields) != columns:
+                raise InputError(f"{file} has other columns than the pool's first table.")
+    if len(first_files) > 1:
+        kinds = ", and ".join(f"{file} is {kind}" for kind, file in first_files.items())
+        raise InputError(f"{kinds}. One file cannot hold both, so select from each on its own.")
+
+    kind = next(iter(first_files), "plain")
+    ending = bare_suffix(out)
+    fitting = _ENDINGS.get(kind, (".txt",))
+    must_fit = ending in (*SUFFIXES, *_NEVER_WRITTEN) or kind == "Parquet"
+    is_packed_parquet = kind == "Parquet" and out.suffix.lower() in OPENERS
+    if must_fit and (ending not in fitting or is_packed_parquet):
+        advice = " If its lines are records, give --field." if kind == "plain" else ""
+        raise InputError(
+            f"The pool is {'plain text' if kind == 'plain' else kind}, and what is kept stays as "
+            f"it is. So --out must end in {fitting[0]}.{advice}"
+        )
+    return kind
+
+
+def write_items(items: Iterator[Item], is_kept: Mask, out: Path, reading: Reading) -> None:
+    first = next(items)
+    judged = zip(itertools.chain([first], items), is_kept, strict=True)
+    kept = (item for item, keeps in judged if keeps)
+    with replacing(out) as partial:
+        if first.kind == "Parquet":
+            _write_parquet(kept, partial)
+            return
+        with _open(partial, "wt", out, reading) as file:
+            if first.kind == "JSON":
+                _write_json(kept, file, as_list=bare_suffix(out) == ".json")
+                return
+            if first.record.heading_lines:
+                file.writelines(_lines(first.file, [first.record.heading_lines], reading))
+            for source, of_file in itertools.groupby(kept, key=operator.attrgetter("file")):
+                file.writelines(_lines(source, (item.record.lines for item in of_file), reading))
+
+
+def _open(path: Path, mode: str, named: Path, reading: Reading) -> IO[str]:
+    """Line ends and invalid bytes pass through unchanged."""
+    opener = OPENERS.get(named.suffix.lower(), open)
+    return opener(path, mode, encoding=reading.encoding, errors="surrogateescape", newline="")
+
+
+def _lines(source: Path, spans: Iterable[range], reading: Reading) -> Iterator[str]:
+    """Those lines of a file. The spans count from 1, and come in order."""
+    with _open(source, "rt", source, reading) as file:
+        passed = 0
+        for span in spans:
+            for line in itertools.islice(file, span.start - 1 - passed, span.stop - 1 - passed):
+                yield line if line.endswith(("\n", "\r")) else line + "\n"
+            passed = span.stop - 1
+
+
+def _write_json(items: Iterator[Item], file: IO[str], as_list: bool) -> None:
+    values = (json.dumps(item.record.fields, ensure_ascii=False) for item in items)
+    if as_list:
+        file.write("[\n" + ",\n".join(values) + "\n]\n")
+    else:
+        file.writelines(value + "\n" for value in values)
+
+
+def _write_parquet(items: Iterator[Item], path: Path) -> None:
+    from pyarrow import parquet
+
+    writer: Any = None
+    try:
+        for source, of_file in itertools.groupby(items, key=operator.attrgetter("file")):
+            rows = np.fromiter((item.record.lines.start - 1 for item in of_file), np.int64)
+            with parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
+                writer = writer or parquet.ParquetWriter(path, file.schema_arrow)
+                if not file.schema_arrow.equals(writer.schema):
+                    raise InputError(f"{source} has other columns than the pool's first table.")
+                first = 0
+                for batch in file.iter_batches(4096):
+                    start, stop = rows.searchsorted([first, first + len(batch)])
+                    writer.write_batch(batch.take(rows[start:stop] - first))
+                    first += len(batch)
+    finally:
+        if writer:
+            writer.close()

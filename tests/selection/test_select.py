@@ -1,0 +1,193 @@
+import csv
+import gzip
+import json
+import random
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from rnnlm_cli.selection import judge, select
+from tests.tools import CHINESE, ENGLISH, write
+
+SEA = "boat tide harbour sail wind rope anchor gull wave shore net ferry storm mast deck pier"
+TOWN = "bank price market share profit trade loan stock office budget tax fund rate debt cost sale"
+
+
+def sentences(topic, count, seed):
+    words, chance = [*topic.split(), "the", "and", "of", "a"], random.Random(seed)
+    return [" ".join(chance.choices(words, k=chance.randint(6, 12))) for _ in range(count)]
+
+
+WANTED = sentences(SEA, 20, 1)
+POOL = random.Random(0).sample(WANTED + sentences(TOWN, 180, 2), 200)
+KEPT = [line for line in POOL if line in WANTED]
+
+
+@pytest.fixture
+def run(cli):
+    write("mine.txt", "\n".join(sentences(SEA, 100, 3)))
+    return lambda *arguments, **options: cli("select", *arguments, "--like", "mine.txt", **options)
+
+
+def lines(name):
+    return Path(name).read_text("utf-8").splitlines()
+
+
+@pytest.mark.parametrize("keep", [["--keep", "10%"], ["--keep", 20], []])
+def test_the_hidden_lines_are_found_and_stay_in_order(run, keep):
+    result = run(write("pool.txt", "\n\n".join(POOL)), *keep, "--out", "kept.txt", "--json")
+    assert result.json == {"read": 200, "kept": 20}
+    assert lines("kept.txt") == KEPT
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_lines_come_out_unchanged(run, encoding):
+    def saved(texts):
+        return "".join(f" {text.upper()}\u00a0é \r\n" for text in texts).encode(encoding)
+
+    write("mine.txt", saved(lines("mine.txt")))
+    run(write("pool.txt", saved(POOL)), "--out", "kept.txt", "--encoding", encoding)
+    assert Path("kept.txt").read_bytes() == saved(KEPT)
+
+
+def test_records_come_out_whole_and_the_field_applies_only_to_them(run):
+    def saved(texts):
+        return "".join(f'{{"n": 1.50,  "post": {{"body": {json.dumps(t)}}}}}\n' for t in texts)
+
+    write("a.jsonl", saved(POOL[:90]))
+    write("b.jsonl.gz", gzip.compress(saved(POOL[90:]).encode()))
+    result = run("a.jsonl", "b.jsonl.gz", "--field", "post.body", "--out", "kept.jsonl.gz")
+    assert gzip.decompress(Path("kept.jsonl.gz").read_bytes()).decode() == saved(KEPT)
+    assert "Warning" not in result.err
+
+
+def test_the_wanted_text_may_be_the_records(cli, run):
+    write("mine.jsonl", "\n".join(json.dumps({"body": text}) for text in lines("mine.txt")))
+    flags = ["--like", "mine.jsonl", "--field", "body", "--out", "kept.txt"]
+    assert "Warning" not in cli("select", "-", *flags, stdin="\n".join(POOL)).err
+    assert lines("kept.txt") == KEPT
+
+
+def test_a_record_with_several_texts_is_one_item(run):
+    records = [{"turns": [{"text": text}, {"text": text[::1] + " the"}]} for text in POOL]
+    write("pool.json", json.dumps(records, indent=1))
+    assert (
+        run("pool.json", "--field", "turns[].text", "--out", "k.json", "--json").json["read"] == 200
+    )
+    assert [record["turns"][0]["text"] for record in json.loads(Path("k.json").read_text())] == KEPT
+
+
+def test_a_table_keeps_its_header_and_its_cells_of_several_lines(run):
+    with Path("pool.csv").open("w", newline="") as file:
+        file.write("An export\r\n\r\n")
+        rows = [[text, f'row\n"{number}"'] for number, text in enumerate(POOL)]
+        csv.writer(file, delimiter=";").writerows([["Text", "note"], *rows])
+    run("pool.csv", "--out", "kept.csv")
+    with Path("kept.csv").open(newline="") as file:
+        found = list(csv.reader(file, delimiter=";"))
+    assert found == [["Text", "note"], *(row for row in rows if row[0] in WANTED)]
+
+
+def test_parquet_keeps_every_column(run):
+    table = pa.table({"text": POOL, "audio": [bytes([255, n]) for n in range(200)]})
+    pyarrow.parquet.write_table(table, "pool.parquet", row_group_size=30)
+    run("pool.parquet", "--out", "kept.parquet")
+    expected = [row for row in table.to_pylist() if row["text"] in WANTED]
+    assert pyarrow.parquet.read_table("kept.parquet").to_pylist() == expected
+
+
+def test_extract_chooses_the_text_and_the_line_stays_whole(run):
+    write("pool.txt", "\n".join(f"{TOWN}: {text}" for text in POOL))
+    assert "only on the pool" in run("pool.txt", "--extract", ": (.*)", "--out", "k.txt").err
+    assert lines("k.txt") == [f"{TOWN}: {text}" for text in KEPT]
+
+
+def test_spam_does_not_win(run):
+    spam = ["boat " * 40, "the harbour and the tide " * 8, "a" * 300, "sail " * 5]
+    spam += [f"{'anchor rope ' * 9}{number}" for number in range(30)]
+    copied = sentences(SEA, 1, 9)
+    write("pool.txt", "\n".join(spam + copied * 100 + POOL))
+    assert "rank last" in run("pool.txt", "--keep", 21, "--out", "kept.txt").err
+    assert lines("kept.txt") == copied + KEPT
+
+
+def test_no_line_is_judged_by_a_model_that_has_learnt_it(monkeypatch):
+    """Changing one line of a model's text cannot change what it says of that line."""
+    learnt = {}
+    estimate, scorer = judge.estimate, judge.NgramModel.text_scorer
+
+    def sequences(ids):
+        return set(map(tuple, np.split(ids, np.flatnonzero(ids == 2) + 1))) - {(), (2,)}
+
+    def noting(ids, *rest):
+        found = estimate(ids, *rest)
+        learnt[id(found.table)] = sequences(ids)
+        return found
+
+    def checking(model):
+        def score(text):
+            assert not sequences(text.ids) & learnt[id(model.table)]
+            return scorer(model)(text)
+
+        return score
+
+    monkeypatch.setattr(judge, "estimate", noting)
+    monkeypatch.setattr(judge.NgramModel, "text_scorer", checking)
+    mine = sentences(SEA, 100, 3)
+    scores = judge.Judge(mine, POOL).scores([*POOL, *mine, mine[0].upper(), "\n".join(POOL[:3])])
+    assert np.isfinite(scores).all() and len(learnt) == 10
+
+
+def test_chinese(cli):
+    story = [line for line in lines(CHINESE) if line]
+    write("mine.txt", "\n".join(story[::2]))
+    other = [
+        "".join(random.Random(n).choices("天地玄黄宇宙洪荒日月盈昃，的了", k=20)) for n in range(99)
+    ]
+    write("pool.txt", "\n".join(other + story[1::2]))
+    cli("select", "pool.txt", "--like", "mine.txt", "--keep", 15, "--out", "kept.txt")
+    assert set(lines("kept.txt")) <= set(story)
+
+
+def test_memory_for_the_text_stays_flat(run, monkeypatch):
+    monkeypatch.setattr(select, "_BLOCK_CHARACTERS", 20_000)
+    monkeypatch.setattr("rnnlm_cli.text.readers._BLOCK_BYTES", 20_000)
+    peaks = []
+    for count in (200, 200, 2000):
+        write("pool.txt", "\n".join(" ".join(sentences(TOWN, 10, n)) for n in range(count)))
+        tracemalloc.start()
+        run("pool.txt", "--out", "kept.txt")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < Path("pool.txt").stat().st_size / 4
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        ("pool.txt --out pool.txt", "also an input"),
+        ("pool.txt --out mine.txt", "also an input"),
+        ("pool.txt --out kept.jsonl", "must end in .txt"),
+        ("pool.jsonl --out kept.csv", "must end in .jsonl"),
+        ("pool.txt pool.jsonl --out kept.txt", "each on its own"),
+        ("pool.jsonl --field body --out kept.jsonl", "no field 'body'"),
+        ("empty.txt --out kept.txt", "no text"),
+        ("pool.txt --keep 0.1 --out kept.txt", "such as 10%"),
+        ("pool.txt --keep 101% --out kept.txt", "such as 10%"),
+    ],
+)
+def test_refusals_write_nothing(run, arguments, cause):
+    write("pool.txt", ENGLISH.read_text("utf-8"))
+    write("pool.jsonl", '{"text": "the sea"}\n')
+    write("empty.txt", "\n")
+    assert cause in run(*arguments.split(), status=2).err
+    assert not list(Path().glob("*kept*"))
+
+
+def test_asking_for_more_than_there_is_keeps_all(run):
+    result = run(write("pool.txt", "one\ntwo"), "--keep", 5, "--out", "kept.txt")
+    assert "all are kept" in result.err and lines("kept.txt") == ["one", "two"]
