@@ -1,6 +1,7 @@
 import functools
 import gc
 import json
+import os
 import shutil
 from dataclasses import dataclass
 
@@ -17,6 +18,16 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 # The runner would build all commands anew for each call.
 typer.testing._get_command = functools.cache(typer.testing._get_command)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let the tests see CUDA devices")
+
+
+def pytest_configure(config):
+    """Most tests expect a CPU's exact results, and `--device auto` would take a GPU."""
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_collection_finish():

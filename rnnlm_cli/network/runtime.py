@@ -76,7 +76,9 @@ def computing(threads: int) -> Iterator[None]:
     torch.set_flush_denormal(True)
     torch.set_num_threads(usable_threads(threads))
     try:
-        yield
+        # They are off anyway, but torch 2.11 warns unless it is told so.
+        with torch.sparse.check_sparse_tensor_invariants(False):
+            yield
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Reading
@@ -22,7 +21,7 @@ from rnnlm_cli.training.plan.comparison import NO_EXTRAS, plan_comparison
 from rnnlm_cli.training.plan.facts import Budget
 from rnnlm_cli.training.request import Request, as_setting
 from rnnlm_cli.training.start.reading import read_text
-from rnnlm_cli.training.start.speed import measure_speed
+from rnnlm_cli.training.start.speed import measure_speed, reference_machine
 from rnnlm_cli.training.start.survey import survey
 from rnnlm_cli.training.train import train
 
@@ -86,14 +85,13 @@ def _planned(request: Request, cells: Sequence[str], watcher: Watcher) -> dict[s
     plan = text.plan
     seconds = parse_seconds(time) if time else _USUAL_SECONDS
     left = seconds - len(cells) * _SECONDS_EACH
-    speed = 1.0  # without --time, the plan is the same on every machine
+    machine, speed = reference_machine(plan.settings), 1.0
     if time:
         threads = request.given.get("threads", cores_each(1))
-        speed = measure_speed(dataclasses.replace(plan.settings, threads=threads), seconds)
+        machine, speed = measure_speed(dataclasses.replace(plan.settings, threads=threads), seconds)
         left -= watcher.clock() + (len(cells) + 1) * reading_seconds
     training_seconds = max(_TRAINING_SHARE * left, _LEAST_TRAINING_SHARE * seconds)
-    on_gpu = choose_device(plan.get("device")).type == "cuda"
-    budget = Budget(seconds=training_seconds * speed, on_gpu=on_gpu, workers=plan.get("workers"))
+    budget = Budget(machine=machine, seconds=training_seconds * speed, workers=plan.get("workers"))
     return plan_comparison(plan, cells, facts, budget)
 
 

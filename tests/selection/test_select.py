@@ -73,7 +73,7 @@ def test_the_wanted_text_may_be_the_records(cli, run):
 
 
 def test_a_record_with_several_texts_is_one_item(run):
-    records = [{"turns": [{"text": text}, {"text": text[::1] + " the"}]} for text in POOL]
+    records = [{"turns": [{"text": text}, {"text": "and the"}]} for text in POOL]
     write("pool.json", json.dumps(records, indent=1))
     assert (
         run("pool.json", "--field", "turns[].text", "--out", "k.json", "--json").json["read"] == 200

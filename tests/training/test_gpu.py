@@ -1,4 +1,4 @@
-"""These skip without a GPU."""
+"""These skip without a GPU. A CUDA device is hidden unless pytest gets `--gpu`."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ from tests.tools import CELLS, ENGLISH, FIXTURES, QUICK
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 DEVICES = [
-    pytest.param(name, marks=pytest.mark.skipif(not present, reason=f"there is no {name} device"))
+    pytest.param(name, marks=pytest.mark.skipif(not present, reason=f"no {name} device is seen"))
     for name, present in PRESENT.items()
 ]
 
@@ -27,6 +27,18 @@ def test_a_run_made_on_a_gpu_learns_and_scores_the_same_on_a_cpu(cli, device, ce
     for command in (["eval", "--cache"], ["eval", "--dynamic"]):
         cli(*command, "--device", device)
     cli("gradients")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("sequence", ["line", "stream"])
+def test_a_timed_run_with_tables_can_be_continued_and_shrunk(cli, device, sequence):
+    flags = ["--sequence", sequence, "--lookup-rows", 500, "--softmax", "sampled", "--time", "1m"]
+    first = cli("train", ENGLISH, *flags, "--epochs", 3, "--device", device, "--json").json
+    more = ["--init-from", first["run"], "--epochs", 5, "--device", device, "--json"]
+    assert cli("train", ENGLISH, *more).json["valid_perplexity"] < first["valid_perplexity"]
+    size = round(0.7 * first["saved_bytes"])
+    cli("shrink", "--max-size", f"{size}B", "--out", "small.rnnlm")
+    assert Path("small.rnnlm").stat().st_size <= size
 
 
 @pytest.mark.skipif(PRESENT["cuda"], reason="needs a machine without CUDA")

@@ -8,6 +8,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
+from rnnlm_cli.training.plan.machines import Machine
 
 _USUAL_SECONDS = 110  # of training on the reference machine, without --time
 _LARGE_TEXT_TOKENS = 6e6  # without --time, all of a larger text is read, however long that takes
@@ -28,7 +29,8 @@ def usual_seconds(tokens: int) -> float:
 def plan_epochs(plan: Plan, facts: Facts, budget: Budget, origin: Origin) -> float:
     """Returns how many passes the run is likely to make."""
     seconds = budget.seconds or usual_seconds(facts.tokens)
-    affordable = cost.affordable_tokens(plan.settings, facts, seconds) / facts.tokens
+    tokens = cost.affordable_tokens(plan.settings, facts, budget.machine, seconds)
+    affordable = tokens / facts.tokens
     if budget.seconds:
         why = "at most; training stops when --time is used up"
         most = plan.choose("epochs", _MOST_TIMED_EPOCHS, why)
@@ -48,14 +50,19 @@ def plan_epochs(plan: Plan, facts: Facts, budget: Budget, origin: Origin) -> flo
 
 
 def plan_validation(
-    settings: Settings, vocab_size: int, valid_tokens: int, seconds: float, timed: bool
+    settings: Settings,
+    vocab_size: int,
+    valid_tokens: int,
+    machine: Machine,
+    seconds: float,
+    timed: bool,
 ) -> Validation:
     """For a run that trains for so many seconds."""
     saves = _SAVING * max(10, seconds) * _SAVED_PER_SECOND / saved_bytes(settings, vocab_size)
     checks = min(_MOST_CHECKS, max(_USUAL_CHECKS, round(0.7 * math.sqrt(seconds))))
     checks = max(_FEWEST_CHECKS, min(checks, int(saves)))
 
-    affordable = seconds / cost.scoring_seconds(settings, vocab_size)  # tokens, in all that time
+    affordable = seconds / cost.scoring_seconds(settings, vocab_size, machine)  # tokens, in all
     fewest = 500 if timed else 5000
     check_tokens = max(fewest, int(_CHECKING * affordable / checks))
     check_tokens = min(check_tokens, valid_tokens, _MOST_CHECK_TOKENS)

@@ -8,6 +8,7 @@ from rnnlm_cli.training.plan import cost, size
 from rnnlm_cli.training.plan.amount import plan_epochs, usual_seconds
 from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
+from rnnlm_cli.training.plan.machines import Machine
 from rnnlm_cli.training.plan.rates import plan_rates
 from rnnlm_cli.training.plan.regularisation import plan_regularisation
 from rnnlm_cli.training.plan.shape import plan_shape
@@ -19,7 +20,8 @@ FITTED, FROM_NOTHING = Constants(), Origin()
 class Planned(NamedTuple):
     plan: Plan  # every setting, with its reason
     passes: float  # that this run is likely to make
-    seconds: float  # that its steps are likely to take on the reference machine
+    machine: Machine
+    seconds: float  # that its steps are likely to take on that machine
 
 
 def make_plan(
@@ -44,4 +46,5 @@ def make_plan(
     plan_forgetting(plan, facts, origin, k)
     plan_rates(plan, facts, origin, all_passes, k)
     plan_regularisation(plan, facts, origin, all_passes, k)
-    return Planned(plan, passes, cost.training_seconds(plan.settings, facts, passes * facts.tokens))
+    needed = cost.training_seconds(plan.settings, facts, budget.machine, passes * facts.tokens)
+    return Planned(plan, passes, budget.machine, needed)

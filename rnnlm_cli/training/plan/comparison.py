@@ -15,6 +15,7 @@ from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.amount import MOST_EPOCHS
 from rnnlm_cli.training.plan.automatic import make_plan
 from rnnlm_cli.training.plan.facts import Budget, Facts
+from rnnlm_cli.training.plan.machines import Machine
 from rnnlm_cli.training.plan.rates import two_digits
 
 # Tables and n-gram parts would do most of the predicting, and hide what the cell can do.
@@ -41,12 +42,15 @@ def plan_comparison(
     leading = copy.deepcopy(given)
     leading.fix("cell", max(cells, key=lambda cell: len(CELLS[cell].gates)), "it sets the size")
     # A cell without a fused kernel needs more time for the same tokens.
-    time_share = cost.slowness(leading.get("cell")) / sum(map(cost.slowness, cells))
+    slowness = {cell: cost.slowness(cell, budget.machine) for cell in cells}
+    time_share = slowness[leading.get("cell")] / sum(slowness.values())
     share = dataclasses.replace(budget, seconds=budget.seconds * time_share)
     leader = make_plan(leading, facts, share).plan.settings
     networks = [_of_the_same_size(leader, cell, facts.vocab_size) for cell in cells]
 
-    epochs = given.given.get("epochs") or _epochs_that_fit(networks, facts, budget.seconds)
+    epochs = given.given.get("epochs") or _epochs_that_fit(
+        networks, facts, budget.machine, budget.seconds
+    )
     shared = {name: getattr(leader, name) for name in _SHARED} | NO_EXTRAS | {"epochs": epochs}
     if leader.softmax == "exact":
         del shared["candidates"]
@@ -88,7 +92,9 @@ def _of_the_same_size(leader: Settings, cell: str, vocab_size: int) -> Settings:
     return network(hidden)
 
 
-def _epochs_that_fit(networks: list[Settings], facts: Facts, seconds: float) -> float:
-    tokens = cost.affordable_tokens(networks[0], facts, seconds / len(networks))
-    needed = sum(cost.training_seconds(network, facts, tokens) for network in networks)
+def _epochs_that_fit(
+    networks: list[Settings], facts: Facts, machine: Machine, seconds: float
+) -> float:
+    tokens = cost.affordable_tokens(networks[0], facts, machine, seconds / len(networks))
+    needed = sum(cost.training_seconds(network, facts, machine, tokens) for network in networks)
     return float(f"{min(MOST_EPOCHS, tokens * seconds / needed / facts.tokens):.2g}")

@@ -14,16 +14,9 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.training.plan.facts import Facts
 from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points, time_steps
+from rnnlm_cli.training.plan.machines import Machine
 
-# The reference machine has two cores. Plans without --time use these figures alone, so that they
-# are the same everywhere.
-_FLOPS = 125e9
-_STEP_SECONDS = 0.005  # whatever the size of the batch
-_SECONDS_PER_WEIGHT = 2e-9  # an update of the layers' matrices
-_TOKEN_SECONDS = 1.2e-6  # whatever the size of the network
-_SECONDS_PER_FEATURE = 1.5e-8  # of a token, for all that is not a matrix product
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
-_UNFUSED = 3  # only the LSTM has a fused kernel
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
 _ENDLESS_TOKENS = 1e18
 
@@ -33,9 +26,9 @@ def matrix_weights(settings: Settings) -> int:
     return count_parameters(dataclasses.replace(settings, lookup_rows=0), 0)
 
 
-def slowness(cell: str) -> float:
+def slowness(cell: str, machine: Machine) -> float:
     """Of its matrix products, beside an LSTM's."""
-    return 1 if cell == "lstm" else _UNFUSED
+    return 1 if cell == "lstm" else machine.unfused_slowness
 
 
 def usual_steps(settings: Settings, facts: Facts) -> float:
@@ -48,32 +41,31 @@ def batch_tokens(settings: Settings, facts: Facts) -> float:
     return first_batch_tokens(settings, facts.tokens, facts.sequences)
 
 
-def training_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
-    return float(np.interp(tokens, *_course(settings, facts)))
+def training_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: float) -> float:
+    return float(np.interp(tokens, *_course(settings, facts, machine)))
 
 
-def affordable_tokens(settings: Settings, facts: Facts, seconds: float) -> float:
-    tokens_by_then, times = _course(settings, facts)
+def affordable_tokens(settings: Settings, facts: Facts, machine: Machine, seconds: float) -> float:
+    tokens_by_then, times = _course(settings, facts, machine)
     return float(np.interp(seconds, times, tokens_by_then))
 
 
-def _course(settings: Settings, facts: Facts) -> tuple[list[float], list[float]]:
+def _course(settings: Settings, facts: Facts, machine: Machine) -> tuple[list[float], list[float]]:
     """Tokens read, and seconds passed, at each point where the speed changes."""
     first_size = batch_tokens(settings, facts)
     points = [0, *growth_points(first_size, settings.batch_growth), _ENDLESS_TOKENS]
     times = [0.0]
     for growth, (start, end) in enumerate(itertools.pairwise(points), start=1):
-        times.append(
-            times[-1] + (end - start) * _token_seconds(settings, facts, growth * first_size)
-        )
+        token_seconds = _token_seconds(settings, facts, machine, growth * first_size)
+        times.append(times[-1] + (end - start) * token_seconds)
     return points, times
 
 
-def _token_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
+def _token_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: float) -> float:
     """For each of a batch's `tokens`."""
     steps = usual_steps(settings, facts)
     matrices = matrix_weights(settings)
-    slowdown = (1 + _HALF_SPEED_ROWS * steps / tokens) * slowness(settings.cell)
+    slowdown = (1 + _HALF_SPEED_ROWS * steps / tokens) * slowness(settings.cell, machine)
     if settings.backprop == "per-step":
         slowdown *= 1 + 2 * steps / 3
     words = float(facts.vocab_size)
@@ -83,18 +75,19 @@ def _token_seconds(settings: Settings, facts: Facts, tokens: float) -> float:
     # Each weight is multiplied and added once on the way forward, and twice on the way back.
     flops = 6 * (matrices * slowdown + words * settings.embedding)
     return (
-        flops / _FLOPS
-        + _TOKEN_SECONDS
-        + (settings.embedding + settings.layers * settings.hidden) * _SECONDS_PER_FEATURE
-        + (_STEP_SECONDS + matrices * _SECONDS_PER_WEIGHT) / tokens
+        flops / machine.flops
+        + machine.token_seconds
+        + (settings.embedding + settings.layers * settings.hidden) * machine.seconds_per_feature
+        + (machine.step_seconds + matrices * machine.seconds_per_weight) / tokens
     )
 
 
-def scoring_seconds(settings: Settings, vocab_size: int) -> float:
+def scoring_seconds(settings: Settings, vocab_size: int, machine: Machine) -> float:
     """For each token, with the exact softmax. A stream is read in a single row, which is slow."""
     slowdown = 3 if settings.sequence == "stream" else 1
     softmax = vocab_size * (settings.embedding + _EXPONENTIAL_PRODUCTS)
-    return 2 * (matrix_weights(settings) * slowdown + softmax) / _FLOPS
+    flops = 2 * (matrix_weights(settings) * slowdown + softmax)
+    return flops / machine.flops + machine.scoring_seconds
 
 
 def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> None:

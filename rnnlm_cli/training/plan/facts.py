@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
+from rnnlm_cli.training.plan.machines import CPU, Machine
 
 # The letters of an alphabet carry under 5 bits each. Words, subwords and Chinese carry about 9.
 _LETTER_BITS, _WORD_BITS = 5.0, 8.5
@@ -32,9 +33,9 @@ class Facts:
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    seconds: float | None = None  # that `--time` leaves, on the reference machine of cost.py
+    machine: Machine = CPU
+    seconds: float | None = None  # that `--time` leaves, on that machine
     other_bytes: int = 0  # of the size limit go to the tokenizer and any n-gram part
-    on_gpu: bool = False
     workers: int = 1
 
 

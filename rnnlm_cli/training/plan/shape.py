@@ -51,7 +51,7 @@ def _width_for_the_time(
     for width in _WIDTHS[_WIDTHS.index(_NARROWEST) :]:
         _plan_for_width(plan, facts, budget, width, math.inf, k)
         weights = cost.matrix_weights(plan.settings)
-        trained_tokens = cost.affordable_tokens(plan.settings, facts, seconds)
+        trained_tokens = cost.affordable_tokens(plan.settings, facts, budget.machine, seconds)
         if weights >= _wanted_weights(plan, facts, trained_tokens, k):
             time = "this time" if budget.seconds else "the usual time"
             return width, f"the widest network that can be trained well in {time}"
@@ -109,7 +109,7 @@ def _plan_softmax(plan: Plan, facts: Facts, budget: Budget, width: int, k: Const
     why = "words sampled at each step, to keep the softmax cheap"
     if facts.vocab_size <= 2 * plan.choose("candidates", candidates, why):
         plan.choose("softmax", "exact", "the vocabulary is small")
-    elif budget.on_gpu and facts.vocab_size <= _EXACT_ON_GPU:
+    elif budget.machine.is_gpu and facts.vocab_size <= _EXACT_ON_GPU:
         plan.choose("softmax", "exact", "a GPU can afford it")
     else:
         plan.choose("softmax", "sampled", "a large vocabulary; reported figures stay exact")
@@ -117,7 +117,7 @@ def _plan_softmax(plan: Plan, facts: Facts, budget: Budget, width: int, k: Const
 
 def _plan_batches(plan: Plan, facts: Facts, budget: Budget, width: int, k: Constants) -> None:
     tokens = min(k.batch_tokens, max(64, facts.tokens / _FEWEST_BATCHES))
-    to_keep_busy = budget.workers * (_GPU_TOKENS if budget.on_gpu else _WORKER_TOKENS)
+    to_keep_busy = budget.workers * (_GPU_TOKENS if budget.machine.is_gpu else _WORKER_TOKENS)
     tokens = max(tokens, min(to_keep_busy, facts.tokens / _FEWEST_LARGE_BATCHES))
 
     if plan.get("sequence") == "stream":

@@ -26,6 +26,7 @@ from rnnlm_cli.training.plan.amount import plan_validation, usual_seconds
 from rnnlm_cli.training.plan.automatic import Planned, make_plan
 from rnnlm_cli.training.plan.facts import Budget, Facts
 from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
+from rnnlm_cli.training.plan.machines import Machine
 from rnnlm_cli.training.start.ngram_counts import FrequentNgrams
 from rnnlm_cli.training.start.survey import survey
 
@@ -52,14 +53,16 @@ def plan_job(
 
     with ThreadPoolExecutor(1) as other_thread:  # it counts while this one imports torch
         surveyed = other_thread.submit(survey, corpus, plan, start.inherited)
-        from rnnlm_cli.network.runtime import choose_device
+        from rnnlm_cli.training.start.speed import reference_machine
 
-        on_gpu = choose_device(plan.get("device")).type == "cuda"
+        machine = reference_machine(plan.settings)
         facts, ngrams = surveyed.result()
 
     start, other_bytes = _share_out_the_file(plan, corpus, description, start, watcher)
-    seconds = _seconds_to_train(plan, workers, load, watcher) if plan.get("time") else None
-    budget = Budget(seconds=seconds, other_bytes=other_bytes, on_gpu=on_gpu, workers=workers)
+    seconds = None
+    if plan.get("time"):
+        machine, seconds = _time_to_train(plan, workers, load, watcher)
+    budget = Budget(machine=machine, seconds=seconds, other_bytes=other_bytes, workers=workers)
     planned = make_plan(plan, facts, budget, start.origin)
     if start.continues:
         _suggest_a_wider_model(planned.plan, facts, budget, watcher)
@@ -89,7 +92,12 @@ def job_from_plan(
         weights["embedding"] = first_embedding(corpus, settings)
     start = dataclasses.replace(start, weights=weights)
     validation = plan_validation(
-        settings, facts.vocab_size, corpus.valid.tokens, planned.seconds, bool(settings.time)
+        settings,
+        facts.vocab_size,
+        corpus.valid.tokens,
+        planned.machine,
+        planned.seconds,
+        bool(settings.time),
     )
     return Job(corpus, planned.plan, validation, description, start, row_counts=row_counts)
 
@@ -124,19 +132,21 @@ def _suggest_a_wider_model(plan: Plan, facts: Facts, budget: Budget, watcher: Wa
             )
 
 
-def _seconds_to_train(plan: Plan, workers: int, load: LoadWatch | None, watcher: Watcher) -> float:
-    """What `--time` leaves, in seconds of the reference machine."""
+def _time_to_train(
+    plan: Plan, workers: int, load: LoadWatch | None, watcher: Watcher
+) -> tuple[Machine, float]:
+    """A machine to plan for, and what `--time` leaves in seconds of that machine."""
     from rnnlm_cli.training.start.speed import measure_speed
 
     allowed = parse_seconds(plan.get("time"))
     settings = plan.settings
     if load:
         settings = dataclasses.replace(settings, threads=load.threads_that_fit(settings.threads))
-    speed = measure_speed(settings, allowed) * workers**0.8
+    machine, speed = measure_speed(settings, allowed)
     left = allowed - watcher.clock()
     if left < 2:
         warn("Starting up took nearly all of --time. Allow more for a useful model.")
-    return max(0.5, 0.9 * left) * speed
+    return machine, max(0.5, 0.9 * left) * speed * workers**0.8
 
 
 def warn_of_idle_settings(job: Job, flags: Given) -> None:

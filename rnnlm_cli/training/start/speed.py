@@ -1,42 +1,65 @@
-"""How fast this machine is, beside the reference machine of `plan/cost.py`."""
+"""How fast this machine is, beside a reference machine of `plan/machines.py`."""
 
+import dataclasses
 import time
+from collections.abc import Callable
 
 import torch
 
 from rnnlm_cli.network.runtime import choose_device, computing, mixed_precision
 from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training.plan.machines import CPU, GPU, Machine
 
 _WIDTH, _STEPS, _ROWS = 128, 16, 32
-_PROBE_FLOPS = 48 * _WIDTH**2 * _STEPS * _ROWS
-_REFERENCE_FLOPS_PER_SECOND = 102e9
 _FEWEST_TIMINGS = 24
 _PROBE_SHARE, _LONGEST_PROBE = 0.003, 3.0  # of --time, and in seconds
+_PRODUCT_SIZE = 4096
+_PRODUCT_SHARE = 0.3  # of the rate of one large product, which the products of a step reach
 
 
-def measure_speed(settings: Settings, run_seconds: float) -> float:
-    """This machine's speed over the reference's, from a moment of LSTM steps.
+def reference_machine(settings: Settings) -> Machine:
+    return GPU if choose_device(settings.device).type == "cuda" else CPU
 
-    New threads can run at half speed for half a second. A long run waits for that to pass: it
-    would otherwise plan for half of its epochs, with too little dropout.
-    """
-    device = choose_device(settings.device)
-    # On a CPU, bf16 doubles this probe's speed, but adds little to a whole step's.
-    precision = "fp32" if device.type == "cpu" else settings.precision
-    timings: list[float] = []
+
+def measure_speed(settings: Settings, run_seconds: float) -> tuple[Machine, float]:
+    """A machine to plan for, and this machine's speed over that one's."""
+    machine, device = reference_machine(settings), choose_device(settings.device)
     with computing(settings.threads), torch.random.fork_rng([]):
-        layer = RecurrentStack("lstm", _WIDTH, _WIDTH).to(device)
-        x = torch.ones(_STEPS, _ROWS, _WIDTH, device=device, requires_grad=True)
-        while len(timings) < _FEWEST_TIMINGS or sum(timings) < min(
-            _LONGEST_PROBE, _PROBE_SHARE * run_seconds
-        ):
-            began = time.perf_counter()
-            with mixed_precision(device, precision):
-                total = layer(x)[0].sum()
-            total.backward()
-            assert x.grad is not None
-            x.grad.sum().item()  # waits for the device
-            timings.append(time.perf_counter() - began)
-    usual_seconds = sorted(timings)[len(timings) // 4]
-    return _PROBE_FLOPS / usual_seconds / _REFERENCE_FLOPS_PER_SECOND
+        # New threads can run at half speed for half a second. A long run waits for that to pass:
+        # it would otherwise plan for half of its epochs, with too little dropout.
+        probing = min(_LONGEST_PROBE, _PROBE_SHARE * run_seconds)
+        speed = machine.probe_seconds / _lstm_seconds(device, probing)
+        if machine.is_gpu:  # a small LSTM shows only its waits, and GPUs differ most in products
+            flops = _PRODUCT_SHARE * _product_flops(device, settings.precision)
+            machine = dataclasses.replace(machine, flops=flops / speed)
+    return machine, speed
+
+
+def _lstm_seconds(device: torch.device, probing_seconds: float) -> float:
+    """In fp32: bf16 changes the speed of this test far more than that of a whole step."""
+    layer = RecurrentStack("lstm", _WIDTH, _WIDTH).to(device)
+    x = torch.ones(_STEPS, _ROWS, _WIDTH, device=device, requires_grad=True)
+
+    def step() -> float:
+        layer(x)[0].sum().backward()
+        assert x.grad is not None
+        return x.grad.sum().item()  # waits for the device
+
+    return _usual_seconds(step, probing_seconds)
+
+
+def _product_flops(device: torch.device, precision: str) -> float:
+    matrix = torch.ones(_PRODUCT_SIZE, _PRODUCT_SIZE, device=device)
+    with mixed_precision(device, precision):
+        matrix = matrix @ matrix / _PRODUCT_SIZE  # now it is in that precision
+    return 2 * _PRODUCT_SIZE**3 / _usual_seconds(lambda: (matrix @ matrix)[0, 0].item(), 0)
+
+
+def _usual_seconds(work: Callable[[], float], probing_seconds: float) -> float:
+    timings: list[float] = []
+    while len(timings) < _FEWEST_TIMINGS or sum(timings) < probing_seconds:
+        began = time.perf_counter()
+        work()
+        timings.append(time.perf_counter() - began)
+    return sorted(timings)[len(timings) // 4]

@@ -18,6 +18,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import make_plan
 from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
+from rnnlm_cli.training.plan.machines import CPU, GPU
 from rnnlm_cli.training.plan.size import network_bytes, plan_limit
 
 
@@ -33,8 +34,8 @@ def facts_of(tokens, vocab_size, length=25, evenness=0.7):
     )
 
 
-def planned(facts, seconds=None, origin=Origin(), on_gpu=False, **settings):  # noqa: B008
-    return make_plan(Plan(settings), facts, Budget(seconds=seconds, on_gpu=on_gpu), origin)
+def planned(facts, seconds=None, origin=Origin(), machine=CPU, **settings):  # noqa: B008
+    return make_plan(Plan(settings), facts, Budget(seconds=seconds, machine=machine), origin)
 
 
 def between(low, high):
@@ -45,6 +46,7 @@ def between(low, high):
 TEXTS = st.tuples(between(500, 1e9), between(20, 50_000), between(5, 500), between(0.5, 0.9))
 FACTS = TEXTS.map(lambda text: facts_of(*text))
 MODES = st.sampled_from(["line", "paragraph", "stream"])
+MACHINES = st.sampled_from([CPU, GPU])
 SECONDS = between(1, 100_000)
 LIMITS = between(2e5, 2e8).map(lambda size: f"{round(size)}B")
 NUDGES = st.lists(st.sampled_from([0.99, 1, 1.01]), min_size=6, max_size=6)
@@ -67,10 +69,11 @@ GIVEN = st.fixed_dictionaries(
 )
 
 
-@given(FACTS, MODES, SECONDS, LIMITS, between(1, 4))
-def test_more_time_never_gives_a_smaller_model(facts, mode, seconds, size, factor):
+@given(FACTS, MODES, SECONDS, LIMITS, between(1, 4), MACHINES)
+def test_more_time_never_gives_a_smaller_model(facts, mode, seconds, size, factor, machine):
     short, long = (
-        planned(facts, s, sequence=mode, max_size=size) for s in (seconds, seconds * factor)
+        planned(facts, s, machine=machine, sequence=mode, max_size=size)
+        for s in (seconds, seconds * factor)
     )
     for name in ("hidden", "layers", "embedding"):
         assert long.plan.get(name) >= short.plan.get(name)
@@ -120,12 +123,12 @@ def jumps(first, second):
     return found
 
 
-@given(FACTS, MODES, st.none() | SECONDS, GIVEN, st.booleans(), st.booleans())
+@given(FACTS, MODES, st.none() | SECONDS, GIVEN, MACHINES, st.booleans())
 def test_given_settings_are_kept_and_every_choice_has_a_reason(
-    facts, mode, seconds, settings, on_gpu, inherited
+    facts, mode, seconds, settings, machine, inherited
 ):
     origin = Origin(inherited=inherited)
-    plan = planned(facts, seconds, origin, on_gpu, sequence=mode, **settings).plan
+    plan = planned(facts, seconds, origin, machine, sequence=mode, **settings).plan
     resolved, defaults = vars(plan.settings), vars(Settings())
     assert {name: resolved[name] for name in settings} == settings
     chosen = {name for name in resolved if resolved[name] != defaults[name]} | plan.reasons.keys()
@@ -135,6 +138,14 @@ def test_given_settings_are_kept_and_every_choice_has_a_reason(
     }  # fmt: skip
     saved = tomllib.loads(plan.as_toml(Settings.names()))
     assert Settings(**Settings.checked(saved)) == plan.settings
+
+
+def test_a_gpu_is_known_to_read_the_text_often_and_so_gets_a_wide_network_with_dropout():
+    """An H100 took 17 ms for a step of 4,096 tokens at any width up to 1,024."""
+    h100 = dataclasses.replace(GPU, flops=200e12)
+    plan, passes, *_ = planned(facts_of(1e6, 10_000), 30, machine=h100, sequence="stream")
+    assert passes == pytest.approx(30 / 0.017 * 4096 / 1e6, rel=0.2)
+    assert plan.get("hidden") >= 192 and plan.get("dropout") > 0.1
 
 
 def test_planning_changes_none_of_its_arguments():
@@ -153,7 +164,7 @@ def test_the_network_leaves_room_in_the_file(facts, mode, seconds, size):
 def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
     facts, day, plan = facts_of(1e9, vocab_size), 86_400, Plan({"sequence": "stream"})
     plan_limit(plan, day)
-    plan, passes, _ = make_plan(plan, facts, Budget(seconds=day))
+    plan, passes, *_ = make_plan(plan, facts, Budget(seconds=day))
     settings = plan.settings
     assert 10 < passes * facts.tokens / cost.matrix_weights(settings) < 300
     assert 384 <= settings.hidden <= 1280 and settings.embedding >= 64
