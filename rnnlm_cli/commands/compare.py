@@ -11,7 +11,6 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.training import TRAINING_GROUPS, Running, Settings, Shape
 
 if TYPE_CHECKING:
@@ -50,9 +49,6 @@ def compare(
     """
     names = cell.replace(",", " ").split() or [cell]
     cells = list(dict.fromkeys(Shape.checked({"cell": name})["cell"] for name in names))
-    if "epochs" in given:
-        warn_of_idle_flags(given, ["time"], "--epochs sets how much each network is trained")
-        given.pop("time", None)
     with needing_extra("report"):
         from rnnlm_cli.insight.report import examine_all, render_report
     from rnnlm_cli.storage.files import write_atomically

@@ -17,7 +17,9 @@ from rnnlm_cli.settings.training import Reading, Running
 def report(
     given: Given,
     display: Display,
-    run: list[Path] | None = Argument(None, help="Runs to compare.", show_default="the newest run"),
+    run: list[Path] | None = Argument(
+        None, help="Runs to compare, or a folder of them.", show_default="the newest run"
+    ),
     text: Path | None = Option(
         None,
         metavar="FILE",
@@ -36,13 +38,17 @@ def report(
     """
     from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.storage.files import write_atomically
+    from rnnlm_cli.storage.folders import all_runs, is_run
     from rnnlm_cli.storage.outputs import require_safe_output
     from rnnlm_cli.text.readers import STDIN, expand
 
     page = out or Path("report.html")
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must end in .html, and {page} does not.")
-    paths = run or [language_model_path(None, given, display)]
+    paths = []
+    for path in run or [language_model_path(None, given, display)]:
+        inside = [] if is_run(path) else [found.path for found in reversed(all_runs(path))]
+        paths += inside or [path]
     if text == STDIN and len(paths) > 1:
         raise InputError("Standard input can be read only once. Give several runs a file.")
     with needing_extra("report"):

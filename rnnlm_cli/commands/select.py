@@ -7,7 +7,7 @@ from typer import Argument, Option
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, show
 from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
@@ -28,16 +28,21 @@ def select(
     """
     from rnnlm_cli.selection.select import select
     from rnnlm_cli.storage.outputs import require_safe_output
-    from rnnlm_cli.text.readers import STDIN, chosen_files, expand
+    from rnnlm_cli.text.readers import STDIN, excluded, expand
 
     if out == STDIN:
         raise InputError("select cannot write to standard output. Give --out a file.")
     reading = Reading.among(given)
-    like_files = expand([like])
-    files = chosen_files([*pool, like], reading, display.note)
-    like_files = [file for file in like_files if file in files]
-    pool_files = list(dict.fromkeys(files[: -len(like_files)]))
     require_safe_output(out, expand([*pool, like]))
+    left_out = excluded([*pool, like], reading.exclude, display.note) - {*pool, like}
+    like_files = [file for file in expand([like]) if file not in left_out]
+    # The wanted text would be the best match for itself, and is often kept beside the pool.
+    wanted = {file.resolve() for file in like_files}
+    pool_files = [file for file in dict.fromkeys(expand(pool)) if file not in left_out]
+    pool_files = [file for file in pool_files if file.resolve() not in wanted]
+    if not pool_files:
+        raise InputError("The pool is the text of --like itself. Name other text to choose from.")
+    display.note(f"Choosing from {some_of(pool_files)} what is like {some_of(like_files)}.")
     with display:
         selection = select(pool_files, like_files, Selecting.among(given), out, reading, display)
     if as_json:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Hashable
 
 from rnnlm_cli.insight.findings import Findings
+from rnnlm_cli.settings.group import flag
 from rnnlm_cli.settings.training import FAIR_SIZE_RATIO
 
 _FAIR_TOKENS_RATIO = 1.05
+_FAIR_DROPOUT_GAP = 0.1
+_METHODS = ("layers", "textbook", "optimizer", "schedule", "bptt")
 
 
 def objections(runs: list[Findings]) -> list[str]:
@@ -22,10 +25,10 @@ def objections(runs: list[Findings]) -> list[str]:
 
 
 def _to_the_figures(runs: list[Findings]) -> list[str]:
-    found = []
     with_text = [run for run in runs if run.run.held_out_path("valid").exists()]
     if _differ(with_text, lambda run: run.run.held_out_path("valid").read_bytes()):
-        found.append("These runs have different validation texts, so no figure can be compared.")
+        return ["These runs have different validation texts, so no figure can be compared."]
+    found = []
     if _differ(runs, lambda run: run.run.record.fingerprints.get("train")):
         found.append("These runs were trained on different texts.")
     if _differ(runs, lambda run: run.tokenizer.lowercase):
@@ -55,6 +58,12 @@ def _to_the_networks(runs: list[Findings]) -> list[str]:
             reasons.append("lookup tables do much of the predicting")
         if any(run.settings.get("with_ngram") for run in runs):
             reasons.append("an n-gram part does some of the predicting")
+        names = [n for n in _METHODS if len({run.settings.get(n) for run in runs}) > 1]
+        dropouts = [run.settings["dropout"] for run in runs]
+        if max(dropouts) - min(dropouts) > _FAIR_DROPOUT_GAP:
+            names.append("dropout")
+        if names:
+            reasons.append(f"they also differ in {', '.join(map(flag, names))}")
     return reasons
 
 

@@ -38,13 +38,17 @@ class Unit(NamedTuple):
 
     @property
     def is_close(self) -> bool:
-        return abs(self.correlation) >= _CLOSE
+        return round(abs(self.correlation), 2) >= _CLOSE  # as it is shown
 
 
 class Units(NamedTuple):
     best: list[Unit]  # one for each property that the text has; the closest first
     half_lives: list[float]  # in tokens, in rising order. An Elman cell has none
     tokens: int  # that they were measured on
+
+    @property
+    def untested(self) -> list[str]:
+        return [name for name in _PROPERTIES if all(unit.follows != name for unit in self.best)]
 
 
 def examine_units(model: RecurrentModel, text: Encoded, passage: Encoded) -> Units:
@@ -97,7 +101,8 @@ def _properties(tokenizer: Tokenizer, text: Encoded) -> Iterator[tuple[int, ...]
     """Those of `_PROPERTIES`, after each token. Positions count characters."""
     for row in text.rows(text.ids):
         detokenizer = Detokenizer(tokenizer)
-        is_quoted = False
+        is_quoted = is_singly_quoted = False
+        previous = ""
         open_brackets = in_line = in_sentence = in_word = 0
         for token in row.tolist():
             for character in detokenizer.push(token):
@@ -109,6 +114,13 @@ def _properties(tokenizer: Tokenizer, text: Encoded) -> Iterator[tuple[int, ...]
                     open_brackets += 1
                 elif character in _CLOSING_BRACKETS:
                     open_brackets = max(0, open_brackets - 1)
+                if character == "‘":
+                    is_singly_quoted = True
+                elif (
+                    "’" in (previous, character) and not (previous + character).strip("’").isalpha()
+                ):
+                    is_singly_quoted = False  # between two letters, it is an apostrophe
+                previous = character
                 in_line = 0 if character == "\n" else in_line + 1
                 in_sentence = 0 if character in _SENTENCE_ENDS else in_sentence + 1
                 in_word = 0 if character.isspace() else in_word + 1
@@ -117,4 +129,5 @@ def _properties(tokenizer: Tokenizer, text: Encoded) -> Iterator[tuple[int, ...]
             else:
                 # Larger tokens show their own length, which takes no memory.
                 is_in_word = tokenizer.kind == "char"
-                yield is_quoted, open_brackets > 0, in_line, in_sentence, in_word * is_in_word
+                in_quotes = is_quoted or is_singly_quoted
+                yield in_quotes, open_brackets > 0, in_line, in_sentence, in_word * is_in_word

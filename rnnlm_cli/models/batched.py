@@ -10,6 +10,7 @@ from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.loss.softmax import target_log_probs
 from rnnlm_cli.network.runtime import choose_device, computing, full_precision
 from rnnlm_cli.settings.training import Running, Settings
+from rnnlm_cli.system.forks import is_forked_copy
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
@@ -25,6 +26,11 @@ class BatchedNetwork:
             network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)
             network.load_to_score(weights)
             return cls(network.to(choose_device(running.device)).eval(), running.threads)
+
+    @property
+    def is_usable(self) -> bool:
+        """A forked worker cannot reach its parent's GPU."""
+        return not is_forked_copy() or self.network.device.type == "cpu"
 
     def tensor(self, array: Ids | Floats) -> Tensor:
         return torch.as_tensor(array, device=self.network.device)

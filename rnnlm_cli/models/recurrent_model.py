@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,12 +30,16 @@ class RecurrentModel(LanguageModel):
         self.running = running
         self.named_weights = Weights(settings, weights, tokenizer.never_predicted)
         self.stepper = Stepper(settings, self.named_weights)
+        self._batched: BatchedNetwork | None = None
 
-    @cached_property
+    @property
     def batched(self) -> "BatchedNetwork":
         from rnnlm_cli.models.batched import BatchedNetwork
 
-        return BatchedNetwork.build(self.settings, self.tokenizer, self.weights, self.running)
+        if not (self._batched and self._batched.is_usable):
+            parts = self.settings, self.tokenizer, self.weights, self.running
+            self._batched = BatchedNetwork.build(*parts)
+        return self._batched
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         return self.batched.score(inputs, targets, state)

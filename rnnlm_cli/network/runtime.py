@@ -9,13 +9,15 @@ from typing import Any
 import torch
 
 from rnnlm_cli.errors import InputError, RnnlmError
-from rnnlm_cli.system.forks import usable_threads
+from rnnlm_cli.system.forks import is_forked_copy, usable_threads
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":  # MPS is unmeasured, and reported to be slow for this
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if not is_forked_copy() and torch.cuda.is_available() else "cpu"
     device = torch.device(name)
+    if device.type == "cuda" and is_forked_copy():
+        raise InputError("A forked worker cannot use CUDA. Spawn the workers, or use the CPU.")
     present = {
         "cpu": True,
         "mps": torch.backends.mps.is_available(),

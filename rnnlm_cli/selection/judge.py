@@ -6,6 +6,7 @@ alone would favour whatever is easy to predict, such as short lines of common wo
 
 import hashlib
 import heapq
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -25,10 +26,14 @@ _DOUBT_TOKENS = 5  # count as neutral in every text, since a short one can fit b
 _REPEATED_TOKENS = 3  # in a row make a repeat
 _REPEAT_DISTANCE = 100
 _SPAM_SHARE = 0.5  # of a text's tokens are repeats
+_NUMBER = re.compile(r"\d+")
 
 
 def text_hash(text: str) -> int:
-    """Copies have the same one, also in another letter case or spacing."""
+    """Copies have the same one, also in another letter case or spacing, or with other numbers."""
+    without_numbers = _NUMBER.sub("0", text)
+    if len(without_numbers) - without_numbers.count("0") > len(text) / 2:  # or they are the text
+        text = without_numbers
     plain = " ".join(text.casefold().split()).encode(errors="replace")
     return int.from_bytes(hashlib.blake2b(plain, digest_size=8).digest()) >> 1
 

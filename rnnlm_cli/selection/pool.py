@@ -10,9 +10,9 @@ from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.extract import Extractor
 from rnnlm_cli.text.items import Note
 from rnnlm_cli.text.normalise import normalised_lines
-from rnnlm_cli.text.readers import display_name
+from rnnlm_cli.text.readers import bare_suffix, display_name
 from rnnlm_cli.text.records.fields import FieldReader, Record
-from rnnlm_cli.text.records.formats import open_file
+from rnnlm_cli.text.records.formats import SUFFIXES, OpenedFile, open_file
 
 
 class Item(NamedTuple):
@@ -24,11 +24,17 @@ class Item(NamedTuple):
     record: Record  # a plain line has no fields
 
 
+def open_pool_file(file: Path, reading: Reading) -> OpenedFile:
+    """Records are known by their start where the name does not tell, or they would be cut apart."""
+    is_named_well = bare_suffix(file) in SUFFIXES
+    return open_file(file, reading, "", usual_field="" if is_named_well else "text")
+
+
 def read_pool(files: list[Path], reading: Reading, note: Note = None) -> Iterator[Item]:
     fields = FieldReader(reading.field, None, note)
     extractor = Extractor(reading.extract)
     for file in files:
-        opened = open_file(file, reading, "")
+        opened = open_pool_file(file, reading)
         if opened.records is None:
             texts = _plain_lines(opened.text)
         else:

@@ -21,7 +21,7 @@ from rnnlm_cli.selection.pool import Item, read_pool
 from rnnlm_cli.selection.writing import require_one_format, write_items
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.text.readers import JSON_LINES_ADVICE, STDIN, display_name
 
 _MOST_WANTED_CHARACTERS = 4_000_000
 _FEW_WANTED_CHARACTERS = 2000
@@ -44,7 +44,12 @@ def select(
 ) -> Selection:
     with _rereadable(pool) as pool, _rereadable(like) as like:
         kind = require_one_format(pool, out, reading)
-        wanted_lines = _wanted_lines(like, reading, kind, watcher)
+        try:
+            wanted_lines = _wanted_lines(like, reading, kind, watcher)
+        except InputError as error:
+            if not re.search("--field|--encoding", str(error)):
+                raise
+            raise InputError(f"{error} The flag applies to both the pool and --like.") from error
         # A sample of the same size, so that neither model is the better one by more text alone.
         texts = _texts(read_pool(pool, reading, watcher.note), "Sampling", watcher)
         wanted_characters = max(_FEW_WANTED_CHARACTERS, sum(map(len, wanted_lines)))
@@ -58,6 +63,8 @@ def select(
         for block in _texts(read_pool(pool, reading), "Scoring", watcher):
             scores.append(judge.scores(block))
             hashes.append(np.array([text_hash(text) for text in block], np.int64))
+        if kind.startswith("JSON") and sum(map(len, scores)) == 1:
+            raise InputError(f"The pool is one record, which is never cut. {JSON_LINES_ADVICE}")
         is_kept = _best(np.concatenate(scores), np.concatenate(hashes), options, watcher)
         write_items(read_pool(pool, reading), is_kept, out, reading)
     return Selection(read=len(is_kept), kept=int(is_kept.sum()))
@@ -133,11 +140,11 @@ def _rereadable(files: list[Path]) -> Iterator[list[Path]]:
     """A pipe can be read only once, so it is copied."""
     with tempfile.TemporaryDirectory() as folder:
         kept = []
-        for number, file in enumerate(files):
+        for file in files:
             if file != STDIN and file.is_file():
                 kept.append(file)
                 continue
-            kept.append(Path(folder, f"input-{number + 1}"))
+            kept.append(Path(folder, Path(display_name(file)).name))
             source = contextlib.nullcontext(sys.stdin.buffer) if file == STDIN else file.open("rb")
             with source as pipe, kept[-1].open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)

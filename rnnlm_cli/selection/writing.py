@@ -1,8 +1,8 @@
 """Writing the chosen items as the pool has them."""
 
 import itertools
-import json
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -11,11 +11,11 @@ import numpy as np
 
 from rnnlm_cli.arrays import Mask
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.selection.pool import Item
+from rnnlm_cli.selection.pool import Item, open_pool_file
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
 from rnnlm_cli.text.readers import OPENERS, bare_suffix
-from rnnlm_cli.text.records.formats import SUFFIXES, open_file
+from rnnlm_cli.text.records.formats import SUFFIXES, json_records_as_written
 
 # The endings that suit each kind of file. Plain lines may have any that promises no other format.
 _ENDINGS = {
@@ -31,9 +31,9 @@ _NEVER_WRITTEN = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".zst")
 def require_one_format(pool: list[Path], out: Path, reading: Reading) -> str:
     """Items are never converted, so the pool and `out` must be of one kind, which is returned."""
     first_files: dict[str, Path] = {}
-    columns = None
+    columns = separator = None
     for file in pool:
-        opened = open_file(file, reading, "")
+        opened = open_pool_file(file, reading)
         if not opened.is_blank:
             first_files.setdefault(opened.kind, file)
         first = next(opened.records, None) if opened.records else None
@@ -41,6 +41,12 @@ def require_one_format(pool: list[Path], out: Path, reading: Reading) -> str:
             columns = columns or list(first.fields)
             if list(first.fields) != columns:
                 raise InputError(f"{file} has other columns than the pool's first table.")
+            separator = separator or opened.separator
+            if opened.separator != separator:
+                raise InputError(
+                    f"{file} has {opened.separator!r} between its cells, and the pool's first "
+                    f"table has {separator!r}. Select from each on its own."
+                )
     if len(first_files) > 1:
         kinds = ", and ".join(f"{file} is {kind}" for kind, file in first_files.items())
         raise InputError(f"{kinds}. One file cannot hold both, so select from each on its own.")
@@ -69,12 +75,17 @@ def write_items(items: Iterator[Item], is_kept: Mask, out: Path, reading: Readin
             return
         with _open(partial, "wt", out, reading) as file:
             if first.kind == "JSON":
-                _write_json(kept, file, as_list=bare_suffix(out) == ".json")
+                _write_json(_as_written(kept, reading), file, as_list=bare_suffix(out) == ".json")
                 return
-            if first.record.heading_lines:
-                file.writelines(_lines(first.file, [first.record.heading_lines], reading))
-            for source, of_file in itertools.groupby(kept, key=operator.attrgetter("file")):
-                file.writelines(_lines(source, (item.record.lines for item in of_file), reading))
+            heading = _as_written(
+                [_heading_of(first)] if first.record.heading_lines else [], reading
+            )
+            for number, line in enumerate(itertools.chain(heading, _as_written(kept, reading))):
+                file.write(line.removeprefix("\ufeff") if number else line)  # a byte-order mark
+
+
+def _heading_of(item: Item) -> Item:
+    return item._replace(record=item.record._replace(lines=item.record.heading_lines))
 
 
 def _open(path: Path, mode: str, named: Path, reading: Reading) -> IO[str]:
@@ -83,22 +94,30 @@ def _open(path: Path, mode: str, named: Path, reading: Reading) -> IO[str]:
     return opener(path, mode, encoding=reading.encoding, errors="surrogateescape", newline="")
 
 
-def _lines(source: Path, spans: Iterable[range], reading: Reading) -> Iterator[str]:
-    """Those lines of a file. The spans count from 1, and come in order."""
-    with _open(source, "rt", source, reading) as file:
+def _as_written(items: Iterable[Item], reading: Reading) -> Iterator[str]:
+    """Their lines, or their JSON values. The items of a file come in order."""
+    for (source, kind), of_file in itertools.groupby(items, operator.attrgetter("file", "kind")):
+        pieces = (json_records_as_written if kind == "JSON" else _lines)(source, reading)
         passed = 0
-        for span in spans:
-            for line in itertools.islice(file, span.start - 1 - passed, span.stop - 1 - passed):
-                yield line if line.endswith(("\n", "\r")) else line + "\n"
+        for item in of_file:
+            span = item.record.lines  # it counts from 1
+            yield from itertools.islice(pieces, span.start - 1 - passed, span.stop - 1 - passed)
             passed = span.stop - 1
 
 
-def _write_json(items: Iterator[Item], file: IO[str], as_list: bool) -> None:
-    values = (json.dumps(item.record.fields, ensure_ascii=False) for item in items)
+def _lines(source: Path, reading: Reading) -> Iterator[str]:
+    with _open(source, "rt", source, reading) as file:
+        for line in file:
+            yield line if line.endswith(("\n", "\r")) else line + "\n"
+
+
+def _write_json(values: Iterator[str], file: IO[str], as_list: bool) -> None:
     if as_list:
         file.write("[\n" + ",\n".join(values) + "\n]\n")
-    else:
-        file.writelines(value + "\n" for value in values)
+        return
+    for value in values:
+        line = re.sub(r"\n\s*", " ", value)  # JSON has no line break inside a string
+        file.write((line if line.startswith("{") else f'{{"text": {line}}}') + "\n")
 
 
 def _write_parquet(items: Iterator[Item], path: Path) -> None:

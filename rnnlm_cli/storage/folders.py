@@ -41,9 +41,10 @@ def new_run(out: Path | None, source: Path, kind: str, **facts: Any) -> Iterator
 
 
 def all_runs(folder: Path = RUNS) -> list[Run]:
-    """The runs that can be opened, newest first."""
+    """The runs that can be opened, newest first. Those of `compare` lie one folder deeper."""
     runs = []
-    for path in folder.glob("*/"):
+    deeper = [path for path in folder.glob("*/*/") if not is_run(path.parent)]
+    for path in [*folder.glob("*/"), *deeper]:
         try:
             runs.append(Run.open(path))
         except InputError as error:

@@ -1,22 +1,26 @@
 """Whether this process is a forked copy of one that had loaded torch.
 
 Such a child inherits OpenMP's pool without its threads, and would wait for them for ever in its
-first parallel operation. So it must compute on one thread.
+first parallel operation. So it must compute on one thread. It cannot use CUDA either.
 """
 
 import os
 import sys
 
-_lost_threads = False
+_is_copy = False
+
+
+def is_forked_copy() -> bool:
+    return _is_copy
 
 
 def usable_threads(wanted: int) -> int:
-    return 1 if _lost_threads else wanted
+    return 1 if _is_copy else wanted
 
 
 def _in_child() -> None:
-    global _lost_threads
-    _lost_threads = "torch" in sys.modules
+    global _is_copy
+    _is_copy = "torch" in sys.modules
 
 
 if hasattr(os, "register_at_fork"):

@@ -47,7 +47,7 @@ def compare(request: Request, cells: Sequence[str], watcher: Watcher) -> list[Pa
     shared = {name: value for name, value in request.given.items() if name != "time"}
     validation = None  # the first run's, so that all loss curves are on the same tokens
     for cell, settings in settings_by_cell.items():
-        chosen = settings.keys() - request.flags.keys()
+        chosen = {name for name in settings if settings[name] != request.flags.get(name)}
         planned = dataclasses.replace(
             request,
             given=shared | settings,
@@ -92,7 +92,7 @@ def _planned(request: Request, cells: Sequence[str], watcher: Watcher) -> dict[s
         left -= watcher.clock() + (len(cells) + 1) * reading_seconds
     training_seconds = max(_TRAINING_SHARE * left, _LEAST_TRAINING_SHARE * seconds)
     budget = Budget(machine=machine, seconds=training_seconds * speed, workers=plan.get("workers"))
-    return plan_comparison(plan, cells, facts, budget)
+    return plan_comparison(plan, cells, facts, budget, is_timed=bool(time))
 
 
 def _unused_folder(request: Request) -> Path:

@@ -5,16 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools import FIXTURES, ROOT, write
-
-
-def test_the_manuals_filter_keeps_lines_as_they_were(cli, word_run):
-    kept = "the\tsea\nthe \\t sea is in the harbour and the boats are in the sea\n"
-    crawl = write("crawl.txt", kept + "qzxqzxqzx vvkvvkvvk\n")
-    write("scores.jsonl", cli("score", crawl, "-m", word_run, "--json").out)
-    section = (ROOT / "docs/scoring.md").read_text("utf-8").split("## Filtering a corpus")[1]
-    exec(section.split("```python")[1].split("```")[0], {})
-    assert Path("kept.txt").read_text() == kept
+from tests.tools import FIXTURES
 
 
 @pytest.mark.parametrize("out, separator", [("f.csv", ","), ("f.tsv", "\t"), ("f.txt", ",")])

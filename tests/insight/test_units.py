@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from rnnlm_cli.insight.units import examine_units
+from rnnlm_cli.insight.units import _properties, examine_units
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.settings.training import Running
 from tests.tools import random_model
@@ -44,6 +44,13 @@ def test_a_unit_that_holds_an_open_bracket_is_found():
     assert best.correlation == pytest.approx(-1, abs=1e-3)
     assert best.values == pytest.approx([0, -1, -1, 0, 0, 0], abs=1e-3)
     assert [unit.is_close for unit in units.best] == [True, False]
+
+
+def test_an_apostrophe_does_not_end_a_quotation():
+    text = "a ‘b’c,’ d ‘e’ f"
+    tokenizer = random_model(sorted(set(text)), "char").tokenizer
+    found = [int(values[0]) for values in _properties(tokenizer, tokenizer.encode([text]))]
+    assert "".join(map(str, found)) == "00111110000111000"
 
 
 def test_half_lives_follow_the_gates_and_idle_units_follow_nothing():

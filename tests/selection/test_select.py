@@ -81,6 +81,39 @@ def test_a_record_with_several_texts_is_one_item(run):
     assert [record["turns"][0]["text"] for record in json.loads(Path("k.json").read_text())] == KEPT
 
 
+def test_the_records_of_a_json_list_are_not_rewritten(run):
+    def saved(text):
+        return f'{{"text": "{text}",\n "n": [1e400, 0.12345678901234567890], "cut": "\\ud83d"}}'
+
+    write("pool.json", "\ufeff[" + " ,".join(map(saved, POOL[:99])) + "]" + saved(POOL[99]))
+    write("strings.json", json.dumps(POOL[100:]))
+    expected = [saved(text) if text in POOL[:100] else f'"{text}"' for text in KEPT]
+    run("pool.json", "strings.json", "--out", "kept.json")
+    assert Path("kept.json").read_text() == "[\n" + ",\n".join(expected) + "\n]\n"
+    run("pool.json", "strings.json", "--out", "kept.jsonl")
+    assert [json.loads(line)["text"] for line in lines("kept.jsonl")] == KEPT
+
+
+@pytest.mark.parametrize("heading, row", [("", '{{"text": "{}"}}\n'), ("text,n\n", '{},"a\nb"\n')])
+def test_records_from_a_pipe_are_not_taken_for_lines(run, heading, row):
+    run("-", "--out", "kept.txt", stdin=heading + "".join(map(row.format, POOL)))
+    assert Path("kept.txt").read_text() == heading + "".join(map(row.format, KEPT))
+
+
+def test_no_byte_order_mark_ends_up_inside(run):
+    write("a.txt", "\ufeff" + POOL[0])
+    run("a.txt", write("b.txt", "\ufeff" + POOL[1]), "--keep", "100%", "--out", "kept.txt")
+    assert Path("kept.txt").read_text("utf-8-sig").splitlines() == POOL[:2]
+
+
+def test_the_wanted_text_is_never_part_of_the_pool(cli, run):
+    Path("all").mkdir()
+    write("all/pool.txt", "\n".join(POOL))
+    Path("mine.txt").rename("all/mine.txt")
+    cli("select", "all", "--like", Path("all/mine.txt").resolve(), "--out", "kept.txt")
+    assert lines("kept.txt") == KEPT
+
+
 def test_a_table_keeps_its_header_and_its_cells_of_several_lines(run):
     with Path("pool.csv").open("w", newline="") as file:
         file.write("An export\r\n\r\n")
@@ -110,9 +143,10 @@ def test_spam_does_not_win(run):
     spam = ["boat " * 40, "the harbour and the tide " * 8, "a" * 300, "sail " * 5]
     spam += [f"{'anchor rope ' * 9}{number}" for number in range(30)]
     copied = sentences(SEA, 1, 9)
-    write("pool.txt", "\n".join(spam + copied * 100 + POOL))
+    counted = [f"{copied[0]} {number}" for number in range(100)]
+    write("pool.txt", "\n".join(spam + counted * 2 + POOL))
     assert "rank last" in run("pool.txt", "--keep", 21, "--out", "kept.txt").err
-    assert lines("kept.txt") == copied + KEPT
+    assert lines("kept.txt") == counted[:1] + KEPT
 
 
 def test_no_line_is_judged_by_a_model_that_has_learnt_it(monkeypatch):
@@ -175,6 +209,9 @@ def test_memory_for_the_text_stays_flat(run, monkeypatch):
         ("pool.jsonl --out kept.csv", "must end in .jsonl"),
         ("pool.txt pool.jsonl --out kept.txt", "each on its own"),
         ("pool.jsonl --field body --out kept.jsonl", "no field 'body'"),
+        ("a.csv b.csv --out kept.csv", "has ';' between its cells"),
+        ("pool.jsonl --out kept.jsonl", "one record"),
+        ("mine.txt --out kept.txt", "--like itself"),
         ("empty.txt --out kept.txt", "no text"),
         ("pool.txt --keep 0.1 --out kept.txt", "such as 10%"),
         ("pool.txt --keep 101% --out kept.txt", "such as 10%"),
@@ -184,6 +221,8 @@ def test_refusals_write_nothing(run, arguments, cause):
     write("pool.txt", ENGLISH.read_text("utf-8"))
     write("pool.jsonl", '{"text": "the sea"}\n')
     write("empty.txt", "\n")
+    write("a.csv", "n,text\n1,the sea\n")
+    write("b.csv", "n;text\n1;the sea\n")
     assert cause in run(*arguments.split(), status=2).err
     assert not list(Path().glob("*kept*"))
 

@@ -7,6 +7,7 @@ import pytest
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.plan.comparison import NO_EXTRAS, plan_comparison
 from rnnlm_cli.training.plan.facts import Budget, Facts
 from tests.tools import CELLS, ENGLISH, QUICK, write
@@ -28,6 +29,8 @@ def test_the_runs_differ_in_nothing_but_their_cells(cli):
         assert (settings["cell"], settings["lookup_rows"]) == (cell, 0)
     page = Path("c/report.html").read_text("utf-8")
     assert "Gradient flow" in page and "Hidden units" in page and "not fully comparable" not in page
+    validations = [Run.open(Path("c", cell)).record.validation for cell in CELLS]
+    assert validations[1:] == validations[:-1]
     assert "not an empty folder" in cli("compare", ENGLISH, "--out", "c", status=2).err
 
 
@@ -39,6 +42,18 @@ def test_labelled_records_and_some_of_the_cells(cli):
     table = cli("compare", "story.jsonl", *flags, *QUICK).out
     assert [line.split()[0] for line in table.splitlines()] == ["model", "gru", "lstm", "trigram"]
     assert "not fully comparable" not in Path("runs/story-cells/report.html").read_text("utf-8")
+    assert len(cli("runs", "--json").rows) == 3
+    assert cli("report", "runs/story-cells").err.count("Examining") == 3
+
+
+def test_time_limits_given_epochs_and_only_the_layers_get_a_rate_for_their_cell():
+    facts = Facts(tokens=10**6, sequences=9000, vocab_size=70, token_bits=4.5)
+    plan = Plan(NO_EXTRAS | {"sequence": "line", "epochs": 40.0})
+    timed, untimed = (plan_comparison(plan, CELLS, facts, Budget(seconds=60), t) for t in (1, 0))
+    assert timed["gru"]["epochs"] < 2 and untimed["gru"]["epochs"] == 40
+    assert len({settings["lr"] for settings in timed.values()}) == 3
+    embedding_rates = [each["lr"] * each["embedding_pace"] for each in timed.values()]
+    assert embedding_rates == pytest.approx([0.0075] * 3, rel=0.1)
 
 
 @pytest.mark.parametrize("given", [{}, {"textbook": True}, {"layers": 2}, {"hidden": 24}])
@@ -66,10 +81,10 @@ def test_mistakes_are_refused_before_any_training(cli):
 
 
 def test_a_report_says_why_runs_are_not_comparable(cli):
-    cli("train", ENGLISH, *QUICK, "--cell", "gru", "--lookup-rows", 50, "--out", "a")
+    cli("train", ENGLISH, *QUICK, "--cell", "gru", "--lookup-rows", 50, "--out", "a", "--layers", 2)
     cli("train", ENGLISH, "--hidden", 24, "--epochs", 2, "--tokenizer", "word", "--out", "b")
     said = cli("report", "a", "b").err
     page = Path("report.html").read_text("utf-8")
-    for reason in ("tokens differ", "parameters", "were trained on from", "lookup tables do much"):
+    for reason in ("tokens differ", "parameters", "were trained on from", "tables do", "--layers"):
         assert reason in said and reason in page
     assert "comparable" not in cli("report", "a").err

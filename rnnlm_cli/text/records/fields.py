@@ -21,7 +21,7 @@ Fields = dict[str, Any]
 class Record(NamedTuple):
     place: str  # in the file, such as "line 7"
     fields: Fields
-    lines: range = range(0)  # counted from 1. For Parquet, its row
+    lines: range = range(0)  # counted from 1. For Parquet and whole JSON, its own number
     heading_lines: range = range(0)  # those of a table's header
 
 

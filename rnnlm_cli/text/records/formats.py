@@ -19,6 +19,7 @@ SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
 MAX_JSON_CHARACTERS = 100_000_000  # of a file that is not JSON Lines, and so is loaded whole
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*"')  # {"   [{"   or   ["
 _NOT_SPACE = re.compile(r"\S")
+_NOT_BETWEEN_VALUES = re.compile(r"[^\s,\ufeff]")
 
 
 class OpenedFile(NamedTuple):
@@ -26,6 +27,7 @@ class OpenedFile(NamedTuple):
     text: Iterator[str] = iter(())  # of a plain file, in blocks
     is_blank: bool = False
     kind: str = "plain"  # or JSON Lines, JSON, CSV, TSV or Parquet
+    separator: str = ""  # of a table
 
 
 def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -> OpenedFile:
@@ -59,9 +61,8 @@ def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -
         separator = table_separator(head, suffix, field or label)
         if separator:
             records = table_records(_lines(blocks), name, separator, field, label)
-            return OpenedFile(
-                records, kind="TSV" if separator == "\t" and suffix != ".csv" else "CSV"
-            )
+            kind = "TSV" if separator == "\t" and suffix != ".csv" else "CSV"
+            return OpenedFile(records, kind=kind, separator=separator)
         if suffix not in _JSON_SUFFIXES:
             return OpenedFile(text=blocks)
     if _json_object(head[0]) is not None:
@@ -110,7 +111,24 @@ def _whole_json_records(lines: Iterator[str], name: str) -> Iterator[Record]:
         items = value if isinstance(value, list) else [value]
         for item in items:
             number += 1
-            yield Record(f"record {number}", item if isinstance(item, dict) else {"text": item})
+            fields = item if isinstance(item, dict) else {"text": item}
+            yield Record(f"record {number}", fields, range(number, number + 1))
+
+
+def json_records_as_written(path: Path, reading: Reading) -> Iterator[str]:
+    """The records of a valid JSON file. Parsing and writing them again could change a number."""
+    text = "".join(decoded_blocks(path, reading, MAX_JSON_CHARACTERS))
+    decoder = json.JSONDecoder()
+    is_in_list = False
+    found = _NOT_BETWEEN_VALUES.search(text)
+    while found:
+        if found[0] == ("]" if is_in_list else "["):
+            is_in_list = not is_in_list
+            end = found.end()
+        else:
+            _, end = decoder.raw_decode(text, found.start())
+            yield text[found.start() : end]
+        found = _NOT_BETWEEN_VALUES.search(text, end)
 
 
 def _whole_text(lines: Iterator[str], name: str) -> str:

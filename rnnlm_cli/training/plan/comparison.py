@@ -32,9 +32,9 @@ _PACES = ("embedding_pace", "spelling_pace")  # multiples of the learning rate
 
 
 def plan_comparison(
-    given: Plan, cells: Sequence[str], facts: Facts, budget: Budget
+    given: Plan, cells: Sequence[str], facts: Facts, budget: Budget, is_timed: bool = True
 ) -> dict[str, Given]:
-    """`budget` is for all of them together.
+    """`budget` is for all of them together. If the user gave it, it also limits given epochs.
 
     The cell with the most gates sets the size. The others are wider, to have as many weights.
     """
@@ -48,14 +48,14 @@ def plan_comparison(
     leader = make_plan(leading, facts, share).plan.settings
     networks = [_of_the_same_size(leader, cell, facts.vocab_size) for cell in cells]
 
-    epochs = given.given.get("epochs") or _epochs_that_fit(
-        networks, facts, budget.machine, budget.seconds
-    )
+    epochs = given.given.get("epochs", MOST_EPOCHS)
+    if is_timed or "epochs" not in given.given:
+        epochs = min(epochs, _epochs_that_fit(networks, facts, budget.machine, budget.seconds))
     shared = {name: getattr(leader, name) for name in _SHARED} | NO_EXTRAS | {"epochs": epochs}
     if leader.softmax == "exact":
         del shared["candidates"]
-    shapes = ({"cell": each.cell, "hidden": each.hidden} | shared for each in networks)
-    return {shape["cell"]: shape | _rates(given, shape, facts, share) for shape in shapes}
+    shapes = {each.cell: shared | {"cell": each.cell, "hidden": each.hidden} for each in networks}
+    return {cell: shape | _rates(given, shape, facts, share) for cell, shape in shapes.items()}
 
 
 def _rates(given: Plan, shape: Given, facts: Facts, budget: Budget) -> Given:
@@ -97,4 +97,4 @@ def _epochs_that_fit(
 ) -> float:
     tokens = cost.affordable_tokens(networks[0], facts, machine, seconds / len(networks))
     needed = sum(cost.training_seconds(network, facts, machine, tokens) for network in networks)
-    return float(f"{min(MOST_EPOCHS, tokens * seconds / needed / facts.tokens):.2g}")
+    return float(f"{tokens * seconds / needed / facts.tokens:.2g}")
