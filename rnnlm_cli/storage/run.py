@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Check
@@ -114,6 +113,8 @@ class Run:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder against other trainers. The system frees the lock if this one dies."""
+        from filelock import FileLock, Timeout  # commands that only read start sooner without it
+
         lock = FileLock(self.path / LOCK_FILE, timeout=0)
         try:
             lock.acquire()
@@ -339,6 +340,8 @@ class Run:
 
 
 def _is_locked(path: Path) -> bool:
+    from filelock import FileLock, Timeout
+
     try:
         with FileLock(path / LOCK_FILE, timeout=0):
             return False

@@ -52,6 +52,8 @@ def clues(word: Spoken, moment: Moment, labels: Labels) -> Clues:
 
 def _share_with(word: Spoken, moment: Moment, labels: Labels) -> float:
     """The share of the beam's probability that has the same word in some of the same frames."""
+    if len(moment.hypotheses) == 1:
+        return 1.0
     start, stop = word.first.frame, word.after.frame
     best_score = max(score for score, _ in moment.hypotheses)
     agreeing = total = 0.0

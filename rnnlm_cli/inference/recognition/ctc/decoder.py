@@ -27,6 +27,7 @@ from rnnlm_cli.settings.inference import Decoding
 from rnnlm_cli.text.normalise import tidy
 
 _CONTEXTS_PER_SEARCH = 40  # whose predictions it may soon need again
+_MOST_SEARCHES = 24  # at once. With more, the processor's cache no longer holds their beams
 TRIAL_CLIPS = 20  # enough to show whether the model knows the language
 _TRIAL_CHARACTERS = 200  # of each
 _SURE_PROBABILITY = 0.5
@@ -49,7 +50,7 @@ class Decoder:
         self._tokenizer = model.tokenizer
         self.labels = labels
         contexts = Contexts(model, LEAST_UNK_LOG_PROB)
-        self._searches_at_once = 1 + contexts.most_kept // _CONTEXTS_PER_SEARCH
+        self._searches_at_once = min(_MOST_SEARCHES, 1 + contexts.most_kept // _CONTEXTS_PER_SEARCH)
         splitter = _splitter(model, labels, watcher)
         self._prefixes = Prefixes(contexts, splitter, _hotwords(hotwords, labels))
         self._trials: list[Trial] = []

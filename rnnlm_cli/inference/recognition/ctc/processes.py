@@ -144,4 +144,5 @@ def _found(decoder: Decoder, task: Task) -> list[list[Found]]:
     try:
         return decoder.found(task)
     finally:
+        gc.freeze()  # or the next object would start a look through all that are left
         gc.enable()

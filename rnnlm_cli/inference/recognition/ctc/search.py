@@ -79,7 +79,8 @@ class Search:
                 self._common_log_prob += log_prob
             else:
                 extensions = self._extended(frame)
-                waiting = self._prefixes.score_without_steps([prefix for prefix, _ in extensions])
+                unscored = [prefix for prefix, _ in extensions if not prefix.scored]
+                waiting = unscored and self._prefixes.score_without_steps(unscored)
                 if waiting:
                     yield waiting
                 self._keep_best(extensions)
@@ -98,8 +99,9 @@ class Search:
         extensions: dict[Key, Extension] = {}
         for entry in self._beam:
             score, prefix, all_alignments, best_alignment, step = entry
+            least_log_prob = floor - score
             for log_prob, label in frame:
-                if score + log_prob < floor:
+                if log_prob < least_log_prob:
                     break
                 text = texts[label]
                 if not text or label == step.label:

@@ -64,7 +64,7 @@ class Contexts:
         vocab_size = len(model.tokenizer)
         spelt = model.tokenizer.spellings.tokens
         # The order of `Context.probs`. The tokens that have no spelling come last.
-        self._token_order = np.append(spelt, np.setdiff1d(np.arange(vocab_size), spelt))
+        self._token_order = np.append(spelt, np.delete(np.arange(vocab_size), spelt))
         self.index_of_token = self._token_order.argsort().tolist()
         self._with_probs: deque[Context] = deque()  # the oldest first
         self.most_kept = min(_MOST_KEPT, _KEPT_NUMBERS // vocab_size)
@@ -116,9 +116,16 @@ class Contexts:
 
     def _predict(self, contexts: list[Context]) -> None:
         model = self.model
+        by_batch: dict[int, list[Context]] = {}  # that holds their state. Most share a few
+        for context in contexts:
+            by_batch.setdefault(id(context.before[0]), []).append(context)
+        contexts = []
+        states = []
+        for group in by_batch.values():
+            columns = np.array([context.before[1] for context in group])
+            states.append(model.select(group[0].before[0], columns))
+            contexts += group
         inputs = np.array([[context.token for context in contexts]])
-        befores = (context.before for context in contexts)
-        states = [model.select(batch, slice(column, column + 1)) for batch, column in befores]
         logits, state = model.predict(inputs, model.join(states))
         probs = logits.take(self._token_order, axis=1).astype(np.float32, copy=False)
         if model.order:  # an ARPA file's numbers count as they are, as in `score`
