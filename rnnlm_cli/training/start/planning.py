@@ -64,7 +64,7 @@ def plan_job(
         machine, seconds = _time_to_train(plan, workers, load, watcher)
     budget = Budget(machine=machine, seconds=seconds, other_bytes=other_bytes, workers=workers)
     planned = make_plan(plan, facts, budget, start.origin)
-    if start.continues:
+    if start.continues and not start.stays_rounded:  # shrinking cannot change the width
         _suggest_a_wider_model(planned.plan, facts, budget, watcher)
     job = job_from_plan(planned, corpus, facts, ngrams, description, start)
     return dataclasses.replace(job, load=load)
