@@ -51,7 +51,9 @@ def require_one_format(pool: list[Path], out: Path, reading: Reading) -> str:
         kinds = ", and ".join(f"{file} is {kind}" for kind, file in first_files.items())
         raise InputError(f"{kinds}. One file cannot hold both, so select from each on its own.")
 
-    kind = next(iter(first_files), "plain")
+    if not first_files:
+        raise InputError("The pool has no text to select from.")
+    (kind,) = first_files
     ending = bare_suffix(out)
     fitting = _ENDINGS.get(kind, (".txt",))
     must_fit = ending in (*SUFFIXES, *_NEVER_WRITTEN) or kind == "Parquet"

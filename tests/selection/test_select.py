@@ -213,6 +213,7 @@ def test_memory_for_the_text_stays_flat(run, monkeypatch):
         ("pool.jsonl --out kept.jsonl", "one record"),
         ("mine.txt --out kept.txt", "--like itself"),
         ("empty.txt --out kept.txt", "no text"),
+        ("empty.csv --out kept.csv", "no text"),
         ("pool.txt --keep 0.1 --out kept.txt", "such as 10%"),
         ("pool.txt --keep 101% --out kept.txt", "such as 10%"),
     ],
@@ -221,6 +222,7 @@ def test_refusals_write_nothing(run, arguments, cause):
     write("pool.txt", ENGLISH.read_text("utf-8"))
     write("pool.jsonl", '{"text": "the sea"}\n')
     write("empty.txt", "\n")
+    write("empty.csv", "")
     write("a.csv", "n,text\n1,the sea\n")
     write("b.csv", "n;text\n1;the sea\n")
     assert cause in run(*arguments.split(), status=2).err
