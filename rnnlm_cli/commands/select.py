@@ -42,7 +42,7 @@ def select(
     pool_files = [file for file in pool_files if file.resolve() not in wanted]
     if not pool_files:
         raise InputError("The pool is the text of --like itself. Name other text to choose from.")
-    display.note(f"Choosing from {some_of(pool_files)} what is like {some_of(like_files)}.")
+    display.note(f"The wanted text: {some_of(like_files)}. The pool: {some_of(pool_files)}.")
     with display:
         selection = select(pool_files, like_files, Selecting.among(given), out, reading, display)
     if as_json:
