@@ -28,18 +28,17 @@ def select(
     """
     from rnnlm_cli.selection.select import select
     from rnnlm_cli.storage.outputs import require_safe_output
-    from rnnlm_cli.text.readers import STDIN, excluded, expand
+    from rnnlm_cli.text.readers import STDIN, chosen_files, expand
 
     if out == STDIN:
         raise InputError("select cannot write to standard output. Give --out a file.")
     reading = Reading.among(given)
     require_safe_output(out, expand([*pool, like]))
-    left_out = excluded([*pool, like], reading.exclude, display.note) - {*pool, like}
-    like_files = [file for file in expand([like]) if file not in left_out]
+    files = dict.fromkeys(chosen_files([*pool, like], reading, display.note))
+    like_files = [file for file in expand([like]) if file in files]
     # The wanted text would be the best match for itself, and is often kept beside the pool.
     wanted = {file.resolve() for file in like_files}
-    pool_files = [file for file in dict.fromkeys(expand(pool)) if file not in left_out]
-    pool_files = [file for file in pool_files if file.resolve() not in wanted]
+    pool_files = [file for file in files if file.resolve() not in wanted]
     if not pool_files:
         raise InputError("The pool is the text of --like itself. Name other text to choose from.")
     display.note(f"The wanted text: {some_of(like_files)}. The pool: {some_of(pool_files)}.")

@@ -21,6 +21,7 @@ from rnnlm_cli.selection.pool import Item, read_pool
 from rnnlm_cli.selection.writing import require_one_format, write_items
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.readers import JSON_LINES_ADVICE, STDIN, display_name
 
 _MOST_WANTED_CHARACTERS = 4_000_000
@@ -97,20 +98,8 @@ def _wanted_lines(
 
 
 def _texts(items: Iterable[Item], stage: str, watcher: Watcher) -> Iterator[list[str]]:
-    def blocks() -> Iterator[list[str]]:
-        block = []
-        characters = 0
-        for item in items:
-            block.append(item.text)
-            characters += len(item.text)
-            if characters >= _BLOCK_CHARACTERS:
-                yield block
-                block = []
-                characters = 0
-        if block:
-            yield block
-
-    return watcher.counting(stage, blocks())
+    blocks = in_groups((item.text for item in items), len, _BLOCK_CHARACTERS)
+    return watcher.counting(stage, blocks)
 
 
 def _best(scores: Floats, hashes: Ids, options: Selecting, watcher: Watcher) -> Mask:

@@ -79,15 +79,9 @@ def write_items(items: Iterator[Item], is_kept: Mask, out: Path, reading: Readin
             if first.kind == "JSON":
                 _write_json(_as_written(kept, reading), file, as_list=bare_suffix(out) == ".json")
                 return
-            heading = _as_written(
-                [_heading_of(first)] if first.record.heading_lines else [], reading
-            )
+            heading = _in_spans(_lines(first.file, reading), [first.record.heading_lines])
             for number, line in enumerate(itertools.chain(heading, _as_written(kept, reading))):
                 file.write(line.removeprefix("\ufeff") if number else line)  # a byte-order mark
-
-
-def _heading_of(item: Item) -> Item:
-    return item._replace(record=item.record._replace(lines=item.record.heading_lines))
 
 
 def _open(path: Path, mode: str, named: Path, reading: Reading) -> IO[str]:
@@ -100,11 +94,15 @@ def _as_written(items: Iterable[Item], reading: Reading) -> Iterator[str]:
     """Their lines, or their JSON values. The items of a file come in order."""
     for (source, kind), of_file in itertools.groupby(items, operator.attrgetter("file", "kind")):
         pieces = (json_records_as_written if kind == "JSON" else _lines)(source, reading)
-        passed = 0
-        for item in of_file:
-            span = item.record.lines  # it counts from 1
-            yield from itertools.islice(pieces, span.start - 1 - passed, span.stop - 1 - passed)
-            passed = span.stop - 1
+        yield from _in_spans(pieces, (item.record.lines for item in of_file))
+
+
+def _in_spans(pieces: Iterator[str], spans: Iterable[range]) -> Iterator[str]:
+    """The spans count from 1, and come in order."""
+    passed = 0
+    for span in filter(None, spans):
+        yield from itertools.islice(pieces, span.start - 1 - passed, span.stop - 1 - passed)
+        passed = span.stop - 1
 
 
 def _lines(source: Path, reading: Reading) -> Iterator[str]:

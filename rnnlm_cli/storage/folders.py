@@ -68,10 +68,13 @@ def is_run(path: Path) -> bool:
     return (path / RECORD_FILE).exists()
 
 
-def name_for(source: Path) -> str:
-    """Of a run that is trained on it."""
+def usual_folders(source: Path, ending: str) -> Iterator[Path]:
+    """For what is trained on `source`: one with its name, and then the same with numbers."""
     name = "stdin" if str(source) == "-" else source.absolute().name.lstrip(".").split(".")[0]
-    return name or "run"
+    name = (name or "run") + ending
+    yield RUNS / name
+    for number in itertools.count(2):
+        yield RUNS / f"{name}-{number}"
 
 
 def _claim(out: Path | None, source: Path, kind: str) -> Path:
@@ -81,11 +84,7 @@ def _claim(out: Path | None, source: Path, kind: str) -> Path:
             out.mkdir(parents=True, exist_ok=True)
             return out
         RUNS.mkdir(exist_ok=True)
-        name = name_for(source)
-        if kind == "ngram":
-            name += "-ngram"
-        for number in itertools.count(1):
-            path = RUNS / (name + (f"-{number}" if number > 1 else ""))
+        for path in usual_folders(source, "-ngram" if kind == "ngram" else ""):
             with contextlib.suppress(FileExistsError):
                 path.mkdir()
                 break

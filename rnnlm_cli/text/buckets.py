@@ -1,11 +1,29 @@
-"""Grouping sequences of similar length, so that little of a batch is padding."""
+"""Grouping sequences: as they come, or by length, so that little of a batch is padding."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
+
+T = TypeVar("T")
+
+
+def in_groups(items: Iterable[T], size_of: Callable[[T], int], enough: float) -> Iterator[list[T]]:
+    """In their order. A group ends as soon as its sizes add up to `enough`."""
+    group = []
+    size = 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if size >= enough:
+            yield group
+            group = []
+            size = 0
+    if group:
+        yield group
 
 
 def rounded_up(length: int) -> int:

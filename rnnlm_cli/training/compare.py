@@ -1,9 +1,8 @@
 """`rnnlm compare`: a network of each cell and a trigram, with nothing else to tell them apart."""
 
 import dataclasses
-import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
@@ -11,7 +10,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.storage.folders import RUNS, name_for
+from rnnlm_cli.storage.folders import usual_folders
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.system.stopwatch import Stopwatch
@@ -96,14 +95,8 @@ def _planned(request: Request, cells: Sequence[str], watcher: Watcher) -> dict[s
 
 
 def _unused_folder(request: Request) -> Path:
-    folder = request.out or next(path for path in _usual_folders(request) if not path.exists())
+    usual = usual_folders(request.corpus[0], "-cells")
+    folder = request.out or next(path for path in usual if not path.exists())
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
     return folder
-
-
-def _usual_folders(request: Request) -> Iterator[Path]:
-    name = f"{name_for(request.corpus[0])}-cells"
-    yield RUNS / name
-    for number in itertools.count(2):
-        yield RUNS / f"{name}-{number}"

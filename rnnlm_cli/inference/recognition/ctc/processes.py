@@ -24,6 +24,7 @@ from rnnlm_cli.inference.recognition.ctc.search import Found
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Decoding
 from rnnlm_cli.system.interrupts import stop_signals
+from rnnlm_cli.text.buckets import in_groups
 
 Task = list[tuple[Floats, Sequence[Decoding]]]  # clips that are searched together
 _MOST_FRAMES = 40_000  # in a task. With more clips, the model's batches are larger
@@ -55,7 +56,7 @@ class SearchProcesses:
     ) -> Iterator[tuple[Clip, list[Found]]]:
         """In the order of the clips, which have `frames` in all. `settings_for` is given an id."""
         rounds = math.ceil(frames / self._count / self._most_frames) or 1
-        groups = _groups(clips, frames / self._count / rounds)
+        groups = in_groups(clips, lambda clip: len(clip.log_probs), frames / self._count / rounds)
 
         def task(group: list[Clip]) -> Task:
             return [(clip.log_probs, settings_for(clip.id)) for clip in group]
@@ -92,20 +93,6 @@ class SearchProcesses:
                 for helper in set(multiprocessing.active_children()) - other_children:
                     helper.terminate()
                 raise
-
-
-def _groups(clips: Iterable[Clip], frames_each: float) -> Iterator[list[Clip]]:
-    group = []
-    frames = 0
-    for clip in clips:
-        group.append(clip)
-        frames += len(clip.log_probs)
-        if frames >= frames_each:
-            yield group
-            group = []
-            frames = 0
-    if group:
-        yield group
 
 
 def _submit(pool: ProcessPoolExecutor, task: Task) -> Future[list[list[Found]]]:
