@@ -133,7 +133,8 @@ def _rereadable(files: list[Path]) -> Iterator[list[Path]]:
             if file != STDIN and file.is_file():
                 kept.append(file)
                 continue
-            kept.append(Path(folder, Path(display_name(file)).name))
+            own_folder = tempfile.mkdtemp(dir=folder)  # two pipes may have one name
+            kept.append(Path(own_folder, Path(display_name(file)).name))
             source = contextlib.nullcontext(sys.stdin.buffer) if file == STDIN else file.open("rb")
             with source as pipe, kept[-1].open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)

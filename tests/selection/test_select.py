@@ -1,7 +1,9 @@
 import csv
 import gzip
 import json
+import os
 import random
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -98,6 +100,17 @@ def test_the_records_of_a_json_list_are_not_rewritten(run):
 def test_records_from_a_pipe_are_not_taken_for_lines(run, heading, row):
     run("-", "--out", "kept.txt", stdin=heading + "".join(map(row.format, POOL)))
     assert Path("kept.txt").read_text() == heading + "".join(map(row.format, KEPT))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs named pipes")
+def test_two_pipes_with_one_name_are_both_read(run):
+    for folder, texts in [("a", POOL[:90]), ("b", POOL[90:])]:
+        pipe = Path(folder, "pipe")
+        pipe.parent.mkdir()
+        os.mkfifo(pipe)
+        threading.Thread(target=pipe.write_text, args=["\n".join(texts)], daemon=True).start()
+    run("a/pipe", "b/pipe", "--out", "kept.txt")
+    assert lines("kept.txt") == KEPT
 
 
 def test_no_byte_order_mark_ends_up_inside(run):
