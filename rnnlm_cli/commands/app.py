@@ -28,7 +28,7 @@ from rnnlm_cli.commands.train import train
 from rnnlm_cli.system.interrupts import stop_signals
 from rnnlm_cli.system.process_tuning import tune_process
 
-VERSION = "0.3.0"  # pyproject.toml reads it from here
+VERSION = "0.4.0"  # pyproject.toml reads it from here
 
 app = App(
     "rnnlm",

@@ -1,8 +1,10 @@
 """Promise 2: a run that a release saved opens, whole, in every later release.
 
-The fixtures and their figures were made by the releases themselves. Never make them again.
+The fixtures and their figures were made by the code of their time. Never make them again.
+Those named released-* are from the very commit of their release.
 """
 
+import hashlib
 import json
 import math
 import shutil
@@ -25,6 +27,7 @@ from rnnlm_cli.storage.run import Run
 from tests.tools import FIXTURES, write
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
+FROZEN = {"v1": "84dbd0abaa669aaa", "v2": "bc39b24d2f39fe21", "v3": "d367d64009b41c5f"}
 LANGUAGE_MODELS = [name for name, case in EXPECTED.items() if "perplexity" in case["key"]]
 NETWORKS = [name for name in LANGUAGE_MODELS if "ngram" not in name]
 
@@ -38,6 +41,15 @@ def case(name):
 def test_there_is_a_fixture_of_every_format_version_and_each_is_checked():
     assert {name.split("/")[0] for name in EXPECTED} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}
     assert {f"{run.parent.name}/{run.name}" for run in FIXTURES.glob("v*/*")} == EXPECTED.keys()
+
+
+@pytest.mark.parametrize("version", FROZEN)
+def test_the_fixtures_of_a_released_format_never_change(version):
+    digest = hashlib.sha256()
+    for file in sorted((FIXTURES / version).rglob("*"), key=Path.as_posix):
+        if file.is_file() and file.name != ".lock":
+            digest.update(file.relative_to(FIXTURES).as_posix().encode() + file.read_bytes())
+    assert digest.hexdigest()[:16] == FROZEN[version]
 
 
 @pytest.mark.parametrize("name", EXPECTED)
