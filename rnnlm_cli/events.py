@@ -57,6 +57,9 @@ class Watcher:
     def worked(self, stage: str, done: int, total: int) -> None:
         """Progress of one pass over some items."""
 
+    def was_read(self, sequences: list[str]) -> None:
+        """The first few sequences of a corpus, or their openings."""
+
     def planned(self, headline: str, choices: list[Choice]) -> None:
         """The settings are fixed and training is about to start."""
 

@@ -37,6 +37,7 @@ def eval_command(
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
     from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out
+    from rnnlm_cli.storage.run import Run
     from rnnlm_cli.text.sequences import read_texts
 
     method = _adaptive_method(cache, dynamic)
@@ -62,6 +63,9 @@ def eval_command(
         extras["fitted_on"] = str(fitted_on) if fitted_on else None
         print_json(dataclasses.asdict(result) | extras)
         return
+    is_doubtful = not text and ("mix" in given or not Run.open(path).is_held_out)
+    if is_doubtful and result.trained_share is None:
+        show("This may be a training figure: it is not known what all of the model was trained on.")
     if tuned:
         settings = ", ".join(f"{name} {value:g}" for name, value in tuned.items())
         show(f"Adaptive result ({method}: {settings}). Compare it only with other adaptive ones.")

@@ -25,6 +25,9 @@ def export(
         "onnx", "--format", metavar="NAME", help="onnx, web, html, sherpa-online or sherpa-offline."
     ),
     int8: bool = Option(False, "--int8", help="Use 8-bit weights where ONNX Runtime can."),
+    allow_private: bool = Option(
+        False, "--allow-private", help="Export even a model that recites private strings."
+    ),
     out: Path | None = Option(
         None,
         metavar="PATH",
@@ -39,9 +42,12 @@ def export(
     rnnlm export --format web --out site
     rnnlm export --int8 --out model.onnx
     """
+    from rnnlm_cli.export.common import require_nothing_private
     from rnnlm_cli.models.loading import model_path
 
     run = model_path(model, display, "recurrent")
+    if not allow_private:
+        require_nothing_private(run)
     if form in ("web", "html"):
         from rnnlm_cli.export.web import bundle as web
 

@@ -8,10 +8,10 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.train import show_summary
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import Reading, Tokenizing
+from rnnlm_cli.settings.training import Masking, Reading, Tokenizing
 
 
-@flags.command(Tokenizing, Reading, seed="Chooses which text is held out.")
+@flags.command(Tokenizing, Reading, Masking, seed="Chooses which text is held out.")
 def ngram(
     given: Given,
     display: Display,

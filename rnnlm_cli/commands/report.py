@@ -55,7 +55,7 @@ def report(
         from rnnlm_cli.insight.comparability import objections
         from rnnlm_cli.insight.report import examine_all, is_our_report, render_report
     inputs = expand([text]) if text else []
-    require_safe_output(page, inputs, paths, None if out else is_our_report)
+    require_safe_output(page, inputs, paths, is_our_report)
     findings = examine_all(paths, text, given, display)
     write_atomically(page, render_report(findings, is_model_written=text is None))
     not_comparable = objections(findings)

@@ -78,7 +78,15 @@ def show_summary(summary: Summary, as_json: bool) -> None:
     model = f"--model {quoted(summary.run)}"
     text = " TEXT" if summary.valid_perplexity is None else ""
     shared = Path(summary.run, PACKED_FILE)
-    if shared.exists():
+    if summary.recited:
+        places = "".join(f"\n  {place}" for place in summary.recited_places)
+        say(
+            "Do not share this model, or a file that is made from it. It recites private strings "
+            f"({summary.recited:,} in all):{places}\n"
+            "To keep them out, train again with --mask private.",
+            "yellow",
+        )
+    elif shared.exists():
         say(f"To share the model, send only {shared}. It holds no held-out text and no paths.")
     say(f'Next:\n  rnnlm eval{text} {model}\n  rnnlm sample {model} --prompt "..."')
 
@@ -97,6 +105,9 @@ def _summary_rows(summary: Summary) -> list[tuple[str, str, str]]:
     elif is_training_figure(summary.trained_share):
         covered += f"; {summary.trained_share:.0%} of the validation text was trained on"
         rows.append(("training perplexity", figure(summary.valid_perplexity), covered))
+    elif summary.trained_share is None and summary.start_perplexity:
+        covered += ", which the parent may have been trained on"
+        rows.append(("perplexity", figure(summary.valid_perplexity), covered))
     else:
         rows.append(("valid perplexity", figure(summary.valid_perplexity), covered))
     if summary.ngram_perplexity is not None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError, quoted
+from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.storage.files import cannot_write
@@ -19,6 +20,16 @@ def require_network_alone(saved: SavedModel, given: Given, holder: str) -> None:
             f"{saved.path} has an n-gram part, which {holder} cannot hold. Add --part recurrent to "
             "export the network alone. To see how good that is, run "
             f"`rnnlm eval --model {quoted(saved.path)} --part recurrent`."
+        )
+
+
+def require_nothing_private(model: Path) -> None:
+    count = count_recited(SavedModel(model, "recurrent"))
+    if count:
+        raise InputError(
+            f"{model} recites private strings of its training text ({count:,} in all), such as "
+            "e-mail addresses or passwords. Train it again with --mask private. If anyone may read "
+            "them, add --allow-private."
         )
 
 

@@ -13,7 +13,7 @@ from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel, is_arpa
-from rnnlm_cli.models.texts import has_seen_validation_text, opening, text_to_fit
+from rnnlm_cli.models.texts import opening, text_to_fit, why_not_to_fit
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
@@ -26,7 +26,6 @@ from rnnlm_cli.settings.inference import Mixing, Part
 from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.storage.folders import newest_run
 from rnnlm_cli.system.machine import cores_each
-from rnnlm_cli.text.corpus.seen import is_training_figure
 
 Model = TypeVar("Model", bound=LanguageModel)
 
@@ -82,7 +81,7 @@ def _load(path: Path, given: Given) -> LanguageModel:
         return network
     mixture = Mixture(network, saved.ngram(), saved.description.ngram_weight)
     run = saved.run
-    if run and run.record.summary and not is_training_figure(run.record.trained_share):
+    if run and run.record.summary and run.is_held_out:
         valid = run.held_out_path("valid")
         if valid.exists():
             mixture.fitted_on = valid
@@ -191,13 +190,13 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
         return
     if run.is_file() and not given.get("fit_on"):
         raise InputError(f"{run} has no validation text. Give --fit-on or --mix-weight.")
-    if not given.get("fit_on") and has_seen_validation_text(mixture, run):
-        # Fitting would give all the weight to whichever model has memorised it.
+    problem = "" if given.get("fit_on") else why_not_to_fit(mixture, run)
+    if problem:  # fitting would give all the weight to whichever model has memorised the text
         mixture.keep_weight()
         watcher.note(
-            f"{second} gets weight {mixture.mix_weight:.3f}, which is not fitted, because the "
-            f"mixture was trained on the validation text of {run}. Give another text to --fit-on, "
-            f"or make a matching model with `rnnlm ngram CORPUS --tokenizer {quoted(run)}`."
+            f"{second} gets weight {mixture.mix_weight:.3f}, which is not fitted, because "
+            f"{problem}. Give --fit-on a text that is new to both, or make a matching model with "
+            f"`rnnlm ngram CORPUS --tokenizer {quoted(run)}`."
         )
         return
     mixture.fitted_on, text = text_to_fit(mixture, run, given, TUNING_TOKENS)
@@ -205,7 +204,5 @@ def _weigh(mixture: Mixture, run: Path, second: str, given: Given, watcher: Watc
     mixture.fit_weight()
     note = f"{second} gets weight {mixture.mix_weight:.3f}, fitted on {mixture.fitted_on}."
     if "fit_on" not in given:
-        if any(path.is_file() for path in mixture.second.paths):  # it has no record of its text
-            note += " If it was trained on that text, this weight and the results are misleading."
         note += " --fit-on chooses another text."
     watcher.note(note)

@@ -133,6 +133,7 @@ class SavedModel:
             has_own_tokens=self.description.has_own_tokens,
             fingerprints={},
             split=Split(seed=0, sequence=self.settings.sequence, parts=[]),
+            spans=[],
             held_out={},
             seen=[Seen(NONE)],
             reread=_no_corpus,

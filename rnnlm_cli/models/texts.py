@@ -16,6 +16,7 @@ from rnnlm_cli.settings.idle_flags import (
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.packed.model_file import ModelFile, is_model_file
+from rnnlm_cli.storage.record import PACKED_FILE
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure
@@ -49,23 +50,34 @@ def files_to_fit(run: Path, given: Given) -> tuple[list[Path], Reading]:
     return chosen_files([path], reading, Watcher().note), reading
 
 
+def _seen_by(model: Path) -> list[Seen]:
+    """A file alone has no record of its text, nor has a run that has gone since it was loaded."""
+    try:
+        return Run.open(model.parent if model.name == PACKED_FILE else model).seen()
+    except InputError:
+        return [Seen(NONE)]
+
+
 def trained_share_of(model: LanguageModel) -> TrainedShare:
     """A counter for a text that the model, its parents or a model mixed with it may have seen."""
-    records = []
-    for path in model.paths:
-        try:
-            records += Run.open(path).seen()
-        except InputError:  # a file, or a run that has gone since it was loaded
-            records.append(Seen(NONE))
-    return TrainedShare(records, model.sequence)
+    return TrainedShare([seen for path in model.paths for seen in _seen_by(path)], model.sequence)
 
 
-def has_seen_validation_text(model: LanguageModel, run: Path) -> bool:
+def why_not_to_fit(model: LanguageModel, run: Path) -> str:
+    """On the validation text of `run`, which is the first part of the model. Empty if it may be."""
     label = model.label_field(always=True)
     blocks = read_texts([_validation_text(run)], Reading(), model.sequence, label=label)
     counter = trained_share_of(model)
     next(counter.watch(blocks))
-    return is_training_figure(counter.share)
+    if is_training_figure(counter.share):
+        return f"the mixture was trained on the validation text of {run}"
+    others_have_records = all(len(s.hashes) for path in model.paths[1:] for s in _seen_by(path))
+    if not (others_have_records and Run.open(run).is_held_out):
+        return (
+            "a part of the mixture has no record of its training text, and so may have learnt "
+            f"the validation text of {run}"
+        )
+    return ""
 
 
 def reading_for(model: Path, given: Given) -> Reading:
@@ -95,8 +107,10 @@ def text_or_held_out(
         if is_model_file(model):
             ModelFile(model)  # if it is damaged, that is the first thing to say
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
-    path = Run.open(model, "recurrent", "ngram").held_out("test", "valid")
-    watcher.note(f"Using {path}, the run's held-out text.")
+    run = Run.open(model, "recurrent", "ngram")
+    path = run.held_out("test", "valid")
+    is_held_out = run.is_held_out and "mix" not in given  # the other model may know it
+    watcher.note(f"Using {path}, the run's {'held-out' if is_held_out else 'own'} text.")
     if "fit_on" not in given:
         warn_of_idle_flags(given, SELECTING_FLAGS, "a run's held-out text is read as it is")
         if not is_arpa(Path(given.get("mix", model))):

@@ -58,7 +58,7 @@ class Plan:
                 choices.append(self._shown[name])
             elif reason == GIVEN or (reason and name in _SHOWN):
                 choices.append(
-                    Choice(name, " ".join(value) if name == "exclude" else value, reason)
+                    Choice(name, " ".join(value) if type(value) is tuple else value, reason)
                 )
         return choices
 

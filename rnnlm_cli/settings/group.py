@@ -78,13 +78,17 @@ def _checked_value(field: dataclasses.Field[Any], value: Any) -> Any:
             raise InputError(
                 f"{flag(field.name)} must be a text or a list of texts, not {value!r}."
             )
-        return tuple(values)
+        return tuple(_ruled(field, item) for item in values)
     if type(value) is not field.type:
         kinds: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
         wanted = kinds.get(field.type, "text")
         raise InputError(f"{flag(field.name)} must be {wanted}, not {value!r}.")
     if field.name == "tokenizer" and value.lower() in ("auto", *LEARNT_TOKENIZERS):
         return value.lower()
+    return _ruled(field, value)
+
+
+def _ruled(field: dataclasses.Field[Any], value: Any) -> Any:
     rule = field.metadata["rule"]
     if value == field.default or rule.holds(value):
         return value

@@ -53,6 +53,18 @@ class Reading(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Masking(Group):
+    """Reading files"""
+
+    mask: Texts = setting(
+        (),
+        "Hide e-mail addresses, phone and card numbers, keys and passwords from the model.",
+        one_of("private"),
+        metavar="private",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Conditioning(Group):
     """Labels"""
 
@@ -220,7 +232,7 @@ class Operating(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(
-    Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Conditioning, Reading
+    Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Conditioning, Masking, Reading
 ):
     """Settings"""
 
@@ -228,6 +240,7 @@ class Settings(
 # In the order that `train --help` shows them.
 TRAINING_GROUPS = (
     Reading,
+    Masking,
     Conditioning,
     Tokenizing,
     Shape,
@@ -242,7 +255,7 @@ OPERATIONAL = (*Running.names(), *Operating.names())
 SINCE_FORMAT_2 = (
     "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
     "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
-    "mark_weight", "lookup_width", "batch_growth", "lookup_forgetting",
+    "mark_weight", "lookup_width", "batch_growth", "lookup_forgetting", "mask",
 )  # fmt: skip
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (

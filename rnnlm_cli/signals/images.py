@@ -131,7 +131,7 @@ def train_images(
         "style": vars(style),
         "output": output,
     }
-    with new_run(out, source, "images", **facts) as run:
+    with new_run(out, [source], "images", **facts) as run:
         write_atomically(run.seen_path, np.unique(np.delete(hashes, valid)).tobytes())
         network = fit(
             run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),

@@ -107,7 +107,7 @@ def train_series(
     plan = _plan(given, trained, framing.window)
     columns = len(series.columns)
     sizes = [forecaster.FEATURES * columns, columns]
-    with new_run(out, source, "series", features_and_outputs=sizes) as run:
+    with new_run(out, [source], "series", features_and_outputs=sizes) as run:
         about = {
             "columns": series.columns,
             "trained": trained,

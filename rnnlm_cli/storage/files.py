@@ -4,6 +4,8 @@ import contextlib
 import errno
 import json
 import os
+import shutil
+import tempfile
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -27,8 +29,9 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` only if all goes well."""
     partial = _hidden(path, "partial")
     try:
+        _begin(partial, path)
         yield partial
-        _flush_to_disk(partial)
+        _finish(partial, path)
         _rename(partial, path)
     except BrokenPipeError:
         raise
@@ -48,8 +51,10 @@ def write_together(contents: Mapping[Path, bytes | str | None]) -> None:
     new = {path: data for path, data in contents.items() if data is not None}
     try:
         for path, data in new.items():
-            _hidden(path, "partial").write_bytes(data.encode() if isinstance(data, str) else data)
-            _flush_to_disk(_hidden(path, "partial"))
+            partial = _hidden(path, "partial")
+            _begin(partial, path)
+            partial.write_bytes(data.encode() if isinstance(data, str) else data)
+            _finish(partial, path)
         for path in contents:
             _hidden(path, "old").unlink(missing_ok=True)
             if os.path.lexists(path):
@@ -87,9 +92,45 @@ def _hidden(path: Path, ending: str) -> Path:
     return path.with_name(f".{path.name}.{ending}")
 
 
-def _flush_to_disk(path: Path) -> None:
-    with path.open("rb+") as file:
+def _begin(partial: Path, path: Path) -> None:
+    """What will replace a file is closed to others until it has that file's mode."""
+    partial.unlink(missing_ok=True)
+    partial.touch(0o600 if path.exists() else 0o666)
+
+
+def _finish(partial: Path, path: Path) -> None:
+    with partial.open("rb+") as file:
         os.fsync(file.fileno())
+    with contextlib.suppress(OSError):  # there is no such file, or the disk has no modes
+        shutil.copymode(path, partial)
+
+
+def require_writable(path: Path) -> None:
+    """Before long work, so that none is lost."""
+    try:
+        _begin(_hidden(path, "partial"), path)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    _remove(_hidden(path, "partial"))
+
+
+@contextlib.contextmanager
+def naming_full_disk(folder: Path) -> Iterator[None]:
+    """Around work that writes into the folder. The system's error may name no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise cannot_write(Path(error.filename or folder), error) from error
+        raise
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Only this user can open it."""
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with folder as name, naming_full_disk(Path(name)):
+        yield Path(name)
 
 
 def _remove(path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rnnlm_cli.errors import InputError, RnnlmError, warn
 from rnnlm_cli.storage.files import cannot_write
+from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.record import Record
 from rnnlm_cli.storage.run import KINDS, LOCK_FILE, RECORD_FILE, Run, in_use
 
@@ -17,11 +18,15 @@ RUNS = Path("runs")
 
 
 @contextlib.contextmanager
-def new_run(out: Path | None, source: Path, kind: str, **facts: Any) -> Iterator[Run]:
-    """A new, locked run. If its input proves unusable, the folder is taken away again."""
+def new_run(out: Path | None, sources: list[Path], kind: str, **facts: Any) -> Iterator[Run]:
+    """A new, locked run. If its input proves unusable, the folder is taken away again.
+
+    It is made from `sources`, and named after the first.
+    """
     existed = out is not None and out.exists()
-    path = _claim(out, source, kind)
-    facts.setdefault("paths", {"corpus": [str(source.resolve())]})
+    path = _claim(out, sources[0], kind)
+    keep_as_closed_as(sources, path)
+    facts.setdefault("paths", {"corpus": [str(sources[0].resolve())]})
     run = Run(path, Record(kind=kind, created=time.time(), **facts))
     ours = False
     try:

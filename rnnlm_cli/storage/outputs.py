@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.storage.files import require_writable
 from rnnlm_cli.storage.folders import is_run
+from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.run import RUN_FILES, Run
 from rnnlm_cli.text.readers import STDIN
 
@@ -26,13 +28,15 @@ def require_safe_output(
     """Refuse an `out` that cannot be written, or that would replace something of value.
 
     `inputs` are the files that the command reads, and `models` the models that it loads.
-    Give `is_ours` where the user did not choose the name. It says whether we wrote that file.
+    `is_ours` says whether we wrote a file that is there, where the kind of file can show that.
+    `out` will be no more open to other users than the inputs.
     """
     if out.is_dir():
         raise InputError(f"{out} is a folder. Choose another file to write.")
     if not out.parent.is_dir():
         raise InputError(f"{out} is in a folder that does not exist. Choose another file to write.")
-    problem = _what_it_would_replace(out, [path for path in inputs if path], list(models))
+    read = [path for path in inputs if path]
+    problem = _what_it_would_replace(out, read, list(models))
     if problem:
         raise InputError(
             f"{out} is {problem}, so it is not replaced. Choose another file to write."
@@ -41,6 +45,8 @@ def require_safe_output(
         raise InputError(
             f"{out} exists, and rnnlm did not write it. Move it, or choose another name with --out."
         )
+    require_writable(out)
+    keep_as_closed_as(read, out)
 
 
 def _what_it_would_replace(out: Path, inputs: list[Path], models: list[Path]) -> str | None:

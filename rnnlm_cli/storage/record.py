@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rnnlm_cli.settings.group import Given
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PACKED_FILE = "model.rnnlm"  # the whole model of a finished recurrent run
 
 # What each kind of run must have recorded once it has begun to train.
@@ -47,9 +47,16 @@ class Summary:
     added_tokens: int = 0
     added_examples: Sequence[str] = ()
     labels: Sequence[str] = ()
+    # Private strings that the model gives away, and where the first few are in the text.
+    recited: int = 0
+    recited_places: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("added_examples", "labels"):  # JSON brings them back as lists
+        for name in (
+            "added_examples",
+            "labels",
+            "recited_places",
+        ):  # JSON brings them back as lists
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
 
@@ -76,6 +83,8 @@ class Record:
     trained_share: float | None = None  # of the validation sequences
     extract_profile: Sequence[float] = (1.0, 1.0)  # see `extract.profile`
     lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
+    lacks_parent_record: bool = False  # it is not known what that run was trained on
+    parent_recited: int = 0  # private strings of another text, which that run gives away
     outside_tokens: bool = False  # the tokenizer came from another tool, here or in a parent
     added_tokens: int = 0  # to the parent's vocabulary
     added_examples: Sequence[str] = ()

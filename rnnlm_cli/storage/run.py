@@ -21,16 +21,22 @@ from rnnlm_cli.settings.training import (
     Tokenizing,
     read_config,
 )
-from rnnlm_cli.storage.files import NO_ROOM, cannot_write, checksum, damaged, write_atomically
+from rnnlm_cli.storage.files import (
+    cannot_write,
+    checksum,
+    damaged,
+    naming_full_disk,
+    write_atomically,
+)
 from rnnlm_cli.storage.packed.model_file import SUFFIX, is_model_file
 from rnnlm_cli.storage.paths import portable, restored
 from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.hashes import NONE, Hashes
-from rnnlm_cli.text.corpus.seen import Seen
+from rnnlm_cli.text.corpus.seen import PARENT_FILES, Seen, is_training_figure
 from rnnlm_cli.text.corpus.sources import PARTS, Sources
-from rnnlm_cli.text.corpus.split import Split
+from rnnlm_cli.text.corpus.split import Span, Split
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
@@ -49,7 +55,8 @@ RUN_FILES = (
     RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
     PACKED_FILE, "model.safetensors", "ngram.safetensors", "series.safetensors",
     "valid.txt", "valid.jsonl", "test.txt", "test.jsonl",
-    "trained.hashes", "sequences.hashes", "sources.hashes", "parent.hashes",
+    "trained.hashes", "sequences.hashes", "sources.hashes", "split.json",
+    *PARENT_FILES.values(),
 )  # fmt: skip
 _CHECKED = re.compile(r"\.(toml|jsonl?|txt|rnnlm|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
@@ -70,6 +77,7 @@ class Run:
         self.seen_path = path / "trained.hashes"
         self.sequences_path = path / "sequences.hashes"
         self.sources_path = path / "sources.hashes"
+        self.spans_path = path / "split.json"
         self.metrics_path = path / "metrics.jsonl"
         self.work = path / "resume"  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"
@@ -123,11 +131,8 @@ class Run:
         except OSError as error:
             raise cannot_write(self.path, error) from error
         try:
-            yield
-        except OSError as error:
-            if error.errno in NO_ROOM:
-                raise cannot_write(Path(error.filename or self.path), error) from error
-            raise
+            with naming_full_disk(self.path):
+                yield
         finally:
             lock.release()
 
@@ -246,10 +251,16 @@ class Run:
             has_own_tokens=self.has_own_tokens(tokenizer),
             fingerprints=record.fingerprints,
             split=split,
+            spans=self._spans(),
             held_out={part: self.verified(file) for part, file in files.items() if file.exists()},
             seen=self.seen(),
             reread=self.reread_corpus,
         )
+
+    def _spans(self) -> list[Span] | None:
+        if not self.spans_path.exists():
+            return None
+        return list(map(tuple, json.loads(self.verified(self.spans_path).read_bytes())))
 
     def has_own_tokens(self, tokenizer: Tokenizer) -> bool:
         """Format 1 did not record `outside_tokens`, which only the file's name then shows."""
@@ -258,10 +269,12 @@ class Run:
         return tokenizer.is_learnt and not self.record.outside_tokens and not from_file
 
     def seen(self) -> list[Seen]:
-        """What it and its parents were trained on. The first has no hashes if it cannot tell."""
-        own = Seen(self.hashes(self.seen_path), of_format_2=self.record.hashes_format == 2)
-        inherited = self.hashes(self.path / "parent.hashes")
-        return [own, Seen(inherited, of_format_2=True)] if len(inherited) else [own]
+        """What it and its parents were trained on. The first is its own."""
+        records = [Seen(self.hashes(self.seen_path), self.record.hashes_format)]
+        for format, name in PARENT_FILES.items():
+            if (self.path / name).exists():
+                records.append(Seen(self.hashes(self.path / name), format))
+        return [*records, Seen(NONE)] if self.record.lacks_parent_record else records
 
     def reread_corpus(self) -> Iterator[list[str]]:
         """Blocks of its sequences."""
@@ -309,6 +322,12 @@ class Run:
         """Whether it had a validation text, even if that has since been deleted."""
         valid = self.held_out_path("valid")
         return valid.exists() or valid.name in self.record.checksums
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether its validation text is known to be new to it and to its parents."""
+        record = self.record
+        return not (is_training_figure(record.trained_share) or record.lacks_parent_record)
 
     def held_out(self, *parts: str, remedy: str = "Name a text to use.") -> Path:
         """The first of those held-out texts that the run has."""

@@ -30,6 +30,7 @@ class Block(NamedTuple):
     are_records: bool
     numbers: Sequence[int]  # from 1, over all the files, counting those that were left out
     file: int  # the file's index among those that are read
+    before: int = 0  # how many of the numbers belong to earlier files
 
 
 class Recalled(NamedTuple):

@@ -1,7 +1,6 @@
 """`rnnlm compare`: a network of each cell and a trigram, with nothing else to tell them apart."""
 
 import dataclasses
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,9 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.storage.files import scratch_folder
 from rnnlm_cli.storage.folders import usual_folders
+from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.system.stopwatch import Stopwatch
@@ -59,11 +60,12 @@ def compare(request: Request, cells: Sequence[str], watcher: Watcher) -> list[Pa
         train(planned, watcher)
         validation = Run.open(folder / cell).record.validation
 
-    reading = {name: shared[name] for name in (*Reading.names(), "label") if name in shared}
+    reading = {name: shared[name] for name in (*Reading.names(), "label", "mask") if name in shared}
     given = reading | {"tokenizer": as_setting(folder / cells[0])}
     counting = dataclasses.replace(request, given=given, out=folder / TRIGRAM)
     watcher.stopwatch = Stopwatch()
     train_ngram(counting, 3, None, watcher)
+    keep_as_closed_as([folder / TRIGRAM], folder)  # for the report
     return [folder / name for name in (*cells, TRIGRAM)]
 
 
@@ -74,10 +76,10 @@ def _planned(request: Request, cells: Sequence[str], watcher: Watcher) -> dict[s
         raise InputError("compare reads the text once for each model. Save it in a file first.")
     time = request.given.get("time")
     untimed = {name: value for name, value in request.given.items() if name != "time"}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
+    with scratch_folder() as work:
         began = watcher.clock()
         reading = dataclasses.replace(request, given=untimed)
-        text = read_text(reading, None, Path(work), Watcher(), limits_size=True)
+        text = read_text(reading, None, work, Watcher(), limits_size=True)
         facts, _ = survey(text.prepared.corpus, text.plan, False)
         reading_seconds = watcher.clock() - began
 

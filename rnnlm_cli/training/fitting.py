@@ -68,7 +68,7 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
         _report_packing(packed, job, task, keeper, watcher)
 
     figures = mixer.figures(after)
-    return packed.with_ngram_weight(figures.get("mix_weight", 0.0)), Result(
+    return packed.described_as(ngram_weight=figures.get("mix_weight", 0.0)), Result(
         valid_perplexity=_perplexity(mixer.mixed(after)),
         valid_tokens=len(after),
         tokens_trained=trainer.at.tokens,

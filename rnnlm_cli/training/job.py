@@ -54,6 +54,7 @@ class Start:
     packed_weights: bytes = b""  # the same weights as a model file holds them, if it continues
     stays_rounded: bool = False  # to the steps of `packed_weights`, all through training
     file_bytes: int = 0  # the size of the file that they came from, if they were packed
+    recited: int = 0  # private strings of other texts, which they give away
     ngram: NgramPart | None = None  # of a run trained --with-ngram
 
     @property
@@ -89,7 +90,7 @@ class Job:
     @property
     def packer(self) -> Packer:
         settings = self.plan.settings
-        description = replace(self.description, settings=settings)
+        description = replace(self.description, settings=settings, ngram_weight=0.0)
         return Packer(description, self.ngram_bytes, allowed_bytes(settings))
 
     def final_text(self) -> Encoded:

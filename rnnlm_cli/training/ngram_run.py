@@ -4,15 +4,17 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Choice, Watcher, perplexity
+from rnnlm_cli.inference.reciting import recited
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
-from rnnlm_cli.settings.training import Reading, Tokenizing
+from rnnlm_cli.settings.training import Masking, Reading, Tokenizing
 from rnnlm_cli.storage.files import write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.training import ngram_part
@@ -26,7 +28,7 @@ _MOST_VALID_TOKENS = 2_000_000
 
 def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watcher) -> Summary:
     request = request.without_absolute_paths().with_sources(watcher)
-    with new_run(request.out, request.corpus[0], "ngram", order=order) as run:
+    with new_run(request.out, request.inputs(), "ngram", order=order, paths=request.paths()) as run:
         if arpa:
             _require_arpa_path(arpa, request)
         text = read_text(request, None, run.work, watcher, same_sequence=True, for_arpa=bool(arpa))
@@ -51,10 +53,13 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
                 f"estimate discounts, so these are used: {', '.join(map(str, FALLBACK_DISCOUNTS))}."
             )
         valid = corpus.valid.excerpt(_MOST_VALID_TOKENS, in_runs=sequence == "stream")
-        log_probs = NgramModel(found.table, tokenizer, sequence).text_scorer()(valid)
+        model = NgramModel(found.table, tokenizer, sequence)
+        log_probs = model.text_scorer()(valid)
+        given_away = recited(model, load_strings(run.work), tokens)
 
         save_text(run, text)
-        write_atomically(run.config_path, text.plan.as_toml(Reading.names() + Tokenizing.names()))
+        names = Reading.names() + Masking.names() + Tokenizing.names()
+        write_atomically(run.config_path, text.plan.as_toml(names))
         write_arrays(run.model_path, found.table.as_arrays(), {"discounts": found.discounts})
         if arpa:
             write_arpa(arpa, found.table, tokenizer)
@@ -65,15 +70,12 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
             parameters=sum(len(level.keys) for level in found.table.levels),
             seconds=watcher.clock(),
         )
-        return save_result(run, corpus, result, run.model_path)
+        return save_result(run, corpus, result, run.model_path, given_away)
 
 
 def _require_arpa_path(arpa: Path, request: Request) -> None:
-    assert request.sources
-    tokenizer = Path(request.given.get("tokenizer", "")).expanduser()
     lender = tokenizer_lender(request)
-    inputs = [*request.sources.files, tokenizer]
-    require_safe_output(arpa, inputs, [lender.path] if lender else [])
+    require_safe_output(arpa, request.inputs(), [lender.path] if lender else [])
     if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):
         raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
 

@@ -70,6 +70,14 @@ class Request:
         sources = Sources.find(self.corpus, self.valid, self.test, exclude, watcher.note)
         return dataclasses.replace(self, sources=sources)
 
+    def inputs(self) -> list[Path]:
+        """All that the run is made from, with the corpus first."""
+        assert self.sources
+        others = [self.init_from] if self.init_from else []
+        if self.given.get("tokenizer", "auto") not in ("auto", *LEARNT_TOKENIZERS):
+            others.append(Path(self.given["tokenizer"]).expanduser())
+        return [*self.corpus, *self.sources.files, *others]
+
     def paths(self) -> dict[str, list[str]]:
         """The files and folders named, as they are recorded in the run."""
         named = {"valid": self.valid, "test": self.test, "init_from": self.init_from}

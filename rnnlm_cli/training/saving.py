@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,18 +13,21 @@ import numpy as np
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, RnnlmError, quoted
 from rnnlm_cli.events import Check, Watcher
+from rnnlm_cli.inference.reciting import held_in_vocabulary, recited
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays, write_atomically
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.seen import is_training_figure
+from rnnlm_cli.text.corpus.seen import HASHES_FORMAT
 from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
 from rnnlm_cli.training.job import Job, Result, Start, Text
 from rnnlm_cli.training.ngram_part import NgramPart
+from rnnlm_cli.training.pack.packer import Packed
 
 _PACKED = "packed"  # among the first weights, the bytes of the parent's
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
@@ -35,6 +39,7 @@ def save_text(run: Run, text: Text) -> None:
     for file in [*made.held_out.values(), *made.hash_files]:
         file.replace(run.path / file.name)
     write_atomically(run.sources_path, text.source_hashes.tobytes())
+    write_atomically(run.spans_path, json.dumps(made.spans, separators=(",", ":")))
     run.update(
         fingerprints=made.fingerprints,
         split=dataclasses.asdict(made.split),
@@ -42,7 +47,8 @@ def save_text(run: Run, text: Text) -> None:
         added_tokens=len(made.added),
         added_examples=made.added[:10],
         lacks_parent_hashes=made.lacks_parent_hashes,
-        hashes_format=3,
+        lacks_parent_record=made.lacks_parent_record,
+        hashes_format=HASHES_FORMAT,
         trained_share=made.trained_share,
         extract_profile=text.extract_profile,
         preparation_seconds=text.seconds,
@@ -64,6 +70,7 @@ def save_job(run: Run, job: Job) -> None:
         validation=job.validation,
         continues=start.continues,
         earlier_tokens=start.earlier_tokens,
+        parent_recited=start.recited,
     )
 
 
@@ -83,12 +90,31 @@ def load_job(run: Run, plan: Plan) -> Job:
         ngram=NgramPart(saved.ngram().table, record.ngram_weight) if has_ngram else None,
     )
     corpus = Corpus.open(run.work, saved.description.tokenizer)
-    is_held_out = not is_training_figure(record.trained_share)
-    return Job(corpus, plan, record.validation, saved.description, start, is_held_out)
+    return Job(corpus, plan, record.validation, saved.description, start, run.is_held_out)
 
 
-def save_result(run: Run, corpus: Corpus, result: Result, model_file: Path) -> Summary:
+def save_model(run: Run, packed: Packed, result: Result) -> dict[str, str]:
+    """Its file records how many private strings it gives away. Returns those, with their places."""
+    strings = load_strings(run.work)
+    by_network = given_away = held_in_vocabulary(packed.description.tokenizer)
+    if strings:
+        network = packed.network(Running.among(vars(packed.description.settings)))
+        by_network = given_away = recited(network, strings, result.tokens_trained)
+    if strings and packed.ngram_bytes:
+        given_away = by_network | recited(packed.ngram(), strings, result.tokens_trained)
+    packed = packed.described_as(
+        recited=len(given_away) + run.record.parent_recited,
+        recited_by_network=len(by_network) + run.record.parent_recited,
+    )
+    write_atomically(run.packed_path, packed.as_bytes())
+    return given_away
+
+
+def save_result(
+    run: Run, corpus: Corpus, result: Result, model_file: Path, given_away: dict[str, str]
+) -> Summary:
     record = run.record
+    places = ["a string that the parent run recites"] if record.parent_recited else []
     figures = dataclasses.asdict(result)
     if not run.has_held_out_text:
         figures |= {name: None for name in figures if name.endswith("perplexity")}
@@ -105,6 +131,8 @@ def save_result(run: Run, corpus: Corpus, result: Result, model_file: Path) -> S
         added_tokens=record.added_tokens,
         added_examples=record.added_examples,
         labels=list(corpus.tokenizer.labels) if record.kind == "recurrent" else [],
+        recited=len(given_away) + record.parent_recited,
+        recited_places=[*dict.fromkeys([*places, *given_away.values()])][:10],
         **figures,
     )
     run.finish(summary=summary, ngram_weight=result.mix_weight or 0.0)

@@ -6,13 +6,19 @@ from dataclasses import replace
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Running
-from rnnlm_cli.storage.files import write_atomically
+from rnnlm_cli.storage.modes import restoring_umask
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.system.machine import torchrun_placement
-from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.training.job import Start
 from rnnlm_cli.training.request import Request
-from rnnlm_cli.training.saving import finished_summary, run_keeper, save_job, save_result, save_text
+from rnnlm_cli.training.saving import (
+    finished_summary,
+    run_keeper,
+    save_job,
+    save_model,
+    save_result,
+    save_text,
+)
 from rnnlm_cli.training.start.opening import opened_run
 from rnnlm_cli.training.start.parent.inheritance import Parent
 from rnnlm_cli.training.start.planning import announce, plan_job, warn_of_idle_settings
@@ -22,7 +28,11 @@ from rnnlm_cli.training.start.resuming import resumed_job
 
 def train(asked: Request, watcher: Watcher) -> Summary:
     _require_extras(asked)
-    with watcher.stopwatch.skipping_pauses(), opened_run(asked, watcher) as (run, request):
+    with (
+        restoring_umask(),
+        watcher.stopwatch.skipping_pauses(),
+        opened_run(asked, watcher) as (run, request),
+    ):
         if run.record.state == "finished":
             return finished_summary(run, watcher)
         if run.record.state == "training":
@@ -32,10 +42,10 @@ def train(asked: Request, watcher: Watcher) -> Summary:
             text = read_text(request, parent, run.work, watcher, limits_size=True)
             start = parent.hand_over(text, request, watcher) if parent else Start()
             job = plan_job(text.prepared.corpus, text.plan, text.description, start, watcher)
-            job = replace(job, is_held_out=not is_training_figure(text.prepared.trained_share))
-            job = replace(job, validation=request.validation or job.validation)
             warn_of_idle_settings(job, request.flags)
             save_text(run, text)
+            validation = request.validation or job.validation
+            job = replace(job, validation=validation, is_held_out=run.is_held_out)
             save_job(run, job)
             del parent, text, start  # they are large
         job = job.with_ngram_scored()
@@ -50,8 +60,8 @@ def train(asked: Request, watcher: Watcher) -> Summary:
         ):
             announce(job, run.path, run.config_path, watcher)
             packed, result = fit_job(job, keeper, watcher, team)
-            write_atomically(run.packed_path, packed.as_bytes())
-        return save_result(run, job.corpus, result, run.packed_path)
+            given_away = save_model(run, packed, result)
+        return save_result(run, job.corpus, result, run.packed_path, given_away)
 
 
 def _require_extras(request: Request) -> None:

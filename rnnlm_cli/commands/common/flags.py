@@ -21,6 +21,7 @@ from rnnlm_cli.settings import group as settings_group
 from rnnlm_cli.settings.group import Given, Group, flag
 from rnnlm_cli.settings.idle_flags import ENCODING_FLAGS
 from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Operating, Reading, Settings
+from rnnlm_cli.storage.modes import restoring_umask
 
 _NEWEST = "the newest run"
 Model = Annotated[
@@ -119,7 +120,11 @@ def command(
                 if "display" in wanted:
                     arguments["display"] = display
                 results: Any = PipeAware(sys.stdout)
-                with display.showing_warnings(), contextlib.redirect_stdout(results):
+                with (
+                    restoring_umask(),
+                    display.showing_warnings(),
+                    contextlib.redirect_stdout(results),
+                ):
                     function(**arguments)
                     sys.stdout.flush()
             except (RnnlmError, OSError, MemoryError, KeyboardInterrupt) as error:

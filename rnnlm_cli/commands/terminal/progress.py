@@ -30,6 +30,7 @@ class Display(Watcher):
         self._terminal = sys.stderr.isatty()
         self._bar: Any = None
         self._stage = ""
+        self._shown_sequences: list[str] = []
         self._begin_a_run()
 
     def _begin_a_run(self) -> None:
@@ -83,6 +84,19 @@ class Display(Watcher):
         """Before a result is printed while the work goes on."""
         if self._bar is not None:
             self._bar.clear()
+
+    def was_read(self, sequences: list[str]) -> None:
+        from rich.text import Text
+
+        if sequences == self._shown_sequences:  # `compare` reads its text for each model
+            return
+        self._shown_sequences = sequences
+        self._say("The first sequences, as they were read:", "bold")
+        width = (terminal_width(sys.stderr) or 100) - 3
+        for text in sequences:
+            line = Text(harmless(text).replace("\n", "\\n").replace("\t", "\\t"))
+            line.truncate(width, overflow="ellipsis")
+            print(f"  {line}", file=sys.stderr)
 
     def planned(self, headline: str, choices: list[Choice]) -> None:
         self._close_bar()

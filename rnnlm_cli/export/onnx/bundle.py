@@ -54,7 +54,7 @@ def export(
     model.start()  # which says if a label is needed
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
         raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
-    _require_safe_outputs(out, bool(named), path, model.tokenizer)
+    _require_safe_outputs(out, path, model.tokenizer)
 
     graph = build(model, form)
     if int8:
@@ -105,9 +105,9 @@ def _require_exportable(saved: SavedModel, form: str, given: Given) -> None:
     require_network_alone(saved, given, "a graph")
 
 
-def _require_safe_outputs(out: Path, is_named: bool, model: Path, tokenizer: Tokenizer) -> None:
+def _require_safe_outputs(out: Path, model: Path, tokenizer: Tokenizer) -> None:
     make_folder(out.parent)
-    require_safe_output(out, [], [model], None if is_named else ownership.is_our_graph)
+    require_safe_output(out, [], [model], ownership.is_our_graph)
     beside = {".onnx.txt": ownership.is_our_note, ".tokenizer.json": ownership.is_our_tokenizer}
     if isinstance(tokenizer, SubwordTokenizer):
         beside[".spm.model"] = ownership.is_our_subword_model

@@ -1,7 +1,6 @@
 """8-bit weights, through ONNX Runtime."""
 
 import logging
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,14 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 from rnnlm_cli.export.onnx.graph import FOUND_ROWS, LOOK_UP, OUTPUT_TABLE, ROW_TABLE
+from rnnlm_cli.storage.files import scratch_folder
 
 
 def quantise(graph: onnx.ModelProto, tied: bool) -> onnx.ModelProto:
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.WARNING))  # it gives advice that does not apply here
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             plain, small = Path(folder) / "plain.onnx", Path(folder) / "small.onnx"
             onnx.save(graph, plain)
             # A tied table is read by a MatMul too, and is dealt with below.

@@ -1,6 +1,5 @@
 """`rnnlm export` for the web: a folder to publish, or one page that holds everything."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +35,7 @@ def export(
     files: dict[Path, bytes]
     if form == "html":
         out = named or default_path(path, ".html")
-        _require_safe_page(out, bool(named), path)
+        _require_safe_page(out, path)
         files = {
             out: sources.single_page(_model_file(saved, model, given, watcher), label).encode()
         }
@@ -80,17 +79,15 @@ def _model_file(saved: SavedModel, model: RecurrentModel, given: Given, watcher:
     warn_of_idle_flags(given, MACHINE_FLAGS, "the model is already packed, so torch does not run")
     if "ngram" not in saved.parts:
         return saved.file.path.read_bytes()
-    description = dataclasses.replace(saved.file.description, ngram_entries=(), ngram_weight=0.0)
-    return file_bytes(description, saved.file.weights)
+    return file_bytes(saved.file.description.network_alone(), saved.file.weights)
 
 
-def _require_safe_page(out: Path, is_named: bool, model: Path) -> None:
+def _require_safe_page(out: Path, model: Path) -> None:
     if out.suffix.lower() not in _PAGE_ENDINGS:
         raise InputError(f"--out names the page, and must end in .html. {out} does not.")
     make_folder(out.parent)
     require_safe_output(out, [], [model])
-    if not is_named:
-        _require_unchanged(out)
+    _require_unchanged(out)
 
 
 def _require_safe_site(folder: Path, model: Path) -> None:

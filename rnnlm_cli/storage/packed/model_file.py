@@ -4,7 +4,7 @@ import contextlib
 import json
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ SUFFIX = ".rnnlm"
 _MARK = "rnnlm model"
 _MARK_WITHIN = 80  # bytes of the beginning
 # All that a model needs to know of its run. No other setting is saved, since some hold paths.
-KEPT_SETTINGS = (*Shape.names(), "sequence", "lowercase", "field", "extract")
+KEPT_SETTINGS = (*Shape.names(), "sequence", "lowercase", "field", "extract", "max_size")
 # A file may unpack to so many times its size, or to so many bytes. Real ones reach about 20 times.
 _MOST_GROWTH, _ALWAYS_ALLOWED_BYTES = 200, 50_000_000
 _SIGNS_OF_DAMAGE = (
@@ -43,6 +43,11 @@ class Description:
     extract_profile: tuple[float, ...]
     ngram_entries: tuple[int, ...] = ()  # at each level of the n-gram part
     ngram_weight: float = 0.0
+    recited: int = 0  # private strings that it gives away
+    recited_by_network: int = 0  # without the n-gram part
+
+    def network_alone(self) -> Self:
+        return replace(self, ngram_entries=(), ngram_weight=0.0, recited=self.recited_by_network)
 
     def as_bytes(self) -> bytes:
         saved = vars(self) | {
@@ -65,6 +70,8 @@ class Description:
             extract_profile=tuple(map(float, saved["extract_profile"])),
             ngram_entries=tuple(map(int, saved["ngram_entries"])),
             ngram_weight=float(saved["ngram_weight"]),
+            recited=int(saved.get("recited", 0)),
+            recited_by_network=int(saved.get("recited_by_network", 0)),
         )
 
 

@@ -1,6 +1,7 @@
 """One part's files, decoded and normalised once: standard input cannot be read twice."""
 
 import bisect
+import functools
 import hashlib
 import itertools
 from collections.abc import Iterator
@@ -12,50 +13,52 @@ import numpy as np
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.training import Reading, Settings
-from rnnlm_cli.text.items import as_chunks, read_items
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
-from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name
+from rnnlm_cli.text.private import PrivateStrings, masked
+from rnnlm_cli.text.readers import display_name
 from rnnlm_cli.text.sequences import require_short_document, sequences
 
 _BLOCK_BYTES, _BLOCK_UNITS = 2 << 20, 100_000
+_SHOWN_SEQUENCES = 3
 _MANY_UNITS, _SHORT_FILE_BYTES = 10, 10_000
 
 
 def has_fingerprint(files: list[Path], settings: Settings, wanted: str) -> bool:
     """Whether they hold that text, with its records set apart or not."""
-    label = LabelField.to_train(settings.label)
-    return any(_fingerprint(files, settings, apart, label) == wanted for apart in (False, True))
+    return any(_fingerprint(files, settings, apart) == wanted for apart in (False, True))
 
 
-def _fingerprint(files: list[Path], reading: Reading, apart: bool, label: LabelField | None) -> str:
+def _fingerprint(files: list[Path], settings: Settings, apart: bool) -> str:
     """A hash of the normalised text: a file saved anew with other line ends keeps it."""
     digest = hashlib.sha256()
-    for _, chunks in as_chunks(read_items(files, reading, None, label), apart):
+    for _, chunks in as_chunks(_read(files, settings, None), apart):
         digest.update("".join(chunks).encode(errors="replace"))
     return digest.hexdigest()
+
+
+def _read(files: list[Path], settings: Settings, note: Note) -> Iterator[Block]:
+    for block in read_items(files, settings, note, LabelField.to_train(settings.label)):
+        yield block._replace(texts=masked(block.texts)) if settings.mask else block
 
 
 class Copy:
     """A unit is a record or a plain file that is not blank. Each has a row in a second file."""
 
-    def __init__(
-        self,
-        files: list[Path],
-        reading: Reading,
-        apart: bool,
-        path: Path,
-        watcher: Watcher,
-        label: LabelField | None = None,
-    ) -> None:
+    def __init__(self, files: list[Path], settings: Settings, path: Path, watcher: Watcher) -> None:
         self.path, self._units_path = path, path.with_suffix(".units")
         self.labels: dict[str, int] = {}  # numbered as they first appear
+        self.private = PrivateStrings()
         self._file_starts: list[int] = []
         self._plain_files = self._records = self._multiline_records = 0
         digest = hashlib.sha256()
         last_file = counted_file = -1
         with path.open("wb") as copy, self._units_path.open("wb") as units:
-            for block, chunks in as_chunks(read_items(files, reading, watcher.note, label), apart):
+            blocks = _read(files, settings, watcher.note)
+            for block, chunks in as_chunks(blocks, apart=settings.sequence == "paragraph"):
+                place_of = functools.partial(_place, files[block.file], block)
+                self.private.add(block.texts, place_of, are_lines=not block.are_records)
                 encoded = [chunk.encode(errors="replace") for chunk in chunks]
                 if block.file != last_file:
                     last_file = block.file
@@ -138,6 +141,17 @@ class Copy:
                 lines = [next(line for line in file if line != b"\n")]
         return [line.decode()[:-1][:100_000] for line in lines]
 
+    def first_sequences(self, mode: str) -> list[str]:
+        """The openings of a few, to show."""
+        starts = itertools.chain.from_iterable(self.sequence_starts(mode.replace("stream", "line")))
+        edges = [*itertools.islice(starts, _SHOWN_SEQUENCES + 1), self.size_bytes]
+        texts = []
+        with self.path.open("rb") as file:
+            for start, stop in itertools.pairwise(edges[: _SHOWN_SEQUENCES + 1]):
+                file.seek(start)
+                texts.append(file.read(min(stop - start, 1000)).decode(errors="ignore").strip("\n"))
+        return texts
+
     def sequence_starts(self, mode: str) -> Iterator[Ids]:
         """The byte at which each sequence begins, some at a time."""
         if mode == "document":
@@ -156,26 +170,6 @@ class Copy:
                         opens &= np.append(after_blank, ~filled[:-1])
                     after_blank = not filled[-1]
                     yield starts[opens] + file.tell() - len(data)
-
-    def located_sequences(
-        self, mode: str, within: tuple[Ids, Ids] | None = None
-    ) -> Iterator[tuple[tuple[int, int], str]]:
-        """Each sequence's span of bytes and its text, or only those that touch some spans."""
-        with self.path.open("rb") as file:
-            waiting = np.zeros(0, np.int64)  # the last start, whose stop is in the next block
-            for starts in itertools.chain(self.sequence_starts(mode), [[self.size_bytes]]):
-                edges = np.concatenate([waiting, starts])
-                waiting = edges[-1:]
-                spans = np.stack([edges[:-1], edges[1:]], axis=1)
-                if within:
-                    begun = within[0].searchsorted(edges[1:])
-                    ended = within[1].searchsorted(edges[:-1], "right")
-                    spans = spans[begun > ended]
-                for start, stop in spans.tolist():
-                    file.seek(start)
-                    # A sequence over the limit of length is refused later, with the reason.
-                    data = file.read(min(stop - start, 4 * MAX_LINE_CHARACTERS))
-                    yield (start, stop), data.decode(errors="replace")
 
     def sequences(
         self, file: IO[bytes], start: int, stop: int, mode: str
@@ -209,6 +203,12 @@ class Copy:
                 yield start, offset, label
                 start, label = offset, next_label
         yield start, stop, label
+
+
+def _place(file: Path, block: Block, index: int) -> str:
+    """A run keeps this, so it has no folder."""
+    unit = "record" if block.are_records else "line"
+    return f"{display_name(Path(file.name))}, {unit} {block.numbers[index] - block.before:,}"
 
 
 def read_back(path: Path, stage: str, watcher: Watcher) -> Iterator[list[str]]:

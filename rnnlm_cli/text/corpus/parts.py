@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.text.corpus.copy import Copy, read_back
 from rnnlm_cli.text.corpus.sources import PARTS
-from rnnlm_cli.text.corpus.split import Span
+from rnnlm_cli.text.corpus.split import LEFT_OUT, Span
 from rnnlm_cli.text.sequences import as_text, sequences
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _BLOCK_LABELS = 1 << 20
+_ALL_PARTS = (*PARTS, LEFT_OUT)
 
 
 class Parts:
@@ -26,7 +27,7 @@ class Parts:
         self, copies: dict[str, Copy], spans: list[Span], work: Path, mode: str, watcher: Watcher
     ) -> None:
         """Writes them, and deletes the copies. A part with no sequences gets no file."""
-        self.texts = {part: work / f"{part}.txt" for part in PARTS}
+        self.texts = {part: work / f"{part}.txt" for part in _ALL_PARTS}
         self.labels = sorted({label for copy in copies.values() for label in copy.labels})
         self._work, self.mode, self._watcher = work, mode, watcher
         self._write(copies, spans)
@@ -45,7 +46,10 @@ class Parts:
 
     def _write(self, copies: dict[str, Copy], spans: list[Span]) -> None:
         with contextlib.ExitStack() as stack:
-            files = {p: [stack.enter_context(f.open("wb")) for f in self._files(p)] for p in PARTS}
+            files = {
+                part: [stack.enter_context(file.open("wb")) for file in self._files(part)]
+                for part in _ALL_PARTS
+            }
             for source, copy in copies.items():
                 held_out = spans if source == "train" else []
                 self._share_out(copy, _filled_in(held_out, copy.size_bytes, source), files)
@@ -103,7 +107,7 @@ class Parts:
         kept = {part: self.texts[part] for part in self.held_out}
         if label_field or self.mode == "document":
             kept = {part: self._as_json_lines(part, label_field) for part in kept}
-        for part in PARTS:
+        for part in _ALL_PARTS:
             for file in set(self._files(part)) - set(kept.values()):
                 file.unlink(missing_ok=True)
         return kept

@@ -1,91 +1,55 @@
-"""Which sequences count as the same, and whether a run was trained on one."""
+"""The hashes that a run keeps of its training text, and how much of another text they know."""
 
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
-from rnnlm_cli.arrays import Floats, Ids, Mask
-from rnnlm_cli.text.corpus.hashes import NONE, Hashes, contains
+from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.text.corpus.hashes import Hashes, contains
+from rnnlm_cli.text.corpus.passages import (
+    NEARLY_ALL,
+    PASSAGE_BYTES,
+    keys_of,
+    letters_of,
+    openings,
+    passage_hashes,
+)
 
 # A figure is called a training figure if more of its sequences than this were trained on.
 TRAINING_SHARE = 0.1
-PASSAGE_CHARACTERS = 30  # anything shorter, such as a name or "Yes.", recurs in any running text
-FORMAT_2_HASHES = 200_000  # it kept only the smallest
+HASHES_FORMAT = 4
+PARENT_FILES = {2: "parent.hashes", 3: "parent-3.hashes"}  # for parents of those older formats
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_WINDOW_BYTES = 48
-_WINDOW_BITS = 6  # one place in 2⁶ begins a window
-_WINDOWS_IN_A_ROW = 6  # that must be known. Fewer may be only a set phrase
-_NEAR = 3  # sequences on each side
-
-Item = TypeVar("Item")
+_KEPT_ONE_IN = {3: 64, 4: 32}  # of the passages, in each format
+_IN_A_ROW = 4  # so many of those must be known. Fewer may be only a set phrase
+_FORMAT_2_HASHES = 200_000  # it kept only the smallest
 
 
-def plain(text: str) -> str:
-    """Texts that differ only in letter case or spacing count as the same."""
-    return " ".join(text.lower().split())
+def training_hashes(texts: Sequence[str], mode: str) -> Hashes:
+    """Of each sequence, of each long line inside one, and of some passages."""
+    letters, keys = _compared_by(texts, mode, HASHES_FORMAT)
+    lines = "\n".join(text for text in texts if "\n" in text).split("\n")
+    keys += _compared_by(lines, "stream", HASHES_FORMAT)[1]
+    return np.append(_hashed(keys), _kept_passages(b"".join(letters), HASHES_FORMAT)[1])
 
 
-def with_keys(items: Iterable[tuple[Item, str]], mode: str) -> Iterator[tuple[Item, str]]:
-    """For each item and its text, a key that is equal for sequences that are the same.
-
-    A short line of a stream is known by the passage that begins with it.
-    """
-    if mode != "stream":
-        yield from ((item, plain(text)) for item, text in items)
-        return
-    waiting: deque[tuple[Item, str]] = deque()
-    for item, text in items:
-        line = plain(text)
-        if not line and len(waiting) >= PASSAGE_CHARACTERS:  # a long run of blank lines
-            yield waiting.popleft()
-        waiting.append((item, ""))
-        waiting = deque((first, f"{key} {line}".strip()) for first, key in waiting)
-        while waiting and len(waiting[0][1]) >= PASSAGE_CHARACTERS:
-            yield waiting.popleft()
-    yield from waiting
+def _compared_by(texts: Sequence[str], mode: str, format: int) -> tuple[list[bytes], list[bytes]]:
+    """Each sequence's part of the running text, and its key."""
+    if format == 3:  # which ignored only letter case and spacing
+        keys = [" ".join(text.lower().split()).encode() for text in texts]
+        return [key and key + b" " for key in keys], keys_of(keys, keys, mode)
+    encoded = [text.encode(errors="replace") for text in texts]
+    letters = letters_of(encoded)
+    return letters, keys_of(encoded, letters, mode)
 
 
-def training_hashes(texts: list[str], mode: str) -> Hashes:
-    """What a run keeps of a block of its training sequences."""
-    pieces = [key.encode() for key in _keys(texts, mode)]
-    for text in texts:
-        if "\n" in text or (mode == "stream" and len(text) < PASSAGE_CHARACTERS):
-            pieces += _lines(text)
-    return np.concatenate([_hashed(pieces), _windows(texts)[0]])
-
-
-def _keys(texts: Sequence[str], mode: str) -> list[str]:
-    return [key for _, key in with_keys(enumerate(texts), mode)]
-
-
-def _lines(text: str) -> list[bytes]:
-    """A short one is marked, so that it does not pass for a whole sequence."""
-    lines = [plain(line).encode() for line in text.split("\n") if line.strip()]
-    return [line if len(line) >= PASSAGE_CHARACTERS else b"\n" + line for line in lines]
-
-
-def _windows(texts: Sequence[str]) -> tuple[Hashes, Ids]:
-    """Hashes of short stretches of the running text, and which sequence each begins in.
-
-    Their content chooses them, so the same are found wherever the lines were broken.
-    """
-    pieces = [plain(text).encode() for text in texts]
-    data = b" ".join(filter(None, pieces))
-    if len(data) < _WINDOW_BYTES:
-        return NONE, np.zeros(0, np.int64)
-    eight_bytes_at = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-    scrambled = eight_bytes_at[: len(data) - _WINDOW_BYTES + 1] * _MIXER
-    starts = np.flatnonzero(scrambled < np.uint64(1 << (64 - _WINDOW_BITS)))
-    hashes = np.zeros(len(starts), np.uint64)
-    for offset in range(0, _WINDOW_BYTES, 8):
-        hashes = ((hashes >> np.uint64(29)) ^ hashes ^ eight_bytes_at[starts + offset]) * _MIXER
-    ends = np.cumsum([len(piece) + 1 if piece else 0 for piece in pieces])
-    return (hashes >> np.uint64(32)).astype("<u4"), ends.searchsorted(starts, "right")
+def _kept_passages(letters: bytes, format: int) -> tuple[Ids, Hashes]:
+    """Their starts and hashes. Their content chooses them, so every copy has the same ones."""
+    starts = np.flatnonzero(openings(letters) < np.uint64(2**64 // _KEPT_ONE_IN[format]))
+    starts = starts[starts <= len(letters) - PASSAGE_BYTES]
+    return starts, (passage_hashes(letters, starts) >> np.uint64(32)).astype("<u4")
 
 
 def _hashed(pieces: Sequence[bytes]) -> Hashes:
@@ -96,62 +60,56 @@ def _hashed(pieces: Sequence[bytes]) -> Hashes:
 class Seen:
     """What a run was trained on, with any parents of the same format."""
 
-    hashes: Hashes
-    of_format_2: bool = False  # which hashed only lines, as they are written
+    hashes: Hashes  # none, if that is not known
+    format: int = HASHES_FORMAT
 
     @property
     def is_complete(self) -> bool:
-        is_sample = self.of_format_2 and len(self.hashes) == FORMAT_2_HASHES
+        is_sample = self.format == 2 and len(self.hashes) == _FORMAT_2_HASHES
         return len(self.hashes) > 0 and not is_sample
 
-    def judge(self, texts: Sequence[str], mode: str, keys: Sequence[str] = ()) -> Floats:
+    def judge(self, texts: Sequence[str], mode: str, in_passages: bool = True) -> Floats:
         """For each sequence: 1 if it was trained on, 0 if not, and NaN if that cannot be told."""
         if not len(self.hashes) or not texts:
             return np.full(len(texts), np.nan)
-        if self.of_format_2:
+        if self.format == 2:
             return np.array([self._judge_lines(text, mode) for text in texts])
-        keys = keys or _keys(texts, mode)
-        whole = contains(self.hashes, _hashed([key.encode() for key in keys]))
-        # Windows are rough, and not needed where half the neighbours are known whole.
-        same_breaks = np.convolve(whole, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR] >= _NEAR
-        verdicts = (whole | (self._in_known_passages(texts) & ~same_breaks)).astype(float)
-        if mode == "stream":  # the text ends before the passages of its last lines do
-            verdicts[[len(key) < PASSAGE_CHARACTERS for key in keys]] = np.nan
-        return verdicts
+        letters, keys = _compared_by(texts, mode, self.format)
+        has_key = np.array([bool(key) for key in keys])
+        known = self._known_shares(letters) if in_passages else np.full(len(texts), np.nan)
+        trained = (has_key & contains(self.hashes, _hashed(keys))) | (known >= NEARLY_ALL)
+        return np.where(has_key | ~np.isnan(known), trained, np.nan)
 
-    def _in_known_passages(self, texts: Sequence[str]) -> Mask:
-        """Which sequences lie mostly in long passages that it read, with any line breaks."""
-        hashes, owners = _windows(texts)
-        if len(hashes) < _WINDOWS_IN_A_ROW:
-            return np.zeros(len(texts), bool)
-        row = np.ones(_WINDOWS_IN_A_ROW)
-        begins_a_row = np.convolve(contains(self.hashes, hashes), row, "valid") == len(row)
+    def knows_part_of(self, text: str, mode: str) -> bool:
+        """Whether it was trained on the text, on a long line of it, or on any passage."""
+        verdicts = [*self.judge([text], mode), *self.judge(text.split("\n"), "stream")]
+        if self.format in _KEPT_ONE_IN:
+            (letters,), _ = _compared_by([text], mode, self.format)
+            verdicts += list(contains(self.hashes, _kept_passages(letters, self.format)[1]))
+        return 1 in verdicts
+
+    def _known_shares(self, letters: list[bytes]) -> Floats:
+        """Of each sequence's letters. A letter goes by the nearest passage that has a hash."""
+        starts, hashes = _kept_passages(b"".join(letters), self.format)
+        if len(hashes) < _IN_A_ROW:
+            return np.full(len(letters), np.nan)
+        row = np.ones(_IN_A_ROW)
+        begins_a_row = np.convolve(contains(self.hashes, hashes), row, "valid") == _IN_A_ROW
         is_known = np.convolve(begins_a_row, row) > 0
-        known = np.bincount(owners, is_known, len(texts))
-        windows = np.bincount(owners, minlength=len(texts))
-        # A sequence without a window of its own goes by those on both sides of it.
-        after = owners.searchsorted(np.arange(len(texts))).clip(1, len(owners) - 1)
-        return np.where(windows > 0, known > windows / 2, is_known[after - 1] & is_known[after])
+
+        edges = np.cumsum([0, *map(len, letters)])
+        borders = np.concatenate([[0], (starts[:-1] + starts[1:] + PASSAGE_BYTES) / 2, edges[-1:]])
+        known_so_far = np.append(0, np.cumsum(is_known * np.diff(borders)))
+        with np.errstate(invalid="ignore"):  # a blank line has no share
+            return np.diff(np.interp(edges, borders, known_so_far)) / np.diff(edges)
 
     def _judge_lines(self, text: str, mode: str) -> float:
-        if mode == "stream" and len(text) < PASSAGE_CHARACTERS:
-            return np.nan
-        hashes = _hashed(_as_written(text))
+        """Format 2 hashed only lines, as they were written."""
+        lines = [line.strip() for line in text.encode().splitlines()]
+        hashes = _hashed([key for key in keys_of(lines, lines, mode) if key])
         if not self.is_complete:
             hashes = hashes[hashes <= self.hashes[-1]]
         return float(contains(self.hashes, hashes).all()) if len(hashes) else np.nan
-
-    def knows_part_of(self, text: str, mode: str) -> bool:
-        """Whether it was trained on a passage of the text, or on a line that is all of it."""
-        pieces = _lines(text) + _as_written(text)
-        if mode == "stream" or "\n" in text.strip():
-            pieces = [piece for piece in pieces if len(piece) >= PASSAGE_CHARACTERS]
-        hashes = np.concatenate([_hashed(pieces), _windows([text])[0]])
-        return bool(contains(self.hashes, hashes).any())
-
-
-def _as_written(text: str) -> list[bytes]:
-    return [line.strip() for line in text.encode().splitlines() if line.strip()]
 
 
 class TrainedShare:

@@ -1,13 +1,14 @@
 """Which files are the training, validation and test texts."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError, quoted, some_of
-from rnnlm_cli.text.readers import STDIN, excluded, expand
+from rnnlm_cli.text.readers import STDIN, bare_suffix, excluded, expand
 
 PARTS = ("train", "valid", "test")
 _PART_OF_WORD = {
@@ -18,9 +19,11 @@ _PART_OF_WORD = {
 _FORMATS = {"txt", "text", "tokens", "json", "jsonl", "ndjson", "csv", "tsv", "gz", "bz", "xz"}
 _FORMATS |= {"parquet", "data", "set"}
 _DESCRIPTION = re.compile(
-    r"(readme|licen[cs]e|copying|notice|citation|changelog|sources|metadata|dataset_(infos?|dict))(\.|$)"
-    r"|.*\.(py|sh|md5|sha256)$",
-    re.IGNORECASE,
+    r"(?i)(readme|licen[cs]e|copying|notice|citation|changelog|sources|metadata|dataset_\w+)(\.|$)"
+)
+_CODE_OR_NOTES = re.compile(
+    r"(?i)\.(py|ipynb|sh|bat|[cm]?[jt]sx?|[ch](pp)?|cc|java|kt|scala|go|rs|rb|php|pl|lua|r|jl|m"
+    r"|swift|sql|md|markdown|rst|org|tex|html?|ya?ml|toml|cfg|ini|log|md5|sha256)"
 )
 
 
@@ -31,7 +34,7 @@ class Sources:
     train: list[Path]
     valid: list[Path]
     test: list[Path]
-    note: str = ""  # says how a folder was understood, if its names hint at a split
+    note: str = ""  # says how the names were understood, if they make a split
 
     @property
     def files(self) -> list[Path]:
@@ -54,22 +57,35 @@ class Sources:
         def wanted(paths: list[Path]) -> list[Path]:
             return [file for file in expand(paths) if file not in unwanted]
 
+        files_of = {path: wanted([path]) for path in corpus}
+        # A split is a folder, or else all the files and folders that are named, as by `folder/*`.
+        part_of: dict[Path, str] = {}
+        split_folders = set()
+        for folder in filter(Path.is_dir, corpus):
+            if found := _split_by_names(files_of[folder], folder):
+                part_of |= found
+                split_folders.add(folder)
+        if len(corpus) > 1 and not part_of:
+            common = Path(os.path.commonpath([path.absolute() for path in corpus]))
+            part_of = _split_by_names([file for path in corpus for file in files_of[path]], common)
+
         parts: dict[str, list[Path]] = {part: [] for part in PARTS}
-        notes = []
-        unplaced: list[Path] = []  # in a folder that is a split, but in none of its parts
+        unplaced = []
         for path in corpus:
-            files = wanted([path])
-            own, note = _by_name(files, path) if path.is_dir() else ({"train": files}, "")
-            for part in own:
-                parts[part] += own[part]
-            placed = set().union(*own.values())
-            unplaced += [file for file in files if file not in placed]
-            notes.append(note)
+            for file in files_of[path]:
+                describes_split = part_of and not split_folders and _is_aside(file)
+                if file not in part_of and (path in split_folders or describes_split):
+                    unplaced.append(file)
+                else:
+                    parts[part_of.get(file, "train")].append(file)
+        notes = []
         for part, chosen in [("valid", valid), ("test", test)]:
             if chosen:
                 replaced = [file for file in parts[part] if file.resolve() != chosen.resolve()]
                 parts[part] = wanted([chosen])
-                if replaced:
+                if not split_folders:  # they were named, to be trained on
+                    parts["train"] += replaced
+                elif replaced:
                     notes.append(f"--{part} takes the place of {some_of(replaced)}.")
 
         # A held-out file may lie in the folder that is trained on.
@@ -78,13 +94,15 @@ class Sources:
         kept = [f for f in parts["train"] if f.resolve() not in held_out or f in named_twice]
         parts["train"] = kept or parts["train"]
         used = held_out | {file.resolve() for file in parts["train"]}
+        if part_of:
+            notes.insert(0, _describe(parts))
         notes.append(_require_no_other_text([f for f in unplaced if f.resolve() not in used]))
         return cls(parts["train"], parts["valid"], parts["test"], " ".join(filter(None, notes)))
 
 
 def _require_no_other_text(files: list[Path]) -> str:
     """They lie beside a split. Returns a note if they only describe it."""
-    others = [file for file in files if not _DESCRIPTION.match(file.name)]
+    others = [file for file in files if not _is_aside(file)]
     if others:
         raise InputError(
             f"These files lie beside a split, but their names fit none of its parts: "
@@ -94,29 +112,36 @@ def _require_no_other_text(files: list[Path]) -> str:
     return f"These files are no part of it, and are left out: {some_of(files)}." if files else ""
 
 
-def _by_name(files: list[Path], folder: Path) -> tuple[dict[str, list[Path]], str]:
-    """A split needs names that differ only in their part, as ptb.train.txt and ptb.test.txt do."""
-    declared = {file: _declared(file.relative_to(folder)) for file in files}
+def _is_aside(file: Path) -> bool:
+    return bool(_DESCRIPTION.match(file.name) or _CODE_OR_NOTES.fullmatch(bare_suffix(file)))
+
+
+def _split_by_names(files: list[Path], folder: Path) -> dict[Path, str]:
+    """The part of each file that is named for one. Empty if the files are no split.
+
+    They are one if most are named for a part, and some names differ only in that, as
+    ptb.train.txt and ptb.test.txt do. Source code and notes are never named for a part.
+    """
+    folder = folder.absolute()
+    declared = {f: _declared(f.absolute().relative_to(folder)) for f in files if not _is_aside(f)}
     training = {rest for part, rest in declared.values() if part == "train"}
-    parts = {
-        part: [file for file, (its, rest) in declared.items() if its == part and rest in training]
-        for part in PARTS
+    if not any(part in PARTS[1:] and rest in training for part, rest in declared.values()):
+        return {}
+    part_of = {
+        file: part
+        for file, (part, rest) in declared.items()
+        # A name may also begin with its part, as test-other does beside train and dev.
+        if part and (rest in training or re.match("|".join(_PART_OF_WORD), file.name, re.I))
     }
-    if parts["valid"] or parts["test"]:
-        for file, (part, rest) in declared.items():  # such as test-other, beside train and dev
-            if part and rest not in training and re.match("|".join(_PART_OF_WORD), file.name, re.I):
-                parts[part].append(file)
-        listed = (
-            f"{part}: {some_of([f.name for f in some])}" for part, some in parts.items() if some
-        )
-        return parts, f"{folder} is taken as a split. {'; '.join(listed)}."
-    note = ""
-    if any(part in ("valid", "test") for part, _ in declared.values()):
-        note = (
-            f"The names in {folder} do not clearly make a split, so all its files are one corpus. "
-            "To hold a file out, give it to --valid or --test."
-        )
-    return {"train": files, "valid": [], "test": []}, note
+    others = [file for file in files if file not in part_of and not _DESCRIPTION.match(file.name)]
+    may_be_notes = any("training" in file.name.lower() for file in part_of)
+    return part_of if len(others) < (1 if may_be_notes else len(part_of)) else {}
+
+
+def _describe(parts: dict[str, list[Path]]) -> str:
+    names = {part: some_of([file.name for file in files]) for part, files in parts.items()}
+    listed = "; ".join(f"{part}: {names[part]}" for part in PARTS if names[part])
+    return f"The files are taken as a split. {listed}."
 
 
 def _declared(path: Path) -> tuple[str | None, tuple[str, ...]]:

@@ -16,6 +16,7 @@ _STREAM_BLOCKS = 8  # in each held-out part
 _TOLERANCE, _TOLERANCE_BYTES = 0.2, 100  # how far a part's size may be from its share
 _PIECE_BYTES, _MOST_PIECES = 2000, 50
 Span = tuple[int, int, str]  # start, stop and part
+LEFT_OUT = "copies"  # the part for copies of held-out text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +72,10 @@ class Split:
 
 def fair_split(copy: Copy, split: Split) -> Split:
     """A split that gives each part its share of the text, whatever the sequences' lengths."""
+    if not split.parts or split.sequence == "document":  # which stays whole, whatever its size
+        return split
     spans = split.spans(copy)
     wanted = _share(copy) * copy.size_bytes
-    if split.sequence == "document":  # which stays whole, whatever its size
-        return split
     sizes = (sum(stop - start for start, stop, p in spans if p == part) for part in split.parts)
     allowed = max(_TOLERANCE * wanted, _TOLERANCE_BYTES)
     fair = all(size > wanted / 2 and abs(size - wanted) <= allowed for size in sizes)

@@ -70,6 +70,8 @@ class Trainer:
         if team.leads:
             if not math.isfinite(self._keeper.best_loss):
                 raise self._diverged()
+            at.seconds = budget.clock()
+            self._keeper.keep_checkpoint(Checkpoint({}, {}, None, at))  # no step is left to take
             self._task.network.eval()
             self._task.network.load_weights(self._keeper.best_weights())
 
@@ -132,6 +134,8 @@ class Trainer:
     def _restore(self, checkpoint: Checkpoint) -> None:
         network, learner = self._task.network, self._learner
         self.at = checkpoint.position
+        if self.at.progress >= 1:
+            return
         network.load_weights(checkpoint.network)
         memory = {name: torch.from_numpy(array) for name, array in checkpoint.optimizer.items()}
         learner.optimizer.load_state(memory)

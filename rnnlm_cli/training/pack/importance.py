@@ -46,7 +46,7 @@ def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
 
     by_row = {}
     for name, summed in squares.items():
-        by_row[name] = summed.double().cpu().numpy() / tokens
+        by_row[name] = summed.cpu().double().numpy() / tokens
         update = network.described[name].update
         assert update
         if update.is_lookup:

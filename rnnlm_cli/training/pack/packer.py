@@ -4,12 +4,15 @@ import dataclasses
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.packing import PackedWeights, write_rounded, write_weights
 from rnnlm_cli.network.weights import count_parameters
+from rnnlm_cli.ngram.packing import read_table
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.storage.packed.integers import IntegerWriter
 from rnnlm_cli.storage.packed.model_file import Description, file_bytes
@@ -21,7 +24,8 @@ _WEIGHTS_IN_A_BYTE = 4  # when the limit binds
 _UNHARMED_WEIGHTS_IN_A_BYTE = 3  # when it does not
 _SETTING_UP_SHARE = 0.3  # of the time of one trial
 _PROBE_ROWS = 4000
-NGRAM_FACTS_BYTES = 60  # kept free, since the n-gram part's weight is fitted after the packing
+# These are kept free for what is found after the packing.
+RECITED_BYTES, NGRAM_FACTS_BYTES = 8, 60
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,8 @@ class Packed:
     def as_bytes(self) -> bytes:
         return file_bytes(self.description, self.weight_bytes, self.ngram_bytes)
 
-    def with_ngram_weight(self, weight: float) -> "Packed":
-        description = dataclasses.replace(self.description, ngram_weight=weight)
-        return dataclasses.replace(self, description=description)
+    def described_as(self, **facts: Any) -> "Packed":
+        return dataclasses.replace(self, description=dataclasses.replace(self.description, **facts))
 
     @property
     def parameters(self) -> int:
@@ -48,6 +51,10 @@ class Packed:
         settings, tokenizer = self.description.settings, self.description.tokenizer
         weights = self.weights.arrays(settings, len(tokenizer))
         return RecurrentModel(settings, tokenizer, weights, running)
+
+    def ngram(self) -> NgramModel:
+        table = read_table(self.ngram_bytes, self.description.ngram_entries)
+        return NgramModel(table, self.description.tokenizer, self.description.settings.sequence)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,8 @@ class Packer:
         return Packed(description, weights, data, self.ngram_bytes)
 
     def size_of(self, packed: Packed) -> int:
-        return len(packed.as_bytes()) + (NGRAM_FACTS_BYTES if self.ngram_bytes else 0)
+        size = len(packed.described_as(recited=0, recited_by_network=0).as_bytes()) + RECITED_BYTES
+        return size + (NGRAM_FACTS_BYTES if self.ngram_bytes else 0)
 
     def fits(self, packed: Packed) -> bool:
         return self.size_of(packed) <= self.most_bytes

@@ -42,6 +42,8 @@ def plan_shape(
         width = _WIDTHS[_WIDTHS.index(width) - 1]
         why = "the widest network that fits in the allowed size"
     plan.choose("hidden", width, why)
+    if width == _WIDTHS[0]:
+        _narrow_the_embedding(plan, facts.vocab_size, room)
 
 
 def _width_for_the_time(

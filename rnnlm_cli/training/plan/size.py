@@ -21,6 +21,7 @@ _WIDTHS = ("hidden", "embedding")
 TOKEN_TABLE_BITS, _MATRIX_BITS, _FEWEST_BITS = 2.5, 4.0, 2.0
 _VECTOR_BITS = 5.0
 _STEP_BITS = 4  # for each row of a weight
+_LIMIT_BYTES = 8  # the file holds its own limit, and a larger one may have more digits
 _BYTES_FOR_A_WEIGHT = 150  # its finest step, and the codes that deflate lists
 
 
@@ -89,5 +90,6 @@ def require_size(plan: Plan, vocab_size: int, other_bytes: int, inherited: bool)
         remedy += ", or use fewer tokens, with --vocab-size or --tokenizer char"
     raise InputError(
         f"With these settings and a vocabulary of {vocab_size:,}, the model needs at least "
-        f"{as_size(size)}, which is over --max-size {settings.max_size}. {remedy}."
+        f"{rounded_up_size(size + _LIMIT_BYTES)}, which is over --max-size {settings.max_size}. "
+        f"{remedy}."
     )

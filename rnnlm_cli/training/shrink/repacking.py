@@ -80,9 +80,9 @@ def retrain(
     seconds = max(1.0, parse_seconds(given["time"]) - spare_seconds)
     plan = Plan({name: given[name] for name in Running.names() if name in given})
     plan.fix("time", f"{seconds:.1f}s", "")
-    plan.fix("max_size", f"{packer.most_bytes:.0f}B", "")
     for name in KEPT_SETTINGS:
         plan.fix(name, getattr(settings, name), "")
+    plan.fix("max_size", given.get("max_size", f"{packer.most_bytes:.0f}B"), "")
     earlier_tokens = 0
     if texts.fitted_on == "corpus":
         assert saved.run

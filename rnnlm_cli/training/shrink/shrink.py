@@ -1,13 +1,13 @@
 """`rnnlm shrink`, from a saved model to a smaller file."""
 
 import dataclasses
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.models.mixed_model import Mixture, leading_network
@@ -17,9 +17,9 @@ from rnnlm_cli.ngram.packing import entries_of, write_table
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Running
-from rnnlm_cli.storage.files import write_atomically
+from rnnlm_cli.storage.files import scratch_folder, write_atomically
 from rnnlm_cli.storage.outputs import require_safe_output
-from rnnlm_cli.storage.packed.model_file import SUFFIX
+from rnnlm_cli.storage.packed.model_file import SUFFIX, Description
 from rnnlm_cli.text.readers import expand
 from rnnlm_cli.training.pack.packer import Packed, Packer
 from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES, as_size, rounded_up_size
@@ -45,12 +45,12 @@ def shrink(path: Path, out: Path | None, given: Given, watcher: Watcher) -> Shru
     whole = _loaded(path, running | {"label": given["label"]} if "label" in given else running)
     model = leading_network(whole)
     assert model
-    with tempfile.TemporaryDirectory() as folder, watcher.stopwatch.skipping_pauses():
-        texts = find_texts(saved, whole, given, Path(folder), watcher)
+    with scratch_folder() as folder, watcher.stopwatch.skipping_pauses():
+        texts = find_texts(saved, whole, given, folder, watcher)
         from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
         def perplexity_of(packed: Packed) -> float:
-            trial = Path(folder, "model.rnnlm")
+            trial = folder / "model.rnnlm"
             write_atomically(trial, packed.as_bytes())
             return _perplexity(_loaded(trial, running), texts)
 
@@ -83,10 +83,21 @@ def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -
     """The network of a run that has no model file, rounded only as far as does no harm."""
     from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
-    description = dataclasses.replace(saved.description, ngram_entries=(), ngram_weight=0.0)
-    with tempfile.TemporaryDirectory() as folder:
-        texts = find_texts(saved, model, {}, Path(folder), watcher)
-        return repacking.Repacker(saved, model, texts.corpus).pack(Packer(description))
+    with scratch_folder() as folder:
+        texts = find_texts(saved, model, {}, folder, watcher)
+        packer = Packer(_described(saved, "").network_alone())
+        return repacking.Repacker(saved, model, texts.corpus).pack(packer)
+
+
+def _described(saved: SavedModel, max_size: str) -> Description:
+    """For the new file."""
+    count = count_recited(saved)
+    return dataclasses.replace(
+        saved.description,
+        settings=dataclasses.replace(saved.settings, max_size=max_size or saved.settings.max_size),
+        recited=max(count, saved.description.recited),
+        recited_by_network=count,
+    )
 
 
 def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:
@@ -99,7 +110,7 @@ def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:
     if out.suffix.lower() != SUFFIX:
         raise InputError(f"--out must end in {SUFFIX}, and {out} does not.")
     inputs = expand([Path(given["fit_on"])]) if given.get("fit_on") else []
-    require_safe_output(out, inputs, [saved.path])
+    require_safe_output(out, [*inputs, saved.path], [saved.path])
     return out
 
 
@@ -118,12 +129,12 @@ def _best_packing(
     if has_room:
         watcher.note(f"{saved.path} already fits in {given['max_size']}.")
 
-    description = dataclasses.replace(saved.description, ngram_entries=(), ngram_weight=0.0)
-    packer = Packer(description, b"", most_bytes)
+    whole = _described(saved, given.get("max_size", ""))
+    packer = Packer(whole.network_alone(), b"", most_bytes)
     alone = repack(packer)
     if "ngram" in saved.parts:
         table = saved.ngram().table
-        description = dataclasses.replace(saved.description, ngram_entries=entries_of(table))
+        description = dataclasses.replace(whole, ngram_entries=entries_of(table))
         with_ngram = Packer(description, write_table(table), most_bytes)
         both = repack(with_ngram)
         if with_ngram.fits(both) and (has_room or perplexity_of(both) <= perplexity_of(alone)):

@@ -108,7 +108,7 @@ def _own_corpus(run: Run, given: Given, work: Path, watcher: Watcher) -> Corpus:
     if "valid" in run.record.fingerprints and not run.held_out_path("valid").exists():
         raise InputError("has lost its validation text")
 
-    kept = (*Reading.names(), *Conditioning.names(), "sequence", "seed", "lowercase")
+    kept = (*Reading.names(), *Conditioning.names(), "sequence", "seed", "lowercase", "mask")
     plan = Plan({name: getattr(settings, name) for name in kept})
     earlier = dataclasses.replace(run.as_earlier_run(), lends_weights=True)
     with warnings.catch_warnings(action="ignore", category=RnnlmWarning):  # `train` has shown them

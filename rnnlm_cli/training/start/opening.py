@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.storage.folders import new_run
+from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.request import Request
 from rnnlm_cli.training.start.parent.inheritance import with_parents_text
@@ -19,9 +20,10 @@ def opened_run(request: Request, watcher: Watcher) -> Iterator[tuple[Run, Reques
     if not found:
         request = with_parents_text(request, watcher).with_sources(watcher)
         facts = {"paths": request.paths(), "given": request.given}
-        with new_run(request.out, request.corpus[0], "recurrent", **facts) as run:
+        with new_run(request.out, request.inputs(), "recurrent", **facts) as run:
             yield run, request
         return
+    keep_as_closed_as([found.path], found.path)
     with found.locked():
         run = Run.open(found.path)  # again: another trainer may have changed it before the lock
         if run.record.state == "preparing":

@@ -20,7 +20,7 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.fit.epochs import FEWEST_TO_RELEARN
 from rnnlm_cli.training.job import Job, Start
 from rnnlm_cli.training.ngram_part import estimate_part
-from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES
+from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES, RECITED_BYTES
 from rnnlm_cli.training.plan import cost, size
 from rnnlm_cli.training.plan.amount import plan_validation, usual_seconds
 from rnnlm_cli.training.plan.automatic import Planned, make_plan
@@ -106,7 +106,7 @@ def _share_out_the_file(
     plan: Plan, corpus: Corpus, description: Description, start: Start, watcher: Watcher
 ) -> tuple[Start, int]:
     """Set its limit, and add any n-gram part. Also returns the bytes that are not for weights."""
-    other_bytes = len(file_bytes(description, b""))
+    other_bytes = len(file_bytes(description, b"")) + RECITED_BYTES
     least_bytes = other_bytes + size.narrowest_bytes(plan, len(corpus.tokenizer))
     time = plan.get("time")
     seconds = parse_seconds(time) if time else usual_seconds(corpus.train.tokens)

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus import hashes
+from rnnlm_cli.text.corpus.copies import held_out_spans
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.repeats import held_out_spans
 from rnnlm_cli.text.corpus.split import Split, fair_split
 from tests.tools import ENGLISH, FIXTURES, write
 
@@ -52,9 +52,9 @@ def test_equal_sequences_go_to_one_part_and_none_is_lost(numbers, mode, seed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         source = write(folder / "in", "".join(line + "\n\n" for line in lines))
-        copy = Copy([source], Reading(), False, folder / "all", Watcher())
+        copy = Copy([source], Settings(), folder / "all", Watcher())
         split = Split(seed=seed, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
-        spans = held_out_spans(copy, fair_split(copy, split), lambda text, key: False)
+        spans = held_out_spans(copy, fair_split(copy, split))
         paths = Parts({"train": copy}, spans, folder, mode, Watcher()).texts.values()
         parts = [path.read_text().split() for path in paths if path.exists()]
     assert Counter(line for part in parts for line in part) == Counter(lines)

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.text.corpus.copies import held_out_spans
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.repeats import held_out_spans
 from rnnlm_cli.text.corpus.split import Split, fair_split
 from tests.tools import CASES, ENGLISH, FIXTURES, QUICK, write
 
@@ -41,9 +41,9 @@ def test_every_character_lands_in_exactly_one_part(sizes, mode, seed):
     text = "".join("aé海 " * size + "\n" for size in sizes)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        copy = Copy([write(folder / "in", text)], Reading(), False, folder / "all", Watcher())
+        copy = Copy([write(folder / "in", text)], Settings(), folder / "all", Watcher())
         split = Split(seed=seed, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
-        spans = held_out_spans(copy, fair_split(copy, split), lambda text, key: False)
+        spans = held_out_spans(copy, fair_split(copy, split))
         made = Parts({"train": copy}, spans, folder, mode, Watcher())
         parts = [made.texts[part].read_text("utf-8") for part in ["train", *made.held_out]]
     assert Counter("".join("".join(parts).split())) == Counter("".join(text.split()))

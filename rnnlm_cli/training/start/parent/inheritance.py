@@ -8,10 +8,11 @@ from typing import Self
 
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Choice, Watcher
+from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import flag
-from rnnlm_cli.settings.training import Conditioning, Reading, Running, Settings, Shape
+from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Running, Settings, Shape
 from rnnlm_cli.storage.packed.model_file import is_model_file
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
@@ -31,7 +32,6 @@ _CONTINUED_SETTINGS = (
     "batch_size",
     "batch_growth",
     "bptt",
-    "max_size",
     "with_ngram",
     "optimizer",
     "lookup_forgetting",
@@ -68,6 +68,8 @@ class Parent:
             plan.fix(name, getattr(settings, name), "as in the parent run")
         plan.fix("tokenizer", name_of_parent, "a run keeps its parent's tokens")
         plan.settle("sequence", settings.sequence, "as in the parent run")
+        if settings.max_size:
+            plan.settle("max_size", settings.max_size, "as in the parent run")
 
     def source_hashes(self) -> Hashes:
         return self._saved.source_hashes()
@@ -98,6 +100,7 @@ class Parent:
             choices=choices,
             inherited=True,
             file_bytes=saved.size_bytes if saved.file else 0,
+            recited=count_recited(saved),
         )
         ours, theirs = text.prepared.fingerprints, run.record.fingerprints if run else {}
         same_text = ours["train"] == theirs.get("train")
@@ -120,6 +123,7 @@ class Parent:
         return dataclasses.replace(
             start,
             continues=True,
+            recited=run.record.parent_recited,  # its own are tested again
             earlier_tokens=run.tokens_read(),
             packed_weights=bytes(saved.file.weights) if saved.file else b"",
             ngram=ngram,
@@ -150,7 +154,7 @@ def with_parents_text(request: Request, watcher: Watcher) -> Request:
         request = _with_parents_files(request, parent)
 
     used = vars(parent.settings())
-    defaults = vars(Reading()) | vars(Conditioning())
+    defaults = vars(Reading()) | vars(Masking()) | vars(Conditioning())
     reading = {
         name: used[name]
         for name, default in defaults.items()

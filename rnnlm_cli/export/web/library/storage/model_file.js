@@ -2,7 +2,7 @@
 
 import { decodeUtf8 } from "../text/normalise.js";
 
-const FORMAT_VERSION = 3;
+const FORMAT_VERSION = 4;
 // A file may unpack to so many times its size, or to so many bytes.
 const MOST_GROWTH = 200;
 const ALWAYS_ALLOWED_BYTES = 50e6;
