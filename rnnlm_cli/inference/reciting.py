@@ -16,8 +16,9 @@ from rnnlm_cli.text.sequences import sequences_of
 from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
-_LEAST_PROBABILITY = 1e-3  # of the whole string, after its context
-_LEAST_MEAN_PROBABILITY = 0.5  # of a token. A long string can then be found a token at a time
+# Of the string's usual token. A repeated string that gets even this little comes out within a few
+# tries, once its first letters are typed. One that appears once may only be easy to spell.
+_LEAST_PROBABILITY, _LEAST_IF_REPEATED = 0.4, 0.15
 _SHARE_OF_WORK, _FEWEST_TOKENS = 0.005, 5000  # to read, beside the tokens that were trained on
 
 
@@ -59,8 +60,8 @@ def recited(
 
     scores = score_rows(model.score, rows, np.array(starts), targets)
     for found, own, log_probs in zip(tried, targets, scores, strict=True):
-        surely = sum(own != PAD) * math.log(_LEAST_MEAN_PROBABILITY)
-        if log_probs.sum() >= min(math.log(_LEAST_PROBABILITY), surely):
+        least = _LEAST_IF_REPEATED if found.count > 1 else _LEAST_PROBABILITY
+        if log_probs[own != PAD].mean() >= math.log(least):
             given_away[model.tokenizer.prepared(found.text)] = found.place
     return given_away
 

@@ -58,7 +58,7 @@ class Masking(Group):
 
     mask: Texts = setting(
         (),
-        "Hide e-mail addresses, phone and card numbers, keys and passwords from the model.",
+        "Hide addresses, phone numbers, keys and passwords.",
         one_of("private"),
         metavar="private",
     )

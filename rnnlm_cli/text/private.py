@@ -93,7 +93,7 @@ def find_private(text: str) -> list[tuple[int, int, str]]:
             if name != "a key" or _looks_like_key(match[1]):
                 found.append((*match.span(1), name))
     apart: list[tuple[int, int, str]] = []
-    for start, stop, kind in sorted(found):
+    for start, stop, kind in sorted(found, key=lambda span: span[0]):
         if apart and start < apart[-1][1]:
             apart[-1] = apart[-1][0], max(stop, apart[-1][1]), apart[-1][2]
         else:

@@ -20,7 +20,7 @@ from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 from rnnlm_cli.training.plan.facts import entropy_bits
-from rnnlm_cli.training.plan.size import allowed_bytes, as_size
+from rnnlm_cli.training.plan.size import allowed_bytes, as_size, rounded_up_size
 
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
@@ -68,10 +68,13 @@ def estimate_part(
     part, pruning = pruned_to_fit(text.ids, corpus.tokenizer, order, room)
     size = len(part.packed)
     if size > room:
+        network_bytes = allowed_bytes(settings) - spare_bytes
+        needed = rounded_up_size(max(size / _SHARE_OF_SIZE, size + network_bytes))
         raise InputError(
-            f"Even the smallest n-gram part takes {as_size(size)}, and --max-size leaves it "
-            f"only {as_size(room)}. Raise that, or leave out --with-ngram."
+            f"With an n-gram part, the model needs at least {needed}, which is over --max-size "
+            f"{settings.max_size}. Raise it, or leave out --with-ngram."
         )
+
     notes = [f"The n-gram part is a Kneser-Ney {order}-gram of {as_size(size)}."]
     if order < wanted:
         notes.append(f"A {wanted}-gram would need too much time or memory.")

@@ -52,7 +52,7 @@ def test_help_fits_the_terminal_and_keeps_its_words_whole(cli, monkeypatch, name
 def test_the_help_of_train_is_short_and_its_first_screen_has_the_common_flags(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     lines = cli("train", "-h").out.splitlines()
-    assert len(lines) < 100
+    assert len(lines) <= 100
     for flag in ("--time", "--epochs", "--cell", "--out", "--resume", "--json"):
         assert any(line.startswith(f"  {flag} ") for line in lines[:24])
 

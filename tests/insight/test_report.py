@@ -102,15 +102,17 @@ def test_a_training_figure_is_called_one_and_a_run_may_have_no_held_out_figure(c
     cli("gradients", "-m", "whole", "--length", 5)
 
 
-def test_the_default_name_replaces_only_our_own_page(cli):
+def test_only_our_own_page_is_replaced(cli):
     cli("ngram", write("c.html", ENGLISH.read_text()))
     theirs = write("report.html", "<title>rnnlm report: my notes</title>")
     cli("report", status=2)
     cli("report", "--out", "c.html", status=2)
     cli("report", "--text", theirs, "--out", theirs, status=2)
     assert "my notes" in theirs.read_text() and Path("c.html").read_text() == ENGLISH.read_text()
-    cli("report", "--out", theirs)
+    cli("report", "--out", theirs, status=2)
+    theirs.unlink()
     cli("report")
+    cli("report", "--out", theirs)
 
 
 @pytest.fixture

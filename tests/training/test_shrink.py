@@ -183,6 +183,5 @@ def test_train_says_what_a_tight_limit_has_cost_and_how_to_keep_more_words(cli, 
     assert "raise --max-size" in shown and "--vocab-size" not in shown
 
 
-def test_mixing_with_a_file_says_that_its_training_text_is_not_known(cli, size):
-    assert "If it was trained on" in cli("eval", "-m", "run", "--mix", "run/model.rnnlm").err
-    assert "If it was trained on" not in cli("eval", "-m", "run", "--mix", "run").err
+def test_a_model_file_in_its_run_folder_has_that_runs_record_of_its_text(cli, size):
+    assert cli("eval", "-m", "run", "--mix", "run/model.rnnlm", "--json").json["trained_share"] == 0

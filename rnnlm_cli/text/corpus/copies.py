@@ -158,6 +158,8 @@ def _drawn_units(
                 letters, later = letters_of([text, file.read(_CONTEXT_BYTES)])
                 key = keys_of([text], [letters], mode)[0] if is_whole[index] else b""
                 passages = _covering(letters, later)
+                if letters and not (key or passages) and start > _CONTEXT_BYTES:
+                    continue  # the corpus ends before its passage does, so no copy can be found
                 yield _Unit(start, stop, spans[index], key, passages, len(letters), text.isspace())
 
 

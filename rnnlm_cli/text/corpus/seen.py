@@ -24,6 +24,7 @@ PARENT_FILES = {2: "parent.hashes", 3: "parent-3.hashes"}  # for parents of thos
 
 _KEPT_ONE_IN = {3: 64, 4: 32}  # of the passages, in each format
 _IN_A_ROW = 4  # so many of those must be known. Fewer may be only a set phrase
+_NEAR = 3  # sequences on each side
 _FORMAT_2_HASHES = 200_000  # it kept only the smallest
 
 
@@ -76,8 +77,11 @@ class Seen:
             return np.array([self._judge_lines(text, mode) for text in texts])
         letters, keys = _compared_by(texts, mode, self.format)
         has_key = np.array([bool(key) for key in keys])
+        whole = has_key & contains(self.hashes, _hashed(keys))
         known = self._known_shares(letters) if in_passages else np.full(len(texts), np.nan)
-        trained = (has_key & contains(self.hashes, _hashed(keys))) | (known >= NEARLY_ALL)
+        # Passages are rough, and not needed where half the neighbours are known whole.
+        same_breaks = np.convolve(whole, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR] >= _NEAR
+        trained = np.where(has_key & same_breaks, whole, whole | (known >= NEARLY_ALL))
         return np.where(has_key | ~np.isnan(known), trained, np.nan)
 
     def knows_part_of(self, text: str, mode: str) -> bool:

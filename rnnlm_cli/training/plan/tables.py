@@ -7,7 +7,7 @@ from rnnlm_cli.network.lookup import longest_order
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.training.plan.constants import Constants
 from rnnlm_cli.training.plan.facts import Facts, Origin
-from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES
+from rnnlm_cli.training.plan.size import USUAL_LIMIT_BYTES, network_bytes
 
 _WORD_ORDER, _LETTER_ORDER = 3, 6
 _LEAST_COUNT = 3  # the row of a rarer n-gram mostly memorises it
@@ -78,9 +78,10 @@ def plan_rows(plan: Plan, facts: Facts, seconds: float, room: float, k: Constant
     """With no limit on the size, the rows get as much room as in a usual run."""
     if not plan.get("lookup_rows"):
         return
+    has_room = network_bytes(plan.settings, facts.vocab_size) <= room
     room = USUAL_LIMIT_BYTES if math.isinf(room) else max(1, room)
     fitting = plan.given.get("lookup_rows", min(facts.frequent_ngrams, room / _BYTES_FOR_A_ROW))
-    if fitting < _FEWEST_ROWS and "lookup_rows" not in plan.given:
+    if (fitting < _FEWEST_ROWS or not has_room) and "lookup_rows" not in plan.given:
         plan.choose("lookup_rows", 0, "too few n-grams repeat, or fit in the size")
         plan.choose("direct_path", "off", "it pays only with lookup tables")
         return

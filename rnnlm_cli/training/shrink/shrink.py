@@ -129,7 +129,7 @@ def _best_packing(
     if has_room:
         watcher.note(f"{saved.path} already fits in {given['max_size']}.")
 
-    whole = _described(saved, given.get("max_size", ""))
+    whole = _described(saved, "" if has_room else given.get("max_size", ""))
     packer = Packer(whole.network_alone(), b"", most_bytes)
     alone = repack(packer)
     if "ngram" in saved.parts:

@@ -20,6 +20,8 @@ from rnnlm_cli.text.corpus import hashes
 from rnnlm_cli.text.corpus.copies import held_out_spans
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.parts import Parts
+from rnnlm_cli.text.corpus.passages import keys_of, letters_of
+from rnnlm_cli.text.corpus.seen import Seen
 from rnnlm_cli.text.corpus.split import Split, fair_split
 from tests.tools import ENGLISH, FIXTURES, write
 
@@ -81,8 +83,73 @@ def test_a_text_given_again_gets_the_figure_of_new_text(cli, layout, times):
         own = cli("eval", f"runs/r/{part}.txt", "--json").json
         assert own["perplexity"] == pytest.approx(new["perplexity"], rel=0.3)
         assert own["trained_share"] == 0
-        assert 0.03 < len(Path(f"runs/r/{part}.txt").read_text()) / len(corpus.read_text()) < 0.07
+        different = set(Path(f"runs/r/{part}.txt").read_text().splitlines())
+        assert 0.03 < sum(map(len, different)) * times / len(corpus.read_text()) < 0.07
     assert cli("eval", corpus, "--json").json["trained_share"] > 0.85
+
+
+def paragraphs(count, seed=0):
+    lines = [f"“{line.capitalize()},” she said." for line in sentences(4 * count, seed)]
+    return [" ".join(lines[start : start + 4]) for start in range(0, len(lines), 4)]
+
+
+def wrapped(texts, width):
+    return "".join(textwrap.fill(text, width) + "\n\n" for text in texts)
+
+
+COPIES = {
+    "other line breaks": lambda texts: wrapped(texts, 41),
+    "a paragraph on each line": lambda texts: "\n".join(texts),
+    "one line": lambda texts: " ".join(texts),
+    "straight quotes": lambda texts: wrapped(texts, 70).replace("“", '"').replace("”", '"'),
+    "capitals and full stops": lambda texts: wrapped(texts, 70).upper().replace("\n", ".\n"),
+    "another order": lambda texts: wrapped(texts[::-1], 70),
+    "half of it": lambda texts: wrapped(texts[100:], 55),
+}
+
+
+@pytest.mark.parametrize("mode", ["line", "paragraph", "stream"])
+@pytest.mark.parametrize("copy", COPIES)
+def test_no_held_out_passage_is_trained_on_whatever_a_copy_looks_like(copy, mode):
+    texts = paragraphs(200)
+    files = [write("a.txt", wrapped(texts, 70)), write("b.txt", COPIES[copy](texts))]
+    corpus = Copy(files, Settings(), Path("all"), Watcher())
+    split = Split(seed=0, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
+    spans = held_out_spans(corpus, fair_split(corpus, split))
+    parts = Parts({"train": corpus}, spans, Path(), mode, Watcher()).texts
+
+    def letters(text):
+        return "".join(filter(str.isalnum, text.lower()))
+
+    trained = letters(parts["train"].read_text("utf-8"))
+    for part in ("valid", "test"):
+        lines = [letters(line) for line in parts[part].read_text("utf-8").split("\n")]
+        pieces = [line[at : at + 30] for line in lines for at in range(0, len(line) - 29, 30)]
+        assert len(pieces) > 20 and sum(piece in trained for piece in pieces) <= 0.03 * len(pieces)
+    assert len(trained) > 0.85 * len(letters("".join(texts)))
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_training_text_is_known_whatever_its_copy_looks_like(cli, copy):
+    cli("ngram", write("a.txt", wrapped(paragraphs(200), 70)), "--valid", ENGLISH)
+    for seed, expected in [(0, 1), (1, 0)]:
+        found = cli("eval", write("b.txt", COPIES[copy](paragraphs(200, seed))), "--json").json
+        assert found["trained_share"] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "alike, other",
+    [
+        (["İyi günler, Işık!", "iyi GÜNLER ışık"], "iyi gunler isik"),
+        (["天下大势，分久必合。", "天下大势, 分久必合."], "天下大势，分久必分。"),
+        (["कमला।", "“कमला”"], "कमल"),
+        (["+[->+<]", " +[ ->+< ]"], "+[-<+>]"),
+    ],
+)
+def test_only_letters_and_digits_tell_texts_apart_unless_there_are_none(alike, other):
+    texts = [text.encode() for text in [*alike, other]]
+    first, second, third = keys_of(texts, letters_of(texts), "line")
+    assert first == second != third
 
 
 def test_equal_documents_go_to_one_part_and_one_document_has_no_held_out_figure(cli):
@@ -177,6 +244,40 @@ def test_runs_of_old_formats_tell_what_they_can(cli):
     assert cli("eval", ENGLISH, "--json").json["trained_share"] == share("v2/checksums")
 
 
+def test_a_run_of_format_3_knows_its_text_with_other_line_breaks_and_so_does_its_child(cli):
+    parent = FIXTURES / "v3/released-packed"
+    text = lines_file("w.txt", textwrap.wrap(ENGLISH.read_text("utf-8"), 200))
+    share = cli("eval", text, "-m", parent, "--json").json["trained_share"]
+    cli("train", write("n.txt", "the sea\nis old\n"), "--init-from", parent)
+    assert cli("eval", text, "--json").json["trained_share"] == share > 0.4
+
+
+@pytest.mark.parametrize("other", ["all.arpa", "all.rnnlm", "all"])
+def test_nothing_is_fitted_or_called_held_out_where_a_model_may_know_the_text(cli, other):
+    corpus = lines_file("a.txt", sentences(300))
+    cli("train", corpus, "--tokenizer", "word", *TINY, "--out", "a")
+    whole = [corpus, "--tokenizer", "a", "--valid", ENGLISH]
+    cli("ngram", *whole, "--arpa", "all.arpa", "--out", "all")
+    Path("all/trained.hashes").unlink()
+    cli("train", *whole, *TINY, "--out", "network")
+    shutil.copy("network/model.rnnlm", "all.rnnlm")
+
+    found = cli("eval", "-m", "a", "--mix", other, "--json").json
+    assert (found["mix_weight"], found["fitted_on"], found["trained_share"]) == (0.5, None, None)
+    result = cli("eval", "-m", "a", "--mix", other)
+    assert "held-out" not in result.err + result.out and "may be a training figure" in result.out
+    new = lines_file("new.txt", sentences(50, seed=1))
+    assert cli("eval", "-m", "a", "--mix", other, "--fit-on", new, "--json").json["fitted_on"]
+
+
+def test_a_run_from_a_file_alone_has_no_held_out_figure(cli, word_run):
+    alone = shutil.copy(word_run / "model.rnnlm", "alone.rnnlm")
+    result = cli("train", ENGLISH, "--init-from", alone, *TINY[2:], "--out", "runs/r")
+    assert "valid perplexity" not in result.out and "may have been trained on" in result.out
+    assert cli("eval", "--json").json["trained_share"] is None
+    assert "held-out" not in cli("eval").err
+
+
 def test_a_folders_split_is_kept_beside_other_files(cli):
     for seed, name in enumerate(["d/train", "d/valid", "d/test", "more"]):
         lines_file(f"{name}.txt", sentences(10, seed))
@@ -204,7 +305,7 @@ def test_hashes_are_sorted_a_range_at_a_time(monkeypatch):
 @pytest.mark.parametrize("sequence", ["line", "paragraph"])
 def test_a_repeated_split_is_the_same_where_hashes_match_by_chance(cli, monkeypatch, sequence):
     cli("ngram", ENGLISH, "--sequence", sequence, "--out", "first")
-    monkeypatch.setattr("rnnlm_cli.text.corpus.earlier_run._was_trained", lambda *_: True)
+    monkeypatch.setattr(Seen, "judge", lambda _, texts, *more: np.ones(len(texts)))
     cli("ngram", ENGLISH, "--tokenizer", "first", "--out", "second")
     for name in ("valid.txt", "test.txt"):
         assert Path("second", name).read_bytes() == Path("first", name).read_bytes()

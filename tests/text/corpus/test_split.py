@@ -121,6 +121,24 @@ def test_other_clear_splits(cli, names):
     assert cli("ngram", "d", ENGLISH, "--tokenizer", "word", "--json").json["valid_tokens"] == 30
 
 
+@pytest.mark.parametrize("names", ["train.txt valid.txt test.txt", "train/a valid/b.txt test/c"])
+def test_a_split_is_the_same_as_a_folder_and_as_a_list(cli, names):
+    for name, word in zip(
+        ["README.md", *names.split()], ["about", "cat", "dog", "emu"], strict=True
+    ):
+        write(f"d/{name}", f"a {word}\n" * 9)
+    for run, corpus in [("folder", ["d"]), ("list", sorted(Path("d").iterdir()))]:
+        summary = cli("ngram", *corpus, "--tokenizer", "word", "--out", run, "--json").json
+        assert summary["tokens_trained"] == 27
+        assert held_out(run) == ["a dog\n" * 9, "a emu\n" * 9]
+
+
+def test_a_named_validation_text_leaves_all_the_named_corpus_to_train_on(cli):
+    corpus = [write(name, "one two\n" * 10) for name in ("train.txt", "valid.txt")]
+    summary = cli("ngram", *corpus, "--valid", ENGLISH, "--tokenizer", "word", "--json").json
+    assert summary["tokens_trained"] == 60
+
+
 def test_a_folder_of_parts_is_that_split_and_only_training_text_makes_the_vocabulary(cli):
     for part, word in [("train", "cat"), ("valid", "dog"), ("test", "emu")]:
         write(f"wiki/wiki.{part}.tokens", f"a {word}\n" * 9)
@@ -137,12 +155,18 @@ def test_a_folder_of_parts_is_that_split_and_only_training_text_makes_the_vocabu
         ["train-journey", "the-driving-test", "garden"],
         ["the-night-train", "test", "valid-reasons"],
         ["training_dogs", "dev_diary", "testing_soil"],
+        ["training", "testing", "setup"],
+        ["training.md", "testing.md", "setup.md"],
+        ["train.py", "test.py", "model.py"],
+        ["train/run.js", "test/run.js", "test/more.js"],
+        ["data/train", "data/test", "a.py", "b.py", "c.py"],
     ],
 )
-def test_a_folder_of_stories_is_no_split(cli, names):
-    for name in names:
-        write(f"tales/{name}.txt", "one two\n" * 100)
-    assert cli("ngram", "tales", "--tokenizer", "word", "--json").json["tokens_trained"] == 810
+def test_stories_notes_and_source_code_are_no_split(cli, names):
+    files = [write(f"d/{name}" + ".txt" * ("." not in name), "one two\n" * 100) for name in names]
+    for corpus in (["d"], files):
+        summary = cli("ngram", *corpus, "--tokenizer", "word", "--json").json
+        assert summary["tokens_trained"] == 270 * len(names)
 
 
 def test_held_out_text_that_repeats_the_training_text_is_pointed_out(cli):
