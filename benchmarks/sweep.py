@@ -60,7 +60,6 @@ class Text:
             settings=self.begun.settings,
             tokenizer=self.corpus.tokenizer,
             has_own_tokens=True,
-            extract_profile=(),
         )
 
     def plan(self, seconds: float, trial: Trial) -> Planned:

@@ -100,7 +100,7 @@ def rounder_of(model, seed=0):
 
 def packer_of(model, most_bytes=math.inf):
     description = Description(
-        settings=model.settings, tokenizer=model.tokenizer, has_own_tokens=True, extract_profile=()
+        settings=model.settings, tokenizer=model.tokenizer, has_own_tokens=True
     )
     return Packer(description, b"", most_bytes)
 

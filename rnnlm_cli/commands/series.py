@@ -24,7 +24,7 @@ from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Reading, Running
 from rnnlm_cli.text.normalise import harmless
-from rnnlm_cli.text.records.formulas import defused
+from rnnlm_cli.text.records.tables import defused
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.series import Forecast

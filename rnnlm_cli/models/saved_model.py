@@ -59,7 +59,6 @@ class SavedModel:
             settings=settings,
             tokenizer=tokenizer,
             has_own_tokens=self.run.has_own_tokens(tokenizer),
-            extract_profile=tuple(record.extract_profile),
             ngram_weight=record.ngram_weight,
         )
 

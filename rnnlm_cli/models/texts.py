@@ -19,7 +19,7 @@ from rnnlm_cli.storage.packed.model_file import ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure
-from rnnlm_cli.text.items import Recalled, RecalledReading
+from rnnlm_cli.text.items import RecalledReading
 from rnnlm_cli.text.readers import STDIN, chosen_files
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
@@ -72,16 +72,14 @@ def reading_for(model: Path, given: Given) -> Reading:
     """The flags that are given, and where they fit a file, those that the run was trained with."""
     reading = Reading.among(given)
     if is_run(model):
-        run = Run.open(model, "recurrent", "ngram")
-        settings, profile = run.settings(), run.record.extract_profile
+        settings = Run.open(model, "recurrent", "ngram").settings()
     elif is_model_file(model):
-        description = ModelFile(model).description
-        settings, profile = description.settings, description.extract_profile
+        settings = ModelFile(model).description.settings
     else:
         return reading
     field = "" if "field" in given else settings.field
     extract = "" if "extract" in given else settings.extract
-    return RecalledReading.of(reading, Recalled(field, extract, profile))
+    return RecalledReading(**vars(reading), usual_field=field, usual_extract=extract)
 
 
 def text_or_held_out(

@@ -1,7 +1,6 @@
 """The whole job: sample the pool, learn two models, score every item, and write the best."""
 
 import contextlib
-import dataclasses
 import itertools
 import re
 import shutil
@@ -17,12 +16,13 @@ from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.selection.judge import SPAM, Judge, sample_lines, text_hash
-from rnnlm_cli.selection.pool import Item, read_pool
-from rnnlm_cli.selection.writing import require_one_format, write_items
+from rnnlm_cli.selection.pool import Item, read_pool, require_one_format, write_items
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.buckets import in_groups
-from rnnlm_cli.text.readers import JSON_LINES_ADVICE, STDIN, display_name
+from rnnlm_cli.text.items import RecalledReading, read_items
+from rnnlm_cli.text.readers import JSON_LINES_ADVICE, STDIN, decoded_blocks, display_name
+from rnnlm_cli.text.records.formats import PLAIN, open_file
 
 _MOST_WANTED_CHARACTERS = 4_000_000
 _FEW_WANTED_CHARACTERS = 2000
@@ -44,13 +44,8 @@ def select(
     watcher: Watcher,
 ) -> Selection:
     with _rereadable(pool) as pool, _rereadable(like) as like:
-        kind = require_one_format(pool, out, reading)
-        try:
-            wanted_lines = _wanted_lines(like, reading, kind, watcher)
-        except InputError as error:
-            if not re.search("--field|--encoding", str(error)):
-                raise
-            raise InputError(f"{error} The flag applies to both the pool and --like.") from error
+        first_file = require_one_format(pool, out, reading)
+        wanted_lines = _wanted_lines(like, options, reading, first_file.kind, watcher)
         # A sample of the same size, so that neither model is the better one by more text alone.
         texts = _texts(read_pool(pool, reading, watcher.note), "Sampling", watcher)
         wanted_characters = max(_FEW_WANTED_CHARACTERS, sum(map(len, wanted_lines)))
@@ -64,37 +59,56 @@ def select(
         for block in _texts(read_pool(pool, reading), "Scoring", watcher):
             scores.append(judge.scores(block))
             hashes.append(np.array([text_hash(text) for text in block], np.int64))
-        if kind.startswith("JSON") and sum(map(len, scores)) == 1:
+        if first_file.kind.startswith("JSON") and sum(map(len, scores)) == 1:
             raise InputError(f"The pool is one record, which is never cut. {JSON_LINES_ADVICE}")
         is_kept = _best(np.concatenate(scores), np.concatenate(hashes), options, watcher)
-        write_items(read_pool(pool, reading), is_kept, out, reading)
+        write_items(itertools.compress(read_pool(pool, reading), is_kept), first_file, out, reading)
     return Selection(read=len(is_kept), kept=int(is_kept.sum()))
 
 
 def _wanted_lines(
-    like: list[Path], reading: Reading, pool_kind: str, watcher: Watcher
+    like: list[Path], options: Selecting, of_pool: Reading, pool_kind: str, watcher: Watcher
 ) -> list[str]:
-    """--extract is for the pool. It applies here too if it fits these lines."""
-    whole = dataclasses.replace(reading, extract="")
-    head = list(itertools.islice(read_pool(like, whole), 200))
-    if not head:
-        raise InputError("The text of --like is empty or blank. Give a file with text.")
-    if reading.field and pool_kind == head[0].kind == "plain":
-        warn("--field has no effect: the files are plain text, not JSON or a table.")
-    if reading.extract:
-        pattern = re.compile(reading.extract, re.MULTILINE)
-        if sum(bool(pattern.search(item.text)) for item in head) < len(head) / 2:
-            watcher.note(
-                "--extract does not fit the text of --like, so it is used only on the pool."
-            )
-            reading = whole
-    texts = (item.text for item in read_pool(like, reading, watcher.note))
-    lines = sample_lines(texts, _MOST_WANTED_CHARACTERS)
+    """--like has flags of its own. Without them, the pool's field and pattern apply if they fit."""
+    if not options.like_encoding:
+        for file in like:
+            _require_one_reading(file, of_pool.encoding)
+    reading = RecalledReading(
+        encoding=options.like_encoding or of_pool.encoding,
+        encoding_errors=of_pool.encoding_errors,
+        field=options.like_field,
+        extract=options.like_extract,
+        usual_field=of_pool.field or "text",
+        usual_extract=of_pool.extract,
+        owner="pool",
+    )
+    texts = (text for block in read_items(like, reading, watcher.note) for text in block.texts)
+    try:
+        kind = open_file(like[0], reading, usual_field=of_pool.field).kind
+        if of_pool.field and pool_kind == kind == PLAIN:
+            warn("--field has no effect: the files are plain text, not JSON or a table.")
+        lines = sample_lines(texts, _MOST_WANTED_CHARACTERS)
+    except InputError as error:
+        message = re.sub(r"--(encoding|field|extract)(?!-)", r"--like-\1", str(error))
+        raise InputError(message) from error
     if not lines:
-        raise InputError("--extract leaves nothing of the text of --like.")
+        raise InputError("The text of --like is empty or blank. Give a file with text.")
     if sum(map(len, lines)) < _FEW_WANTED_CHARACTERS:
         warn("The text of --like is very short, so the choice is rough. A few pages do far better.")
     return lines
+
+
+def _require_one_reading(file: Path, encoding: str) -> None:
+    """Any bytes are valid in an encoding such as Latin-1, so a mistake would go unnoticed."""
+    try:
+        as_utf8 = next(decoded_blocks(file, Reading()), "")
+    except InputError:
+        return
+    if as_utf8.encode().decode(encoding, "replace").lstrip("\ufeff") != as_utf8.lstrip("\ufeff"):
+        raise InputError(
+            f"The pool is {encoding}, but {file} may be UTF-8. Say which it is: --like-encoding "
+            f"utf-8, or --like-encoding {encoding}."
+        )
 
 
 def _texts(items: Iterable[Item], stage: str, watcher: Watcher) -> Iterator[list[str]]:

@@ -16,8 +16,11 @@ _SHOWN = ("tokenizer", "sequence", "max_size", "hidden", "lookup_rows", "dropout
 
 class Plan:
     def __init__(self, given: Given) -> None:
-        self.given = {name: value for name, value in given.items() if value != "auto"}
-        self._values = dataclasses.asdict(Settings()) | self.given
+        defaults = dataclasses.asdict(Settings())
+        # "auto" leaves a choice open only where it is the default. Elsewhere it may name a column.
+        open_choices = [name for name in given if given[name] == defaults.get(name) == "auto"]
+        self.given = {name: value for name, value in given.items() if name not in open_choices}
+        self._values = defaults | self.given
         self.reasons = dict.fromkeys(self.given, GIVEN)
         self._shown: dict[str, Choice] = {}
 

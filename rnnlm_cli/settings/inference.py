@@ -8,8 +8,10 @@ from typing import TypeVar
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import (
     DURATION,
+    ENCODING,
     FINITE,
     NOT_NEGATIVE,
+    PATTERN,
     SIZE,
     Rule,
     between,
@@ -104,6 +106,9 @@ class Selecting(Group):
         Rule(_is_share_or_count, "a share such as 10%, or a whole number such as 5000"),
         metavar="N%|N",
     )
+    like_encoding: str = setting("", "The encoding of --like, if the pool has another.", ENCODING)
+    like_field: str = setting("", "As --field, but only for --like.")
+    like_extract: str = setting("", "As --extract, but only for --like.", PATTERN, metavar="REGEX")
 
     def count_among(self, total: int) -> int:
         if self.keep.endswith("%"):

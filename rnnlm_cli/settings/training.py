@@ -7,16 +7,15 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import (
     DURATION,
+    ENCODING,
     NOT_HUGE,
     NOT_NEGATIVE,
+    PATTERN,
     POSITIVE,
     PROBABILITY,
     SEED,
     SIZE,
-    Rule,
     between,
-    is_pattern,
-    is_text_encoding,
     matching,
     one_of,
 )
@@ -30,11 +29,7 @@ FAIR_SIZE_RATIO = 1.15  # between the parameters of networks that are compared
 class Reading(Group):
     """Reading files"""
 
-    encoding: str = setting(
-        "utf-8",
-        "The files' encoding, such as gb18030.",
-        Rule(is_text_encoding, "an encoding that Python knows, such as gb18030 or latin-1"),
-    )
+    encoding: str = setting("utf-8", "The files' encoding, such as gb18030.", ENCODING)
     encoding_errors: str = setting(
         "strict",
         "What to do at an invalid byte: strict (stop), replace, ignore or backslashreplace.",
@@ -44,7 +39,7 @@ class Reading(Group):
     extract: str = setting(
         "",
         "Keep the first group of each line that matches, and drop the other lines.",
-        Rule(is_pattern, "a valid regular expression"),
+        PATTERN,
         metavar="REGEX",
     )
     exclude: Texts = setting(

@@ -1,6 +1,7 @@
-"""Dates in any spelling, and the calendar that they follow."""
+"""Dates in any spelling, the calendar that they follow, and times that are not dates."""
 
 import math
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.signals.table import Table, first_row
+from rnnlm_cli.signals.table import Table
 
 # Spellings that a general parser takes for something else, or not at all.
 _FORMATS = {
@@ -35,6 +36,8 @@ _REWRITES = {
     r"^(\d{4})-?W(\d\d)$": r"\1-W\2-1",
     r"[ T]00:00(:00)?(Z|[-+]\d\d:?\d\d)$": "",  # midnight is that day, wherever it was
 }
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MOST_STEPS_A_ROW = 5  # with more skipped dates than that, the step is not the series' own
 _DAY = 86_400  # seconds
 _SEASONS_BY_UNIT = {"months": 12, "workdays": 5}
@@ -78,36 +81,23 @@ def read_dates(table: Table, text: pd.Series) -> pd.Series | None:
         return None
     readings = _readings(text)
     if not readings:
-        raise table.error(text.index[0], "most rows after this one have no date. Write YYYY-MM-DD.")
-    complete = [dates for dates in readings if dates.notna().all()]
-    if not complete:
-        row = first_row(max(readings, key=pd.Series.count).isna())
-        remedy = "Write YYYY-MM-DD, or give the order of the rows with --rows."
-        raise table.error(row, f"{text[row][:40]!r} is not a date. {remedy}")
-    dates = complete[0] if len(complete) == 1 else _likelier(table, text, *complete)
-    if dates.duplicated().any():
-        row = first_row(dates.duplicated())
-        raise table.error(row, f"the date {text[row]} appears twice. Keep one row for each date.")
+        table.refuse(text.notna(), "most rows after this one have no date. Write YYYY-MM-DD.")
+    # Of the two readings of dates such as 01/02/2024, the one that skips fewer dates is meant.
+    dates = min(readings, key=lambda dates: (dates.isna().sum(), _span(dates)))
+    remedy = "Write YYYY-MM-DD, or give the order of the rows with --rows."
+    table.refuse(dates.isna(), f"{text[dates.isna().idxmax()][:40]!r} is not a date. {remedy}")
+    if _span(readings[0]) == _span(readings[-1]) < math.inf:
+        differs = readings[0] != readings[-1]
+        problem = "may have the day or the month first. Write YYYY-MM-DD."
+        table.refuse(differs, f"{text[differs.idxmax()]} {problem}")
+    repeated = dates.duplicated()
+    problem = "appears twice. Keep one row for each date."
+    table.refuse(repeated, f"the date {text[repeated.idxmax()]} {problem}")
     return dates
 
 
-def _likelier(
-    table: Table, text: pd.Series, month_first: pd.Series, day_first: pd.Series
-) -> pd.Series:
-    """Of the two readings of dates such as 01/02/2024, the one that skips fewer dates."""
-    month_first_steps = _span(month_first)
-    day_first_steps = _span(day_first)
-    is_tie = month_first_steps == day_first_steps < math.inf
-    if is_tie and not month_first.equals(day_first):
-        row = first_row(month_first != day_first)
-        raise table.error(
-            row, f"{text[row]} may have the day or the month first. Write YYYY-MM-DD."
-        )
-    return day_first if day_first_steps < month_first_steps else month_first
-
-
 def _span(dates: pd.Series) -> float:
-    steps, _ = steps_and_calendar(dates)
+    steps = None if dates.isna().any() else steps_and_calendar(dates)[0]
     return math.inf if steps is None else steps.max()
 
 
@@ -183,3 +173,43 @@ def _in_units(dates: pd.Series) -> tuple[str, Ids]:
     if all_at_midnight and np.is_busday(days).all() and dates.dt.day_of_week.nunique() == 5:
         return "workdays", np.busday_count(days.min(), days)
     return "seconds", seconds.astype(np.int64)
+
+
+def times_of(labels: pd.DataFrame) -> Floats | None:
+    """For rows with labels such as `wk52 FY24`, `March` or `0.25`, a number that grows with time.
+
+    None if the labels show no single order.
+    """
+    numbers = pd.concat([_numbers_in(labels[name]) for name in labels], axis=1).to_numpy(float)
+    changing = numbers[:, np.ptp(numbers, axis=0) > 0]
+    if np.isnan(numbers).any() or not changing.size:
+        return None
+    if changing.shape[1] == 1:
+        times = changing[:, 0]
+        if not _direction(changing):  # weeks, say, may start again each year
+            times = np.unwrap(times, period=np.ptp(times) + 1)
+        return times if _direction(times[:, None]) else None
+    # The largest unit comes first, as in "FY24 wk52", or last.
+    direction = np.sign(_direction(changing) + _direction(changing[:, ::-1]))
+    return direction * np.arange(len(labels), dtype=float) if direction else None
+
+
+def _numbers_in(text: pd.Series) -> pd.DataFrame:
+    """A column for each number that the cells hold."""
+    whole = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    for numbers in (named_numbers(text), whole):
+        if numbers.notna().all():
+            return numbers.to_frame()
+    return pd.DataFrame([re.findall(r"\d+", cell) for cell in text], text.index).astype(float)
+
+
+def named_numbers(text: pd.Series) -> pd.Series:
+    """The names of months or days as numbers, with NaN for any other cell."""
+    numbers = {name: number for names in (_MONTHS, _DAYS) for number, name in enumerate(names)}
+    return text.str.extract(r"^([A-Za-z]{3})[A-Za-z]*\.?$")[0].str.lower().map(numbers)
+
+
+def _direction(rows: Floats) -> int:
+    """1 if each row is above the one before, -1 if each is below it, and otherwise 0."""
+    index = pd.MultiIndex.from_arrays(rows.T)
+    return index.is_unique * (index.is_monotonic_increasing - index.is_monotonic_decreasing)

@@ -1,11 +1,9 @@
 """Labelled pictures from IDX files, CSV, or a folder for each class."""
 
-import csv
-import io
 import itertools
 import math
-import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +19,8 @@ from rnnlm_cli.settings.idle_flags import (
 )
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.signals.pictures import Pixels, open_picture, resized
-from rnnlm_cli.text.readers import byte_blocks, decoded_blocks, expand
-from rnnlm_cli.text.records.csv_rows import find_separator
+from rnnlm_cli.text.readers import byte_blocks, decoded_blocks, expand, lines_of
+from rnnlm_cli.text.records.tables import Row, read_table
 
 MAX_PIXELS = 500_000_000
 _LONGEST_SIDE = 48  # of pictures from a folder, which are scaled down to it
@@ -104,61 +102,60 @@ def _from_folder(folder: Path, files: list[Path]) -> Labelled:
 
 
 def _from_csv(path: Path, label_column: str, reading: Reading) -> Labelled:
-    cells, header = _csv_cells(path, reading)
-    side = math.isqrt(cells.shape[1] - 1)
-    if side * side + 1 != cells.shape[1]:
+    header, rows = _header_and_rows(path, reading)
+    ends = []  # the first and the last cell of each row. One of them is the label
+    pictures = []
+    line_numbers = []
+    width = 0
+    for line_number, cells, _ in rows:
+        cells = list(filter(None, cells))
+        width = width or len(cells)
+        ends.append((cells[0].strip(), cells[-1].strip()) if cells else ("", ""))
+        pictures.append(_as_numbers(cells if len(cells) == width else [""] * width))
+        line_numbers.append(line_number)
+        _require_size(path, len(pictures) * (width - 1))
+    side = math.isqrt(width - 1)
+    if side * side + 1 != width:
         raise InputError(
-            f"{path} has {cells.shape[1]} columns, which is not a label and a square of pixels."
+            f"{path} has {width} columns, which is not a label and a square of pixels."
         )
+    end_columns = pd.DataFrame(ends, columns=list(_ENDS))
     if label_column == "auto":
-        label_column = _find_label_column(path, cells, header)
-    labels = cells.pop(cells.columns[_ENDS[label_column]])
-    pixels = cells.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32)
-    is_sound = ((pixels >= 0) & (pixels <= 255)).all(axis=1) & labels.notna().to_numpy()
+        label_column = _find_label_column(path, end_columns, header)
+    pixels = np.delete(pictures, _ENDS[label_column], axis=1)
+    is_sound = ((pixels >= 0) & (pixels <= 255)).all(axis=1)
     if not is_sound.all():
-        row = cells.index[~is_sound][0]
+        row = line_numbers[is_sound.argmin()]
         raise InputError(f"{path}, row {row}: expected a label, and pixels from 0 to 255.")
     if pixels.max() <= 1:
         pixels = pixels * 255
-    names = [f"{x:.15g}" if isinstance(x, float) else str(x).strip() for x in labels]  # 7.0 is "7"
-    return Labelled(pixels.round().astype(np.uint8).reshape(-1, side, side), np.array(names))
+    labels = end_columns[label_column]
+    numbers = pd.to_numeric(labels, errors="coerce")
+    if numbers.notna().all():
+        labels = numbers.map("{:.15g}".format)  # 7.0 is "7"
+    return Labelled(pixels.round().astype(np.uint8).reshape(-1, side, side), labels.to_numpy(str))
 
 
-def _csv_cells(path: Path, reading: Reading) -> tuple[pd.DataFrame, list[str] | None]:
-    """The rows of data, indexed by their number in the file, and the header if there is one."""
-    text = io.BytesIO()
-    for block in decoded_blocks(path, reading):
-        text.write(block.replace("\ufeff", "").encode())
-        _require_size(path, text.tell() // 2)
-    text.seek(0)
-    head = [line.decode() for line in itertools.islice(text, 20)]
-    separator = find_separator(head)
-    rows = list(csv.reader(head, delimiter=separator))
-    is_data = [_is_picture(row) for row in rows]
-    if not any(is_data):
-        raise InputError(f"{path} is neither IDX nor a CSV with a label and pixels in each row.")
-    rows_above = is_data.index(True)
-    if _numbers_the_columns(rows[rows_above]):
-        rows_above += 1
-    headers = [row for row in rows[:rows_above] if len(row) >= _FEWEST_COLUMNS and row[1]]
+def _header_and_rows(path: Path, reading: Reading) -> tuple[list[str], Iterator[Row]]:
+    """The rows from the first picture on. The row above that is the header, if there is one."""
+    rows, _ = read_table(lines_of(decoded_blocks(path, reading)), str(path))
+    header = [""]
+    for row in itertools.islice(rows, 20):
+        cells = list(filter(None, row.cells))
+        is_picture = len(cells) >= _FEWEST_COLUMNS and not np.isnan(_as_numbers(cells[1:-1])).any()
+        if is_picture and not _numbers_the_columns(cells):
+            return header, itertools.chain([row], rows)
+        if len(cells) >= _FEWEST_COLUMNS:
+            header = cells
+    raise InputError(f"{path} is neither IDX nor a CSV with a label and pixels in each row.")
 
-    text.seek(0)
+
+def _as_numbers(cells: list[str]) -> NDArray[np.float32]:
+    """NaN where a cell is something else."""
     try:
-        cells = pd.read_csv(
-            text, sep=separator, header=None, skiprows=rows_above, skip_blank_lines=False,
-            skipinitialspace=True, low_memory=False, keep_default_na=False, na_values=[""],
-        )  # fmt: skip
-    except pd.errors.ParserError as error:
-        raise InputError(f"{path} has rows of different lengths ({str(error).strip()}).") from error
-    cells.index += rows_above + 1
-    cells = cells.dropna(how="all").dropna(how="all", axis=1)
-    return cells, headers[-1] if headers else None
-
-
-def _is_picture(row: list[str]) -> bool:
-    """Whether all cells are numbers, apart from the two ends, where the label may be."""
-    are_numbers = all(re.fullmatch(r"\s*[-\d.eE+]+\s*", cell) for cell in row[1:-1])
-    return are_numbers and len(row) >= _FEWEST_COLUMNS
+        return np.array(cells, np.float32)
+    except ValueError:
+        return pd.to_numeric(cells, errors="coerce").astype(np.float32)
 
 
 def _numbers_the_columns(row: list[str]) -> bool:
@@ -167,12 +164,12 @@ def _numbers_the_columns(row: list[str]) -> bool:
     return any(inner == [str(first + n) for n in range(len(inner))] for first in (0, 1))
 
 
-def _find_label_column(path: Path, cells: pd.DataFrame, header: list[str] | None) -> str:
+def _find_label_column(path: Path, end_columns: pd.DataFrame, header: list[str]) -> str:
     """'first' or 'last', by the first sign that only one of those two columns shows."""
     named, textual, evenly_used = [], [], []
     for end, index in _ENDS.items():
-        column = cells.iloc[:, index]
-        if header and header[index].strip().lower() in _LABEL_HEADINGS:
+        column = end_columns[end]
+        if header[index].strip().lower() in _LABEL_HEADINGS:
             named.append(end)
         if pd.to_numeric(column, errors="coerce").isna().all():
             textual.append(end)

@@ -12,10 +12,15 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.signals.dates import Calendar, even_steps, read_dates, steps_and_calendar
-from rnnlm_cli.signals.decimals import read_numbers
-from rnnlm_cli.signals.row_order import are_month_or_day_names, times_of
-from rnnlm_cli.signals.table import Table, first_row, last_row, numeric_columns, read_table
+from rnnlm_cli.signals.dates import (
+    Calendar,
+    even_steps,
+    named_numbers,
+    read_dates,
+    steps_and_calendar,
+    times_of,
+)
+from rnnlm_cli.signals.table import Table, numeric_columns, read_columns, read_numbers
 
 FEWEST_ROWS = 30
 _TIME_HEADING = re.compile(r"date|datum|time|year|month|week|day|period|index|^t$|^id$|年|日期")
@@ -41,7 +46,7 @@ def read_series(
     path: Path, wanted: list[str], decimal: str, rows: str, reading: Reading, watcher: Watcher
 ) -> Series:
     """`rows` is auto, or else says which row is the oldest: oldest-first or newest-first."""
-    table = read_table(path, reading)
+    table = read_columns(path, reading)
     numeric = numeric_columns(table.cells)
     time_columns = _time_columns(table.cells, numeric)
     dates = None
@@ -113,11 +118,10 @@ def _require_enough(table: Table, numbers: pd.DataFrame) -> None:
 
 def _without_empty_ends(numbers: pd.DataFrame) -> pd.DataFrame:
     """People write dates in advance. Those rows are dropped, and other gaps get a warning."""
-    has_value = numbers.notna().any(axis=1)
-    kept = numbers.loc[first_row(has_value) : last_row(has_value)]
+    kept = numbers.loc[numbers.first_valid_index() : numbers.last_valid_index()]
     is_empty = kept.isna()
     if is_empty.any(axis=None):
-        row = first_row(is_empty.any(axis=1))
+        row = is_empty.any(axis=1).idxmax()
         warn(
             f"{is_empty.to_numpy().sum()} empty cell(s), the first in row {row}, "
             "are filled in for the network to read. Errors are measured on real values only."
@@ -133,7 +137,8 @@ def _time_columns(cells: pd.DataFrame, numeric: list[str]) -> list[str]:
         if name in numeric:
             tells_time = len(numeric) > 1 and _counts_time(name, text, position)
         else:
-            tells_time = text.str.contains(r"\d").mean() > 0.5 or are_month_or_day_names(text)
+            are_names = text.nunique() >= 5 and named_numbers(text).notna().all()
+            tells_time = text.str.contains(r"\d").mean() > 0.5 or are_names
         if tells_time:
             found.append(name)
     return found

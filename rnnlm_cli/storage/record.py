@@ -74,7 +74,6 @@ class Record:
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
     hashes_format: int = 2  # of trained.hashes
     trained_share: float | None = None  # of the validation sequences
-    extract_profile: Sequence[float] = (1.0, 1.0)  # see `extract.profile`
     lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
     outside_tokens: bool = False  # the tokenizer came from another tool, here or in a parent
     added_tokens: int = 0  # to the parent's vocabulary

@@ -1,26 +1,24 @@
 """The normalised lines or records of some files, as the reading flags choose them."""
 
-import codecs
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.settings.training import Reading, Settings
-from rnnlm_cli.text.clutter import warn_of_clutter
-from rnnlm_cli.text.extract import Extractor, profile
+from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.extract import Extractor
 from rnnlm_cli.text.labels import LabelField
-from rnnlm_cli.text.normalise import encoded_twice, normalised_lines
+from rnnlm_cli.text.normalise import normalised_lines
 from rnnlm_cli.text.readers import STDIN, display_name
-from rnnlm_cli.text.records.fields import HEAD_RECORDS, FieldReader, has_field
-from rnnlm_cli.text.records.formats import open_file
+from rnnlm_cli.text.records.fields import FieldReader, has_field
+from rnnlm_cli.text.records.formats import PLAIN, open_file
+from rnnlm_cli.text.records.tables import HEAD_LINES
 
 Note = Callable[[str], None] | None  # None for text that was read before, or is rnnlm's own
-_EXAMINED_LINES = 1000  # for ids, time stamps and other clutter
-_MOST_EXAMINED_PARTS = 20
+_LEAST_FITTING_SHARE = 0.2  # of a file's lines. In subtitles, only every third line is text
+_BLOCK_CHARACTERS = 1_000_000
 
 
 class Block(NamedTuple):
@@ -32,136 +30,115 @@ class Block(NamedTuple):
     file: int  # the file's index among those that are read
 
 
-class Recalled(NamedTuple):
-    """The `--field` and `--extract` that a run was trained with. Each is used where it fits."""
-
-    field: str = ""
-    extract: str = ""
-    extract_profile: Sequence[float] = ()  # of its training text
-
-
 @dataclass(frozen=True, kw_only=True)
 class RecalledReading(Reading):
-    recalled: Recalled
+    """With the `--field` and `--extract` of another text. Each is used where it fits."""
+
+    usual_field: str = ""
+    usual_extract: str = ""
+    owner: str = "run"  # of those two, for notes
 
     def __post_init__(self) -> None:
         """The flags were checked as a `Reading`."""
-
-    @classmethod
-    def of(cls, reading: Reading, recalled: Recalled) -> Self:
-        return cls(**vars(reading), recalled=recalled)
 
 
 def read_items(
     files: Sequence[Path], reading: Reading, note: Note = None, label: LabelField | None = None
 ) -> Iterator[Block]:
     """The texts of the files, empty ones too. What was left out is reported at the end."""
-    recalled = reading.recalled if isinstance(reading, RecalledReading) else Recalled()
-    some_file_has_it = len(files) > 1 and _any_has_field(files, reading, recalled.field)
-    fields = FieldReader(reading.field, label, note, recalled.field, some_file_has_it)
-    extractor = Extractor(reading.extract or recalled.extract)
+    if not isinstance(reading, RecalledReading):
+        reading = RecalledReading.among(vars(reading))
+    is_shared = len(files) > 1 and any(_has_usual_field(path, reading) for path in files)
+    fields = FieldReader(reading.field, label, note, reading.usual_field, is_shared)
+    extractor = Extractor(reading.extract or reading.usual_extract)
     extracted_any = False
-    heads: list[list[str]] = [[]]  # the first lines of a file, or of some short files together
-    garbled: dict[str, str] = {}  # an example from each file that was encoded twice
     next_number = 1
     for index, path in enumerate(files):
-        are_records, blocks = _texts_of_file(path, reading, fields, label, recalled.field)
-        extracts = bool(reading.extract)
-        if recalled.extract:
-            first_block = next(blocks, [])
-            blocks = itertools.chain([first_block], blocks)
-            extracts = _fits(recalled, first_block, path, note)
+        extracts = bool(reading.extract) or _uses_usual_extract(
+            path, reading, is_shared, label, note
+        )
         extracted_any |= extracts
-        examined = 0
-        if len(heads[-1]) >= _EXAMINED_LINES / 10 and len(heads) < _MOST_EXAMINED_PARTS:
-            heads.append([])
+        line_by_line = not reading.extract and _is_pipe(path)
+        are_records, blocks = _texts_of_file(path, reading, fields, label)
         for texts in blocks:
             if extracts:
-                texts = [None if text is None else extractor.keep(text) for text in texts]
+                texts = [None if t is None else extractor.keep(t, line_by_line) for t in texts]
             kept, numbers = _kept_and_numbered(texts, next_number)
             next_number += len(texts)
-            lines = (line for text in kept for line in text.split("\n"))
-            heads[-1] += itertools.islice(lines, _EXAMINED_LINES - len(heads[-1]))
-            if note and examined < _EXAMINED_LINES:
-                example = encoded_twice(kept[:_EXAMINED_LINES])
-                examined += len(kept)
-                if example:
-                    garbled.setdefault(display_name(path), example)
             if kept:
                 yield Block(kept, are_records, numbers, index)
-    fields.require_field()
-    if note:
-        fields.report()
-        if extracted_any:
-            note(extractor.report())
-        for head in heads:
-            if warn_of_clutter(head, extracted_any):
-                break
-        if garbled:
-            _warn_of_garbled(garbled, reading.encoding)
+    fields.finish()
+    if note and extracted_any:
+        note(extractor.report())
 
 
-def _any_has_field(files: Sequence[Path], reading: Reading, field: str) -> bool:
-    if not field:
+def _is_pipe(path: Path) -> bool:
+    """A pipe cannot be read twice."""
+    return path == STDIN or not path.is_file()
+
+
+def _has_usual_field(path: Path, reading: RecalledReading) -> bool:
+    if not reading.usual_field or _is_pipe(path):
         return False
-    for path in files:
-        if path != STDIN and path.is_file():  # a pipe cannot be read twice
-            records = open_file(path, reading, "", field).records or iter(())
-            head = [record.fields for record in itertools.islice(records, HEAD_RECORDS)]
-            if has_field(field, head):
-                return True
-    return False
+    records = open_file(path, reading, usual_field=reading.usual_field).records
+    head = [record.fields for record in itertools.islice(records, HEAD_LINES)]
+    return has_field(reading.usual_field, head)
 
 
-def _warn_of_garbled(examples: dict[str, str], encoding: str) -> None:
-    advice = "Repair each text with `ftfy.fix_encoding`, from the Python package ftfy."
-    if not codecs.lookup(encoding).name.startswith("utf"):
-        advice = "If the file is UTF-8, leave out --encoding. If not: " + advice
-    example = next(iter(examples.values()))
-    warn(
-        f"The text of {some_of(list(examples))} seems to have been encoded twice, as in "
-        f"{example!r}, so the model sees the wrong letters. {advice}"
-    )
-
-
-def extract_profile(path: Path, settings: Settings) -> tuple[float, float]:
-    """Of the start of a training text, for `_fits`. A pipe cannot be read again."""
-    if settings.extract and path.is_file():
-        whole = dataclasses.replace(settings, extract="")
-        for block in read_items([path], whole, label=LabelField.to_train(settings.label)):
-            return profile(settings.extract, block.texts)
-    return 1.0, 1.0
-
-
-def _fits(recalled: Recalled, texts: Sequence[str | None], path: Path, note: Note) -> bool:
-    """Whether the run's --extract does to these texts about what it did to the training text."""
-    found = profile(recalled.extract, [text for text in texts if text])
-    pairs = zip(found, recalled.extract_profile, strict=True)
-    is_alike = found[0] > 0 and all(share >= trained / 2 for share, trained in pairs)
-    if (path.parent / "run.json").exists():  # a run's held-out text is extracted already
-        return False
-    if note and is_alike:
-        note(f'Using the run\'s own --extract on {display_name(path)}. --extract "" turns it off.')
+def _uses_usual_extract(
+    path: Path, reading: RecalledReading, is_shared: bool, label: LabelField | None, note: Note
+) -> bool:
+    """A file is judged by all of its lines, and a pipe line by line: never by the first ones."""
+    if not reading.usual_extract or (path.parent / "run.json").exists():
+        return False  # a run's held-out text is extracted already
+    extractor = Extractor(reading.usual_extract)
+    lines = fitting = 0
+    if not _is_pipe(path):
+        fields = FieldReader(reading.field, label, None, reading.usual_field, is_shared)
+        for texts in _texts_of_file(path, reading, fields, label)[1]:
+            filled = list(filter(None, "\n".join(filter(None, texts)).split("\n")))
+            lines += len(filled)
+            fitting += sum(map(extractor.fits, filled))
+    is_used = fitting >= _LEAST_FITTING_SHARE * lines
+    flag = f"the {reading.owner}'s own --extract"
+    if note and is_used:
+        note(f"Using {flag} where it fits {display_name(path)}.")
     elif note:
-        note(f"The run's own --extract does not fit {display_name(path)}, so it is not used.")
-    return is_alike
+        note(f"{display_name(path)} is read as it is: {flag} does not fit it.")
+    return is_used
 
 
 def _texts_of_file(
-    path: Path, reading: Reading, fields: FieldReader, label: LabelField | None, usual_field: str
+    path: Path, reading: RecalledReading, fields: FieldReader, label: LabelField | None
 ) -> tuple[bool, Iterator[Sequence[str | None]]]:
     """Whether they are records, and the texts, with None for a record that is left out."""
     name = display_name(path)
     if label and label.overruled:
         label = None
-    opened = open_file(path, reading, label.path if label else "", usual_field)
-    if opened.records is not None:
-        return True, fields.texts(opened.records, name)
+    opened = open_file(path, reading, label.path if label else "", reading.usual_field)
+    if opened.kind != PLAIN:
+        texts = (text for _, texts in fields.read(opened.records, name) for text in texts)
+        return True, _in_blocks(texts)
     if label and not opened.is_blank:
         raise InputError(f"{name} is plain text, so it has no labels. {label.remedy}")
     if reading.field and not opened.is_blank:
         warn(f"--field has no effect on {name}: it is plain text, not JSON or a table.")
     return False, (normalised_lines(block)[:-1] for block in opened.text)
+
+
+def _in_blocks(texts: Iterator[str | None]) -> Iterator[list[str | None]]:
+    # The first block is never cut short: `as_chunks` learns from it whether records span lines.
+    yield list(itertools.islice(texts, HEAD_LINES))
+    block: list[str | None] = []
+    characters = 0
+    for text in texts:
+        block.append(text)
+        characters += len(text or "")
+        if len(block) == HEAD_LINES or characters > _BLOCK_CHARACTERS:
+            yield block
+            block = []
+            characters = 0
+    yield block
 
 
 def _kept_and_numbered(

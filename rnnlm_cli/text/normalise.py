@@ -48,23 +48,6 @@ def is_unspaced(sample: str) -> bool:
     return unspaced > 0.3 * len(sample) and sample.count(" ") < 0.2 * unspaced
 
 
-# The bytes of one UTF-8 character, each read as a character of Latin-1 or Windows-1252.
-_LATER_BYTE = "[\x80-\xbf" + bytes(range(0x80, 0xA0)).decode("cp1252", "ignore") + "]"
-_MISREAD = re.compile(f"[Â-ÅÎ-Ñ×-Û]{_LATER_BYTE}|[à-ï]{_LATER_BYTE}{{2}}|ð{_LATER_BYTE}{{3}}")
-
-
-def encoded_twice(texts: list[str]) -> str | None:
-    """A word such as 'cafÃ©' that shows it, if many of the texts that are not ASCII were."""
-    texts = [text[:1000] for text in texts if not text[:1000].isascii()]
-    examples = []
-    for text in texts:
-        misread = "".join(_MISREAD.findall(text))
-        # Honest text may hold such a pair by chance, but most of its other letters form none.
-        if len(misread) > 0.5 * len(re.findall(r"[^\x00-\x7f]", text)):
-            examples.append(next(word for word in text.split(" ") if _MISREAD.search(word)))
-    return examples[0][:40] if len(examples) > max(1, 0.05 * len(texts)) else None
-
-
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -10,7 +10,7 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,6 +21,7 @@ from rnnlm_cli.text.foreign import foreign_kind
 STDIN = Path("-")
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_BYTES = 1 << 20
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)")
 # What systems and programs leave in folders. Nobody takes it for text.
 _SYSTEM_FILE = re.compile(
     r"\.ds_store|\.git(ignore|keep)?|desktop\.ini|(eh)?thumbs\.db|__macosx|__pycache__|icon\r"
@@ -146,12 +147,17 @@ def bare_suffix(path: Path) -> str:
     return path.suffix.lower()
 
 
-def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None) -> Iterator[str]:
-    """The text of a file as it arrives, in pieces of whole lines that each end in LF."""
+def decoded_blocks(
+    path: Path, reading: Reading, longest_line: int | None = None, as_written: bool = False
+) -> Iterator[str]:
+    """The text of a file as it arrives, in pieces of whole lines.
+
+    Each line ends in LF, or with `as_written` as it does in the file.
+    """
     name = display_name(path)
     limit = longest_line or MAX_LINE_CHARACTERS
     decoder = io.IncrementalNewlineDecoder(
-        codecs.getincrementaldecoder(reading.encoding)(reading.encoding_errors), translate=True
+        codecs.getincrementaldecoder(reading.encoding)(reading.encoding_errors), not as_written
     )
     line_number = 1
     unfinished = ""  # the start of a line whose end has not arrived yet
@@ -166,7 +172,7 @@ def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None
                 f"not valid {reading.encoding}. {_ENCODING_ADVICE}"
             ) from error
         if "\0" in text and reading.encoding_errors == "strict":
-            line_number += text.count("\n", 0, text.index("\0"))
+            line_number += _line_ends(text[: text.index("\0")])
             raise InputError(
                 f"{name}, line {line_number}: a NUL byte, so it is binary or not "
                 f"{reading.encoding}. {_ENCODING_ADVICE}"
@@ -177,12 +183,23 @@ def decoded_blocks(path: Path, reading: Reading, longest_line: int | None = None
                 f"{name}, line {line_number}: longer than the limit of {limit:,} "
                 f"characters. {advice}"
             )
-        whole, line_end, unfinished = text.rpartition("\n")
-        if line_end:
-            line_number += whole.count("\n") + 1
-            yield whole + "\n"
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        whole, unfinished = text[:end], text[end:]
+        if whole:
+            line_number += _line_ends(whole)
+            yield whole
     if unfinished:
         yield unfinished + "\n"
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
+    """Each with its own line end."""
+    return (line[0] for block in blocks for line in _LINE.finditer(block))
+
+
+def _line_ends(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns
 
 
 def _long_line_advice(path: Path, line: str) -> str:
@@ -198,7 +215,7 @@ def _lines_before_error(decoder: io.IncrementalNewlineDecoder, data: bytes) -> i
     lines = 0
     with contextlib.suppress(UnicodeError):
         for index in range(len(data)):
-            lines += decoder.decode(data[index : index + 1]).count("\n")
+            lines += _line_ends(decoder.decode(data[index : index + 1]))
     if decoder.getstate()[1] & 1:  # the decoder holds back a CR, to see whether an LF follows
         lines += 1
     return lines

@@ -29,7 +29,6 @@ class Text:
     prepared: Prepared
     plan: Plan  # with the choices that reading has made
     source_hashes: Hashes  # by which no command will replace its files
-    extract_profile: Sequence[float]
     seconds: float  # on the clock when it was ready
 
     @property
@@ -38,7 +37,6 @@ class Text:
             settings=self.plan.settings,
             tokenizer=self.prepared.corpus.tokenizer,
             has_own_tokens=not self.prepared.outside_tokens,
-            extract_profile=tuple(self.extract_profile),
         )
 
 

@@ -44,7 +44,6 @@ def save_text(run: Run, text: Text) -> None:
         lacks_parent_hashes=made.lacks_parent_hashes,
         hashes_format=3,
         trained_share=made.trained_share,
-        extract_profile=text.extract_profile,
         preparation_seconds=text.seconds,
     )
 

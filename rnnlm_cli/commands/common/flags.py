@@ -188,8 +188,8 @@ def _checked(typed: dict[str, Any], groups: Sequence[type[Group]]) -> Given:
     given: Given = {}
     for group in groups:
         given |= group.checked({name: typed[name] for name in group.names() if name in typed})
-    for name in _TEXT_SETTINGS:
-        if name in given:
+    for name in given:
+        if name.removeprefix("like_") in _TEXT_SETTINGS:
             given[name] = as_utf8(given[name])
     return given
 

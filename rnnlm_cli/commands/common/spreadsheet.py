@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.text.records.formulas import defused
+from rnnlm_cli.text.records.tables import defused
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _OTHER_FORMATS = (

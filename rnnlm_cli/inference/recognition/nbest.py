@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rnnlm_cli.errors import InputError, some_of
+from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.readers import bare_suffix, decoded_blocks, display_name, expand
-from rnnlm_cli.text.records.csv_rows import find_separator, read_rows
-from rnnlm_cli.text.records.formulas import restored
+from rnnlm_cli.text.records.tables import FOOTER, read_table, restored
 
 _KALDI_WORDS = ("words_text", "words", "text")
 _KALDI_ACOUSTIC_COSTS = ("acwt", "ac_cost")
 _KALDI_LM_COSTS = ("lmwt.withlm", "lm_cost")
 _FILE_NAMES = (*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score")
 _TABLE_COLUMNS = "utterance, one score, text"
-_SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
+_SCORE_HEADING = re.compile("score|prob|log|like|conf|^$", re.IGNORECASE)  # a title has none
+_TOTAL_ID = re.compile(rf"(.* )?({FOOTER}):?|", re.IGNORECASE)  # or none at all
 _MOST_HEADING_LINES = 5
 # A quoted cell, or a header of the names that `decode` writes.
 _SPREADSHEET_LINE = re.compile(r'"[^"]*"[,;\t]|((id|score|text)[,;\t])+(id|score|text)$')
@@ -84,9 +84,10 @@ def _from_file(path: Path, lines: list[_Line], words_only: bool) -> NBest:
         return NBest([], {})
     if lines[0].text.lower() == _TRANSCRIPTS_HEADER:  # one hypothesis each, no score
         texts = _archive(lines[1:]).items()
-        return NBest([Hypothesis(id_, f"{id_}-1", 0.0, line.text) for id_, line in texts], {})
+        hypotheses = [Hypothesis(id_, f"{id_}-1", 0.0, line.text) for id_, line in texts]
+        return NBest(_without_totals(hypotheses), {})
     if path.name != "words_text" and not _looks_like_kaldi_words(lines):
-        return NBest(_from_table(lines), {})
+        return NBest(_without_totals(_from_table(lines)), {})
     if not words_only:
         raise InputError(
             f"{display_name(path)} is a Kaldi archive of words, with no scores to choose by. "
@@ -113,15 +114,14 @@ def _from_folder(path: Path, reading: Reading, weights: Rescoring, words_only: b
 def _with_tabs(path: Path, lines: list[_Line]) -> list[_Line]:
     """A spreadsheet's rows as plain cells between tabs. Any other file stays as it is."""
     texts = [line.text for line in lines]
-    opening = texts[:20]
-    if bare_suffix(path) != ".csv" and not any(map(_SPREADSHEET_LINE.match, opening)):
+    if bare_suffix(path) != ".csv" and not any(map(_SPREADSHEET_LINE.match, texts[:20])):
         return lines
     plain_lines: list[_Line] = []
     order: list[int] = []  # of the columns, once a header has named them
-    for row in read_rows(texts, display_name(path), find_separator(opening)):
+    for row in read_table(iter(texts), display_name(path))[0]:
         cells = [" ".join(restored(cell).split()) for cell in row.cells]
         names = [cell.lower() for cell in cells]
-        if not order and row.number <= _MOST_HEADING_LINES and sorted(names) in _HEADERS:
+        if not order and row.line_number <= _MOST_HEADING_LINES and sorted(names) in _HEADERS:
             order = [names.index(name) for name in sorted(names)]
             plain_lines = []  # they were titles
         cells += [""] * (len(order) - len(cells))
@@ -136,28 +136,36 @@ def _from_table(lines: list[_Line]) -> list[Hypothesis]:
     separator = "\t" if any("\t" in line.text for line in lines[:20]) else None
     heading_lines = min(_MOST_HEADING_LINES, len(lines) - 1)
     for index, line in enumerate(lines):
-        cells = line.text.split(separator, 2)
-        if all(re.fullmatch('".*"', cell) for cell in cells):  # as a spreadsheet may save them
-            cells = [cell[1:-1].replace('""', '"') for cell in cells]
-        score = _number(cells[1]) if len(cells) > 1 else None
+        utterance, written_score, text = [*line.text.split(separator, 2), "", ""][:3]
+        score = _number(written_score)
         could_be_heading = not hypotheses and index < heading_lines
-        is_heading = could_be_heading and (len(cells) == 1 or _SCORE_HEADING.search(cells[1]))
-        if score is None and not is_heading:
+        if score is None and not (could_be_heading and _SCORE_HEADING.search(written_score)):
             raise InputError(
                 f"{line.place}: expected utterance, score (a finite number) and text, with tabs "
                 f"between them or as a .csv file, and found {line.text[:60]!r}."
             )
-        text = cells[2] if len(cells) > 2 else ""
         _require_only_words(line.place, text.split("\t"), 3, _TABLE_COLUMNS)
-        if score is None:  # a heading
-            continue
-        utterance = cells[0].strip()
-        ranks[utterance] += 1
-        key = f"{utterance}-{ranks[utterance]}"
-        hypotheses.append(Hypothesis(utterance, key, score, " ".join(text.split())))
+        if score is not None:
+            utterance = utterance.strip()
+            ranks[utterance] += 1
+            key = f"{utterance}-{ranks[utterance]}"
+            hypotheses.append(Hypothesis(utterance, key, score, " ".join(text.split())))
     if separator is None:
         _require_no_second_score(lines[-1].place, hypotheses)
     return hypotheses
+
+
+def _without_totals(rows: list[Hypothesis]) -> list[Hypothesis]:
+    """A row of totals has no words. Its id is a word such as 'Total', or it sums up the others."""
+    wordless = [row for row in rows if not any(map(str.isalpha, row.text))]
+    totals = {row for row in wordless if _TOTAL_ID.fullmatch(row.utterance)}
+    others = sum(row.score for row in rows[:-1])
+    is_sum = len(rows) > 2 and others != 0 and math.isclose(rows[-1].score, others, rel_tol=1e-4)
+    if is_sum and rows[-1] in wordless and rows[-1].utterance != rows[-2].utterance:
+        totals.add(rows[-1])
+    if totals:
+        warn(f"Rows of totals are left out: {some_of(sorted(row.utterance for row in totals))}.")
+    return [row for row in rows if row not in totals]
 
 
 def _require_no_second_score(last_place: str, hypotheses: list[Hypothesis]) -> None:
@@ -165,7 +173,7 @@ def _require_no_second_score(last_place: str, hypotheses: list[Hypothesis]) -> N
     first_words = [hypothesis.text.partition(" ")[0] for hypothesis in hypotheses]
     is_one_spoken_number = len(first_words) == 1 and not re.search("[.-]", first_words[0])
     if all(_number(word) is not None for word in first_words) and not is_one_spoken_number:
-        raise _extra_column(last_place, 3, first_words[-1], _TABLE_COLUMNS)
+        _require_only_words(last_place, [first_words[-1], "words"], 3, _TABLE_COLUMNS)
 
 
 def _require_only_words(place: str, cells: list[str], first_column: int, columns: str) -> None:
@@ -173,14 +181,10 @@ def _require_only_words(place: str, cells: list[str], first_column: int, columns
     cells = [cell for cell in cells if cell.strip()]
     if len(cells) > 1:
         extra = 0 if _number(cells[0]) is not None else 1
-        raise _extra_column(place, first_column + extra, cells[extra], columns)
-
-
-def _extra_column(place: str, column: int, cell: str, columns: str) -> InputError:
-    return InputError(
-        f"{place}: column {column} ({cell[:40]!r}) is one too many, and would be read as words. "
-        f"Keep only these columns: {columns}."
-    )
+        raise InputError(
+            f"{place}: column {first_column + extra} ({cells[extra][:40]!r}) is one too many, and "
+            f"would be read as words. Keep only these columns: {columns}."
+        )
 
 
 def _from_json(path: Path, lines: list[_Line]) -> NBest:

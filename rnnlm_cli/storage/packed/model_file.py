@@ -40,7 +40,6 @@ class Description:
     settings: Settings
     tokenizer: Tokenizer
     has_own_tokens: bool  # that did not come from another tool
-    extract_profile: tuple[float, ...]
     ngram_entries: tuple[int, ...] = ()  # at each level of the n-gram part
     ngram_weight: float = 0.0
 
@@ -62,7 +61,6 @@ class Description:
             settings=Settings(**Settings.checked(saved["settings"])),
             tokenizer=tokenizer,
             has_own_tokens=bool(saved["has_own_tokens"]),
-            extract_profile=tuple(map(float, saved["extract_profile"])),
             ngram_entries=tuple(map(int, saved["ngram_entries"])),
             ngram_weight=float(saved["ngram_weight"]),
         )

@@ -1,92 +1,146 @@
-"""Telling plain text from JSON, tables and Parquet, and reading the records of each."""
+"""Opening a file as plain text, JSON, a table, FASTA or Parquet, and reading its records."""
 
+import csv
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.readers import JSON_LINES_ADVICE, bare_suffix, decoded_blocks, display_name
-from rnnlm_cli.text.records.fields import HEAD_RECORDS, Fields, Record
+from rnnlm_cli.text.readers import (
+    JSON_LINES_ADVICE,
+    MAX_LINE_CHARACTERS,
+    bare_suffix,
+    decoded_blocks,
+    display_name,
+    lines_of,
+)
+from rnnlm_cli.text.records.fields import REPEATED, Fields, Record
+from rnnlm_cli.text.records.header import header_index, headings, is_data
 from rnnlm_cli.text.records.parquet import is_parquet, parquet_records
-from rnnlm_cli.text.records.tables import table_records, table_separator
+from rnnlm_cli.text.records.tables import HEAD_LINES, Row, find_separator, read_table
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
+PLAIN = "plain text"
+ENDINGS = {
+    "JSON Lines": (".jsonl", ".ndjson", ".json"),
+    "JSON": (".json", ".jsonl", ".ndjson"),
+    "CSV": (".csv",),
+    "TSV": (".tsv",),
+    "FASTA": (".fasta", ".fa", ".faa", ".fna"),
+    "Parquet": (".parquet",),
+}
+SUFFIXES = {ending for endings in ENDINGS.values() for ending in endings}
 MAX_JSON_CHARACTERS = 100_000_000  # of a file that is not JSON Lines, and so is loaded whole
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*"')  # {"   [{"   or   ["
-_NOT_SPACE = re.compile(r"\S")
+_JSON_START = re.compile(r'(\[\s*)?\{\s*["}]|\[\s*"')  # {"   [{"   or   ["
 _NOT_BETWEEN_VALUES = re.compile(r"[^\s,\ufeff]")
+_SHORT_HEADING = re.compile(r"([\w.-]+( [\w.-]+){0,2})?")  # up to three words
 
 
 class OpenedFile(NamedTuple):
-    records: Iterator[Record] | None = None  # None for a plain file
-    text: Iterator[str] = iter(())  # of a plain file, in blocks
+    kind: str  # PLAIN, or a key of ENDINGS
+    records: Iterator[Record] = iter(())
+    text: Iterator[str] = iter(())  # of a plain file, in blocks of lines as they are written
     is_blank: bool = False
-    kind: str = "plain"  # or JSON Lines, JSON, CSV, TSV or Parquet
-    separator: str = ""  # of a table
+    header: Row | None = None  # of a table
+    separator: str = ""
 
 
-def open_file(path: Path, reading: Reading, label: str, usual_field: str = "") -> OpenedFile:
-    """If a field or a label is named, the content decides the format. Otherwise the suffix does.
+def open_file(path: Path, reading: Reading, label: str = "", usual_field: str = "") -> OpenedFile:
+    """The ending says how a file is read. Without one, the first line says if it is JSON Lines.
 
-    `usual_field` counts as named where the file shows it at its start.
+    If a field or a label is named, any file that begins as JSON or as a table is read as that.
+    `usual_field` is a field that the file may have.
     """
+    field = reading.field or usual_field
     if is_parquet(path):
-        records = parquet_records(path, reading, reading.field or usual_field, label)
-        return OpenedFile(records, kind="Parquet")
-    suffix = bare_suffix(path)
+        return OpenedFile("Parquet", parquet_records(path, reading, field, label))
     name = display_name(path)
-    longest_line = MAX_JSON_CHARACTERS if suffix in _JSON_SUFFIXES else None
-    blocks = decoded_blocks(path, reading, longest_line)
-    field = reading.field
-    if usual_field:
-        first_block = next(blocks, "")
-        blocks = itertools.chain([first_block], blocks)
-        if _shows_field(first_block, usual_field):
-            field = usual_field
-    if not (field or label or suffix in SUFFIXES):
-        return OpenedFile(text=blocks)
+    suffix = bare_suffix(path)
+    longest_line = MAX_JSON_CHARACTERS if suffix in ENDINGS["JSON"] else None
+    blocks = decoded_blocks(path, reading, longest_line, as_written=True)
+    opening = next(blocks, "")  # a plain pipe is answered without waiting for more
+    is_named = bool(reading.field or label)
+    while (is_named or suffix in SUFFIXES) and _is_blank(opening) and (more := next(blocks, "")):
+        opening += more
+    blocks = itertools.chain([opening], blocks)
+    if _is_blank(opening):
+        return OpenedFile(PLAIN, text=blocks, is_blank=True)
 
-    blocks, preview = itertools.tee(blocks)
-    filled_lines = (line for line in _lines(preview) if line.strip())
-    head = list(itertools.islice(filled_lines, HEAD_RECORDS))
+    start = opening.lstrip("\ufeff \t\r\n")
+    may_be_records = bool(field or label) or suffix in SUFFIXES
+    if (may_be_records or not suffix) and _json_object(next(lines_of([start]))) is not None:
+        return OpenedFile("JSON Lines", _json_lines_records(lines_of(blocks), name))
+    if may_be_records and _JSON_START.match(start):
+        return OpenedFile("JSON", _whole_json_records(blocks, name))
+    if suffix in ENDINGS["FASTA"] and start[0] in ">;":  # .fa is also the ending of Persian text
+        return OpenedFile("FASTA", _fasta_records(lines_of(blocks), name))
+    if suffix in (".csv", ".tsv") or _begins_as_table(start, field or label, is_named):
+        return _open_table(lines_of(blocks), name, suffix, field, label)
+    if suffix in ENDINGS["JSON"]:
+        return OpenedFile("JSON", _whole_json_records(blocks, name))
+    return OpenedFile(PLAIN, text=blocks)
+
+
+def _is_blank(text: str) -> bool:
+    return not text.replace("\ufeff", "").strip()
+
+
+def _begins_as_table(start: str, field: str, is_named: bool) -> bool:
+    """Whether it has that column. A table that lacks a named one must not be learnt as prose."""
+    if not field:
+        return False
+    head = itertools.islice(filter(str.strip, lines_of([start])), HEAD_LINES)
+    lines = [line[:100_000] for line in head]
+    separator = find_separator(lines)
+    rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
+    header = rows[header_index(rows, field)]
+    if field.lower() in headings(header):
+        return is_named or len(header) > 1
+    is_regular = len(rows) > 2 and len(header) > 1 and all(len(row) == len(header) for row in rows)
+    return is_named and is_regular and all(map(_SHORT_HEADING.fullmatch, header))
+
+
+def _open_table(lines: Iterator[str], name: str, suffix: str, field: str, label: str) -> OpenedFile:
+    rows, separator = read_table(lines, name, "\t" if suffix == ".tsv" else "")
+    kind = "TSV" if separator == "\t" and suffix != ".csv" else "CSV"
+    head = list(itertools.islice(rows, HEAD_LINES))
     if not head:
-        return OpenedFile(text=blocks, is_blank=True)
-    opening = "".join(line[:99] for line in head[:3])
-    if not _JSON_START.match(opening):
-        separator = table_separator(head, suffix, field or label)
-        if separator:
-            records = table_records(_lines(blocks), name, separator, field, label)
-            kind = "TSV" if separator == "\t" and suffix != ".csv" else "CSV"
-            return OpenedFile(records, kind=kind, separator=separator)
-        if suffix not in _JSON_SUFFIXES:
-            return OpenedFile(text=blocks)
-    if _json_object(head[0]) is not None:
-        return OpenedFile(_json_lines_records(_lines(blocks), name), kind="JSON Lines")
-    return OpenedFile(_whole_json_records(_lines(blocks), name), kind="JSON")
+        return OpenedFile(kind, is_blank=True)
+    header, *below = head[header_index([row.cells for row in head], field) :]
+    known = {field.lower(), label.lower(), "text"}.intersection(headings(header.cells)) - {""}
+    if not known and is_data(header.cells, [row.cells for row in below]):
+        raise InputError(
+            f"{name} seems to have no header: line {header.line_number} looks like data. Add a "
+            "first line that names the columns, with 'text' for the text. If that line is the "
+            "header, give the text's heading to --field."
+        )
+    records = _table_records(header, itertools.chain(below, rows), name, separator)
+    return OpenedFile(kind, records, header=header, separator=separator)
 
 
-def _shows_field(opening: str, field: str) -> bool:
-    """Whether it begins as JSON, or as a table with that column."""
-    opening = opening[:10_000].lstrip("\ufeff")
-    for line in opening.split("\n")[:6]:
-        headings = [cell.strip(' "').lower() for cell in re.split("[,;|\t]", line)]
-        if len(headings) > 1 and field.lower() in headings:
-            return True
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"', opening))
-
-
-def _lines(blocks: Iterator[str]) -> Iterator[str]:
-    return (line for block in blocks for line in block.replace("\ufeff", "").split("\n")[:-1])
+def _table_records(header: Row, rows: Iterator[Row], name: str, separator: str) -> Iterator[Record]:
+    names = [cell.strip() for cell in header.cells]
+    repeated = {heading: REPEATED for heading, count in Counter(names).items() if count > 1}
+    for line_number, cells, source in rows:
+        place = f"{name}, line {line_number}"
+        if len(names) == 1 and len(cells) > 1:  # a separator is then part of the text
+            cells = [separator.join(cells) if '"' in source else source]
+        elif any(cells[len(names) :]):
+            raise InputError(
+                f"{place}: {len(cells)} cells under {len(names)} headings. Put quotes around text "
+                f"that holds {separator!r}."
+            )
+        fields = dict(zip(names, cells + [""] * len(names), strict=False))
+        yield Record(place, fields | repeated, source)
 
 
 def _json_object(line: str) -> Fields | None:
     try:
-        value = json.loads(line)
+        value = json.loads(line.replace("\ufeff", ""))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -94,66 +148,60 @@ def _json_object(line: str) -> Fields | None:
 
 def _json_lines_records(lines: Iterator[str], name: str) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+        place = f"{name}, line {number}"
         fields = _json_object(line)
-        if fields is None:
-            raise InputError(
-                f"{name}, line {number}: not a JSON object. JSON Lines has one on each line."
-            )
-        yield Record(f"line {number}", fields, range(number, number + 1))
+        if fields is not None:
+            yield Record(place, fields, line)
+        elif not _is_blank(line):
+            raise InputError(f"{place}: not a JSON object. JSON Lines has one on each line.")
 
 
-def _whole_json_records(lines: Iterator[str], name: str) -> Iterator[Record]:
-    """An object is a record, and so is each item of a list."""
-    number = 0
-    for value in _json_values(_whole_text(lines, name), name):
-        items = value if isinstance(value, list) else [value]
-        for item in items:
-            number += 1
-            fields = item if isinstance(item, dict) else {"text": item}
-            yield Record(f"record {number}", fields, range(number, number + 1))
-
-
-def json_records_as_written(path: Path, reading: Reading) -> Iterator[str]:
-    """The records of a valid JSON file. Parsing and writing them again could change a number."""
-    text = "".join(decoded_blocks(path, reading, MAX_JSON_CHARACTERS))
-    decoder = json.JSONDecoder()
-    is_in_list = False
-    found = _NOT_BETWEEN_VALUES.search(text)
-    while found:
-        if found[0] == ("]" if is_in_list else "["):
-            is_in_list = not is_in_list
-            end = found.end()
-        else:
-            _, end = decoder.raw_decode(text, found.start())
-            yield text[found.start() : end]
-        found = _NOT_BETWEEN_VALUES.search(text, end)
-
-
-def _whole_text(lines: Iterator[str], name: str) -> str:
-    kept = []
-    characters = 0
-    for line in lines:
-        kept.append(line)
-        characters += len(line)
-        if characters > MAX_JSON_CHARACTERS:
+def _whole_json_records(blocks: Iterator[str], name: str) -> Iterator[Record]:
+    """Each item of a list is a record, and so is each value outside a list, as `jq` writes them."""
+    text = ""
+    for block in blocks:
+        text += block
+        if len(text) > MAX_JSON_CHARACTERS:
             raise InputError(
                 f"{name} is not JSON Lines, so it must be loaded whole, and it is over the "
                 f"limit of {MAX_JSON_CHARACTERS:,} characters. {JSON_LINES_ADVICE}"
             )
-    return "\n".join(kept).rstrip()
-
-
-def _json_values(text: str, name: str) -> Iterator[Any]:
-    """A file may hold several values, one after another, as `jq` writes them."""
-    next_value = _NOT_SPACE.search(text)
-    while next_value:
+    decoder = json.JSONDecoder()
+    is_in_list = False
+    number = end = 0
+    while found := _NOT_BETWEEN_VALUES.search(text, end):
+        if found[0] == ("]" if is_in_list else "["):
+            is_in_list = not is_in_list
+            end = found.end()
+            continue
         try:
-            value, end = json.JSONDecoder().raw_decode(text, next_value.start())
+            value, end = decoder.raw_decode(text, found.start())
         except (ValueError, RecursionError) as error:
             line_number = getattr(error, "lineno", 1)
             reason = getattr(error, "msg", "nested too deeply")
             raise InputError(f"{name}, line {line_number}: not valid JSON ({reason}).") from error
-        yield value
-        next_value = _NOT_SPACE.search(text, end)
+        number += 1
+        fields = value if isinstance(value, dict) else {"text": value}
+        yield Record(f"{name}, record {number}", fields, text[found.start() : end])
+    if is_in_list:
+        raise InputError(f"{name} is not valid JSON: it is cut off after record {number}.")
+
+
+def _fasta_records(lines: Iterator[str], name: str) -> Iterator[Record]:
+    """A line that begins with > names a sequence, whose letters follow. ; begins a remark."""
+    place = title = letters = source = ""
+    for number, line in enumerate(itertools.chain(lines, [">"]), 1):
+        bare = line.replace("\ufeff", "").strip()
+        if bare.startswith(">"):
+            if place:
+                yield Record(place, {"name": title, "text": letters}, source)
+            place, title, letters, source = f"{name}, line {number}", bare[1:], "", ""
+        elif bare and not bare.startswith(";"):
+            place = place or f"{name}, line {number}"
+            letters += "".join(bare.split())
+        source += line
+        if len(letters) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{place}: this sequence is longer than the limit of {MAX_LINE_CHARACTERS:,} "
+                "letters. Cut it into several records."
+            )

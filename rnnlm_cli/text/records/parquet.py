@@ -1,6 +1,5 @@
 """The records of a Parquet file. Only the columns that may be needed are converted."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 from rnnlm_cli.errors import InputError, needing_extra
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.records.fields import HEAD_RECORDS, Record
+from rnnlm_cli.text.records.fields import Record
+from rnnlm_cli.text.records.tables import HEAD_LINES
 
 _AWKWARD_TYPE = re.compile("binary|time|date|duration|map<")  # that `to_pylist` does not suit
 
@@ -30,43 +30,27 @@ def parquet_records(path: Path, reading: Reading, field: str, label: str) -> Ite
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             types = {column.name: str(column.type) for column in file.schema_arrow}
-            types |= dict.fromkeys(_bytes_of_text(file, types, reading), "string")
             names = _needed_columns(types, field, label)
             number = 0
-            for batch in file.iter_batches(HEAD_RECORDS, columns=names, use_threads=False):
+            for batch in file.iter_batches(HEAD_LINES, columns=names, use_threads=False):
                 columns = [_values(column, reading) for column in batch.columns]
                 for row in zip(*columns, strict=True):
                     number += 1
                     fields = dict(zip(batch.schema.names, row, strict=True))
-                    yield Record(f"row {number}", fields, range(number, number + 1))
+                    yield Record(f"{path}, row {number}", fields, source="")
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a Parquet file, or it is damaged ({error}).") from error
-
-
-def _bytes_of_text(file: Any, types: dict[str, str], reading: Reading) -> list[str]:
-    """The columns of plain bytes whose first cells are text."""
-    names = [name for name in types if types[name] in ("binary", "large_binary")]
-    found = []
-    for name in names:
-        for batch in itertools.islice(file.iter_batches(4, columns=[name], use_threads=False), 1):
-            if not any(isinstance(cell, bytes) for cell in _values(batch[0], reading)):
-                found.append(name)
-    return found
 
 
 def _needed_columns(types: dict[str, str], field: str, label: str) -> list[str]:
     """The columns of the field and the label. If one is missing, all that the user might choose."""
     for_text = [name for name in types if _begins_with(field or "text", name)]
     for_label = [name for name in types if _begins_with(label, name)]
-    if for_text and (for_label or not label):
-        needed = for_text + for_label
-    else:
-        # Columns with bytes are mostly audio or pictures, and most of a file's size.
-        others = [name for name in types if "binary" not in types[name]]
-        if not any("string" in types[name] for name in others):
-            return list(types)
-        needed = for_text + for_label + others
-    return [name for name in types if name in needed]
+    needed = for_text + for_label
+    if not for_text or (label and not for_label):
+        # Bytes inside a structure are audio or pictures, and most of a file's size.
+        needed += [name for name in types if not re.search("<.*binary", types[name])]
+    return [name for name in types if name in needed] or list(types)
 
 
 def _begins_with(path: str, column: str) -> bool:

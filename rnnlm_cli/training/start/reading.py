@@ -16,7 +16,6 @@ from rnnlm_cli.storage.packed.model_file import is_model_file
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.prepare import prepare
-from rnnlm_cli.text.items import extract_profile
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE
 from rnnlm_cli.training.job import Text
 from rnnlm_cli.training.plan.size import plan_limit
@@ -68,8 +67,7 @@ def read_text(
     if not earlier and kind not in LEARNT_TOKENIZERS:
         files.append(Path(kind).expanduser())
     hashes = np.concatenate([source_hashes(files), earlier_sources])
-    profile = extract_profile(request.sources.train[0], plan.settings)
-    return Text(prepared, plan, hashes, profile, watcher.clock())
+    return Text(prepared, plan, hashes, watcher.clock())
 
 
 def tokenizer_lender(request: Request) -> SavedModel | None:

@@ -97,8 +97,8 @@ def _require_same_settings(run: Run, request: Request, resolved: Given) -> None:
     asked = dataclasses.replace(request, given=asked).without_absolute_paths().given
     changes = [
         f"{flag(name)} was {(asked | resolved).get(name, 'not given')}, not {value}"
-        for name, value in request.given.items()
-        if name not in OPERATIONAL and value not in (asked.get(name), resolved.get(name), "auto")
+        for name, value in Plan(request.given).given.items()
+        if name not in OPERATIONAL and value not in (asked.get(name), resolved.get(name))
     ]
     parent = run.record.paths.get("init_from")
     if request.init_from and request.paths()["init_from"] != parent:
