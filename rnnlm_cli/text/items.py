@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.extract import Extractor
 from rnnlm_cli.text.labels import LabelField
 from rnnlm_cli.text.normalise import normalised_lines
@@ -19,6 +20,7 @@ from rnnlm_cli.text.records.tables import HEAD_LINES
 Note = Callable[[str], None] | None  # None for text that was read before, or is rnnlm's own
 _LEAST_FITTING_SHARE = 0.2  # of a file's lines. In subtitles, only every third line is text
 _BLOCK_CHARACTERS = 1_000_000
+_RECORD_COST = 5000  # in characters, so that a block has at most 200 records
 
 
 class Block(NamedTuple):
@@ -129,16 +131,7 @@ def _texts_of_file(
 def _in_blocks(texts: Iterator[str | None]) -> Iterator[list[str | None]]:
     # The first block is never cut short: `as_chunks` learns from it whether records span lines.
     yield list(itertools.islice(texts, HEAD_LINES))
-    block: list[str | None] = []
-    characters = 0
-    for text in texts:
-        block.append(text)
-        characters += len(text or "")
-        if len(block) == HEAD_LINES or characters > _BLOCK_CHARACTERS:
-            yield block
-            block = []
-            characters = 0
-    yield block
+    yield from in_groups(texts, lambda text: len(text or "") + _RECORD_COST, _BLOCK_CHARACTERS)
 
 
 def _kept_and_numbered(

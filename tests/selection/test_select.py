@@ -148,8 +148,58 @@ def test_parquet_keeps_every_column(run):
 
 def test_extract_chooses_the_text_and_the_line_stays_whole(run):
     write("pool.txt", "\n".join(f"{TOWN}: {text}" for text in POOL))
-    assert "only on the pool" in run("pool.txt", "--extract", ": (.*)", "--out", "k.txt").err
+    assert (
+        "mine.txt is read as it is" in run("pool.txt", "--extract", ": (.*)", "--out", "k.txt").err
+    )
     assert lines("k.txt") == [f"{TOWN}: {text}" for text in KEPT]
+
+
+def test_each_input_is_read_in_its_own_encoding(run):
+    write("pool.txt", "".join(f"{text} café\n" for text in POOL).encode("latin-1"))
+    write("mine.txt", "".join(f"{text} café\n" for text in lines("mine.txt")))
+    flags = ["pool.txt", "--encoding", "latin-1", "--out", "k.txt"]
+    assert "--like-encoding utf-8" in run(*flags, status=2).err
+    run(*flags, "--like-encoding", "utf-8")
+    assert Path("k.txt").read_text("latin-1").splitlines() == [f"{text} café" for text in KEPT]
+
+    write("mine.txt", Path("mine.txt").read_text("utf-8").encode("utf-16"))
+    flags = [write("pool.txt", "\n".join(POOL)), "--out", "k.txt"]
+    assert "--like-encoding" in run(*flags, status=2).err
+    run(*flags, "--like-encoding", "utf-16")
+    assert lines("k.txt") == KEPT
+
+
+@pytest.mark.parametrize(
+    "header, row, flags",
+    [
+        ("id,text", "1,{}", []),
+        ("id,said", "1,{}", []),
+        ("body,said", TOWN + ",{}", ["--like-field", "said"]),
+        ("body", TOWN + ": {}", ["--like-extract", ": (.*)"]),
+    ],
+)
+def test_each_input_has_its_own_field_and_pattern(cli, header, row, flags):
+    write("mine.csv", "\n".join([header, *map(row.format, sentences(SEA, 100, 3))]))
+    write("pool.jsonl", "".join(json.dumps({"body": text, "text": "a"}) + "\n" for text in POOL))
+    cli("select", "pool.jsonl", "--field", "body", "--like", "mine.csv", *flags, "--out", "k.jsonl")
+    assert [json.loads(line)["body"] for line in lines("k.jsonl")] == KEPT
+
+
+@pytest.mark.parametrize(
+    "encoding, errors, before, after",
+    [
+        ("utf-16", "replace", b"", b"x"),
+        ("utf-8", "ignore", b"x\r\xff\n", b""),
+        ("cp1252", "replace", b"x\x81\n", b""),
+    ],
+)
+def test_bad_bytes_do_not_shift_the_lines(run, encoding, errors, before, after):
+    write("pool.txt", before + "".join(f"{text}\n" for text in POOL).encode(encoding) + after)
+    flags = ["--encoding", encoding, "--encoding-errors", errors, "--like-encoding", "utf-8"]
+    run("pool.txt", *flags, "--keep", 20, "--out", "k.txt")
+    assert Path("k.txt").read_text(encoding).splitlines() == KEPT
+    run("pool.txt", *flags, "--keep", "100%", "--out", "k.txt")
+    assert set(Path("k.txt").read_text(encoding).splitlines()) >= set(POOL)
 
 
 def test_spam_does_not_win(run):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -99,46 +98,14 @@ def test_parquet_gives_the_model_that_json_lines_gives(cli):
     assert "damaged" in cli("ngram", cut, status=2).err
 
 
-def _spoken(name):
-    return re.findall("[a-z][a-z ]+[a-z]$", (CASES / name).read_text("utf-8"), re.MULTILINE)
-
-
-@pytest.mark.parametrize(
-    "content, expected",
-    [
-        *(((CASES / n).read_bytes(), _spoken(n)) for n in ("kaldi_text", "subs.srt", "chat.txt")),
-        *(
-            ("".join(form.format(n, line) + "\n" for n, line in enumerate(PLAIN)), PLAIN)
-            for form in [
-                "[01.02.2024, 10:15:{:02}] Ann Lee: {}",
-                "2024-01-02T10:15:{:02}Z {}",
-                "[00:{:02}.50]{}",
-                "LJ001-{:04}|{}",
-                "{}\t{}",
-                "<ann> {1}",
-                "Ann: {1}",
-                '  <p id="{}">{}</p>',
-            ]
-        ),
-    ],
-    ids=lambda value: "",
-)
-def test_clutter_gets_a_warning_whose_extract_removes_it_in_every_command(cli, content, expected):
-    path, clean = write("raw", content), write("clean", "\n".join(expected))
-    warning = cli("ngram", path).err
-    flags = shlex.split(re.search("--extract .*", warning)[0])
-    assert "before:" in warning and texts(path, extract=flags[1]) == expected
-    err = cli("ngram", path, *flags, "--out", "a").err
-    assert f"keeps {len(expected)} lines" in err and "Many lines" not in err
+def test_extract_gives_the_results_of_the_clean_text_in_every_command(cli):
+    path = write("raw", "".join(f"[00:{n:02}.50]{line}\n" for n, line in enumerate(PLAIN)))
+    clean, flags = write("clean", "\n".join(PLAIN)), ["--extract", r"\](.*)"]
+    assert f"keeps {len(PLAIN)} lines" in cli("ngram", path, *flags, "--out", "a").err
     cli("ngram", clean, "--out", "b")
     assert same_weights("a", "b")
     assert cli("eval", path, *flags, "-m", "a").out == cli("eval", clean, "-m", "a").out
-    assert [r["text"] for r in cli("score", path, *flags, "-m", "a", "--json").rows] == expected
-
-
-@pytest.mark.parametrize("path", [ENGLISH, CASES / "mols.smi", CASES / "upper_unk.txt"])
-def test_ordinary_text_gets_no_such_warning(cli, path):
-    assert "Many lines" not in cli("ngram", path).err
+    assert [r["text"] for r in cli("score", path, *flags, "-m", "a", "--json").rows] == PLAIN
 
 
 def test_extract_keeps_the_first_group_or_else_the_match(cli):
@@ -149,15 +116,6 @@ def test_extract_keeps_the_first_group_or_else_the_match(cli):
     assert [row["record"] for row in result.rows] == [1, 3] and "drops 1" in result.err
     assert "keeps nothing" in cli("ngram", path, "--extract", "q", status=2).err
     assert "regular expression" in cli("ngram", path, "--extract", "(", status=2).err
-
-
-def test_what_extract_leaves_and_the_headers_of_long_proteins_are_noticed(cli):
-    err = cli("ngram", CASES / "chat.txt", "--extract", " - (.*)", "--out", "r").err
-    assert "still begin with a sender" in err
-    assert "the run's own --extract" in cli("eval", CASES / "chat.txt", "-m", "r").err
-    fasta = write("p.fa", "".join(f">sp|{n}\n" + "MKVLAAGIVG\n" * 9 for n in range(20)))
-    assert "headers that begin with >" in cli("ngram", fasta).err
-    assert "after:  (dropped)" in cli("ngram", fasta, "--extract", "^([^>].*)").err
 
 
 def test_exclude_leaves_files_out_in_every_command(cli):

@@ -105,8 +105,11 @@ def test_parquet_is_read_whatever_else_it_holds():
     [
         ("text", LINES),
         ("text", ["今天的茶馆里坐满了客人", "他们都在等"]),
-        ("Name", ["Olivia", "Emma", "Noah"]),
-        ("sep=,\ncity", ["Oslo", "New York", "Lima"]),
+        ("sep=,\nsaid", ["Thanks!", "The sea is calm today.", "She climbs the stairs."]),
+        ("said", ["Why?", "The sea is calm today."]),
+        ("said", ["Yes.", "The sea is calm today."]),
+        ("file,said", ["a.wav,the sea is calm today", "b.wav,she climbs the stairs"]),
+        ("file,said", ["utt_01,Good morning to you all", "utt_02,She climbs the many stairs"]),
         ("text", ["How are you doing today?", *map(str.capitalize, LINES)]),
         ("id,text", ["1,hello", "2,good day"]),
         ("text,mood", ["hello,good", "go away,bad", "thanks,good"]),
@@ -129,12 +132,21 @@ def test_a_table_without_a_header_is_refused_until_it_has_one(header, rows):
         ("comment,2022", "{1},{0}", ""),
         ("id,What the guest wrote down", "{},{}", ""),
         ("0,1", "{},{}", ""),
+        ("Description of the problem,Priority", "{1},High", ""),
+        ("Your name,Tell us about your visit", "Ana,{1}", ""),
+        ("Dept.,请描述您这次遇到的问题", "A,{1}", ""),
         ("What the guest wrote down", "{1}", "What the guest wrote down"),
     ],
 )
 def test_an_unusual_header_is_still_a_header(header, row, field):
     rows = [row.format(n, line) for n, line in enumerate(LINES)]
     assert texts(write("a.csv", "\n".join([header, *rows])), field=field) == LINES
+
+
+@pytest.mark.parametrize("header", ["first_name", "City", "Name", "last name", "城市"])
+def test_a_column_of_names_may_have_any_heading(header):
+    names = ["Olivia", "New York", "lima"]
+    assert texts(write("a.csv", "\n".join([header, *names]))) == names
 
 
 def test_the_advice_for_a_long_line_of_json_works(monkeypatch):

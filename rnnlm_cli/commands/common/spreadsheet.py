@@ -42,14 +42,9 @@ def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterab
     from rnnlm_cli.storage.files import replacing
 
     separator = _SEPARATORS[path.suffix.lower()]
-    all_ascii = "".join(header).isascii()
 
     def write(values: Iterable[Any]) -> None:
-        nonlocal all_ascii
-        cells = [defused(value) if isinstance(value, str) else value for value in values]
-        if not all(str(cell).isascii() for cell in cells):
-            all_ascii = False
-        writer.writerow(cells)
+        writer.writerow(defused(value) if isinstance(value, str) else value for value in values)
 
     with (
         replacing(path) as partial,
@@ -58,6 +53,8 @@ def table_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterab
         csv.writer(rows, delimiter=separator).writerow(map(defused, header))
         writer = csv.writer(rows, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
         yield write
+        rows.seek(0)
+        all_ascii = all(map(str.isascii, rows))
         rows.seek(0)
         # Excel needs the byte-order mark to know that a file is UTF-8.
         with partial.open("w", encoding="utf-8" if all_ascii else "utf-8-sig", newline="") as file:

@@ -20,7 +20,8 @@ _KALDI_ACOUSTIC_COSTS = ("acwt", "ac_cost")
 _KALDI_LM_COSTS = ("lmwt.withlm", "lm_cost")
 _FILE_NAMES = (*_KALDI_WORDS, *_KALDI_ACOUSTIC_COSTS, *_KALDI_LM_COSTS, "score")
 _TABLE_COLUMNS = "utterance, one score, text"
-_SCORE_HEADING = re.compile("score|prob|log|like|conf|^$", re.IGNORECASE)  # a title has none
+_SCORE_HEADING = re.compile("score|prob|log|like|conf", re.IGNORECASE)
+_TEXT_HEADING = re.compile("text|words|hyp(othesis)?|transcript(ion)?|sentence", re.IGNORECASE)
 _TOTAL_ID = re.compile(rf"(.* )?({FOOTER}):?|", re.IGNORECASE)  # or none at all
 _MOST_HEADING_LINES = 5
 # A quoted cell, or a header of the names that `decode` writes.
@@ -138,8 +139,9 @@ def _from_table(lines: list[_Line]) -> list[Hypothesis]:
     for index, line in enumerate(lines):
         utterance, written_score, text = [*line.text.split(separator, 2), "", ""][:3]
         score = _number(written_score)
-        could_be_heading = not hypotheses and index < heading_lines
-        if score is None and not (could_be_heading and _SCORE_HEADING.search(written_score)):
+        is_header = _SCORE_HEADING.search(written_score) and not _TEXT_HEADING.fullmatch(utterance)
+        is_heading = (is_header or utterance == line.text) and index < heading_lines
+        if score is None and (hypotheses or not is_heading):
             raise InputError(
                 f"{line.place}: expected utterance, score (a finite number) and text, with tabs "
                 f"between them or as a .csv file, and found {line.text[:60]!r}."

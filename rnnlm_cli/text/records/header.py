@@ -6,11 +6,11 @@ from collections import Counter
 from rnnlm_cli.text.normalise import is_unspaced
 
 _MOST_TITLE_ROWS = 6
+_MOST_HEADING_WORDS = 12
 _USUAL_HEADING = re.compile(
     r"(id|label|name|word|title|sentence|comment|content|message|review|question|smile)s?"
 )
 _NUMBER = re.compile(r"[-+]?\d[-\d.,:/ t]*")  # also a date
-_SENTENCE = re.compile(r"(?s).*[!。！]|.* .*\.")  # not a question: a survey's headings are those
 _CLOSING_MARKS = tuple('.!?…。！？"”')
 
 
@@ -47,7 +47,7 @@ def is_data(header: list[str], rows: list[list[str]]) -> bool:
     is_alike = False
     for index, name in enumerate(names):
         cells = [row[index] for row in rows if index < len(row) and row[index]]
-        if _shape(name) in map(_shape, cells) or _SENTENCE.fullmatch(name):
+        if _shape(name) in map(_shape, cells) or _is_sentence(header[index].strip()):
             is_alike = True
         elif cells and all(map(_NUMBER.fullmatch, cells)):
             if not _NUMBER.fullmatch(name):
@@ -61,6 +61,14 @@ def is_data(header: list[str], rows: list[list[str]]) -> bool:
 def _shape(cell: str) -> str:
     """Ids such as utt_07 and utt_12 have the same one."""
     return re.sub(r"\d+", "0", cell)
+
+
+def _is_sentence(cell: str) -> bool:
+    """A question does not count: the headings of a survey are questions."""
+    words = len(cell.split())
+    if cell.endswith(("!", "。", "！")) or (cell.endswith(".") and words > 1):
+        return True
+    return words > (3 if cell.islower() else _MOST_HEADING_WORDS) and not cell.endswith(("?", ":"))
 
 
 def _is_like_its_texts(name: str, texts: list[str]) -> bool:

@@ -100,6 +100,21 @@ def test_a_csv_file_gives_what_the_table_gives(cli, word_run, shape):
         assert cli("rescore", shape(), "-m", word_run, *flags).out == expected
 
 
+@pytest.mark.parametrize("total", ["Total,-9.9,", "Grand total,-3,6", "Итого,-17.5,", ",-17.5,"])
+@pytest.mark.parametrize("separator, name", [(",", "t.csv"), ("\t", "t.tsv")])
+def test_a_row_of_totals_is_no_utterance(cli, word_run, total, separator, name):
+    rows = as_csv().read_text() + total
+    result = cli("rescore", write(name, rows.replace(",", separator)), "-m", word_run)
+    assert result.out == cli("rescore", "n.csv", "-m", word_run).out and "totals" in result.err
+
+
+def test_a_silent_utterance_stays_and_columns_in_another_order_are_not_misread(cli, word_run):
+    silent = write("s.csv", "a,-1,the sea\nb,-1,the sea\nc,-1,\n")
+    assert cli("rescore", silent, "-m", word_run).out == "a the sea\nb the sea\nc\n"
+    for content in ("words,score,utterance\nthe sea,-1,a\n", "a,,the sea\na,-1,the ferry\n"):
+        assert "line 1" in cli("rescore", write("o.csv", content), "-m", word_run, status=2).err
+
+
 @pytest.mark.parametrize("flags, key", [([], "transcripts"), (["--costs"], "costs")])
 def test_lines_json_and_csv_hold_the_same(cli, word_run, flags, key):
     command = ["rescore", as_table(), "-m", word_run, *flags]
