@@ -81,7 +81,6 @@ class Record:
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
     hashes_format: int = 2  # of trained.hashes
     trained_share: float | None = None  # of the validation sequences
-    extract_profile: Sequence[float] = (1.0, 1.0)  # see `extract.profile`
     lacks_parent_hashes: bool = False  # the run in `init_from` could not pass on all of its own
     lacks_parent_record: bool = False  # it is not known what that run was trained on
     parent_recited: int = 0  # private strings of another text, which that run gives away

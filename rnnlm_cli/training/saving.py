@@ -50,7 +50,6 @@ def save_text(run: Run, text: Text) -> None:
         lacks_parent_record=made.lacks_parent_record,
         hashes_format=HASHES_FORMAT,
         trained_share=made.trained_share,
-        extract_profile=text.extract_profile,
         preparation_seconds=text.seconds,
     )
 
