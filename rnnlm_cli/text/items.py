@@ -61,6 +61,7 @@ def read_items(
             path, reading, is_shared, label, note
         )
         extracted_any |= extracts
+        before = next_number - 1
         line_by_line = not reading.extract and _is_pipe(path)
         are_records, blocks = _texts_of_file(path, reading, fields, label)
         for texts in blocks:
@@ -69,7 +70,7 @@ def read_items(
             kept, numbers = _kept_and_numbered(texts, next_number)
             next_number += len(texts)
             if kept:
-                yield Block(kept, are_records, numbers, index)
+                yield Block(kept, are_records, numbers, index, before)
     fields.finish()
     if note and extracted_any:
         note(extractor.report())
