@@ -21,7 +21,7 @@ from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_optio
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.inside import network_of, read_through
 from rnnlm_cli.inference.recognition.candidates.choose import Chooser, Position, checked_position
-from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
+from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, trial_paths
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_log_probs
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import (
     Labels,
@@ -235,8 +235,9 @@ class Model:
         log_probs, _ = as_log_probs(scores, "scores")
         columns = log_probs.shape[1] if len(log_probs) else None
         known_labels = interpret(label_names(labels), columns, blank, separator, "scores")
+        known_labels = known_labels.as_used_in(known_labels.greedy(log_probs))
         decoder = self._last_decoder(known_labels, _hotword_names(hotwords, options))
-        decoder.check(log_probs)
+        decoder.require_fit(trial_paths(log_probs))
         search = decoder.search(decoding)
         decoder.read([(search, log_probs)])
         transcript, hypotheses = search.finish()
@@ -262,17 +263,16 @@ class Model:
             raise InputError("A stream gives only the best text. For `nbest`, use `decode`.")
         names = label_names(labels)
         favoured = _hotword_names(hotwords, options)
-
-        def decoder_for(columns: int) -> Decoder:
-            known_labels = interpret(names, columns, blank, separator, "The stream")
-            return Decoder(self._model, known_labels, favoured, Watcher())
-
-        return Stream(decoder_for, decoding)
+        return Stream(
+            lambda columns: interpret(names, columns, blank, separator, "The stream"),
+            lambda known_labels: Decoder(self._model, known_labels, favoured),
+            decoding,
+        )
 
     def _last_decoder(self, labels: Labels, hotwords: list[str]) -> Decoder:
         """The last one again, if it suits: setting one up takes a moment."""
         if getattr(self._decoding, "made_for", None) != (labels, hotwords):
-            self._decoding.decoder = Decoder(self._model, labels, hotwords, Watcher())
+            self._decoding.decoder = Decoder(self._model, labels, hotwords)
             self._decoding.made_for = (labels, hotwords)
         return self._decoding.decoder
 
@@ -371,7 +371,8 @@ class Model:
             indices_by_bos.setdefault(has_bos, []).append(index)
         results = {}
         for has_bos, indices in indices_by_bos.items():
-            batch = Scorer(self._model, bos=has_bos).alone([texts[index] for index in indices])
+            scorer = Scorer(self._model, bos=has_bos, spells=self._model.scores_spellings)
+            batch = scorer.alone([texts[index] for index in indices])
             for index, scored in zip(indices, batch, strict=True):
                 has_eos = eos or self._tokenizer.has_marker(scored.text, "</s>")
                 counted_tokens = len(scored.ids) if has_eos else len(scored.ids) - 1

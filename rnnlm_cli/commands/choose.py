@@ -1,5 +1,6 @@
 """`rnnlm choose`"""
 
+import dataclasses
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,8 +47,11 @@ def choose(
     rnnlm choose keys.txt --map pinyin.map
     """
     from rnnlm_cli.inference.recognition.candidates.choose import Chooser
-    from rnnlm_cli.inference.recognition.candidates.key_map import KeyMap, read_lines
-    from rnnlm_cli.inference.recognition.model_fit import require_known_letters
+    from rnnlm_cli.inference.recognition.candidates.key_map import (
+        KeyMap,
+        read_lines,
+        without_markers,
+    )
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     if [text, map_file, reference].count(Path("-")) > 1:
@@ -59,16 +63,18 @@ def choose(
     if reference:
         key_lines = list(lines)
         right_texts = _right_texts(list(read_lines(reference, reading)), key_lines, reference)
+        right_texts = list(map(without_markers, right_texts))
         lines = iter(key_lines)
     with display:
         path = language_model_path(model, given, display)
         loaded = load_to_generate(path, given, display, decodes=True)
 
-    require_known_letters(loaded, key_map.letters())
+    key_map.require_known_letters(loaded.tokenizer)
     chooser = Chooser(loaded)
     chosen = []
     for number, keys in enumerate(lines, 1):
-        choices = chooser.choose(key_map.positions(keys), options)
+        eos = options.eos or keys.endswith("</s>")
+        choices = chooser.choose(key_map.positions(keys), dataclasses.replace(options, eos=eos))
         _show(number, choices, options.nbest, as_json)
         sys.stdout.flush()  # a pipe gets its answer before the next read can block
         if reference:

@@ -97,9 +97,7 @@ def decode(
         loaded = load_to_generate(
             path, given, display, decodes=bool(hotwords or reference), uses_threads=True
         )
-        searchers = SearchProcesses(
-            loaded, clips.labels, names, clips.trial_texts, clips.processes, display
-        )
+        searchers = SearchProcesses(loaded, clips.labels, names, clips.trial_paths, clips.processes)
         if tune:
             clips.tune(searchers)
         transcripts = []

@@ -47,10 +47,14 @@ class Scored:
 class Scorer:
     """Gives a normalised text the ids and the contexts that training and `eval` give it."""
 
-    def __init__(self, model: LanguageModel, *, entropy: bool = False, bos: bool = True) -> None:
+    def __init__(
+        self, model: LanguageModel, *, entropy: bool = False, bos: bool = True, spells: bool = True
+    ) -> None:
+        """Unless it `spells`, an unknown word costs only its <unk>, as in KenLM."""
         self._model = model
         self._entropy = entropy
         self._bos = bos
+        self._spells = spells
         self._score = self._score_with_entropy if entropy else model.score
 
     @cached_property
@@ -178,7 +182,7 @@ class Scorer:
         results = []
         for index, row in enumerate(by_text.rows(np.concatenate(scores or [no_scores]))):
             log_probs = row[:, 0] if self._entropy else row
-            if self._model.scores_spellings and oov[index].any():
+            if self._spells and oov[index].any():
                 spellings = self._model.spelling_cost.of_unknown_tokens(sequences[index])
                 log_probs = log_probs.astype(np.float64)
                 log_probs[oov[index]] += spellings

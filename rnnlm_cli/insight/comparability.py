@@ -31,7 +31,7 @@ def _to_the_figures(runs: list[Findings]) -> list[str]:
     found = []
     if _differ(runs, lambda run: run.run.record.fingerprints.get("train")):
         found.append("These runs were trained on different texts.")
-    if _differ(runs, lambda run: run.tokenizer.lowercase):
+    if _differ(runs, lambda run: bool(run.tokenizer.lowercase)):
         found.append("Only some of them ignore letter case, which makes a text easier to predict.")
     elif _differ(runs, lambda run: tuple(run.tokenizer.tokens)):
         found.append("Their tokens differ, so compare bits per character, and not perplexity.")

@@ -27,7 +27,7 @@ class LanguageModel(ABC):
     fitted_on: Path | None = None  # the text that this weight was fitted on
     label: str | None = None  # the category that it writes in and scores by
     paths: tuple[Path, ...] = ()  # the run folders and files that it was loaded from
-    # Whether a sentence's score includes `spelling_cost`. An ARPA file scores as it does in KenLM.
+    # Whether Python's KenLM-style methods add `spelling_cost`. With an ARPA file they equal KenLM.
     scores_spellings = True
 
     @abstractmethod

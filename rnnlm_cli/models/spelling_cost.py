@@ -2,12 +2,6 @@
 
 <unk> stands for every text that the vocabulary lacks. So the probability of one such text is
 P(<unk>) × P(its spelling | <unk>). This module gives the second factor, as a natural logarithm.
-
-    cost = model.spelling_cost
-    cost.log_prob("zxq")           # a whole unknown token
-    cost.next_letter("zx", "q")    # one more letter of a word that is still being spelt
-    cost.word_end                  # a word's letters and this add up to its `log_prob`
-    cost.of_unknown_tokens(texts)  # a value for each token that `encode(texts).oov` marks
 """
 
 import math
@@ -57,15 +51,6 @@ class SpellingCost:
             # SentencePiece makes one <unk> of a run of them. After each, it ends or it goes on.
             log_prob += len(piece) * math.log(0.5)
         return log_prob
-
-    def next_letter(self, begun: str, letter: str) -> float:
-        """For a `word` model: ln P(the word goes on with `letter` | it has `begun` so, <unk>)."""
-        return self._letters.next_letter(begun, letter)
-
-    @property
-    def word_end(self) -> float:
-        """For a `word` model: ln P(the word ends here | <unk>), after any letter."""
-        return self._letters.word_end
 
     @cached_property
     def _letters(self) -> "_LetterModel":

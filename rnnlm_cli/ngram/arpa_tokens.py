@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rnnlm_cli.errors import InputError, some_of
+from rnnlm_cli.text.letter_case import folded
 from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
+from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, ListTokenizer, Tokenizer, prepared
 
 _CODE_POINT = re.compile(r"<U\+([0-9A-F]{4})>")  # how `write_arpa` spells whitespace
@@ -33,11 +34,10 @@ def arpa_tokenizer(words: list[str]) -> Tokenizer:
         return ListTokenizer(kind="word", tokens=words, unk=0, bos=1, eos=2)
 
     tokens = list(map(_unescaped, words))
-    names = [token.lower() for token in tokens]
-    spaces = [names.index(name) for name in (" ", WORD_START, *SEPARATORS) if name in names]
-    if not spaces and not is_unspaced("".join(ordinary)):  # they may be words, such as digits
+    space = first_named(tokens, (" ", WORD_START, *SEPARATORS))
+    if space is None and not is_unspaced("".join(ordinary)):  # they may be words, such as digits
         return _Parts(kind="word", tokens=words, unk=0, bos=1, eos=2)
-    separator = spaces[0] if spaces and " " not in tokens else None
+    separator = None if " " in tokens else space
     return _Characters(kind="char", tokens=tokens, unk=0, bos=1, eos=2, separator=separator)
 
 
@@ -87,9 +87,9 @@ class _Parts(ListTokenizer):
         if words and not marked and self.mark in _IN_EVERY_LINE:
             return False
         unknown = [word for word in words if len(word) > 1 and word not in self._ids]
-        uncut = [word for word in unknown if not self._letters.isdisjoint(word.casefold())]
+        uncut = [word for word in unknown if not self._letters.isdisjoint(folded(word))]
         return len(uncut) <= max(marked, _UNCUT_SHARE * len(words))
 
     @cached_property
     def _letters(self) -> set[str]:
-        return set("".join(t for t in self.tokens if not _MARKER.fullmatch(t)).casefold())
+        return set(folded("".join(t for t in self.tokens if not _MARKER.fullmatch(t))))

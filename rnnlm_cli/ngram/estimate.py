@@ -141,7 +141,8 @@ def _count(ids: Ids, eos: int, start: int, order: int) -> list[_Grams]:
     ending_here = text  # the index of the n-gram that ends at each position
     for _ in range(1, order):
         positions = np.flatnonzero((ending_here[:-1] != ABSENT) & (text[1:] != start)) + 1
-        keys, indices, counts = _unique(ending_here[positions - 1] * vocab_size + text[positions])
+        all_keys = ending_here[positions - 1] * vocab_size + text[positions]
+        keys, indices, counts = np.unique(all_keys, return_inverse=True, return_counts=True)
         suffixes = np.empty_like(keys)
         suffixes[indices] = ending_here[positions]
         opens_sentence = grams[-1].opens_sentence[keys // vocab_size]
@@ -149,26 +150,6 @@ def _count(ids: Ids, eos: int, start: int, order: int) -> list[_Grams]:
         ending_here = np.full(len(text), ABSENT)
         ending_here[positions] = indices
     return grams
-
-
-def _unique(keys: Ids) -> tuple[Ids, Ids, Ids]:
-    """`np.unique`, with its inverse and counts.
-
-    Sorting values is far quicker than `argsort`. So each key carries its position in its low bits,
-    if 63 bits have room for both.
-    """
-    position_bits = len(keys).bit_length()
-    if not len(keys) or int(keys.max()).bit_length() + position_bits > 63:
-        return np.unique(keys, return_inverse=True, return_counts=True)
-    packed = (keys << position_bits) | np.arange(len(keys))
-    packed.sort()
-    ordered = packed >> position_bits
-    is_new = np.append(True, ordered[1:] != ordered[:-1])
-    position_mask = (1 << position_bits) - 1
-    inverse = np.empty_like(keys)
-    inverse[packed & position_mask] = is_new.cumsum() - 1
-    counts = np.diff(np.flatnonzero(is_new), append=len(keys))
-    return ordered[is_new], inverse, counts
 
 
 def _discounts(counts: Ids) -> tuple[float, ...] | None:

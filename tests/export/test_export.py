@@ -124,6 +124,7 @@ def outside_subwords():
 
 TOKENIZERS = {
     "word": lambda: listed("word", ["the", "sea", "é", "<pad>"], lowercase=True),
+    "turkish": lambda: listed("char", list("the saiı\né"), lowercase="ı"),
     "char": lambda: listed("char", list("the sa\né")),
     "separated": lambda: listed("char", list("|thesa"), separator=0),
     "spelt-space": lambda: listed("char", ["<space>", *"thesa"]),

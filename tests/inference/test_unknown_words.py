@@ -47,7 +47,7 @@ def all_characters():
 @pytest.mark.parametrize("words", [[], ["a"], ["the", "then", "sea", "thé"]])
 @pytest.mark.parametrize("begun", ["", "t", "th", "the", "q龘"])
 def test_a_word_goes_on_or_ends_with_a_total_probability_of_one(words, begun):
-    cost = random_model(words).spelling_cost
+    cost = random_model(words).spelling_cost._letters
     goes_on = sum(n * math.exp(cost.next_letter(begun, c)) for c, n in all_characters())
     ends = math.exp(cost.word_end) if begun else 0
     assert goes_on + ends == pytest.approx(1)
@@ -61,8 +61,8 @@ def test_unknown_characters_have_a_total_probability_of_one(kind):
 
 @given(st.text(min_size=1), st.characters())
 def test_the_letters_add_up_to_the_word_and_each_one_costs(word, letter):
-    letters = [WORDS.next_letter(word[:index], word[index]) for index in range(len(word))]
-    assert sum(letters) + WORDS.word_end == pytest.approx(WORDS.log_prob(word))
+    letters = [WORDS._letters.next_letter(word[:n], word[n]) for n in range(len(word))]
+    assert sum(letters) + WORDS._letters.word_end == pytest.approx(WORDS.log_prob(word))
     assert WORDS.log_prob(word + letter) < WORDS.log_prob(word)
 
 
@@ -99,7 +99,7 @@ def test_a_run_of_unknown_characters_costs_the_same_however_it_arrives(add_dummy
     assert model.score("龘\n靐") == pytest.approx(lines, abs=1e-3)
 
 
-def test_a_literal_unk_and_an_arpa_file_pay_nothing_but_bits_per_character_always_do(cli):
+def test_only_a_literal_unk_and_kenlms_methods_on_an_arpa_file_pay_nothing(cli):
     cli("ngram", ENGLISH, "--tokenizer", "word", "--out", "n", "--arpa", "n.arpa")
     run, arpa = rnnlm_cli.load("n"), rnnlm_cli.load("n.arpa")
     literal = pytest.approx(run.score("the <unk>"), abs=1e-4)
@@ -109,6 +109,8 @@ def test_a_literal_unk_and_an_arpa_file_pay_nothing_but_bits_per_character_alway
     mixed = rnnlm_cli.load("n.arpa", mix="n", mix_weight=0.5)
     assert mixed.score("the zxq") == pytest.approx(paid, abs=1e-4)
     for model in ("n", "n.arpa"):
+        scored = cli("score", "-", "-m", model, "--json", stdin="the zxq\n").json
+        assert scored["log10_prob"] == pytest.approx(paid, abs=1e-4)
         result = cli("eval", "-", "-m", model, "--json", stdin="the zxq\n").json
         assert result["log10_prob"] == literal
         assert result["bits_per_character"] == pytest.approx(-paid * math.log2(10) / 8, abs=1e-4)

@@ -100,13 +100,13 @@ def test_automatic_choices(lines, tokenizer, sequence):
 
 def test_a_token_list_keeps_its_ids_and_may_share_start_and_end():
     path = write("tokens.txt", "▁the 3\r\n<blk> 0\r\n<sos/eos> 1\r\n<unk> 2\r\n▁ 4\r\ns 5\r\n")
-    tokenizer = load_outside(path, False)
+    tokenizer = load_outside(path)
     assert tokenizer.encode(["thes s x"]).ids.tolist() == [3, 5, 4, 5, 4, 2, 1]
     assert (tokenizer.bos, tokenizer.never_predicted) == (1, [0])
 
 
 def test_missing_specials_are_appended():
-    tokenizer = load_outside(write("words.txt", "cat\ndog\n"), False)
+    tokenizer = load_outside(write("words.txt", "cat\ndog\n"))
     assert tokenizer.encode(["dog cat bird"]).ids.tolist() == [1, 0, 2, 4]
 
 
@@ -115,7 +115,7 @@ def test_missing_specials_are_appended():
 )
 def test_a_faulty_token_list_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
-        load_outside(write("tokens.txt", text), False)
+        load_outside(write("tokens.txt", text))
 
 
 def test_an_outside_sentencepiece_model_trains_with_its_ids(cli):
@@ -126,7 +126,7 @@ def test_an_outside_sentencepiece_model_trains_with_its_ids(cli):
     )  # fmt: skip
     cli("train", ENGLISH, "--tokenizer", write("bpe.model", model.getvalue()), "--out", "r", *QUICK)
     reference = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    saved = load_outside(Path("r"), False)
+    saved = load_outside(Path("r"))
     assert saved.encode(LINES[:1]).ids.tolist() == [*reference.encode(LINES[0]), 1]
     assert "<blk>" not in cli("sample", "-m", "r", "--temperature", 100, "--count", 20).out
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len
@@ -10,8 +11,10 @@ _LINE_COLUMNS = 42  # a Chinese character takes two. A cue has one line or two
 _LONGEST_SECONDS = 7.0
 _SHORTEST_SECONDS = 1.0  # a cue stays at least this long, unless the next one comes sooner
 _PAUSE_SECONDS = 0.8  # a longer pause always ends a cue
-_SENTENCE_ENDS = tuple(".?!。？！")
-_NEVER_FIRST = tuple(",.?!、，。？！；：")
+_SENTENCE_END = re.compile(r"[.?!。？！।؟…]\W*$")
+_CLAUSE_END = re.compile(r"[,;:、，；：،]\W*$")
+_NEVER_FIRST = tuple(",.?!、，。？！；：…）》」』”")
+_NEVER_LAST = tuple("（《「『“")
 
 
 class _Piece(NamedTuple):
@@ -33,18 +36,28 @@ def srt(text: str, words: list[dict[str, Any]]) -> str:
 
 
 def _pieces(text: str, words: list[dict[str, Any]]) -> list[_Piece]:
-    """Words that overlap in time stay together, and so does a word with its punctuation."""
     pieces: list[_Piece] = []
     place = 0
     for word in words:
         word_end = text.index(word["word"], place) + len(word["word"])
         piece = _Piece(text[place:word_end], word["start"], word["end"])
         place = word_end
-        if pieces and (piece.start < pieces[-1].end or piece.text.startswith(_NEVER_FIRST)):
+        if pieces and _belong_together(pieces[-1], piece):
             earlier = pieces.pop()
             piece = _Piece(earlier.text + piece.text, earlier.start, piece.end)
         pieces.append(piece)
     return pieces
+
+
+def _belong_together(before: _Piece, after: _Piece) -> bool:
+    is_punctuation = after.text.startswith(_NEVER_FIRST) or before.text.endswith(_NEVER_LAST)
+    return is_punctuation or after.start < before.end
+
+
+def _ends_at(pieces: list[_Piece], cut: int) -> tuple[bool, bool, bool]:
+    """Whether a sentence, a clause and a word end there. A larger value is a better cut."""
+    before, after = pieces[cut - 1].text, pieces[cut].text
+    return bool(_SENTENCE_END.search(before)), bool(_CLAUSE_END.search(before)), after[0] == " "
 
 
 def _phrases(pieces: list[_Piece]) -> list[list[_Piece]]:
@@ -58,16 +71,16 @@ def _phrases(pieces: list[_Piece]) -> list[list[_Piece]]:
 
 
 def _cues(phrase: list[_Piece]) -> list[list[_Piece]]:
-    """A phrase that is too long is cut in its middle half: after a sentence, or at a pause."""
+    """A phrase that is too long is cut at punctuation, or else at a pause in its middle half."""
     if len(phrase) == 1 or _fits(phrase):
         return [phrase]
 
-    def merit(cut: int) -> tuple[bool, float, float]:
-        before, after = phrase[cut - 1], phrase[cut]
-        pause = round(after.start - before.end, 3)
-        return before.text.endswith(_SENTENCE_ENDS), pause, -abs(cut - len(phrase) / 2)
+    def merit(cut: int) -> tuple[tuple[bool, ...], bool, float, float]:
+        pause = round(phrase[cut].start - phrase[cut - 1].end, 3)
+        from_middle = abs(cut - len(phrase) / 2)
+        return _ends_at(phrase, cut), from_middle <= len(phrase) / 4, pause, -from_middle
 
-    edge = max(1, len(phrase) // 4)
+    edge = max(1, len(phrase) // 6)
     cut = max(range(edge, len(phrase) - edge + 1), key=merit)
     return _cues(phrase[:cut]) + _cues(phrase[cut:])
 
@@ -79,11 +92,16 @@ def _fits(cue: list[_Piece]) -> bool:
 
 
 def _lines(cue: list[_Piece]) -> list[str]:
-    """One line if it fits, or else two that are about equally long."""
+    """One line if it fits, or else two: cut at punctuation, or about equally long."""
     if len(cue) == 1 or cell_len(_text(cue)) <= _LINE_COLUMNS:
         return [_text(cue)]
-    pairs = ([_text(cue[:cut]), _text(cue[cut:])] for cut in range(1, len(cue)))
-    return min(pairs, key=lambda lines: max(map(cell_len, lines)))
+
+    def merit(cut: int) -> tuple[bool, tuple[bool, ...], int]:
+        columns = max(cell_len(_text(cue[:cut])), cell_len(_text(cue[cut:])))
+        return columns <= _LINE_COLUMNS, _ends_at(cue, cut), -columns
+
+    cut = max(range(1, len(cue)), key=merit)
+    return [_text(cue[:cut]), _text(cue[cut:])]
 
 
 def _text(pieces: list[_Piece]) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 from rnnlm_cli.commands.common.recognition import row_writer, text_file
 from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
@@ -70,8 +70,10 @@ def transcript_writer(
         with text_file(out) as file:
             yield lambda record: file.write(srt(record["text"], record["words"]))
     elif out and ending == ".ctm":
-        with text_file(out) as file, _ctm_writer(file) as write:
-            yield write
+        lines_by_id: dict[str, str] = {}  # the file must be sorted, so it is written at the end
+        with text_file(out) as file:
+            yield lambda record: lines_by_id.update({record["id"]: _ctm_lines(record)})
+            file.writelines(lines_by_id[id_] for id_ in sorted(lines_by_id))
     else:
         columns = ["id", "score", "text"] if nbest else ["id", "text"]
         with row_writer(out, columns, as_json) as write_row:
@@ -84,20 +86,12 @@ def _rows(record: Record) -> list[list[str | float]]:
     return [[record["id"], round(each["score"], 4), each["text"]] for each in record["nbest"]]
 
 
-@contextlib.contextmanager
-def _ctm_writer(file: TextIO) -> Iterator[Callable[[Record], None]]:
-    """A CTM file must be sorted by recording, so it is written at the end."""
-    lines_by_id: dict[str, str] = {}
-
-    def add(record: Record) -> None:
-        lines_by_id[record["id"]] = "".join(
-            f"{record['id']} 1 {word['start']:.3f} {word['end'] - word['start']:.3f} "
-            f"{word['word']} {word['confidence']:.4f}\n"
-            for word in record["words"]
-        )
-
-    yield add
-    file.writelines(lines_by_id[id_] for id_ in sorted(lines_by_id))
+def _ctm_lines(record: Record) -> str:
+    return "".join(
+        f"{record['id']} 1 {word['start']:.3f} {word['end'] - word['start']:.3f} "
+        f"{word['word']} {word['confidence']:.4f}\n"
+        for word in record["words"]
+    )
 
 
 def _ending(out: Path | None) -> str:

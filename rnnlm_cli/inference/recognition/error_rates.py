@@ -1,4 +1,4 @@
-"""Word error rates, or character error rates for a script without spaces."""
+"""Word error rates, or character error rates for a text without spaces."""
 
 import re
 import unicodedata
@@ -11,16 +11,19 @@ from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import trained_share_of
+from rnnlm_cli.text.letter_case import folded
 from rnnlm_cli.text.normalise import is_unspaced
+from rnnlm_cli.text.word_ends import has_word_spaces, is_chinese_or_japanese, is_punctuation
 
 _RESAMPLES = 2000
-_SPOKEN_SIGNS = "#%&@"  # Unicode counts them as punctuation
 _BETWEEN_WORDS = re.compile(r"[—…，。、]|--|\.\.\.")  # often with no space beside them
 
 
 def counts_characters(texts: list[str]) -> bool:
-    """Chinese often comes segmented, and still counts by the character."""
-    return is_unspaced("".join(texts[:1000]).replace(" ", ""))
+    text = "\n".join(texts[:1000])
+    if not is_unspaced("".join(text.split())):
+        return False
+    return any(map(is_chinese_or_japanese, text)) or not has_word_spaces(text)
 
 
 def units(text: str, unspaced: bool) -> list[str]:
@@ -29,17 +32,13 @@ def units(text: str, unspaced: bool) -> list[str]:
 
 def as_compared(text: str, unspaced: bool) -> str:
     """Without letter case and the punctuation around words, since neither is spoken."""
-    text = _BETWEEN_WORDS.sub(" ", text.casefold().replace("’", "'"))
-    marks = "".join(filter(_is_punctuation, set(text)))
+    text = _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", folded(text)))
+    marks = "".join(filter(is_punctuation, set(text)))
     words = []
     for word in units(text, unspaced):
         is_signed_or_fraction = re.match(r"[-.]\d", word)
         words.append(word.rstrip(marks) if is_signed_or_fraction else word.strip(marks))
     return " ".join(filter(None, words))
-
-
-def _is_punctuation(character: str) -> bool:
-    return unicodedata.category(character).startswith("P") and character not in _SPOKEN_SIGNS
 
 
 def trained_share(model: LanguageModel, references: Iterable[str]) -> float | None:
@@ -51,20 +50,19 @@ def trained_share(model: LanguageModel, references: Iterable[str]) -> float | No
 
 def exact_errors(texts: list[str], references: list[str]) -> tuple[int, int, str]:
     """The errors, the units of the references, and their name. Case and punctuation count."""
-    unspaced = counts_characters(references)
-    errors = 0
-    total = 0
-    for text, reference in zip(texts, references, strict=False):
-        right = units(reference, unspaced)
-        errors += Levenshtein.distance(right, units(text, unspaced))
-        total += len(right)
-    return errors, total, "character" if unspaced else "word"
+    unspaced = counts_characters(references) or counts_characters(texts)
+    rights = [units(reference, unspaced) for reference in references]
+    errors = sum(map(Levenshtein.distance, rights, (units(text, unspaced) for text in texts)))
+    return errors, sum(map(len, rights)), "character" if unspaced else "word"
 
 
 class ErrorRates:
     """Over all the references. `has_reference` marks the utterances that count."""
 
-    def __init__(self, utterances: Iterable[str], references: dict[str, str]) -> None:
+    def __init__(
+        self, utterances: Iterable[str], references: dict[str, str], texts: list[str]
+    ) -> None:
+        """`texts` are some that the recogniser wrote. Words count if both sides have them."""
         heard = list(dict.fromkeys(utterances))
         if references.keys().isdisjoint(heard):
             raise InputError(
@@ -78,8 +76,8 @@ class ErrorRates:
                 f"clip, so the error rates would leave them out: {some_of(unheard)}. Add them to "
                 "the input, or remove their lines from the references."
             )
-        self._unspaced = counts_characters(list(references.values()))
-        self._references = {id_: self._units(text) for id_, text in references.items()}
+        self._unspaced = counts_characters(list(references.values())) or counts_characters(texts)
+        self._references = {id_: self.units(text) for id_, text in references.items()}
         if not any(self._references.values()):
             raise InputError("The references have ids but no words. Give lines of `id words`.")
         unjudged = sorted(set(heard) - references.keys())
@@ -88,13 +86,13 @@ class ErrorRates:
         self.has_reference = np.array([utterance in references for utterance in heard])
         self._lengths = np.array([len(self._references.get(utterance, [])) for utterance in heard])
 
-    def _units(self, text: str) -> list[str]:
+    def units(self, text: str) -> list[str]:
         return as_compared(text, self._unspaced).split()
 
     def errors(self, utterance: str, text: str) -> int:
         if utterance not in self._references:
             return 0
-        return Levenshtein.distance(self._references[utterance], self._units(text))
+        return Levenshtein.distance(self._references[utterance], self.units(text))
 
     def _rate(self, errors: Floats) -> float:
         return float(100 * errors.sum() / self._lengths.sum())

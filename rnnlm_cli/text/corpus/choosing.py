@@ -9,6 +9,7 @@ from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.parts import Parts
+from rnnlm_cli.text.letter_case import small_i_of
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
 from rnnlm_cli.text.tokenizers.extending import with_labels, with_new_tokens
 from rnnlm_cli.text.tokenizers.outside import load_outside, require_cut_text
@@ -18,14 +19,13 @@ from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
 
 def given_tokenizer(plan: Plan, earlier: EarlierRun | None) -> Tokenizer | None:
     """None if one is to be learnt from the text."""
-    name, lowercase = plan.get("tokenizer"), plan.get("lowercase")
+    name = plan.get("tokenizer")
     if earlier:
-        lowercase = lowercase or earlier.tokenizer.lowercase
-        tokenizer = dataclasses.replace(earlier.tokenizer, lowercase=lowercase)
+        tokenizer = earlier.tokenizer
     elif name in ("auto", *LEARNT_TOKENIZERS):
         return None
     else:
-        tokenizer = load_outside(Path(name).expanduser(), lowercase)
+        tokenizer = load_outside(Path(name).expanduser())
     if plan.given.get("vocab_size", len(tokenizer)) < len(tokenizer):
         raise InputError(f"--tokenizer {name} fixes the vocabulary. Leave out --vocab-size.")
     return tokenizer
@@ -56,6 +56,8 @@ def choose_kinds(
     if given:
         require_cut_text(given, "\n".join(sample))
     text = "".join(sample)
+    if given and plan.get("lowercase") and not given.lowercase:
+        given = dataclasses.replace(given, lowercase=small_i_of(text))
     if isinstance(given, ListTokenizer) and "|" in text and " " not in text:
         return dataclasses.replace(given, separator=None)  # here the bar is a character
     return given

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.text.labels import listed
+from rnnlm_cli.text.letter_case import folded
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import count_tokens
 
@@ -50,7 +51,7 @@ def with_labels(tokenizer: Tokenizer, field: str, counts: dict[str, int]) -> Tok
 def _warn_of_case_twins(labels: Iterable[str]) -> None:
     groups = defaultdict(list)
     for label in labels:
-        groups[label.casefold()].append(label)
+        groups[folded(label)].append(label)
     twins = [label for group in groups.values() if len(group) > 1 for label in group]
     if twins:
         warn(f"These labels differ only in letter case, and are learnt apart: {listed(twins)}.")

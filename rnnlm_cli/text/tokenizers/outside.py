@@ -1,13 +1,12 @@
 """Tokenizers made elsewhere: a run's own, a SentencePiece model or a token list."""
 
-import dataclasses
 import re
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.foreign import SENTENCEPIECE
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, with_specials
+from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named, with_specials
 from rnnlm_cli.text.tokenizers.subword import from_sentencepiece
 from rnnlm_cli.text.tokenizers.token_lists import listed_tokens, token_list_text
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
@@ -21,7 +20,7 @@ _NOT_TEXT = re.compile(r"<.+>|\[.+\]|#\d+|!?SIL|[SN][PS]N")  # specials, and Kal
 _REMEDY = "Give a SentencePiece model, or learn subwords with --tokenizer bpe."
 
 
-def load_outside(path: Path, lowercase: bool) -> Tokenizer:
+def load_outside(path: Path) -> Tokenizer:
     """Whatever `--tokenizer PATH` names, with its ids unchanged."""
     if not path.exists():
         raise InputError(
@@ -38,22 +37,20 @@ def load_outside(path: Path, lowercase: bool) -> Tokenizer:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if path.suffix == ".model" or re.match(SENTENCEPIECE, opening, re.DOTALL):
         try:
-            return from_sentencepiece(path.read_bytes(), lowercase)
+            return from_sentencepiece(path.read_bytes(), lowercase=False)
         except (RuntimeError, TypeError) as error:
             raise InputError(f"{path} is not a SentencePiece model, or it is damaged.") from error
     text = token_list_text(path)
     if re.match(r'\{\s*"kind":', text):  # how a run's own tokenizer.json begins
-        saved = load_saved(path)
-        return dataclasses.replace(saved, lowercase=saved.lowercase or lowercase)
-    return _from_list(listed_tokens(path, text, _REMEDY), lowercase)
+        return load_saved(path)
+    return _from_list(listed_tokens(path, text, _REMEDY))
 
 
-def _from_list(tokens: list[str], lowercase: bool) -> Tokenizer:
+def _from_list(tokens: list[str]) -> Tokenizer:
     kind = _list_kind(tokens)
-    separator = _separator_id(tokens) if kind == "char" else None
-    return ListTokenizer(
-        kind=kind, lowercase=lowercase, separator=separator, **with_specials(tokens)
-    )
+    lacks_space = kind == "char" and " " not in tokens
+    separator = first_named(tokens, SEPARATORS) if lacks_space else None
+    return ListTokenizer(kind=kind, separator=separator, **with_specials(tokens))
 
 
 def require_cut_text(tokenizer: Tokenizer, sample: str) -> None:
@@ -74,14 +71,3 @@ def _list_kind(tokens: list[str]) -> str:
     if any(token.startswith(WORD_START) for token in ordinary):
         return "piece"
     return "char" if all(len(token) == 1 for token in ordinary) else "word"
-
-
-def _separator_id(characters: list[str]) -> int | None:
-    """The token that stands for a space, in a list that has no space of its own."""
-    if " " in characters:
-        return None
-    names = [character.lower() for character in characters]
-    for name in SEPARATORS:
-        if name in names:
-            return names.index(name)
-    return None

@@ -1,6 +1,7 @@
 """The special tokens, and the names that other tools give them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 SPECIALS = ("<unk>", "<bos>", "<eos>")
@@ -13,6 +14,12 @@ _USUAL_NAMES = {
     "eos": ("<eos>", "</s>", "<sos/eos>"),
 }
 _PADDING_NAMES = ("<pad>", "[pad]", "<blk>", "<blank>", "[blank]", "<eps>", "<epsilon>")
+
+
+def first_named(tokens: Iterable[str], names: Iterable[str]) -> int | None:
+    """The id of the token that has the earliest of the names, in any letter case."""
+    lowered = [token.lower() for token in tokens]
+    return next((lowered.index(name) for name in names if name in lowered), None)
 
 
 def with_specials(tokens: list[str], declared: dict[str, int] | None = None) -> dict[str, Any]:

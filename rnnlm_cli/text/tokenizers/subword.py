@@ -12,7 +12,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, WORD_START, with_specials
-from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Detokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Detokenizer, Lowercase, Tokenizer
 
 # SentencePiece would read a literal U+2581 as a space. Normalised text never holds U+FEFF, so
 # that stands in for it.
@@ -81,7 +81,7 @@ class SubwordTokenizer(Tokenizer):
         return super().as_dict() | {"model": base64.b64encode(self.model).decode()}
 
 
-def from_sentencepiece(model: bytes, lowercase: bool) -> SubwordTokenizer:
+def from_sentencepiece(model: bytes, lowercase: Lowercase) -> SubwordTokenizer:
     processor = SentencePieceProcessor(model_proto=model)
     ids = {
         "unk": processor.unk_id(),
@@ -95,7 +95,7 @@ def from_sentencepiece(model: bytes, lowercase: bool) -> SubwordTokenizer:
     return SubwordTokenizer(kind="bpe", model=model, lowercase=lowercase, **fields)
 
 
-def learn_subwords(lines: list[str], vocab_size: int, lowercase: bool) -> SubwordTokenizer:
+def learn_subwords(lines: list[str], vocab_size: int, lowercase: Lowercase) -> SubwordTokenizer:
     text = "\n".join(lines).replace(WORD_START, STAND_IN)
     model = io.BytesIO()
     try:

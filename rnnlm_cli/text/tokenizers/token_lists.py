@@ -2,7 +2,9 @@
 
 import json
 import re
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
@@ -25,7 +27,7 @@ def token_list_text(path: Path) -> str:
 def listed_tokens(path: Path, text: str, remedy: str) -> list[str]:
     """The tokens in the order of their ids. `remedy` is the advice for some other kind of JSON."""
     if path.suffix == ".json" or re.match(r'\{\s*"[^\n]*":', text):
-        return in_order(path, _from_json(path, text, remedy))
+        return in_order(path, by_ids(path, parsed_json(path, text), remedy))
     return in_order(path, _from_lines(path, text))
 
 
@@ -40,20 +42,23 @@ def in_order(path: Path | str, by_id: dict[int, str]) -> list[str]:
     return [by_id[id_] for id_ in range(len(by_id))]
 
 
-def _from_json(path: Path, text: str, remedy: str) -> dict[int, str]:
-    """A vocab.json, which maps each token to its id, or a plain list."""
+def parsed_json(path: Path, text: str) -> Any:
     try:
-        ids = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: it is not valid JSON.") from error
+
+
+def by_ids(path: Path | str, ids: Any, remedy: str) -> dict[int, str]:
+    """From a vocab.json, which maps each token to its id, or from a plain list."""
     if isinstance(ids, list) and all(isinstance(token, str) for token in ids):
         return dict(enumerate(ids))
     if isinstance(ids, dict) and isinstance(ids.get("model"), dict):
         raise InputError(f"{path} is a Hugging Face tokenizer, which rnnlm cannot run. {remedy}")
-    if not isinstance(ids, dict) or any(type(id_) is not int for id_ in ids.values()):
+    if not isinstance(ids, dict) or not all(isinstance(id_, Integral) for id_ in ids.values()):
         raise InputError(f"{path} does not map tokens to ids. {remedy}")
     if len(set(ids.values())) < len(ids):
-        raise InputError(f"{path} gives the same id to several tokens.")
+        raise InputError(f"{path} gives the same id to several tokens. {remedy}")
     return {id_: token for token, id_ in ids.items()}
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.labels import Labelled, listed
+from rnnlm_cli.text.letter_case import folded, lowered
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS, WORD_START
 from rnnlm_cli.text.tokenizers.spellings import Spellings
@@ -25,6 +26,8 @@ MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` mak
 _SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$", re.MULTILINE)
 _LONGEST_UNSPACED_WORD = 4  # in Chinese or Japanese, few are longer
 _LIKE_QUOTES = {"’": "'", "‘": "'", "ʼ": "'’", "'": "’", "“": '"', "”": '"'}
+# False, or else the small letter that I becomes. Formats 1 to 3 have True: Unicode's rule alone.
+Lowercase = bool | str
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Tokenizer(ABC):
     bos: int
     eos: int
     padding: Sequence[int] = ()
-    lowercase: bool = False
+    lowercase: Lowercase = False
     # A label's token takes the place of <bos>. Each has its id, and its count of training texts.
     labels: Mapping[str, Sequence[int]] = field(default_factory=dict)
     label_field: str = ""
@@ -113,7 +116,7 @@ class Tokenizer(ABC):
         """The label as the model spells it. Letter case matters only where it tells two apart."""
         if label in self.labels:
             return label
-        alike = [known for known in self.labels if known.casefold() == label.casefold()]
+        alike = [known for known in self.labels if folded(known) == folded(label)]
         if len(alike) != 1:
             raise InputError(f"The model has no label {label!r}. It has {listed(self.labels)}.")
         return alike[0]
@@ -214,16 +217,17 @@ class Tokenizer(ABC):
         return self.kind == "bpe" and not any(WORD_START in token for token in self.tokens)
 
 
-def prepared(text: str, kind: str, lowercase: bool) -> str:
+def prepared(text: str, kind: str, lowercase: Lowercase) -> str:
     """The text that is tokenized, and counted for bits per character."""
     if lowercase:
-        text = unicodedata.normalize("NFC", text.lower())
+        text = text.lower() if lowercase is True else lowered(text, lowercase)
+        text = unicodedata.normalize("NFC", text)
     if kind == "word" and "s>" in text:
         text = _SENTENCE_MARKERS.sub("", text)
     return text
 
 
-def all_prepared(texts: Sequence[str], kind: str, lowercase: bool) -> list[str]:
+def all_prepared(texts: Sequence[str], kind: str, lowercase: Lowercase) -> list[str]:
     """`prepared` for many texts, skipped where it could change none of them."""
     if lowercase or (kind == "word" and "s>" in "".join(texts)):
         return [prepared(text, kind, lowercase) for text in texts]

@@ -10,9 +10,10 @@ import numpy as np
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.text.letter_case import small_i_of
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer, all_prepared
+from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Lowercase, Tokenizer, all_prepared
 from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 # Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
@@ -28,13 +29,18 @@ _FEWEST_WORDS = 300
 def learn_tokenizer(
     kind: str, blocks: Iterable[list[str]], size_bytes: int, plan: Plan
 ) -> Tokenizer:
+    blocks = iter(blocks)
+    first_block = next(blocks, [])
+    lowercase = plan.get("lowercase") and small_i_of("".join(first_block))
+    blocks = itertools.chain([first_block], blocks)
     if kind == "bpe":
-        return _learn_bpe(blocks, size_bytes, plan)
-    return _learn_list(kind, blocks, plan)
+        return _learn_bpe(blocks, size_bytes, lowercase, plan)
+    return _learn_list(kind, blocks, lowercase, plan)
 
 
-def _learn_bpe(blocks: Iterable[list[str]], size_bytes: int, plan: Plan) -> Tokenizer:
-    lowercase = plan.get("lowercase")
+def _learn_bpe(
+    blocks: Iterable[list[str]], size_bytes: int, lowercase: Lowercase, plan: Plan
+) -> Tokenizer:
     texts = itertools.chain.from_iterable(blocks)
     step = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
     sample = all_prepared(list(itertools.islice(texts, 0, None, step)), "bpe", lowercase)
@@ -51,9 +57,10 @@ def _learn_bpe(blocks: Iterable[list[str]], size_bytes: int, plan: Plan) -> Toke
     return learn_subwords(sample, vocab_size, lowercase)
 
 
-def _learn_list(kind: str, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer:
+def _learn_list(
+    kind: str, blocks: Iterable[list[str]], lowercase: Lowercase, plan: Plan
+) -> Tokenizer:
     """The commonest words or characters."""
-    lowercase = plan.get("lowercase")
     counts = count_tokens(blocks, kind, lowercase)
     if kind == "word":
         own_unknown_words = sum(counts.pop(word, 0) for word in UNKNOWN_WORDS)
@@ -75,7 +82,7 @@ def _learn_list(kind: str, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer
     )
 
 
-def count_tokens(blocks: Iterable[list[str]], kind: str, lowercase: bool) -> Counter[str]:
+def count_tokens(blocks: Iterable[list[str]], kind: str, lowercase: Lowercase) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
         block = all_prepared(block, kind, lowercase)

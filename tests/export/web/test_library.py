@@ -31,7 +31,21 @@ pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="Node is not in
 
 ODD_TEXT = [
     *"😀𠀀é你好，▁İẞΣ’'“\"\0\x1c\x85\xa0\u2028\u3000\ufeff\u0301\u0323\t\r\n   ",
-    *["👩‍👩‍👧", "e\u0301", "ΟΔΟΣ", "\r\n", "\n\n", " \n", "aaaaa", "zxq", "</script>", "__proto__"],
+    *[
+        "👩‍👩‍👧",
+        "e\u0301",
+        "ΟΔΟΣ",
+        "I\u0307",
+        "Iı",
+        "Î",
+        "\r\n",
+        "\n\n",
+        " \n",
+        "aaaaa",
+        "zxq",
+        "</script>",
+        "__proto__",
+    ],
     *["<unk>", "<UNK>", "<eos>", "<s> ", " </s>", "\n<s> </s>\n", "<0x41>", "constructor"],
 ]
 
@@ -130,7 +144,8 @@ def test_the_manuals_program_runs(cli, bpe_run):
 
 
 @pytest.mark.parametrize(
-    ("corpus", "lowercase", "sequence"), [(CHINESE, False, "paragraph"), (ENGLISH, True, "stream")]
+    ("corpus", "lowercase", "sequence"),
+    [(CHINESE, False, "paragraph"), (ENGLISH, True, "stream"), (ENGLISH, "ı", "line")],
 )
 def test_subwords_agree_with_sentencepiece(corpus, lowercase, sequence):
     lines = [*corpus.read_text("utf-8").split("\n"), *["aaaaaaa▁▁"] * 20]
@@ -144,7 +159,7 @@ def test_subwords_agree_with_sentencepiece(corpus, lowercase, sequence):
 
 @pytest.mark.parametrize("tokens", ["<blk> | a e t h", "<space> a e t h", "<s> </s> the sea a"])
 def test_an_outside_list_of_characters_or_words_agrees(tokens):
-    tokenizer = load_outside(write("tokens.txt", tokens.replace(" ", "\n")), lowercase=False)
+    tokenizer = load_outside(write("tokens.txt", tokens.replace(" ", "\n")))
     assert_agrees(packed(random_model(tokenizer=tokenizer)), count=15)
 
 
@@ -211,7 +226,7 @@ def test_a_file_that_cannot_be_run_throws_a_clear_error(word_run, monkeypatch):
     expected += [(b"", "not a model file"), (b"<!doctype html>", "not a model file")]
     mixed = FIXTURES / "v3" / "packed-bpe-narrow-mixed" / "model.rnnlm"
     expected.append((mixed.read_bytes(), "--part recurrent"))
-    pieces = load_outside(write("tokens.txt", "▁a\nb\n"), lowercase=False)
+    pieces = load_outside(write("tokens.txt", "▁a\nb\n"))
     expected.append((packed(random_model(tokenizer=pieces)).read_bytes(), "--tokenizer bpe"))
     monkeypatch.setattr(model_file, "FORMAT_VERSION", model_file.FORMAT_VERSION + 1)
     expected.append((packed(random_model()).read_bytes(), "newer rnnlm.mjs"))

@@ -10,7 +10,7 @@ import rnnlm_cli
 from rnnlm_cli import InputError, Model
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.inference.generation.brute_force import tiny
-from tests.tools import CHINESE, ENGLISH, random_model, write
+from tests.tools import CASES, CHINESE, ENGLISH, random_model, write
 
 
 def every_path(model, positions, gap, prompt="", eos=False):
@@ -46,7 +46,9 @@ def check(model, words, gap, prompt):
 @pytest.mark.parametrize("form", ["recurrent", "ngram", "mixed"])
 @pytest.mark.parametrize("kind", ["word", "char", "piece"])
 def test_every_kind_of_model(kind, form):
-    check(Model(tiny(kind, form, lookup_rows=20)), ["a", "b", "ab", "b a", "zb", ""], " ", "b a")
+    model = tiny(kind, form, lookup_rows=20)
+    model.scores_spellings = True  # as `choose` does with an ARPA file too
+    check(Model(model), ["a", "b", "ab", "b a", "zb", ""], " ", "b a")
 
 
 @pytest.mark.parametrize("run", ["bpe_run", "stream_run", "word_run"])
@@ -123,11 +125,73 @@ def test_no_keys_are_not_one_line(choose):
     assert "0 lines" in choose(write("keys", ""), "--reference", write("r", "a"), status=2).err
 
 
-def test_a_digit_that_was_meant_as_a_candidate_gets_a_warning(choose):
-    write("map", "ate ate 8 eight\nc see sea")
-    assert "8 is read as a probability" in choose(stdin="ate").err
-    write("map", "ate ate 8 eight 3\nc see 1 sea 9")
-    assert "probability" not in choose(stdin="ate").err
+@pytest.mark.parametrize("text", ["c see 2 sea", "c see 4\nth the", "c see 0 sea"])
+def test_a_number_that_may_be_a_candidate_is_refused_with_remedies_that_work(choose, text):
+    number = text.split()[2]
+    write("map", text)
+    assert f"`c see 1 {number}`" in choose(stdin="c", status=2).err
+    for remedy, is_candidate in [(f"1 {number}", True), (f"{number}.0", False)]:
+        write("map", text.replace(number, remedy))
+        assert (f"\t{number}\n" in choose("--nbest", 9, stdin="c").out) == is_candidate
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "c see 25% sea 0.5",
+        "## c sees\n##\nc see 0.25 sea .5\n<s> <s>",
+        "c sew 0\nc see 0.25\nc sea 5e-1",
+    ],
+)
+def test_the_same_map_in_other_spellings(choose, text):
+    write("map", "c see 0.25 sea 0.5")
+    expected = choose("--nbest", 9, stdin="the c").out
+    write("map", text)
+    assert choose("--nbest", 9, stdin="the c").out == expected
+
+
+def test_counts_are_weights_where_every_candidate_has_one(choose):
+    write("map", "c see 90000000 sea 1\nth the 3 thee 0")
+    assert choose(stdin="th c").out == "the see\n"
+
+
+def test_sentence_markers_among_the_keys_are_not_text(choose):
+    assert choose("--json", stdin="<s> th c").json == choose("--json", stdin="th c").json
+    marked = choose("--json", "--reference", write("r", "<s> the sea </s>"), stdin="<s> th c </s>")
+    assert marked.json == choose("--json", "--eos", stdin="th c").json and "100.00%" in marked.err
+
+
+def test_a_key_is_found_whatever_its_letter_case_and_punctuation(cli):
+    case = CASES / "truecase_punctuation"
+    cli("ngram", case / "text.txt")
+    for change in (str, str.upper):
+        keys = change((case / "keys.txt").read_text("utf-8"))
+        found = cli("choose", "--map", case / "keys.map", stdin=keys).out
+        assert found == (case / "right.txt").read_text("utf-8")
+    write("map", "İzmir".lower() + " İzmir\nοδος Οδός")
+    assert cli("choose", "--map", "map", stdin="izmir οδοσ!").out == "İzmir Οδός!\n"
+
+
+def test_foreign_words_and_numbers_in_chinese_keep_their_spaces(cli, chinese_run):
+    write("map", "cha 茶\nlong 龙\nlao 老")
+    keys = "lao Long Island cha 2 3 , cha。"
+    assert (
+        cli("choose", "--map", "map", "-m", chinese_run, stdin=keys).out
+        == "老Long Island茶2 3,茶。\n"
+    )
+
+
+def test_letters_of_a_text_without_spaces_are_joined():
+    assert Model(random_model("acgt", "char")).choose([["a"], ["c"], ["g"]]) == "acg"
+
+
+def test_asking_for_a_list_does_not_change_the_search():
+    model = Model(random_model("abcd ", "char"))
+    for seed in range(10):
+        positions = drawn(["a", "b", "cd", "dab", "ccc"], seed, length=12, width=4)
+        listed = model.choose(positions, beam=4, nbest=4)
+        assert listed[0][0] == model.choose(positions, beam=4)
+        assert listed[:1] == model.choose(positions, beam=4, nbest=1)
 
 
 def test_a_map_that_the_model_cannot_read_is_refused(cli, choose):
@@ -135,7 +199,7 @@ def test_a_map_that_the_model_cannot_read_is_refused(cli, choose):
     assert "another script" in choose(stdin="cha", status=2).err
     cli("ngram", write("loud.txt", ENGLISH.read_text("utf-8").upper()))
     write("map", "c see sea")
-    assert "all in lower case" in choose(stdin="c", status=2).err
+    assert "letter case" in choose(stdin="c", status=2).err
 
 
 def test_a_map_as_people_save_it(choose):

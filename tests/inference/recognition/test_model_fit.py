@@ -71,10 +71,23 @@ def test_another_script_is_refused(cli, chinese_run):
         assert "another language" in cli(*command, "-m", chinese_run, status=2).err
 
 
-def test_a_model_of_both_cases_is_refused_for_text_of_one(cli, bpe_run):
-    write("labels.txt", "\n".join(LABELS))
-    for command in commands(" ".join([NAMES] * 3)):
-        assert "--lowercase" in cli(*command, "-m", bpe_run, status=2).err
+@pytest.mark.parametrize(
+    "said", ["4 8 15 16 23 42 108 2024 1999 365 90210", "x@y.z, +1 (555) 010-99"]
+)
+def test_signs_that_the_model_never_writes_are_not_another_language(cli, ngram, said):
+    run, labels = ngram("word"), ["<pad>", "|", *sorted(set(said) - {" "})]
+    assert rnnlm_cli.load(run).decode(spoken(said, labels), labels) == said
+    assert (
+        cli("rescore", write("list.tsv", f"clip\t0\t{said}\n"), "-m", run).out == f"clip {said}\n"
+    )
+
+
+def test_a_wrong_blank_is_refused_where_any_text_is_as_likely_as_another(cli):
+    numbers = np.random.default_rng(0).integers(10**8, size=300)
+    cli("ngram", write("meters.txt", "\n".join(map(str, numbers))), "--out", "m")
+    scores = spoken("40715269", ["<pad>", *string.digits])
+    with pytest.raises(InputError, match="--blank 0"):
+        rnnlm_cli.load("m").decode(scores, list(string.digits))
 
 
 def test_a_closed_vocabulary_is_not_taken_for_another_language(cli, ngram):

@@ -9,6 +9,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.inference.recognition.error_rates import ErrorRates
+from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
 from tests.tools import write
 
 LISTS = {
@@ -120,11 +121,16 @@ def test_lines_json_and_csv_hold_the_same(cli, word_run, flags, key):
         ("thank you", "“Thank - you…”", 0),
         ("¿Qué? (Won’t) well—no", "qué won't well no", 0),
         ("「老周」喜欢，绿茶。", "老周喜欢咖茶", 100 / 6),
+        ("İçeride Işıklı STRASSE ΟΔΟΣ", "içeride ışıklı straße οδοσ", 0),
+        ("แม่ นั่ง เรือ ไป", "แม่ นั่ง รถ ไป", 25),
+        ("แม่ นั่ง เรือ ไป", "แม่นั่งเรือไป", 0),
+        ("老周 喜欢 绿茶", "老 周 喜 欢 绿 茶", 0),
+        ("café", "cafe", 100),
         ("we're -5 C# 5%", "were 5 c 5", 100),
     ],
 )
 def test_error_rates_count_only_what_is_spoken(truth, heard, rate):
-    rates = ErrorRates(["u"], {"u": truth})
+    rates = ErrorRates(["u"], {"u": truth}, [heard])
     errors = np.array([rates.errors("u", heard)])
     assert rates.report(errors, errors, errors)["wer_after"] == pytest.approx(rate)
 
@@ -227,6 +233,26 @@ def test_the_interval_is_near_the_normal_one_for_many_utterances(cli, word_run):
     found = [report[f"wer_change{end}"] for end in ("_low", "", "_high")]
     assert found == pytest.approx([50 * (mean + z * error) for z in (-1.96, 0, 1.96)], abs=0.3)
     assert not report["tuned"]
+
+
+@pytest.mark.parametrize(
+    "name, text, count",
+    [
+        ("Acme", "WE LIKE ACME'S RESULTS", 1),
+        ("Acme", "l’acme, an Acme-made (acme) acmes", 3),
+        ("Coca-Cola", "COCA COLA", 1),
+        ("Işık İnce", "IŞIK İNCE'DE ışık ince", 2),
+        ("Straße", "STRASSE", 1),
+        ("Jose", "josé", 0),
+        ("José", "jose\u0301", 1),
+        ("친구", "\u110e\u1175\u11ab\u1100\u116e", 1),
+        ("老周", "和老 周用iPhone", 1),
+        ("iphone", "老周用iPhone手机", 1),
+        ("ตา", "ตา ตาม", 1),
+    ],
+)
+def test_hotwords_are_whole_words_in_any_letter_case(name, text, count):
+    assert Hotwords([name], word_spaces=True).count(text) == count
 
 
 def test_a_hotword_adds_its_bonus_as_a_whole_word_in_any_letter_case(cli, word_run):

@@ -7,7 +7,7 @@ import { Reader } from "./inference/reader.js";
 import { indexAtShare, sampledPieces, seededRandom } from "./inference/sample.js";
 import { RememberingNetwork } from "./network/remembering.js";
 import { openModelFile, RnnlmError } from "./storage/model_file.js";
-import { sequencesOf } from "./text/normalise.js";
+import { folded, sequencesOf } from "./text/normalise.js";
 import { SpellingCost } from "./text/spelling_cost.js";
 import { Tokenizer } from "./text/tokenizer.js";
 
@@ -185,7 +185,7 @@ class Model {
   #knownLabel(label) {
     label = label.normalize("NFC").trim().replace(/\s+/g, " ");
     if (this.labels.includes(label)) return label;
-    const alike = this.labels.filter((known) => known.toLowerCase() === label.toLowerCase());
+    const alike = this.labels.filter((known) => folded(known) === folded(label));
     requireThat(alike.length === 1, "label", this.#oneOfTheLabels());
     return alike[0];
   }

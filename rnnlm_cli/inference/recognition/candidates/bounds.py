@@ -10,13 +10,13 @@ import numpy as np
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.inference.recognition.tree.contexts import TINY, Contexts
 from rnnlm_cli.inference.recognition.tree.prefixes import Prefix
-from rnnlm_cli.inference.recognition.tree.splitter import SpellingSplitter
+from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
 
 _CACHED_LISTS = 5000
 
 
 class Bounds:
-    def __init__(self, contexts: Contexts, splitter: SpellingSplitter) -> None:
+    def __init__(self, contexts: Contexts, splitter: LetterSplitter) -> None:
         self._contexts = contexts
         self._splitter = splitter
         self._tokenizer = contexts.model.tokenizer

@@ -1,6 +1,7 @@
 """The likeliest text through lists of candidates, on the tree and the pruning of `decode`."""
 
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,17 +12,17 @@ import numpy as np
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.recognition.candidates.bounds import Bounds
+from rnnlm_cli.inference.recognition.style import Style
 from rnnlm_cli.inference.recognition.tree.contexts import Contexts
-from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
 from rnnlm_cli.inference.recognition.tree.prefixes import Prefix, Prefixes
 from rnnlm_cli.inference.recognition.tree.pruning import SCORE, Ranked, pruned
-from rnnlm_cli.inference.recognition.tree.splitter import SpellingSplitter
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Choosing
 from rnnlm_cli.text.normalise import normalised_prompt, tidy
+from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
+from rnnlm_cli.text.tokenizers.unfinished.words import WordSplitter
+from rnnlm_cli.text.word_ends import is_chinese_or_japanese, needs_no_space
 
-_MARGIN_NATS = 12  # by which a text may be behind the best one
-_SPARE_NATS = 3  # and behind the best one that ends as it does
 Position = Sequence[str] | Mapping[str, float]
 _tidy = functools.lru_cache(20_000)(tidy)
 
@@ -46,12 +47,14 @@ class Chooser:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._contexts = Contexts(model)
-        splitter = SpellingSplitter(model, "", change_case=str)
-        if not model.scores_spellings:
-            splitter.waive_spellings()
-        self._prefixes = Prefixes(self._contexts, splitter, Hotwords((), match_anywhere=False))
+        style = Style(model)
+        self._spaced = style.spaced
+        if any(map(is_chinese_or_japanese, style.sample)):  # a candidate is often a part of a word
+            self._spaced = not WordSplitter(model.tokenizer).unspaced
+        splitter = LetterSplitter(model.tokenizer, self._spaced)
+        self._prefixes = Prefixes(self._contexts, splitter)
         self._bounds = Bounds(self._contexts, splitter)
-        self._gap = " " if splitter.spaced else ""
+        self._writes_unspaced_script = any(map(needs_no_space, style.sample))
 
     def choose(
         self, positions: Iterable[Candidates], options: Choosing, prompt: str = ""
@@ -62,14 +65,9 @@ class Chooser:
         # A key is a text and the last label of a CTC path. There are no labels here, so it is 0.
         beam: Ranked = [(0.0, (start, 0), _Path(None, "", 0.0))]
         del start  # it holds all the later prefixes, which can be freed as the beam moves on
-        paths = 1
         for candidates in positions:
             ranked = self._extended(beam, candidates, options.beam)
-            paths = min(paths * len(candidates.texts), options.beam + 1)
-            fills_beam = paths <= options.beam or options.nbest > 1
-            patience = math.inf if fills_beam else max(1, options.beam / Choosing.beam)
-            floor = SCORE(ranked[0]) - patience * _MARGIN_NATS
-            beam = pruned(ranked, options.beam, floor, patience * _SPARE_NATS)
+            beam = pruned(ranked, options.beam, floor=-math.inf, spare_nats=math.inf)
 
         log_probs = self._prefixes.final_log_probs([key[0] for _, key, _ in beam], options.eos)
         choices = [
@@ -122,7 +120,20 @@ class Chooser:
         while path:
             candidates.append(path.candidate)
             path = path.earlier
-        return self._gap.join(filter(None, reversed(candidates)))
+        words = [candidate for candidate in reversed(candidates) if candidate]
+        rest = (self._gap(before, word) + word for before, word in itertools.pairwise(words))
+        return "".join([*words[:1], *rest])
+
+    def _gap(self, before: str, after: str) -> str:
+        """Even a Chinese text has spaces between the foreign words and numbers in it."""
+        if self._spaced:
+            return " "
+        are_foreign = _is_foreign_word(before) and _is_foreign_word(after)
+        return " " if self._writes_unspaced_script and are_foreign else ""
+
+
+def _is_foreign_word(text: str) -> bool:
+    return any(map(str.isalnum, text)) and not any(map(needs_no_space, text))
 
 
 def checked_position(position: Any) -> Candidates:
@@ -136,7 +147,7 @@ def checked_position(position: Any) -> Candidates:
     for text, probability in pairs:
         if not isinstance(text, str):
             raise InputError(f"A candidate must be a text, not {text!r}.")
-        if not _is_probability(probability):
+        if not (isinstance(probability, numbers.Real) and 0 <= float(probability) < math.inf):
             raise InputError(
                 f"The candidate {text!r} has {probability!r}. Give its probability, which is 0 or "
                 "more, and not a logarithm."
@@ -147,7 +158,3 @@ def checked_position(position: Any) -> Candidates:
     if not log_probs:
         raise InputError("Each position needs a candidate whose probability is above 0.")
     return Candidates(tuple(log_probs), tuple(log_probs.values()))
-
-
-def _is_probability(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and 0 <= float(value) < math.inf

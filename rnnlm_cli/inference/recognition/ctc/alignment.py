@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels
 from rnnlm_cli.inference.recognition.tree.prefixes import is_byte
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.tokenizers.unfinished.letters import is_a_word
+from rnnlm_cli.text.word_ends import needs_no_space
 
 _Utf8 = codecs.getincrementaldecoder("utf-8")
 
@@ -36,7 +36,7 @@ class Step:
 
 @dataclass(slots=True)
 class Spoken:
-    """A word of an alignment. In a script without spaces, it is one character."""
+    """A word of an alignment. In a text without spaces, it is one character."""
 
     letters: str
     first: Step
@@ -70,7 +70,7 @@ def spoken_words(steps: list[Step], labels: Labels) -> list[Spoken]:
                 if word:
                     word.gap = " "
                 word = None
-            elif word and _goes_on(word.letters, character):
+            elif word and (labels.word_spaces or _goes_on(word.letters, character)):
                 word.letters += character
                 word.after = after
             elif character != "\ufeff":
@@ -80,14 +80,14 @@ def spoken_words(steps: list[Step], labels: Labels) -> list[Spoken]:
 
 
 def _goes_on(letters: str, character: str) -> bool:
-    if is_a_word(character) or is_a_word(letters[0]):
+    if needs_no_space(character) or needs_no_space(letters[0]):
         return unicodedata.category(character).startswith("M")  # such as a vowel sign of Thai
     return True
 
 
 def may_end_a_word(text: str) -> bool:
     """Whether a label that writes this text can."""
-    return any(letter == " " or is_a_word(letter) or is_byte(letter) for letter in text)
+    return any(letter == " " or needs_no_space(letter) or is_byte(letter) for letter in text)
 
 
 def joined(words: list[Spoken]) -> str:

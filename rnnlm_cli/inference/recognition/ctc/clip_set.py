@@ -1,26 +1,22 @@
 """Decoding all the clips of some files, with error rates and tuning."""
 
 import dataclasses
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.inference.recognition.ctc.decoder import TRIAL_CLIPS, trial_texts
+from rnnlm_cli.inference.recognition.ctc.decoder import trial_paths
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import Clip, read_clips
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels, interpret, label_names
 from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
-from rnnlm_cli.inference.recognition.ctc.search import Found, Hypothesis
-from rnnlm_cli.inference.recognition.error_rates import ErrorRates, as_compared, counts_characters
-from rnnlm_cli.inference.recognition.tuning import (
-    Candidate,
-    SearchResult,
-    Weights,
-    best_weights_for_search,
-    held_out_weights_for_search,
-)
+from rnnlm_cli.inference.recognition.ctc.search import Found
+from rnnlm_cli.inference.recognition.error_rates import ErrorRates
+from rnnlm_cli.inference.recognition.guard import TRIAL_TEXTS
+from rnnlm_cli.inference.recognition.tuning import Weights, coarse_grid, tune
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Decoding, search_options
 from rnnlm_cli.system.machine import usable_cores
@@ -46,16 +42,17 @@ class ClipSet:
         self._watcher = watcher
         self._options = search_options(Decoding, given)
         self._tuned = False
-        self._held_out_errors: list[int] = []  # each clip's, with weights tuned on other clips
-        self.trial_texts: list[str] = []  # from across the clips, to judge the model by
+        self._held_out_errors: Floats | None = (
+            None  # each clip's, with weights tuned on other clips
+        )
+        self.trial_paths: list[Ids] = []  # from across the clips, to judge the model by
         self._errors: list[tuple[int, int, int]] = []  # greedy, decoded, and the least in the beam
         self.ids: list[str] = []
         self._frames = 0
-        self.labels = self._check_clips(labels)
-        self._rates: ErrorRates | None = None
-        if references:
-            self._check_references(references)
-            self._rates = ErrorRates(self.ids, references)
+        found_labels = self._check_clips(labels)
+        texts = [found_labels.text_of(path) for path in self.trial_paths]
+        self.labels = found_labels.as_used_in("\n".join(texts))
+        self._rates = self._error_rates(references, texts) if references else None
 
     def _check_clips(self, labels_path: Path) -> Labels:
         """Note the clips' ids and frames. Their width helps to tell what the labels mean."""
@@ -65,8 +62,7 @@ class ClipSet:
         labels = None
         first_clip_by_width: dict[int, str] = {}
         kinds = set()
-        texts = []
-        wins = np.zeros(len(names) + 1, np.int64)  # the blank may be a further column
+        paths = []
         for clip in read_clips(self._files):
             self.ids.append(clip.id)
             frames, width = clip.log_probs.shape
@@ -79,9 +75,8 @@ class ClipSet:
                 differing = some_of(list(first_clip_by_width.values()))
                 raise InputError(f"Clips {differing} differ in their columns.")
             kinds.add(clip.kind)
-            wins[:width] += labels.wins(clip.log_probs)
             self._frames += frames
-            texts += trial_texts(clip.log_probs, labels)
+            paths += trial_paths(clip.log_probs)
         if labels is None:
             labels = interpret(names, None, blank, separator, "")
 
@@ -89,24 +84,26 @@ class ClipSet:
         kind = " and ".join(sorted(kinds)) or "no frames"
         self._watcher.note(f"{clips} of {kind}, labelled by {labels_path}.")
         self._watcher.note(labels.description)
-        labels.check_blank(wins)
-        self.trial_texts = texts[:: 1 + len(texts) // TRIAL_CLIPS]
+        self.trial_paths = paths[:: 1 + len(paths) // TRIAL_TEXTS]
         return labels
 
-    def _check_references(self, references: dict[str, str]) -> None:
+    def _error_rates(self, references: dict[str, str], texts: list[str]) -> ErrorRates:
         lacking = [id_ for id_ in self.ids if id_ not in references]
         if lacking:
             raise InputError(
                 f"These clips have no reference: {some_of(lacking)}. References are lines of "
                 f"`id words`, and the first id there is {next(iter(references))}."
             )
-        text = " ".join(references[id_] for id_ in self.ids)
-        unwritable = sorted(self.labels.lacking(as_compared(text, counts_characters([text]))))
+        rates = ErrorRates(self.ids, references, texts)
+        unwritable = sorted(
+            self.labels.lacking("".join(rates.units(" ".join(references.values()))))
+        )
         if unwritable:
             warn(
                 "The references have characters that the labels cannot write, so words with them "
                 f"always count as errors: {some_of(list(map(repr, unwritable)))}."
             )
+        return rates
 
     @property
     def processes(self) -> int:
@@ -114,12 +111,9 @@ class ClipSet:
         return max(1, min(self._given.get("threads", useful), len(self.ids)))
 
     def _pass(
-        self,
-        stage: str,
-        searchers: SearchProcesses,
-        settings_for: Callable[[str], Sequence[Decoding]],
+        self, stage: str, searchers: SearchProcesses, settings: Sequence[Decoding]
     ) -> Iterator[tuple[Clip, list[Found]]]:
-        results = searchers.searched(read_clips(self._files), self._frames, settings_for)
+        results = searchers.searched(read_clips(self._files), self._frames, settings)
         for done, result in enumerate(results, 1):
             yield result
             self._watcher.worked(stage, done, len(self.ids))
@@ -128,39 +122,20 @@ class ClipSet:
         rates = self._rates
         if not rates or all(name in self._given for name in Weights._fields):
             return
-
-        first_pass: list[SearchResult] = []
-
-        def search(all_weights: list[Weights], pass_number: int) -> Iterator[SearchResult]:
-            whole_beam = dataclasses.replace(self._options, nbest=self._options.beam)
-            settings = [_with_weights(whole_beam, weights) for weights in all_weights]
-            stage = f"Tuning, pass {pass_number}"
-            for clip, searches in self._pass(stage, searchers, lambda _: settings):
-                for weights, found in zip(all_weights, searches, strict=True):
-                    candidates = {}
-                    for hypothesis in found.hypotheses:
-                        errors = rates.errors(clip.id, hypothesis.text)
-                        candidates[hypothesis.text] = _candidate(hypothesis, weights, errors)
-                    result = SearchResult(clip.id, weights, candidates)
-                    if pass_number == 1:
-                        first_pass.append(result)
-                    yield result
-
-        start = Weights(self._options.lm_weight, self._options.word_bonus)
-        best = best_weights_for_search(search, start, fixed=self._given)
-        self._options = _with_weights(self._options, best)
+        grid = coarse_grid(Weights(self._options.lm_weight, self._options.word_bonus), self._given)
+        settings = [dataclasses.replace(self._options, **weights._asdict()) for weights in grid]
+        errors = [
+            [rates.errors(clip.id, found.transcript.text) for found in searches]
+            for clip, searches in self._pass("Tuning", searchers, settings)
+        ]
+        by_weights = dict(zip(grid, np.array(errors).T, strict=True))
+        best, self._held_out_errors = tune(by_weights.__getitem__, grid, rates.has_reference)
+        self._options = settings[grid.index(best)]
         self._tuned = True
-
-        held_out = held_out_weights_for_search(first_pass, start, fixed=self._given)
-        if held_out:
-            settings = {id_: [_with_weights(self._options, held_out[id_])] for id_ in self.ids}
-            for clip, (found,) in self._pass("Cross-validating", searchers, settings.__getitem__):
-                self._held_out_errors.append(rates.errors(clip.id, found.transcript.text))
 
     def decoded(self, searchers: SearchProcesses) -> Generator[tuple[str, Found], None, None]:
         """Each clip's id, and what the search found."""
-        options = self._options
-        for clip, (found,) in self._pass("Decoding", searchers, lambda _: [options]):
+        for clip, (found,) in self._pass("Decoding", searchers, [self._options]):
             if self._rates:
                 greedy_errors = self._rates.errors(clip.id, self.labels.greedy(clip.log_probs))
                 errors = [self._rates.errors(clip.id, each.text) for each in found.hypotheses]
@@ -177,20 +152,10 @@ class ClipSet:
         }
         if self._rates:
             before, after, oracle = np.array(self._errors).T
-            if self._held_out_errors:
-                after = np.array(self._held_out_errors)
+            if self._tuned:
+                after = self._held_out_errors
+            if after is not None:
                 oracle = np.minimum(oracle, after)
-            elif self._tuned:
-                after = None
             report |= self._rates.report(before, after, oracle)
             report["tuned"] = self._tuned
         return report
-
-
-def _with_weights(options: Decoding, weights: Weights) -> Decoding:
-    return dataclasses.replace(options, lm_weight=weights.lm_weight, word_bonus=weights.word_bonus)
-
-
-def _candidate(hypothesis: Hypothesis, weights: Weights, errors: int) -> Candidate:
-    weighted = weights.lm_weight * hypothesis.log_prob + weights.word_bonus * hypothesis.words
-    return Candidate(hypothesis.score - weighted, hypothesis.log_prob, hypothesis.words, errors)

@@ -10,13 +10,12 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import RnnlmError
-from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import Clip
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels
@@ -26,7 +25,6 @@ from rnnlm_cli.settings.inference import Decoding
 from rnnlm_cli.system.interrupts import stop_signals
 from rnnlm_cli.text.buckets import in_groups
 
-Task = list[tuple[Floats, Sequence[Decoding]]]  # clips that are searched together
 _MOST_FRAMES = 40_000  # in a task. With more clips, the model's batches are larger
 _MOST_NUMBERS = 10_000_000
 _WAITING = 2  # tasks for each process, so that a long one does not hold the others up
@@ -41,34 +39,30 @@ class SearchProcesses:
         model: LanguageModel,
         labels: Labels,
         hotwords: list[str],
-        trial_texts: list[str],
+        trial_paths: list[Ids],
         count: int,
-        watcher: Watcher,
     ) -> None:
-        self._decoder = Decoder(model, labels, hotwords, watcher)
-        self._decoder.require_fit(trial_texts)
+        self._decoder = Decoder(model, labels, hotwords)
+        self._decoder.require_fit(trial_paths)
         self._most_frames = min(_MOST_FRAMES, _MOST_NUMBERS // len(labels.texts))
         self._count = count
         self._decoder_arguments = (model, labels, hotwords)
 
     def searched(
-        self, clips: Iterable[Clip], frames: int, settings_for: Callable[[str], Sequence[Decoding]]
+        self, clips: Iterable[Clip], frames: int, settings: Sequence[Decoding]
     ) -> Iterator[tuple[Clip, list[Found]]]:
-        """In the order of the clips, which have `frames` in all. `settings_for` is given an id."""
-        rounds = math.ceil(frames / self._count / self._most_frames) or 1
+        """In the order of the clips, which have `frames` in all."""
+        rounds = math.ceil(frames * len(settings) / self._count / self._most_frames) or 1
         groups = in_groups(clips, lambda clip: len(clip.log_probs), frames / self._count / rounds)
-
-        def task(group: list[Clip]) -> Task:
-            return [(clip.log_probs, settings_for(clip.id)) for clip in group]
 
         if self._count == 1:
             for group in groups:
-                yield from zip(group, _found(self._decoder, task(group)), strict=True)
+                yield from zip(group, _found(self._decoder, group, settings), strict=True)
             return
         waiting: deque[tuple[list[Clip], Future[list[list[Found]]]]] = deque()
         with self._pool() as pool:
             for group in groups:
-                waiting.append((group, _submit(pool, task(group))))
+                waiting.append((group, _submit(pool, group, settings)))
                 if len(waiting) == _WAITING * self._count:
                     group, future = waiting.popleft()
                     yield from zip(group, future.result(), strict=True)
@@ -95,11 +89,13 @@ class SearchProcesses:
                 raise
 
 
-def _submit(pool: ProcessPoolExecutor, task: Task) -> Future[list[list[Found]]]:
+def _submit(
+    pool: ProcessPoolExecutor, clips: list[Clip], settings: Sequence[Decoding]
+) -> Future[list[list[Found]]]:
     """This may start a helper. Helpers must ignore Ctrl-C, which the first process answers."""
     usual_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        return pool.submit(_search, task)
+        return pool.submit(_search, clips, settings)
     finally:
         signal.signal(signal.SIGINT, usual_handler)
 
@@ -111,7 +107,7 @@ def _start_helper(decoder: Decoder | tuple[LanguageModel, Labels, list[str]]) ->
         signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with warnings.catch_warnings(action="ignore"):  # the first process has shown them
-        _decoder = decoder if isinstance(decoder, Decoder) else Decoder(*decoder, Watcher())
+        _decoder = decoder if isinstance(decoder, Decoder) else Decoder(*decoder)
 
 
 def _end_with_parent() -> None:
@@ -121,15 +117,15 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _search(task: Task) -> list[list[Found]]:
-    return _found(_decoder, task)
+def _search(clips: list[Clip], settings: Sequence[Decoding]) -> list[list[Found]]:
+    return _found(_decoder, clips, settings)
 
 
-def _found(decoder: Decoder, task: Task) -> list[list[Found]]:
+def _found(decoder: Decoder, clips: list[Clip], settings: Sequence[Decoding]) -> list[list[Found]]:
     """The search makes many objects and no cycles, so looking for garbage would only cost time."""
     gc.disable()
     try:
-        return decoder.found(task)
+        return decoder.found([clip.log_probs for clip in clips], settings)
     finally:
         gc.freeze()  # or the next object would start a look through all that are left
         gc.enable()

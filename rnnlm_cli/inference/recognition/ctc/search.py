@@ -22,7 +22,6 @@ from rnnlm_cli.settings.inference import Decoding
 
 _COMEBACK_NATS = 1  # the most that a hypothesis is expected to gain on a close rival
 _LABEL_NATS = 2  # a label must be nearer to the best one than a hypothesis must, by so much
-_DETOUR_NATS = 4  # what a letter usually costs if it adds a token to its word
 _SETTLING_FRAMES = 12  # between two looks for final words
 _OLDEST_DOUBT_FRAMES = 50  # a rival that differs further back than this is dropped
 _OLDEST_LISTED_FRAMES = 3000  # the same, where a list of hypotheses is wanted
@@ -36,8 +35,6 @@ Extension = tuple[float, float, Entry]
 class Hypothesis(NamedTuple):
     text: str
     score: float
-    log_prob: float  # the language model's, which `score` includes with its weight
-    words: int
 
 
 class Found(NamedTuple):
@@ -57,7 +54,8 @@ class Search:
         self._margin = (7 + options.beam / 24) * max(1, options.lm_weight)
         self._comeback = _COMEBACK_NATS * max(1, options.lm_weight)
         self._spare_nats = math.inf if options.nbest else self._comeback
-        self._likely_labels = LikelyLabels(self._margin - _LABEL_NATS, options.beam)
+        has_hotwords = prefixes.hotwords.has_any
+        self._likely_labels = LikelyLabels(self._margin - _LABEL_NATS, options, has_hotwords)
 
         first_step = Step(None, -1, labels.blank, 0.0, 0.0)
         self._beam: list[Entry] = [(0.0, root, 0.0, 0.0, first_step)]
@@ -91,10 +89,8 @@ class Search:
 
     def _extended(self, frame: Frame) -> dict[Key, Extension]:
         """Each hypothesis with each label of the frame, unless the pair has no real chance."""
-        best_log_prob, best_label = frame[0]
-        floor = self._floor(best_log_prob)
-        detour_floor = floor + _DETOUR_NATS * self._options.lm_weight
-        then, is_detour = self._prefixes.then, self._prefixes.is_detour
+        floor = self._floor(best_log_prob=frame[0][0])
+        then = self._prefixes.then
         texts = self._labels.texts
         extensions: dict[Key, Extension] = {}
         for entry in self._beam:
@@ -106,12 +102,6 @@ class Search:
                 text = texts[label]
                 if not text or label == step.label:
                     key = (prefix, label)
-                elif (
-                    score + log_prob < detour_floor
-                    and label != best_label
-                    and is_detour(prefix, text)
-                ):
-                    continue
                 else:
                     key = (prefix.children.get(text) or then(prefix, text), label)
                 extension = (all_alignments + log_prob, best_alignment + log_prob, entry)
@@ -201,7 +191,7 @@ class Search:
             if text in by_text:
                 score = _log_sum(score, by_text[text].score)
                 end = max(ends[text], end, key=lambda step: step.sound_log_prob)
-            by_text[text] = Hypothesis(text, score, log_prob, prefix.words)
+            by_text[text] = Hypothesis(text, score)
             ends[text] = end
         hypotheses = sorted(by_text.values(), key=lambda hypothesis: -hypothesis.score)
         last = Moment(self._frames, [(each.score, ends[each.text]) for each in hypotheses])

@@ -64,8 +64,8 @@ class Transcriber:
         words = spoken_words(steps, self._labels)
         if words and not words[-1].gap:
             first_open = words.pop().first  # more letters may come
-        elif self._ends_inside_a_character(steps):
-            return
+        elif is_byte("".join(self._labels.texts[each.label] for each in steps[:-1])[-1:]):
+            return  # the text ends inside a character
         else:
             first_open = step
         while words and words[-1].after.frame > first_open.frame:  # one label has several words
@@ -75,10 +75,6 @@ class Transcriber:
         first_open.earlier = None
         while len(self._moments) > 1 and self._moments[0].frames < first_open.frame:
             self._moments.popleft()
-
-    def _ends_inside_a_character(self, steps: list[Step]) -> bool:
-        written = "".join(self._labels.texts[step.label] for step in steps[:-1])
-        return is_byte(written[-1:])
 
     def text(self, end: Step) -> str:
         """Of the hypothesis that has this end."""

@@ -14,7 +14,8 @@ from rnnlm_cli.models.scoring import State
 _KEPT_NUMBERS = 16_000_000  # older predictions are dropped, and made again if they are needed
 _MOST_KEPT = 4000
 _BATCH_NUMBERS = 1_000_000
-_FEW_NUMBERS = 40  # which Python adds up sooner than numpy does
+# A model with a closed vocabulary gives <unk> next to nothing, but speech still has unknown words.
+LEAST_UNK_LOG_PROB = math.log(1e-5)
 TINY = 1e-37  # about the least that 32 bits hold
 Column = tuple[State, int]  # the state of a batch, and a place in it
 
@@ -47,11 +48,8 @@ class Context:
     def log_prob_of_next(self, span: slice) -> float:
         """Of the next token being any of those in that span of `probs`."""
         assert self.probs is not None
-        count = span.stop - span.start
-        if count == 1:
+        if span.stop - span.start == 1:  # the usual case, and far quicker than a sum
             probability = self.probs.item(span.start)
-        elif count < _FEW_NUMBERS:
-            probability = sum(self.probs[span].tolist())
         else:
             probability = float(np.add.reduce(self.probs[span]))
         return math.log(probability / self.total + TINY)

@@ -4,13 +4,19 @@ Nothing here depends on the weights, so searches with other weights can share th
 """
 
 import codecs
+import functools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from rnnlm_cli.inference.recognition.tree.contexts import Context, Contexts
-from rnnlm_cli.inference.recognition.tree.hotwords import NO_MATCHES, Hotwords, Matches
-from rnnlm_cli.inference.recognition.tree.splitter import SpellingSplitter
-from rnnlm_cli.text.tokenizers.unfinished.letters import NO_TEXT, LetterSplit, is_a_word
+from rnnlm_cli.inference.recognition.tree.hotwords import NO_HOTWORDS, NO_MATCHES, Hotwords, Matches
+from rnnlm_cli.text.tokenizers.unfinished.letters import (
+    CACHED_TEXTS,
+    NO_TEXT,
+    LetterSplit,
+    LetterSplitter,
+)
+from rnnlm_cli.text.word_ends import needs_no_space
 
 _RECENT_CHARACTERS = 6
 
@@ -36,12 +42,15 @@ Waiting = tuple[Prefix, Context]  # a prefix, and the context that it needs a st
 
 
 class Prefixes:
-    def __init__(self, contexts: Contexts, splitter: SpellingSplitter, hotwords: Hotwords) -> None:
+    def __init__(
+        self, contexts: Contexts, splitter: LetterSplitter, hotwords: Hotwords = NO_HOTWORDS
+    ) -> None:
         self._contexts = contexts
         self._splitter = splitter
-        self._hotwords = hotwords
+        self.hotwords = hotwords
         self._eos = contexts.model.tokenizer.eos
         self._unk = contexts.model.tokenizer.unk
+        self._spelling = functools.lru_cache(CACHED_TEXTS)(self._spelling_anew)
 
     def root(self) -> Prefix:
         return Prefix(self._contexts.root())
@@ -58,10 +67,6 @@ class Prefixes:
             prefix = child
         return prefix
 
-    def is_detour(self, prefix: Prefix, text: str) -> bool:
-        """Whether the text will probably be unlikely. It is far quicker to ask than to score."""
-        return not prefix.matches.begun and self._splitter.adds_a_token(prefix.split.begun, text)
-
     def _child(self, parent: Prefix, character: str) -> Prefix:
         if is_byte(character):
             character, partial = _decoded(parent.partial_character + character)
@@ -74,7 +79,7 @@ class Prefixes:
         else:
             open_text = parent.split.open_text
             split = self._splitter.append(open_text, character, begins_word, parent.at_start)
-            if begins_word or is_a_word(character):
+            if begins_word or (self._splitter.letters_are_words and needs_no_space(character)):
                 words += 1
         child = Prefix(
             parent.context,
@@ -82,7 +87,7 @@ class Prefixes:
             parent.at_start,
             (parent.recent + character)[-_RECENT_CHARACTERS:],
             words,
-            self._hotwords.after(parent.matches, character, begins_word),
+            self.hotwords.after(parent.matches, character),
             parent.spelling_log_prob,
             scored=False,
         )
@@ -90,17 +95,20 @@ class Prefixes:
             child.context = parent.context.then(split.final)
             child.at_start = False
             if self._unk in split.final:
-                spelling_log_prob = self._splitter.spelling_log_prob
                 text = parent.split.open_text + character.strip()
-                child.spelling_log_prob += spelling_log_prob(text)
-                child.spelling_log_prob -= spelling_log_prob(split.open_text)
+                child.spelling_log_prob += self._spelling(text) - self._spelling(split.open_text)
         return child
+
+    def _spelling_anew(self, open_text: str) -> float:
+        """The log probability of the spellings of its unknown tokens."""
+        cost = self._contexts.model.spelling_cost
+        return sum(map(cost.log_prob, self._splitter.unknown_pieces(open_text)))
 
     def _spelling_log_prob(self, prefix: Prefix, open_tokens: list[int]) -> float:
         """An unknown word pays as it grows, or the beam would fill with words that never end."""
         if self._unk not in open_tokens:
             return prefix.spelling_log_prob
-        return prefix.spelling_log_prob + self._splitter.spelling_log_prob(prefix.split.open_text)
+        return prefix.spelling_log_prob + self._spelling(prefix.split.open_text)
 
     def score(self, prefixes: Iterable[Prefix]) -> None:
         """Set each one's `log_prob`: that of a text beginning so. In mid-word, an estimate."""

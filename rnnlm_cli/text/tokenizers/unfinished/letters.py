@@ -1,10 +1,11 @@
 """The tokens of a text that grows a letter at a time, also in the middle of a word."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rnnlm_cli.text.normalise import is_unspaced, normalised_prompt
+from rnnlm_cli.text.normalise import normalised_prompt
 from rnnlm_cli.text.tokenizers.spellings import NO_SPELLING
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.text.tokenizers.unfinished.words import (
@@ -13,9 +14,12 @@ from rnnlm_cli.text.tokenizers.unfinished.words import (
     WordSplitter,
     split_off_open_end,
 )
+from rnnlm_cli.text.word_ends import needs_no_space
 
 CACHED_TEXTS = 20_000
 _LONGEST_WORD = 8  # characters, where unspaced text is cut into a tokenizer's words
+# The next letter may still change these: Σ is σ or ς, and jamo join into a syllable.
+_UNSETTLED = re.compile("(Σ|[\u1100-\u115f][\u1160-\u11ff]*)$")
 
 
 class LetterSplit(NamedTuple):
@@ -26,31 +30,29 @@ class LetterSplit(NamedTuple):
     open_tokens: list[int]
     likely_tokens: list[int]  # those that will probably stay
     next_span: slice | None  # where in `Spellings.tokens` the token after those will probably be
-    begun: bytes = b""  # what that token must begin with
 
 
 NO_TEXT = LetterSplit([], "", [], [], None)
 
 
-@functools.cache
-def is_a_word(character: str) -> bool:
-    """As in Chinese. A bilingual recogniser has such characters beside its letters."""
-    return is_unspaced(character)
-
-
 class LetterSplitter:
     def __init__(
-        self, tokenizer: Tokenizer, alphabet: str, change_case: Callable[[str], str]
+        self,
+        tokenizer: Tokenizer,
+        spaced: bool,
+        change_case: Callable[[str], str] = str,
+        letters_are_words: bool = False,
     ) -> None:
-        """`alphabet` has the letters that may come, and `change_case` fits them to the tokens."""
+        """`spaced` says whether the model reads spaces, and `change_case` fits letters to it.
+
+        With `letters_are_words`, the text may have words without spaces, as Chinese does.
+        """
         self._tokenizer = tokenizer
         self._change_case = change_case
         self._word_splitter = WordSplitter(tokenizer)
         self._split = functools.lru_cache(CACHED_TEXTS)(self._split_anew)
-        self.adds_a_token = functools.lru_cache(CACHED_TEXTS)(self._adds_a_token)
-        self.spaced = not self._word_splitter.unspaced
-        # Whether the tokens are words, but no spaces will come to show where those end.
-        self.finds_words = tokenizer.kind == "word" and any(map(is_a_word, alphabet))
+        self.spaced = spaced
+        self.letters_are_words = letters_are_words
 
     def append(self, open_text: str, letter: str, begins_word: bool, at_start: bool) -> LetterSplit:
         """Add a letter, which is not a space, to the open end of a text."""
@@ -75,37 +77,36 @@ class LetterSplitter:
             split = split_off_open_end(text, tokens, lambda end: self._tokens(end, at_start=False))
         else:
             split = Split([], text, tokens)
-        return LetterSplit(*split, *self._likely_tokens(split))
+        settled = _UNSETTLED.sub("", split.open_text)
+        tokens = split.open_tokens
+        if settled != split.open_text:
+            tokens = self._tokens(settled, at_start and not split.final)
+        return LetterSplit(*split, *self._likely_tokens(settled, tokens))
 
-    def _likely_tokens(self, split: Split) -> tuple[list[int], slice | None, bytes]:
+    def _likely_tokens(self, text: str, tokens: list[int]) -> tuple[list[int], slice | None]:
         """The fewest open tokens after which one more token can reach the end of the text.
 
         The fewer there are, the fewer steps a model has to take.
         """
-        tokens = split.open_tokens
         spellings = self._tokenizer.spellings
         if self._tokenizer.kind == "char":
-            return tokens, None, b""
+            return tokens, None
         if self._tokenizer.kind == "word":
             space = b" "
-            parts = [word.encode() for word in self._words(split.open_text)]
+            parts = [word.encode() for word in self._words(text)]
         else:
             space = b""
             parts = [spellings.by_token.get(token, NO_SPELLING) for token in tokens]
         for count in range(len(tokens)):
-            begun = space + b"".join(parts[count:])
-            span = spellings.span(begun)
+            span = spellings.span(space + b"".join(parts[count:]))
             if span.stop > span.start:
-                return tokens[:count], span, begun
-        return tokens, None, b""
+                return tokens[:count], span
+        return tokens, None
 
-    def _adds_a_token(self, begun: bytes, text: str) -> bool:
-        """Whether the text goes on with a word, in a way that no token which is `begun` does."""
-        letter = text[0]
-        if not (begun and self.spaced and letter.isalpha()) or is_a_word(letter):
-            return False
-        span = self._tokenizer.spellings.span(begun + self._prepared(letter).encode())
-        return span.stop == span.start
+    def unknown_pieces(self, open_text: str) -> list[str]:
+        if self._tokenizer.kind == "word":
+            return self._tokenizer.unknown_pieces(" ".join(self._words(open_text)))
+        return self._tokenizer.unknown_pieces(self._prepared(open_text))
 
     def _tokens(self, text: str, at_start: bool) -> list[int]:
         if self._tokenizer.kind == "word":
@@ -116,8 +117,9 @@ class LetterSplitter:
         return self._tokenizer.prepared(normalised_prompt(self._change_case(text)))
 
     def _words(self, text: str) -> list[str]:
+        """A text without spaces is cut into the longest words that the model knows."""
         text = self._prepared(text).strip()
-        if not (self.finds_words and any(map(is_a_word, text))):
+        if not (self.letters_are_words and any(map(needs_no_space, text))):
             return [text]
         words = []
         while text:

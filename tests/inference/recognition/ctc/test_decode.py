@@ -271,5 +271,7 @@ def test_the_manuals_adapter_works_in_pyctcdecode(bpe_run):
     assert best(decoder)[0] == "The farry"
     decoder.reset_params(alpha=0.5)
     assert best(decoder) == ("The ferry", pytest.approx(before[1] - 2))  # beta for two words
+    adapter = names["Adapter"](names["model"], alpha=0.0, beta=1.0)
+    assert adapter.score(adapter.get_start_state(), "", is_last_word=True)[0] == 0
     with pytest.raises(ValueError, match="unk_score_offset"):
         decoder.reset_params(unk_score_offset=-5.0)

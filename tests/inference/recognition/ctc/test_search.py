@@ -11,12 +11,11 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli import Model, RnnlmWarning
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.inference.recognition import model_fit
+from rnnlm_cli.inference.recognition import guard
 from rnnlm_cli.inference.recognition.tree import contexts
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.inference.generation.brute_force import tiny
-from tests.tools import CHINESE, random_model
+from tests.tools import CHINESE, random_model, write
 
 LETTERS, PIECES = ["<pad>", "a", "b", "|"], ["▁a", "b", "▁ab", "<unk>", "<blk>"]
 
@@ -84,7 +83,7 @@ def test_also_with_learnt_subwords_hotwords_and_no_room_to_keep_predictions(bpe_
 
 @pytest.mark.parametrize("kind", ["char", "bpe"])
 def test_chinese_needs_no_separator(kind, monkeypatch):
-    monkeypatch.setattr(model_fit, "_CLEAR_LOSS_NATS", math.inf)  # an untrained model is refused
+    monkeypatch.setattr(guard, "_FOR_NAMES_NATS", math.inf)  # an untrained model is refused
     text = CHINESE.read_text("utf-8")
     tokenizer = learn_subwords(text.split("\n"), 900, False) if kind == "bpe" else None
     model, labels = (
@@ -121,11 +120,6 @@ def test_letters_among_the_labels_change_nothing_for_chinese():
     assert dict(model.decode(wider, labels + english, **options)) == pytest.approx(expected)
 
 
-def test_a_model_of_another_script_is_refused(chinese_run):
-    with pytest.raises(InputError, match="another language"):
-        rnnlm_cli.load(chinese_run).decode(random_probs(LETTERS), LETTERS)
-
-
 def test_a_character_may_come_as_bytes(chinese_run):
     labels = ["<blk>", "▁", "周", *(f"<0x{byte:02X}>" for byte in "茶".encode())]
     assert rnnlm_cli.load(chinese_run).decode(30 * np.eye(6)[[1, 3, 4, 0, 5, 2]], labels) == "茶周"
@@ -142,6 +136,27 @@ def test_the_model_settles_a_doubt_and_a_hotword_overrules_it(word_run):
         model.decode(scores, labels, hotwords=["Zoe"])
 
 
+def test_the_model_overrules_only_a_recogniser_that_has_been_in_doubt(cli):
+    cli("ngram", write("t", "the ferry the ferry\n" * 50), "--tokenizer", "word", "--out", "m")
+    model, labels = rnnlm_cli.load("m"), ["<pad>", *"thefrya|"]
+    clear = spoken("the ferry " * 5 + "the farry", labels) + 3
+    clear[-8, labels.index("e")] = 0
+    unclear = clear.copy()
+    unclear[:100:2, 0] = 2
+    assert model.decode(clear, labels).endswith("farry")
+    assert model.decode(unclear, labels).endswith("ferry")
+    assert model.decode(clear, labels, lm_weight=1.2).endswith("ferry")
+    assert model.decode(clear, labels, hotwords=["ferry"]).endswith("ferry")
+
+
+def test_a_small_model_of_another_field_adds_no_errors(cli, shared):
+    text = (shared / "ctc" / "lm_train.earnings.txt").read_text("utf-8")[:300_000]
+    cli("ngram", write("calls.txt", text), "--tokenizer", "word")
+    clips = shared / "ctc" / "librispeech"
+    report = cli("decode", f"{clips}.npz", "--reference", f"{clips}.ref.txt", "--json").json
+    assert report["wer_change"] < 0.2
+
+
 def test_a_word_is_judged_before_it_ends(word_run):
     labels = ["<pad>", *"thefrya|"]
     assert (
@@ -150,13 +165,11 @@ def test_a_word_is_judged_before_it_ends(word_run):
     )
 
 
-def test_another_letter_case_is_handled_or_refused(bpe_run):
+def test_the_model_reads_the_text_in_its_own_letter_case():
     model, probs = Model(tiny("char")), random_probs(LETTERS)
     upper = decoded(model, probs, ["<pad>", "A", "B", "|"], 1, 0)
     assert {text.lower(): s for text, s in upper} == dict(decoded(model, probs, LETTERS, 1, 0))
     assert all(text == text.upper() for text, _ in upper)
-    with pytest.raises(InputError, match=r"only upper case.*--lowercase"):
-        rnnlm_cli.load(bpe_run).decode(probs, ["<pad>", "A", "B", "|"])
 
 
 def test_steps_are_batched_and_none_is_taken_twice(monkeypatch):

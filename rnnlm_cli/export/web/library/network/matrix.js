@@ -65,20 +65,8 @@ export function argmax(a) {
   return best;
 }
 
-/**
- * For x <= 0, and quicker than Math.exp: a series for exp(x / 256), to the power of 256.
- * It stops at exp(-80), near the least that 32 bits hold.
- * @param {number} x
- */
-function exp(x) {
-  if (x < -80) return x === -Infinity ? 0 : Math.exp(-80);
-  const y = x / 256;
-  let e = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * (1 / 720))))));
-  e *= e * e * e;
-  e *= e * e * e;
-  e *= e * e * e;
-  return e * e * e * e;
-}
+/** It stops at exp(-80), near the least that 32 bits hold. @param {number} x */
+const exp = (x) => (x === -Infinity ? 0 : Math.exp(Math.max(x, -80)));
 
 /** softmax(z + bias). @param {Vector} z @param {Vector} bias */
 export function softmax(z, bias) {

@@ -20,6 +20,10 @@ export function normalisedPrompt(text) {
   return [...lines.map((line) => line.replace(LAST_SPACES, "")), last].join("\n");
 }
 
+/** For comparing letters, whatever their case. @param {string} text */
+export const folded = (text) =>
+  text.normalize("NFD").toLowerCase().toUpperCase().replaceAll("I\u0307", "I").replaceAll("’", "'");
+
 /** The texts that each end in one <eos>. @param {string} text @param {string} mode */
 export function sequencesOf(text, mode) {
   text = normalisedPrompt(text).replace(LAST_SPACES, "");

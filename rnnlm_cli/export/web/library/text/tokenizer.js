@@ -18,7 +18,7 @@ const BYTE_TOKENS = Array.from(
 export class Tokenizer {
   /**
    * @param {{kind: string, tokens: string[], unk: number, bos: number, eos: number,
-   *   padding: number[], lowercase: boolean, separator?: number, subwords?: any}} saved
+   *   padding: number[], lowercase: boolean | string, separator?: number, subwords?: any}} saved
    */
   constructor({ kind, tokens, unk, bos, eos, padding, lowercase, separator, subwords }) {
     this.kind = kind;
@@ -65,6 +65,8 @@ export class Tokenizer {
 
   /** @param {string} text */
   prepared(text) {
+    const smallI = this.lowercase;
+    if (typeof smallI === "string") text = text.replaceAll("I", smallI).replaceAll("İ", "i");
     if (this.lowercase) text = text.toLowerCase().normalize("NFC");
     return this.kind === "word" && text.includes("s>") ? text.replace(SENTENCE_MARKERS, "") : text;
   }

@@ -1,7 +1,6 @@
 """The files in which recognisers keep their labels. Each reader gives the names in column order."""
 
 import ast
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,13 @@ from sentencepiece import SentencePieceProcessor
 
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
-from rnnlm_cli.text.tokenizers.token_lists import in_order, listed_tokens, token_list_text
+from rnnlm_cli.text.tokenizers.token_lists import (
+    by_ids,
+    in_order,
+    listed_tokens,
+    parsed_json,
+    token_list_text,
+)
 
 # PaddleOCR may add a space to its list of characters. Only the width of the scores can tell.
 OPTIONAL_SPACE = "<optional space>"
@@ -86,14 +91,15 @@ def _from_speechbrain(path: Path, lines: list[str]) -> list[str]:
 
 
 def _from_json(path: Path, text: str) -> list[str]:
-    content = _parsed(path, text)
+    content = parsed_json(path, text)
     added: Any = {}
-    is_tokenizer = isinstance(content, dict) and isinstance(content.get("model"), dict)
-    if not is_tokenizer and _is_by_language(content):
+    parts = content if isinstance(content, dict) else {}
+    is_tokenizer = isinstance(parts.get("model"), dict)
+    if not is_tokenizer and set(map(type, parts.values())) == {dict}:  # by language, as in MMS
         content = content[_language(path, list(content))]
     elif path.name == "vocab.json" and path.with_name(_ADDED_TOKENS).is_file():
         added_path = path.with_name(_ADDED_TOKENS)
-        added = _parsed(added_path, token_list_text(added_path))
+        added = parsed_json(added_path, token_list_text(added_path))
     try:
         if is_tokenizer:
             added = {token["content"]: token["id"] for token in content.get("added_tokens", [])}
@@ -105,27 +111,7 @@ def _from_json(path: Path, text: str) -> list[str]:
         raise InputError(
             f"{path} or its list of added tokens does not map labels to ids. {_REMEDY}"
         ) from error
-    if isinstance(content, list) and all(isinstance(name, str) for name in content):
-        return in_order(path, by_id | dict(enumerate(content)))
-    if not isinstance(content, dict) or any(type(id_) is not int for id_ in content.values()):
-        raise InputError(f"{path} does not map labels to ids. {_REMEDY}")
-    if len(set(content.values())) < len(content):
-        raise InputError(f"{path} gives the same id to several labels. {_REMEDY}")
-    return in_order(path, by_id | {id_: name for name, id_ in content.items()})
-
-
-def _parsed(path: Path, text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: it is not valid JSON.") from error
-
-
-def _is_by_language(content: Any) -> bool:
-    """As MMS has it."""
-    if not isinstance(content, dict) or not content:
-        return False
-    return all(isinstance(labels, dict) for labels in content.values())
+    return in_order(path, by_id | by_ids(path, content, _REMEDY))
 
 
 def _language(path: Path, languages: list[str]) -> str:
@@ -133,7 +119,7 @@ def _language(path: Path, languages: list[str]) -> str:
         return languages[0]
     config = path.with_name(_TOKENIZER_CONFIG)
     if config.is_file():
-        settings = _parsed(config, token_list_text(config))
+        settings = parsed_json(config, token_list_text(config))
         if isinstance(settings, dict) and settings.get("target_lang") in languages:
             return str(settings["target_lang"])
     raise InputError(

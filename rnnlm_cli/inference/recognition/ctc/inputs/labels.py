@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.recognition.ctc.inputs import label_files
 from rnnlm_cli.inference.recognition.error_rates import counts_characters
 from rnnlm_cli.inference.recognition.tree.prefixes import is_byte
+from rnnlm_cli.text.letter_case import folded
 from rnnlm_cli.text.normalise import tidy
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
-from rnnlm_cli.text.tokenizers.token_lists import in_order
+from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named
+from rnnlm_cli.text.tokenizers.token_lists import by_ids, in_order
+from rnnlm_cli.text.word_ends import has_word_spaces, needs_no_space
 
 LabelSource = str | os.PathLike[str] | Sequence[str] | Mapping[str, int]
 GivenLabel = str | int | None  # a label or its column, if the user gave one
@@ -31,10 +33,10 @@ _BLANKS = (
     "<epsilon>",
 )  # fmt: skip
 _BLANKS_AT_AN_END = ("_", "-", "ε", "blank")  # elsewhere in a list, these are text
+_SEPARATORS = (" ", *SEPARATORS)
 _NOT_TEXT = re.compile(r"<.+>|\[.+\]|#\d+|⁇")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 _SHIFTS = (-4, -3, -2, -1, 1, 2, 3, 4)
-_FEWEST_FRAMES = 20  # that can show which of all the columns is the blank
 
 
 @dataclass(frozen=True)
@@ -45,70 +47,50 @@ class Labels:
     description: str  # of the blank and of how words are separated, for the user
     names: tuple[str, ...]  # of the columns, with "" for a blank that is not listed
     separator: GivenLabel
+    word_spaces: bool = False  # the recogniser writes them even in a script that needs none
 
     @cached_property
     def alphabet(self) -> str:
         return "".join(self.texts)
 
-    @property
-    def unspaced(self) -> bool:
-        """Whether they mostly write a script in which each character counts as a word."""
-        return counts_characters([self.alphabet])
+    @cached_property
+    def letters_are_words(self) -> bool:
+        """Whether they write a script such as Chinese, in which each character is then a word."""
+        may_be = any(needs_no_space(letter) or is_byte(letter) for letter in self.alphabet)
+        return may_be and not self.word_spaces
+
+    def as_used_in(self, greedy_text: str) -> "Labels":
+        """A separator among the labels proves nothing: many recognisers never write theirs."""
+        return replace(self, word_spaces=has_word_spaces(greedy_text))
 
     def lacking(self, text: str) -> set[str]:
-        """The characters of `text` that they cannot write in any letter case."""
+        """The characters of `text` that they cannot write in any letter case, or from parts."""
         if any(map(is_byte, self._letters)):  # bytes write all
             return set()
-        return set(text.casefold()) - self._letters - {" "}
+        others = {character for character in set(text) if folded(character) not in self._letters}
+        return {other for other in others if not self._letters.issuperset(folded(other))}
 
     @cached_property
     def _letters(self) -> set[str]:
-        return set(self.alphabet.casefold())
-
-    def wins(self, log_probs: Floats) -> Ids:
-        """In how many frames each label is the likeliest."""
-        return np.bincount(likeliest_labels(log_probs), minlength=len(self.texts))
-
-    def check_blank(self, wins: Ids) -> None:
-        """A recogniser gives many frames to the blank, or to another label without letters."""
-        frames = wins.sum()
-        commonest = int(wins.argmax())
-        is_named_blank = commonest != self.blank and self.names[commonest].lower() in _BLANKS
-        if frames and is_named_blank and not self.blank_is_listed:
-            raise InputError(
-                f"The scores have one column more than the labels, and {self.names[commonest]!r} "
-                "is the commonest label. Add the missing label to the list, or put "
-                "added_tokens.json beside vocab.json. If the missing label is the blank, give its "
-                "column to --blank."
-            )
-        if wins[self.blank] >= 0.02 * frames:
-            return
-        other_end = len(self.names) - 1 if self.blank == 0 else 0
-        is_letter = bool(self.texts[commonest].strip()) or not self.blank_is_listed
-        if not self.blank_is_listed and wins[other_end] > max(1, 0.2 * frames):
-            likely_blank = other_end  # a blank that is not listed is first or last
-        elif is_letter and frames >= _FEWEST_FRAMES and wins[commonest] > 0.4 * frames:
-            likely_blank = commonest
-        else:
-            return
-        _, remedy = self.with_other_blank(likely_blank)[0]
-        raise InputError(
-            f"The blank, column {self.blank}, is hardly ever the likeliest label, and column "
-            f"{likely_blank} often is. {remedy}"
-        )
+        return {" ", *map(folded, self.alphabet)}
 
     def with_other_blank(self, blank: int) -> list["OtherReading"]:
         """The likelier reading is first. In one, the blank moves and the other labels make room."""
+        if blank == self.blank:
+            return []
         moved = list(self.names)
         name = moved.pop(self.blank)
         moved.insert(blank, name)
-        if not self.blank_is_listed:
-            return [(self._renamed(moved, blank), f"Give --blank {blank}.")]
         flag = f"column:{blank}" if str(blank) in self.names else blank
-        readings = [(self._renamed(list(self.names), blank), f"Give --blank {flag}.")]
+        if self.blank_is_listed:
+            remedy_if_moved = f"Take {name!r} out of the labels, and give --blank {blank}."
+            remedy = f"Give --blank {flag}."
+        else:
+            remedy_if_moved = f"Give --blank {blank}."
+            remedy = "Add the last label to the list, or put added_tokens.json beside vocab.json."
+        readings = [(self._renamed(list(self.names), blank), remedy)]
         if not _text(name) or name in _BLANKS_AT_AN_END:
-            remedy = f"Take {name!r} out of the labels, and give --blank {blank}."
-            readings.insert(0, (self._renamed(moved, blank), remedy))
+            readings.insert(0, (self._renamed(moved, blank), remedy_if_moved))
         return readings
 
     def shifted(self) -> list["OtherReading"]:
@@ -132,19 +114,20 @@ class Labels:
 
     def greedy(self, log_probs: Floats) -> str:
         """The text of each frame's likeliest label."""
-        return self.text_of(likeliest_labels(log_probs))
+        return self.text_of(greedy_path(log_probs))
 
     def text_of(self, path: Ids) -> str:
-        """Of a label for each frame, with repeats merged."""
-        text = "".join(self.texts[label] for label, _ in itertools.groupby(path.tolist()))
+        text = "".join(self.texts[label] for label in path.tolist())
         return tidy(text.encode(errors="surrogateescape").decode(errors="ignore"))
 
 
 OtherReading = tuple[Labels, str]  # what the columns may mean instead, and how to ask for that
 
 
-def likeliest_labels(log_probs: Floats) -> Ids:
-    return log_probs.argmax(1) if len(log_probs) else np.zeros(0, np.int64)
+def greedy_path(log_probs: Floats) -> Ids:
+    """The likeliest label of each frame, with repeats merged."""
+    labels = log_probs.argmax(1) if len(log_probs) else np.zeros(0, np.int64)
+    return labels[np.diff(labels, prepend=-1) != 0]
 
 
 def labels_beside(scores: Path) -> Path:
@@ -159,9 +142,7 @@ def label_names(source: LabelSource) -> list[str]:
     if isinstance(source, str | os.PathLike):
         return _without_padding(label_files.read_labels(Path(source)))
     if isinstance(source, Mapping):
-        if len(set(source.values())) < len(source):
-            raise InputError("labels gives the same id to several labels.")
-        source = in_order("labels", {id_: name for name, id_ in source.items()})
+        source = in_order("labels", by_ids("labels", dict(source), ""))
     if not len(source) or not all(isinstance(name, str) for name in source):
         raise InputError("labels must be a file, a list of texts, or a dict from labels to ids.")
     return _without_padding(list(source))
@@ -172,7 +153,7 @@ def _without_padding(names: list[str]) -> list[str]:
     bare = [name.strip() or name[:1] for name in names]
     texts = [name for name in bare if not _NOT_TEXT.fullmatch(name)]
     are_characters = sum(len(text) <= 1 for text in texts) >= 0.9 * len(texts)
-    has_separator = any(name.lower() in (" ", *SEPARATORS) for name in bare)
+    has_separator = first_named(bare, _SEPARATORS) is not None
     if any(re.fullmatch(f"{WORD_START}.*|##[^#]+|.+@@|.+</w>", text) for text in texts):
         return bare
     if are_characters and (has_separator or counts_characters(texts)):
@@ -241,14 +222,10 @@ def _find_blank(
 
 
 def _usual_blank(names: list[str]) -> int | None:
-    lowered = [name.lower() for name in names]
-    for name in _BLANKS:
-        if name in lowered:
-            return lowered.index(name)
-    for end in (0, len(names) - 1):
-        if names[end] in _BLANKS_AT_AN_END:
-            return end
-    return None
+    named = first_named(names, _BLANKS)
+    if named is not None:
+        return named
+    return next((end for end in (0, len(names) - 1) if names[end] in _BLANKS_AT_AN_END), None)
 
 
 def _column(names: list[str], given: GivenLabel, flag: str, spare: int = 0) -> int:
@@ -261,7 +238,7 @@ def _column(names: list[str], given: GivenLabel, flag: str, spare: int = 0) -> i
         return _column_number(given, flag, len(names), spare)
     if not re.fullmatch("[0-9]{1,9}", given) or int(given) >= len(names):
         return names.index(given)
-    usual = _usual_blank(names) if flag == "--blank" else _usual_separator(names, blank=-1)
+    usual = _usual_blank(names) if flag == "--blank" else first_named(names, _SEPARATORS)
     if int(given) not in (names.index(given), usual):
         raise InputError(
             f"{flag} {given} may mean the label {given!r}, or column {given}, which has the label "
@@ -305,16 +282,18 @@ def _with_spaces(
     elif spaced != texts:
         return spaced, f"{WORD_START} begins a word"
     elif some_text_matches("##[^#]+"):
-        return list(map(_without_hashes, texts)), "a label without ## begins a word"
+        spaced = [f" {text}".replace(" ##", "") if text else "" for text in texts]
+        return spaced, "a label without ## begins a word"
     elif some_text_matches(".+@@"):
-        return list(map(_without_at_signs, texts)), "a label without @@ ends a word"
+        spaced = [f"{text} ".replace("@@ ", "") if text else "" for text in texts]
+        return spaced, "a label without @@ ends a word"
     elif some_text_matches("Ġ.+"):
         raise InputError(
             "These labels are byte-level subwords, marked with Ġ. Give a JSON list of the text "
             "that each one writes, with a space in place of Ġ."
         )
     else:
-        column = _usual_separator(names, blank)
+        column = first_named([*names[:blank], "", *names[blank + 1 :]], _SEPARATORS)
 
     if column is not None:
         spaced[column] = " "
@@ -322,23 +301,3 @@ def _with_spaces(
     if any(" " in text for text in texts):
         return texts, "spaces separate words"
     return texts, "no label separates words"
-
-
-def _usual_separator(names: list[str], blank: int) -> int | None:
-    lowered = [name.lower() for name in names]
-    for name in (" ", *SEPARATORS):
-        if name in lowered and lowered.index(name) != blank:
-            return lowered.index(name)
-    return None
-
-
-def _without_hashes(text: str) -> str:
-    if text.startswith("##") and text != "##":
-        return text.removeprefix("##")
-    return " " + text if text else ""
-
-
-def _without_at_signs(text: str) -> str:
-    if text.endswith("@@"):
-        return text.removesuffix("@@")
-    return text + " " if text else ""
