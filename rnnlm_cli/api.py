@@ -40,7 +40,6 @@ from rnnlm_cli.models.loading import load_mixed
 from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
-    warn_of_idle_sampling_flags,
 )
 from rnnlm_cli.settings.inference import (
     Choosing,
@@ -231,7 +230,7 @@ class Model:
         list of that many pairs of a text and its score.
         """
         decoding = search_options(Decoding, Decoding.checked(options))
-        warn_of_idle_flags(options, ["frame_seconds"], "`decode` returns only text. Use `decoder`")
+        warn_of_idle_flags(options, gives_times=False)
         log_probs, _ = as_log_probs(scores, "scores")
         columns = log_probs.shape[1] if len(log_probs) else None
         known_labels = interpret(label_names(labels), columns, blank, separator, "scores")
@@ -322,7 +321,7 @@ class Model:
         model = self._model if label is None else self._model.with_label(str(label))
         given = Sampling.checked(options)
         sampling = sampling_options(model, given)
-        warn_of_idle_sampling_flags(given if seed is None else given | {"seed": seed})
+        warn_of_idle_flags(given if seed is None else given | {"seed": seed}, **given)
         if not (accept or sampling.unique or sampling.new):
             items = draw(model, prompt, sampling, seed)
             return [item for item in items if isinstance(item, Sample)]
@@ -386,8 +385,7 @@ def _hotword_names(hotwords: StrPath | Iterable[str], options: dict[str, Any]) -
     names = list(hotwords)
     if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in names):
         raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
-    if not names:
-        warn_of_idle_flags(options, ["hotword_bonus"], "there are no --hotwords")
+    warn_of_idle_flags(options, has_hotwords=bool(names))
     return names
 
 

@@ -12,9 +12,8 @@ from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS
 from rnnlm_cli.settings.inference import Choosing, Mixing, search_options
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.recognition.candidates.choose import Choice
@@ -67,7 +66,7 @@ def choose(
         lines = iter(key_lines)
     with display:
         path = language_model_path(model, given, display)
-        loaded = load_to_generate(path, given, display, decodes=True)
+        loaded = load_to_generate(path, given, display)
 
     key_map.require_known_letters(loaded.tokenizer)
     chooser = Chooser(loaded)

@@ -46,9 +46,7 @@ def complete(
     if simulate and prompt:
         raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
     with display:
-        loaded = load_to_generate(
-            language_model_path(model, given, display), given, display, bool(simulate)
-        )
+        loaded = load_to_generate(language_model_path(model, given, display), given, display)
         keyboard = Keyboard(loaded)
         count = Completing.among(given).count
         if simulate:

@@ -84,7 +84,7 @@ def decode(
     if out:
         read = [*files, *files_read_for(labels), *named_files(hotwords, reference)]
         flags.require_out(out, read, path, given)
-    require_fitting_flags(out, given, as_json)
+    require_fitting_flags(out, given)
     nbest = given.get("nbest", 0)
     if tune:
         warn_if_nothing_to_tune(given)
@@ -94,9 +94,7 @@ def decode(
     with display:
         clips = ClipSet(files, labels, references, given, display)
         require_one_clip(out, clips.ids)
-        loaded = load_to_generate(
-            path, given, display, decodes=bool(hotwords or reference), uses_threads=True
-        )
+        loaded = load_to_generate(path, given, display, uses_threads=True)
         searchers = SearchProcesses(loaded, clips.labels, names, clips.trial_paths, clips.processes)
         if tune:
             clips.tune(searchers)

@@ -14,7 +14,6 @@ from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Part
 from rnnlm_cli.settings.training import Reading, Running
 
@@ -92,7 +91,6 @@ def _text(
     if named:
         files, reading = text_or_held_out(named, given, path, display)
         return opening(model, files, reading, TEXT_TOKENS + length)
-    warn_of_idle_flags(given, Reading.names(), "no text of yours is read")
     return usual_text(model, path, length, display)
 
 

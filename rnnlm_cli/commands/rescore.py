@@ -19,9 +19,9 @@ from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import SELECTING_FLAGS, warn_of_idle_flags
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Mixing, Rescoring
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running
 
 
 @flags.command(Rescoring, Mixing, Reading, Running, without=SELECTING_FLAGS)
@@ -56,12 +56,8 @@ def rescore(
     only_costs = costs and not reference
     lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=only_costs)
     references = read_references(reference, reading) if reference else lists.references
-    if not lists.has_kaldi_costs:
-        reason = "this list has no separate acoustic and language model costs"
-        warn_of_idle_flags(given, ["acoustic_scale", "old_lm_weight"], reason)
-    if only_costs and not references:
-        reason = "--costs writes the model's own costs, without weights"
-        warn_of_idle_flags(given, Rescoring.names(), reason)
+    only_costs &= not references
+    warn_of_idle_flags(given, has_kaldi_costs=lists.has_kaldi_costs, only_costs=only_costs)
     if costs and hotwords:
         raise InputError("--costs writes the model's own costs, so it takes no --hotwords.")
     names = hotword_names(hotwords, given)
@@ -69,8 +65,6 @@ def rescore(
         warn_if_nothing_to_tune(given)
     with display:
         loaded = load_mixed(path, given, display)
-        if "<0x00>" in loaded.tokenizer.tokens:
-            warn_of_idle_flags(given, ["unk_penalty"], "this model has no unknown words")
         result = rescore(loaded, lists.hypotheses, references, names, given, tune, display)
 
     rows: list[tuple[str, str | float]]

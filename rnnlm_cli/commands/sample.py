@@ -11,7 +11,6 @@ from rnnlm_cli.commands.terminal.output import TextStream, print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import warn_of_idle_sampling_flags
 from rnnlm_cli.settings.inference import Mixing, Sampling
 from rnnlm_cli.settings.training import Reading, Running
 
@@ -48,9 +47,6 @@ def sample(
     from rnnlm_cli.inference.generation.labelled_samples import sampling_options
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
-    own_flags = {"seed": seed, "beam": beam}
-    own_given = {name: value for name, value in own_flags.items() if value is not None}
-    warn_of_idle_sampling_flags(given | own_given)
     loaded = load_to_generate(language_model_path(model, given, display), given, display)
     options = sampling_options(loaded, given)
     prompt = flags.as_utf8(prompt)

@@ -9,8 +9,7 @@ from rnnlm_cli.insight.charts import charts, colour
 from rnnlm_cli.insight.comparability import objections
 from rnnlm_cli.insight.findings import Findings, examine
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import MACHINE_FLAGS, warn_of_idle_flags
-from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.normalise import harmless
 
@@ -26,10 +25,7 @@ def examine_all(
     paths: list[Path], passage: Path | None, given: Given, watcher: Watcher
 ) -> list[Findings]:
     runs = [Run.open(path, "recurrent", "ngram") for path in paths]
-    if all(run.record.kind == "ngram" for run in runs):
-        warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
-    if not passage:
-        warn_of_idle_flags(given, Reading.names(), "no --text is read")
+    warn_of_idle_flags(given, is_ngram=all(run.record.kind == "ngram" for run in runs))
     findings = []
     for run in runs:
         watcher.note(f"Examining {run.path}.")

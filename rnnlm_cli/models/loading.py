@@ -17,9 +17,6 @@ from rnnlm_cli.models.texts import opening, text_to_fit, why_not_to_fit
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
-    ENCODING_FLAGS,
-    MACHINE_FLAGS,
-    SELECTING_FLAGS,
     warn_of_idle_flags,
 )
 from rnnlm_cli.settings.inference import Mixing, Part
@@ -94,8 +91,7 @@ def _load(path: Path, given: Given) -> LanguageModel:
 def _require_part(path: Path, parts: list[str], given: Given) -> None:
     if given.get("part", parts[0]) not in parts:
         raise InputError(f"{path} has no {given['part']} part. Leave out --part.")
-    if len(parts) == 1:
-        warn_of_idle_flags(given, ["part"], "this model has only one part")
+    warn_of_idle_flags(given, parts=len(parts))
 
 
 def how_to_run(given: Given) -> Running:
@@ -129,36 +125,22 @@ def load_mixed(path: Path, given: Given, watcher: Watcher, adapts: bool = False)
         has_two_parts = not is_arpa(path) and len(SavedModel(path).parts) == 2
         remedy = "Leave out --part." if has_two_parts else "Name the second with --mix."
         raise InputError(f"--mix-weight needs two models. {remedy}")
-    if model.order:
-        warn_of_idle_flags(given, MACHINE_FLAGS, "an n-gram model runs on one CPU thread")
-    if not adapts and not model.fitted_on:
-        warn_of_idle_flags(given, ["fit_on"], "no --mix weight, --cache or --dynamic is fitted")
+    warn_of_idle_flags(
+        given,
+        is_ngram=bool(model.order),
+        fits=adapts or bool(model.fitted_on),
+        has_unknown_words="<0x00>" not in model.tokenizer.tokens,
+    )
     return model
 
 
 def load_to_generate(
-    path: Path,
-    given: Given,
-    watcher: Watcher,
-    reads: bool = False,
-    decodes: bool = False,
-    uses_threads: bool = False,
+    path: Path, given: Given, watcher: Watcher, uses_threads: bool = False
 ) -> LanguageModel:
-    """For commands that step in numpy.
-
-    `reads` says that the command reads a text of its own, and `decodes` some other text file.
-    """
-    reads = reads or "fit_on" in given
-    fits = "fit_on" in given or ("mix" in given and Mixing.among(given).mix_weight == "auto")
-    decodes |= reads or is_arpa(path) or is_arpa(Path(given.get("mix", path)))
-    if not reads:
-        warn_of_idle_flags(given, SELECTING_FLAGS, "no text of yours is read")
-    if not decodes:
-        warn_of_idle_flags(given, ENCODING_FLAGS, "no text file of yours is read")
-    if not fits:
-        reason = "this work runs on the CPU in numpy, which chooses its own threads"
-        warn_of_idle_flags(given, ["device"] if uses_threads else MACHINE_FLAGS, reason)
-        given = {name: value for name, value in given.items() if name not in MACHINE_FLAGS}
+    """For commands that step in numpy. Only fitting a mixture needs torch."""
+    if "fit_on" not in given and ("mix" not in given or "mix_weight" in given):
+        warn_of_idle_flags(given, uses_torch=False, uses_threads=uses_threads)
+        given = {name: value for name, value in given.items() if name not in Running.names()}
     return load_mixed(path, given, watcher)
 
 

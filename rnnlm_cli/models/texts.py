@@ -6,13 +6,7 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.saved_model import is_arpa
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import (
-    ENCODING_FLAGS,
-    SELECTING_FLAGS,
-    warn_of_idle_flags,
-)
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.packed.model_file import ModelFile, is_model_file
@@ -109,10 +103,6 @@ def text_or_held_out(
     path = run.held_out("test", "valid")
     is_held_out = run.is_held_out and "mix" not in given  # the other model may know it
     watcher.note(f"Using {path}, the run's {'held-out' if is_held_out else 'own'} text.")
-    if "fit_on" not in given:
-        warn_of_idle_flags(given, SELECTING_FLAGS, "a run's held-out text is read as it is")
-        if not is_arpa(Path(given.get("mix", model))):
-            warn_of_idle_flags(given, ENCODING_FLAGS, "no text file of yours is read")
     return [path], Reading()
 
 

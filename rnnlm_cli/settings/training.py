@@ -47,6 +47,10 @@ class Reading(Group):
     )
 
 
+ENCODING_FLAGS = ("encoding", "encoding_errors")
+SELECTING_FLAGS = ("field", "extract", "exclude")  # they choose which text of a file is read
+
+
 @dataclass(frozen=True, kw_only=True)
 class Masking(Group):
     """Reading files"""

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
-    ENCODING_FLAGS,
     warn_of_idle_flags,
 )
 from rnnlm_cli.settings.training import Reading
@@ -40,14 +39,12 @@ def read_labelled(path: Path, labels: Path | None, label_column: str, given: Giv
     if path.is_file() and path.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is one picture. Give a folder with a folder for each class.")
     is_idx = not path.is_dir() and next(byte_blocks(path)).startswith(b"\0\0")
-    if labels and not is_idx:
-        warn("--labels has no effect: only IDX pictures have a label file.")
-    if not is_idx and not path.is_dir():
+    is_csv = not is_idx and not path.is_dir()
+    own_flags = {"labels": labels, "label_column": label_column != "auto"}
+    typed = given | {name: value for name, value in own_flags.items() if value}
+    warn_of_idle_flags(typed, is_idx=is_idx, is_csv=is_csv)
+    if is_csv:
         return _from_csv(path, label_column, Reading.among(given))
-    reason = "these pictures are not in a CSV file"
-    warn_of_idle_flags(given, ENCODING_FLAGS, reason)
-    if label_column != "auto":
-        warn(f"--label-column has no effect: {reason}.")
     return _from_idx(path, labels) if is_idx else _from_folder(path, files)
 
 

@@ -34,9 +34,7 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
         text = read_text(request, None, run.work, watcher, same_sequence=True, for_arpa=bool(arpa))
         corpus, sequence = text.prepared.corpus, text.plan.get("sequence")
         tokens, tokenizer = corpus.train.tokens, corpus.tokenizer
-        if not text.prepared.drew_its_split:
-            reason = "it only chooses the held-out text, which is already chosen"
-            warn_of_idle_flags(request.flags, ["seed"], reason)
+        warn_of_idle_flags(request.flags, draws_split=text.prepared.drew_its_split)
         if arpa:
             _warn_of_arpa_limits(arpa, tokenizer, sequence, order)
         _require_room(tokens, order)

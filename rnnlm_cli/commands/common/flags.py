@@ -19,8 +19,14 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.settings import group as settings_group
 from rnnlm_cli.settings.group import Given, Group, flag
-from rnnlm_cli.settings.idle_flags import ENCODING_FLAGS
-from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Operating, Reading, Settings
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.training import (
+    ENCODING_FLAGS,
+    SIGNAL_SETTINGS,
+    Operating,
+    Reading,
+    Settings,
+)
 from rnnlm_cli.storage.modes import restoring_umask
 
 _NEWEST = "the newest run"
@@ -82,6 +88,9 @@ Command = Callable[..., None]
 
 # All that the process has done so far is compute, so its CPU time says when it began.
 PROCESS_STARTED = time.monotonic() - time.process_time()
+_WORK_WITHOUT_TEXT = (
+    "eval_command", "score", "sample", "complete", "decode", "gradients", "report", "shrink",
+)  # fmt: skip
 _PATH_SETTINGS = ("mix", "fit_on", "tokenizer")
 # These settings are compared with the user's text, so they must be decoded as it is.
 _TEXT_SETTINGS = ("field", "extract", "label", "pattern", "blank", "separator")
@@ -125,6 +134,7 @@ def command(
                     display.showing_warnings(),
                     contextlib.redirect_stdout(results),
                 ):
+                    _warn_of_idle_arguments(function.__name__, given, arguments)
                     function(**arguments)
                     sys.stdout.flush()
             except (RnnlmError, OSError, MemoryError, KeyboardInterrupt) as error:
@@ -144,6 +154,23 @@ def command(
         return run
 
     return decorate
+
+
+def _warn_of_idle_arguments(command: str, given: Given, arguments: dict[str, Any]) -> None:
+    typed = given | {name: value for name, value in arguments.items() if value is not None}
+    facts: dict[str, Any] = {"has_hotwords": "hotwords" in typed}
+    if command == "sample":
+        facts |= given | {"has_beam": "beam" in typed}
+    if command in _WORK_WITHOUT_TEXT:
+        facts["reads_text"] = any(typed.get(name) for name in ("text", "simulate", "fit_on"))
+        files = [typed.get(name) for name in ("model", "mix", "hotwords", "reference")]
+        named = [Path(file) for file in files if isinstance(file, str | Path)]
+        has_text_file = any(file.is_file() and file.suffix != ".rnnlm" for file in named)
+        facts["reads_file"] = facts["reads_text"] or has_text_file
+    if command == "decode":
+        ending = typed.get("out", Path()).suffix.lower()
+        facts["gives_times"] = typed["as_json"] or ending in (".jsonl", ".ctm", ".srt")
+    warn_of_idle_flags(typed, command=command, **facts)
 
 
 def signal_training(**helps: str) -> Callable[[Command], Command]:

@@ -13,7 +13,6 @@ from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.training import Reading
 
 Reference = Annotated[
@@ -37,10 +36,7 @@ def named_files(*paths: Path | None) -> list[Path]:
 def hotword_names(hotwords: Path | None, given: Given) -> list[str]:
     from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
 
-    if not hotwords:
-        warn_of_idle_flags(given, ["hotword_bonus"], "there are no --hotwords")
-        return []
-    return read_hotwords(hotwords, Reading.among(given))
+    return read_hotwords(hotwords, Reading.among(given)) if hotwords else []
 
 
 def warn_if_nothing_to_tune(given: Given) -> None:

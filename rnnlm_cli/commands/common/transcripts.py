@@ -11,7 +11,6 @@ from rnnlm_cli.commands.common.subtitles import srt
 from rnnlm_cli.commands.terminal.output import as_json_line
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.recognition.ctc.search import Found
@@ -29,7 +28,7 @@ def as_record(id_: str, found: "Found", nbest: int) -> Record:
     return record
 
 
-def require_fitting_flags(out: Path | None, given: Given, as_json: bool) -> None:
+def require_fitting_flags(out: Path | None, given: Given) -> None:
     ending = _ending(out)
     if ending in _TIMED:
         if not given.get("frame_seconds"):
@@ -41,12 +40,8 @@ def require_fitting_flags(out: Path | None, given: Given, as_json: bool) -> None
             raise InputError(
                 f"A {ending} file holds only the best text. Leave out --nbest, or write .jsonl."
             )
-    elif ending != ".jsonl":
-        if out:
-            require_table_or_plain_name(out, ".txt, .csv, .tsv, .jsonl, .ctm or .srt")
-        if not as_json:
-            reason = "only --json, or an --out that ends in .jsonl, .ctm or .srt, has word times"
-            warn_of_idle_flags(given, ["frame_seconds"], reason)
+    elif out and ending != ".jsonl":
+        require_table_or_plain_name(out, ".txt, .csv, .tsv, .jsonl, .ctm or .srt")
 
 
 def require_one_clip(out: Path | None, ids: list[str]) -> None:

@@ -12,7 +12,7 @@ from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.idle_flags import MACHINE_FLAGS, warn_of_idle_flags
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.packed.model_file import file_bytes
@@ -76,7 +76,7 @@ def _model_file(saved: SavedModel, model: RecurrentModel, given: Given, watcher:
 
         watcher.note(f"{saved.path} has no {MODEL_NAME}, so its weights are packed now.")
         return packed_network(saved, model, watcher).as_bytes()
-    warn_of_idle_flags(given, MACHINE_FLAGS, "the model is already packed, so torch does not run")
+    warn_of_idle_flags(given, uses_torch=False, uses_threads=False)
     if "ngram" not in saved.parts:
         return saved.file.path.read_bytes()
     return file_bytes(saved.file.description.network_alone(), saved.file.weights)

@@ -52,8 +52,6 @@ def find_texts(
 ) -> Texts:
     """The run's corpus, another text from `--fit-on`, or else one that the model writes."""
     run = saved.run
-    if not given.get("fit_on"):
-        warn_of_idle_flags(given, (*Reading.names(), "label"), "no text is given to --fit-on")
     problem = f"{saved.path} does not know its corpus"
     valid = None
     if run and run.held_out_path("valid").exists():
@@ -69,8 +67,7 @@ def find_texts(
         except InputError as error:
             problem = f"The corpus of {saved.path} {error}"
         else:
-            if given.get("fit_on"):
-                warn_of_idle_flags(given, ["label"], "the run's corpus has its own labels")
+            warn_of_idle_flags(given, uses_own_corpus="fit_on" in given)
             watcher.note(f"Using the corpus of {saved.path} to see which weights matter.")
             scored = valid or found.valid.excerpt(_MOST_VALID_TOKENS, model.sequence == "stream")
             corpus = Corpus(model.tokenizer, found.train, in_memory(scored))

@@ -30,9 +30,6 @@ from rnnlm_cli.training.plan.machines import Machine
 from rnnlm_cli.training.start.ngram_counts import FrequentNgrams
 from rnnlm_cli.training.start.survey import survey
 
-_LOOKUP_FLAGS = (
-    "lookup_order", "lookup_width", "lookup_dropout", "lookup_forgetting", "lookup_pace",
-)  # fmt: skip
 _MUCH_WIDER = 1.5
 
 
@@ -151,27 +148,20 @@ def _time_to_train(
 
 def warn_of_idle_settings(job: Job, flags: Given) -> None:
     """`flags` are the settings that the user typed."""
-    settings = job.plan.settings
-    if settings.softmax == "exact":
-        warn_of_idle_flags(flags, ["candidates"], "this run uses the exact softmax")
-    if not settings.lookup_rows:
-        reason = "this network has no lookup tables; --lookup-rows adds them"
-        warn_of_idle_flags(flags, _LOOKUP_FLAGS, reason)
-    if job.corpus.tokenizer.kind == "char":
-        warn_of_idle_flags(flags, ["spelling_pace"], "each token is one character")
-    text = job.corpus.train
+    settings, text = job.plan.settings, job.corpus.train
     (doubling,) = growth_points(first_batch_tokens(settings, text.tokens, text.sequences), 2)
     most_tokens = job.start.earlier_tokens + settings.epochs * text.tokens
-    if settings.batch_growth > 1 and most_tokens < doubling:
-        reason = f"a batch first grows after {doubling:,.0f} tokens, and this run is shorter"
-        warn_of_idle_flags(flags, ["batch_growth"], reason)
-    if settings.lookup_rows and (most_tokens <= text.tokens or settings.epochs < FEWEST_TO_RELEARN):
-        reason = "this run is too short to learn the rows a second time"
-        warn_of_idle_flags(flags, ["lookup_forgetting"], reason)
-    if job.start.inherited:
-        warn_of_idle_flags(flags, ["embedding_start"], "--init-from gives the starting weights")
-    if torchrun_placement():
-        warn_of_idle_flags(flags, ["workers"], "torchrun sets the number of workers")
+    is_one_pass = most_tokens <= text.tokens or settings.epochs < FEWEST_TO_RELEARN
+    warn_of_idle_flags(
+        flags,
+        softmax=settings.softmax,
+        lookup_rows=settings.lookup_rows,
+        token_kind=job.corpus.tokenizer.kind,
+        ends_before_growth=settings.batch_growth > 1 and most_tokens < doubling,
+        ends_before_relearning=settings.lookup_rows > 0 and is_one_pass,
+        is_inherited=job.start.inherited,
+        under_torchrun=bool(torchrun_placement()),
+    )
 
 
 def announce(job: Job, name: Path, config_path: Path, watcher: Watcher) -> None:

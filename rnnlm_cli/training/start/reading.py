@@ -58,11 +58,8 @@ def read_text(
     prepared = prepare(request.sources, earlier, plan, work, watcher, for_arpa)
 
     kind = plan.get("tokenizer")
-    if kind == "bpe":
-        warn_of_idle_flags(request.flags, ["min_count"], "bpe keeps every word, in pieces")
-    elif kind not in LEARNT_TOKENIZERS and not prepared.added:
-        reason = "the tokenizer that you named already has its vocabulary"
-        warn_of_idle_flags(request.flags, ["min_count", "vocab_size"], reason)
+    has_fixed_tokens = kind not in LEARNT_TOKENIZERS and not prepared.added
+    warn_of_idle_flags(request.flags, tokenizer=kind, has_fixed_tokens=has_fixed_tokens)
     files = list(request.sources.files)
     if not earlier and kind not in LEARNT_TOKENIZERS:
         files.append(Path(kind).expanduser())
