@@ -18,10 +18,13 @@ ScoreFunction = Callable[[Ids, Ids, State], tuple[Floats, State]]
 TextScorer = Callable[[Encoded], Floats]
 
 
-def score_rows(score: ScoreFunction, rows: Sequence[Ids], start: int | Ids) -> list[Floats]:
+def score_rows(
+    score: ScoreFunction, rows: Sequence[Ids], start: int | Ids, wanted: Sequence[Ids] | None = None
+) -> list[Floats]:
     """Score each row from a zero state: fed `start w1 .. wn-1`, the model predicts `w1 .. wn`.
 
     `start` is one input, or one for each row.
+    `wanted` is `rows` with PAD for any token whose score is not needed.
     """
     lengths = np.array([len(row) for row in rows], np.int64)
     results: dict[int, Floats] = {}
@@ -31,7 +34,7 @@ def score_rows(score: ScoreFunction, rows: Sequence[Ids], start: int | Ids) -> l
         targets = np.full_like(inputs, PAD)
         for column, index in enumerate(group):
             inputs[1 : lengths[index], column] = rows[index][:-1]
-            targets[: lengths[index], column] = rows[index]
+            targets[: lengths[index], column] = (wanted or rows)[index]
         scores, _ = _in_windows(score, inputs, targets, None)
         results |= {index: scores[: lengths[index], column] for column, index in enumerate(group)}
     return [results[index] for index in range(len(rows))]
