@@ -12,8 +12,7 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import SELECTING_FLAGS
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.image_files import Labelled

@@ -16,6 +16,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Ids, Mask
 from rnnlm_cli.text.corpus.copy import Copy
+from rnnlm_cli.text.corpus.hashes import contains, distinct
 from rnnlm_cli.text.corpus.passages import (
     NEARLY_ALL,
     PASSAGE_BYTES,
@@ -125,10 +126,10 @@ def _blocks(copy: Copy, mode: str, drawn: list[Span]) -> Iterator[tuple[Ids, lis
         for starts in itertools.chain(all_starts, [np.array([copy.size_bytes])]):
             starts = np.append(last, starts)
             inside = cuts[(cuts > last) & (cuts < starts[-1])]
-            edges = np.union1d(starts, inside)
+            edges = distinct(np.append(starts, inside))
             require_short_document(np.diff(edges).max(initial=0) // 4)  # before it is read
             last = int(starts[-1])
-            firsts = np.unique(edges[:-1] // _BLOCK_BYTES, return_index=True)[1]
+            firsts = np.flatnonzero(np.diff(edges[:-1] // _BLOCK_BYTES, prepend=-1))
             for first, stop in itertools.pairwise([*firsts, len(edges) - 1]):
                 data = file.read(edges[stop] - edges[first])
                 places = (edges[first : stop + 1] - edges[first]).tolist()
@@ -136,7 +137,7 @@ def _blocks(copy: Copy, mode: str, drawn: list[Span]) -> Iterator[tuple[Ids, lis
                 if max(map(len, texts)) > _PIECE_BYTES:
                     texts = [piece for text in texts for piece in _PIECE.findall(text)]
                 unit_edges = np.cumsum([edges[first], *map(len, texts)])
-                is_start = np.isin(unit_edges, starts)
+                is_start = contains(starts, unit_edges)
                 yield unit_edges, texts, is_start[:-1] & is_start[1:]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ def hashes_of(text: Encoded) -> Hashes:
     return (np.add.reduceat(mixed, starts) >> np.uint64(32)).astype("<u4")
 
 
-def contains(sorted_hashes: Hashes, wanted: Hashes) -> NDArray[np.bool_]:
+def contains(sorted_hashes: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
     if not len(sorted_hashes):
         return np.zeros(len(wanted), bool)
     return sorted_hashes[sorted_hashes[:-1].searchsorted(wanted)] == wanted
@@ -45,7 +46,7 @@ class HashFile:
 
     def add(self, hashes: Hashes) -> None:
         with self._unsorted.open("ab") as file:
-            file.write(_distinct(hashes).tobytes())
+            file.write(distinct(hashes).tobytes())
 
     def finish(self) -> None:
         """One range of values at a time. Hashes are spread evenly, so each range is small."""
@@ -54,7 +55,7 @@ class HashFile:
         with self.path.open("wb") as file:
             for index in range(ranges):
                 found = [some[some.astype(np.int64) // width == index] for some in self._blocks()]
-                file.write(_distinct(np.concatenate([NONE, *found])).tobytes())
+                file.write(distinct(np.concatenate([NONE, *found])).tobytes())
         self._unsorted.unlink()
 
     def _blocks(self) -> Iterator[Hashes]:
@@ -63,7 +64,7 @@ class HashFile:
                 yield np.frombuffer(data, "<u4")
 
 
-def _distinct(hashes: Hashes) -> Hashes:
+def distinct(hashes: NDArray[Any]) -> NDArray[Any]:
     """As `np.unique`, which is several times slower."""
     ordered = np.sort(hashes)
     is_new = np.ones(len(ordered), bool)
