@@ -29,6 +29,7 @@ from rnnlm_cli.inference.recognition.ctc.inputs.labels import (
     interpret,
     label_names,
 )
+from rnnlm_cli.inference.recognition.ctc.search import combined, searches_for
 from rnnlm_cli.inference.recognition.ctc.stream import Stream
 from rnnlm_cli.inference.recognition.ctc.transcript import Transcript as Transcript
 from rnnlm_cli.inference.recognition.ctc.transcript import Word as Word
@@ -238,9 +239,7 @@ class Model:
         known_labels = known_labels.as_used_in(known_labels.greedy(log_probs))
         decoder = self._last_decoder(known_labels, _hotword_names(hotwords, options))
         decoder.require_fit(trial_paths(log_probs))
-        search = decoder.search(decoding)
-        decoder.read([(search, log_probs)])
-        transcript, hypotheses = search.finish()
+        transcript, hypotheses = combined(decoder.found([log_probs], searches_for(decoding))[0])
         if decoding.nbest:
             return [(each.text, each.score) for each in hypotheses[: decoding.nbest]]
         return transcript.text

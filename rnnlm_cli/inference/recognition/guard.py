@@ -52,13 +52,12 @@ class Guard:
         """Digits and punctuation do not, unless the model is used to them."""
         return character in self._usual_characters or unicodedata.category(character)[0] in "LM"
 
-    def require_language(self, gain_nats: float, example: str, other_cause: str = "") -> None:
+    def require_language(self, gain_nats: float, example: str) -> None:
         if gain_nats < -_FOR_NAMES_NATS:
             raise InputError(
                 f"The model predicts the recogniser's text ({example[:40]!r}) worse than a blind "
-                "guess does, so it would add errors. It is for another language, or it learnt from "
-                "too little text. Name another with --model, or train one on text like the speech."
-                + other_cause
+                "guess does. It is for another language, it learnt from too little text, or the "
+                "recogniser's labels are wrong. Name a model of text like the speech with --model."
             )
 
     def require_fit(self, labels: Labels, paths: list[Ids]) -> None:
@@ -89,5 +88,4 @@ class Guard:
                 f"The labels or the blank do not fit the scores, which now say {texts[0][:40]!r}. "
                 + advice
             )
-        other_cause = " Or the labels are not those of the recogniser that made these scores."
-        self.require_language(gain, texts[0], other_cause)
+        self.require_language(gain, texts[0])

@@ -25,6 +25,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Rescoring
+from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
 
 # The recogniser has judged each spelling already. To count all of it again adds errors.
@@ -122,9 +123,7 @@ def _scores(model: LanguageModel, hypotheses: list[Hypothesis], watcher: Watcher
         texts = [text.replace(" ", "") for text in texts]
     _require_fit(model, style, [hypothesis.utterance for hypothesis in hypotheses], texts)
 
-    distinct = list(dict.fromkeys(texts))
-    firsts = range(0, len(distinct), _TEXTS_AT_ONCE)
-    blocks = (distinct[first : first + _TEXTS_AT_ONCE] for first in firsts)
+    blocks = in_groups(dict.fromkeys(texts), lambda _: 1, _TEXTS_AT_ONCE)
     by_text: dict[str, tuple[float, int, float]] = {}
     for block in watcher.counting("Scoring", blocks):
         encoded = model.tokenizer.encode(block)

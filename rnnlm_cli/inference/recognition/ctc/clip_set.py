@@ -13,7 +13,7 @@ from rnnlm_cli.inference.recognition.ctc.decoder import trial_paths
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import Clip, read_clips
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels, interpret, label_names
 from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
-from rnnlm_cli.inference.recognition.ctc.search import Found
+from rnnlm_cli.inference.recognition.ctc.search import Found, combined, searches_for
 from rnnlm_cli.inference.recognition.error_rates import ErrorRates
 from rnnlm_cli.inference.recognition.guard import TRIAL_TEXTS
 from rnnlm_cli.inference.recognition.tuning import Weights, coarse_grid, tune
@@ -42,9 +42,7 @@ class ClipSet:
         self._watcher = watcher
         self._options = search_options(Decoding, given)
         self._tuned = False
-        self._held_out_errors: Floats | None = (
-            None  # each clip's, with weights tuned on other clips
-        )
+        self._held_out_errors: Floats | None = None  # with weights tuned on other clips
         self.trial_paths: list[Ids] = []  # from across the clips, to judge the model by
         self._errors: list[tuple[int, int, int]] = []  # greedy, decoded, and the least in the beam
         self.ids: list[str] = []
@@ -60,7 +58,6 @@ class ClipSet:
         blank = self._given.get("blank")
         separator = self._given.get("separator")
         labels = None
-        first_clip_by_width: dict[int, str] = {}
         kinds = set()
         paths = []
         for clip in read_clips(self._files):
@@ -68,17 +65,14 @@ class ClipSet:
             frames, width = clip.log_probs.shape
             if not frames:
                 continue
-            if labels is None or width not in first_clip_by_width:
-                labels = interpret(names, width, blank, separator, f"Clip {clip.id}")
-                first_clip_by_width[width] = clip.id
-            if len(first_clip_by_width) > 1:
-                differing = some_of(list(first_clip_by_width.values()))
-                raise InputError(f"Clips {differing} differ in their columns.")
+            labels = labels or interpret(names, width, blank, separator, f"Clip {clip.id}")
+            if width != len(labels.texts):
+                counts = f"{width:,} columns, and there are {len(labels.texts):,} labels"
+                raise InputError(f"Clip {clip.id} has {counts}, as in the clips before it.")
             kinds.add(clip.kind)
             self._frames += frames
             paths += trial_paths(clip.log_probs)
-        if labels is None:
-            labels = interpret(names, None, blank, separator, "")
+        labels = labels or interpret(names, None, blank, separator, "")
 
         clips = "1 clip" if len(self.ids) == 1 else f"{len(self.ids):,} clips"
         kind = " and ".join(sorted(kinds)) or "no frames"
@@ -95,9 +89,8 @@ class ClipSet:
                 f"`id words`, and the first id there is {next(iter(references))}."
             )
         rates = ErrorRates(self.ids, references, texts)
-        unwritable = sorted(
-            self.labels.lacking("".join(rates.units(" ".join(references.values()))))
-        )
+        spoken = "".join(rates.units(" ".join(references.values())))
+        unwritable = sorted(self.labels.lacking(spoken))
         if unwritable:
             warn(
                 "The references have characters that the labels cannot write, so words with them "
@@ -123,19 +116,20 @@ class ClipSet:
         if not rates or all(name in self._given for name in Weights._fields):
             return
         grid = coarse_grid(Weights(self._options.lm_weight, self._options.word_bonus), self._given)
-        settings = [dataclasses.replace(self._options, **weights._asdict()) for weights in grid]
+        settings = [dataclasses.replace(self._options, nbest=0, **each._asdict()) for each in grid]
         errors = [
             [rates.errors(clip.id, found.transcript.text) for found in searches]
             for clip, searches in self._pass("Tuning", searchers, settings)
         ]
         by_weights = dict(zip(grid, np.array(errors).T, strict=True))
         best, self._held_out_errors = tune(by_weights.__getitem__, grid, rates.has_reference)
-        self._options = settings[grid.index(best)]
+        self._options = dataclasses.replace(self._options, **best._asdict())
         self._tuned = True
 
     def decoded(self, searchers: SearchProcesses) -> Generator[tuple[str, Found], None, None]:
         """Each clip's id, and what the search found."""
-        for clip, (found,) in self._pass("Decoding", searchers, [self._options]):
+        for clip, searches in self._pass("Decoding", searchers, searches_for(self._options)):
+            found = combined(searches)
             if self._rates:
                 greedy_errors = self._rates.errors(clip.id, self.labels.greedy(clip.log_probs))
                 errors = [self._rates.errors(clip.id, each.text) for each in found.hypotheses]

@@ -101,7 +101,7 @@ def _hotwords(phrases: Iterable[str], labels: Labels) -> Hotwords:
 
 
 def trial_paths(log_probs: Floats) -> list[Ids]:
-    """The start of the clip's greedy path, unless the recogniser was only guessing."""
-    if not len(log_probs) or np.exp(log_probs.max(1)).mean() < _SURE_PROBABILITY:
-        return []
-    return [greedy_path(log_probs)[:_TRIAL_LABELS].copy()]
+    """The start of the clip's greedy path, unless it is silent or the recogniser only guessed."""
+    path = greedy_path(log_probs)[:_TRIAL_LABELS].copy()
+    has_text = len(path) > 1 and np.exp(log_probs.max(1)).mean() >= _SURE_PROBABILITY
+    return [path] if has_text else []

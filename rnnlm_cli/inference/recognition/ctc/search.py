@@ -8,6 +8,7 @@ and the best of those alignments, which says when each word was spoken.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from rnnlm_cli.arrays import Floats
@@ -40,6 +41,20 @@ class Hypothesis(NamedTuple):
 class Found(NamedTuple):
     transcript: Transcript
     hypotheses: list[Hypothesis]  # the best first
+
+
+def searches_for(options: Decoding) -> list[Decoding]:
+    """A list needs a search that keeps more rivals. The usual one still chooses the best text."""
+    return [replace(options, nbest=0), options] if options.nbest else [options]
+
+
+def combined(searches: list[Found]) -> Found:
+    """The results of `searches_for`. No text is listed above the chosen one."""
+    usual, listed = searches[0], searches[-1].hypotheses
+    chosen = next((each for each in listed if each.text == usual.transcript.text), None)
+    chosen = chosen or usual.hypotheses[0]
+    rivals = [each for each in listed if each != chosen and each.score <= chosen.score]
+    return Found(usual.transcript, [chosen, *rivals])
 
 
 class Search:

@@ -84,10 +84,8 @@ class Transcriber:
         """Of the first hypothesis."""
         _, end = now.hypotheses[0]
         words = spoken_words(end.chain(), self._labels)
-        return Transcript(
-            (self._final_text + joined(words)).rstrip(),
-            self._final_words + [self._word(word, now, finished) for word in words],
-        )
+        open_words = [self._word(word, now, finished) for word in words]
+        return Transcript(self.text(end), self._final_words + open_words)
 
     def _word(self, word: Spoken, now: Moment, final: bool) -> Word:
         start_frame, end_frame = word.first.frame, word.after.frame

@@ -112,9 +112,7 @@ class Prefixes:
 
     def score(self, prefixes: Iterable[Prefix]) -> None:
         """Set each one's `log_prob`: that of a text beginning so. In mid-word, an estimate."""
-        waiting = self.score_without_steps(prefixes)
-        if waiting:
-            self.score_with_steps(waiting)
+        self.score_with_steps(self.score_without_steps(prefixes))
 
     def score_without_steps(self, prefixes: Iterable[Prefix]) -> list[Waiting]:
         """Those whose predictions are at hand. Returns the others."""

@@ -30,7 +30,4 @@ def pruned(ranked: Ranked, beam: int, floor: float, spare_nats: float) -> Ranked
             kept.append(entry)
         elif score >= best_alike - spare_nats:
             spare.append(entry)
-    if spare:
-        kept += spare[: beam - len(kept)]
-        kept.sort(key=SCORE, reverse=True)
-    return kept
+    return sorted(kept + spare[: beam - len(kept)], key=SCORE, reverse=True)

@@ -74,6 +74,15 @@ def test_cuts_change_nothing_and_final_words_never_change(word_run, convert):
             assert transcript.text == " ".join(word.word for word in transcript.words)
 
 
+def test_asking_for_a_list_does_not_change_the_best_text(word_run):
+    model = rnnlm_cli.load(word_run)
+    for seed in range(8):
+        scores = noisy(WORDS[:30], seed)
+        texts, totals = zip(*model.decode(scores, LABELS, nbest=5), strict=True)
+        assert texts[0] == model.decode(scores, LABELS) and len(set(texts)) == len(texts) > 1
+        assert list(totals) == sorted(totals, reverse=True)
+
+
 def test_the_text_so_far_has_the_latest_frames(word_run):
     stream = rnnlm_cli.load(word_run).decoder(LABELS)
     assert stream.feed(spoken("the fer", LABELS)).text == "the fer"

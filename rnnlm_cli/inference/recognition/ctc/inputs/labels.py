@@ -105,11 +105,10 @@ class Labels:
         return readings
 
     def _renamed(self, names: list[str], blank: int) -> "Labels":
-        separator = None
-        if self.separator is not None:  # its column may have moved
-            name = self.names[_column(list(self.names), self.separator, "--separator")]
-            if name != names[blank]:
-                separator = names.index(name)
+        separator = self.separator
+        if separator is not None:  # its column may have moved
+            column = names.index(self.names[_column(list(self.names), separator, "--separator")])
+            separator = None if column == blank else column
         return interpret(names, len(names), blank, separator, "")
 
     def greedy(self, log_probs: Floats) -> str:
