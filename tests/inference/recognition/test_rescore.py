@@ -1,7 +1,9 @@
 import csv
 import json
 import math
+import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import jiwer
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.inference.recognition.error_rates import ErrorRates
 from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
-from tests.tools import write
+from tests.tools import ROOT, write
 
 LISTS = {
     "a-1": [
@@ -205,6 +207,23 @@ def test_segmented_chinese_costs_the_same_and_so_does_another_letter_case(
     upper = write("upper.tsv", as_table().read_text().upper())
     costs = [cli("rescore", each, "-m", bpe_run, "--costs").out for each in ("n.tsv", upper)]
     assert costs[0] == costs[1].lower()
+
+
+def test_ids_and_words_survive_the_manuals_whisper_recipe(cli, word_run, monkeypatch):
+    fake = MagicMock()
+    for module in ("soundfile", "scipy", "scipy.signal", "transformers"):
+        monkeypatch.setitem(sys.modules, module, fake)
+    fake.read.return_value = (np.zeros((9, 1)), 16_000)
+    processor = fake.WhisperProcessor.from_pretrained()
+    processor.return_value = {}
+    processor.batch_decode.return_value = [" “I’m up 1,000—or 5%.” ", " मैं हिंदी बोलता हूँ।"]
+    fake.GenerationMixin.generate().sequences_scores = np.array([-1.0, -2.0])
+    write("audio/call 1.wav", "")
+    page = (ROOT / "docs" / "rescoring.md").read_text("utf-8").split("## Whisper")[1]
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert Path("nbest.tsv").read_text("utf-8").endswith("\tमैं हिंदी बोलता हूँ\n")
+    found = cli("rescore", "nbest.tsv", "-m", word_run).out
+    assert found == "call_1 I'M UP 1,000 OR 5%\n"
 
 
 def test_faults_are_named(cli, word_run):
