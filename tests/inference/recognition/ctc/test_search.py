@@ -175,7 +175,7 @@ def test_the_model_reads_the_text_in_its_own_letter_case():
 def test_steps_are_batched_and_none_is_taken_twice(monkeypatch):
     inner, columns = tiny("char"), []
     model = Model(inner)
-    model.decode(random_probs(LETTERS, 1), LETTERS)
+    model.decode(random_probs(LETTERS), LETTERS)  # the guard takes its own steps, once
     predict = inner.predict
     monkeypatch.setattr(inner, "predict", lambda i, s: columns.append(i.size) or predict(i, s))
     texts = [text for text, _ in decoded(model, random_probs(LETTERS), LETTERS, 1, 0)]
