@@ -8,8 +8,9 @@ import numpy as np
 
 from benchmarks.bench import Bench, Table
 from benchmarks.step import StepTimer
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.request import Request
+from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.training.train import train
 
 VOCABULARIES = (10_000, 200_000)  # each in a text of VOCABULARY_MEGABYTES
@@ -34,7 +35,7 @@ def _zipf_text(path: Path, vocabulary: int, megabytes: float) -> Path:
 def _training_rate(text: Path, out: Path) -> float:
     given = {"tokenizer": "word", "hidden": 256, "epochs": 0.1, "device": "cpu"}
     timer = StepTimer()
-    train(Request(corpus=[text], out=out, given=given), timer)
+    train(Inputs(corpus=[text]), Settings.of(**given), out, timer)
     return float(np.median(timer.rates()))
 
 

@@ -11,9 +11,10 @@ import torch
 from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.fast.compiled import library
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import keep_freed_memory
-from rnnlm_cli.training.request import Request
+from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.training.train import train
 
 WIDTHS = (96, 256)
@@ -74,7 +75,7 @@ def _rates(bench: Bench, width: int) -> list[str]:
     given |= {"precision": "fp32", "device": "cpu"}
     timer = _TakingTurns()
     with mock.patch.dict(os.environ):
-        train(Request(corpus=[bench.ptb], out=bench.folder / f"step{width}", given=given), timer)
+        train(Inputs(corpus=[bench.ptb]), Settings.of(**given), bench.folder / f"s{width}", timer)
         _Way().switch_to()
     library.cache_clear()
     rates, names = timer.rates(), np.array(timer.names[:-1])

@@ -19,21 +19,17 @@ from typing import Any, NamedTuple
 
 from benchmarks.corpora import READINGS, split_corpus
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.storage.packed.model_file import Description, file_bytes
+from rnnlm_cli.storage.packed.model_file import file_bytes
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import keep_freed_memory
 from rnnlm_cli.text.corpus.prepare import prepare
-from rnnlm_cli.text.corpus.sources import Sources
-from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.job import Job, Start
-from rnnlm_cli.training.plan.automatic import FITTED, Planned, make_plan
+from rnnlm_cli.training.plan.automatic import FITTED, likely_passes, make_plan
 from rnnlm_cli.training.plan.facts import Budget
 from rnnlm_cli.training.plan.size import plan_limit
-from rnnlm_cli.training.start.planning import job_from_plan
-from rnnlm_cli.training.start.survey import survey
+from rnnlm_cli.training.start.origin import Start, describe
+from rnnlm_cli.training.start.planning import survey, with_counted_weights
 
 # A text, and the seconds of training on the reference machine.
 FITTED_ON = "ptb:15 novels:30 shakespeare:30 kingdoms:30 botchan:20 names:20 molecules:20"
@@ -52,45 +48,31 @@ class Text:
         source, settings = READINGS.get(name, (name, {}))
         work = Path(tempfile.mkdtemp(dir=folder))
         training, valid = split_corpus(source, corpora, work)
-        self.begun = Plan(settings | {"threads": 1, "precision": "fp32", "device": "cpu"})
-        sources = Sources([training], [valid], [])
-        self.corpus: Corpus = prepare(sources, None, self.begun, work, Watcher()).corpus
-        self.facts, self.ngrams = survey(self.corpus, self.begun, inherited=False)
-        self.description = Description(
-            settings=self.begun.settings,
-            tokenizer=self.corpus.tokenizer,
-            has_own_tokens=True,
-        )
+        given = Settings.of(**settings, threads=1, precision="fp32", device="cpu")
+        files = {"train": [training], "valid": [valid]}
+        self.corpus, self.settings = prepare(files, given, None, work, Watcher())
+        self.facts, self.ngrams = survey(self.corpus, self.settings, Start())
 
-    def plan(self, seconds: float, trial: Trial) -> Planned:
-        given = Plan(self.begun.given)
-        for name in ("tokenizer", "sequence"):
-            given.fix(name, self.begun.get(name), "")
-        plan_limit(given, seconds)
-        settings = {name: value for name, value in trial.items() if name not in _CONSTANTS}
-        for name, value in Settings.checked(settings).items():
-            given.fix(name, value, "")
-        constants = dataclasses.replace(FITTED, **{n: trial[n] for n in trial.keys() - settings})
-        budget = Budget(seconds=seconds, other_bytes=len(file_bytes(self.description, b"")))
-        planned = make_plan(given, self.facts, budget, k=constants)
-        planned.plan.fix("epochs", round(planned.passes, 3), "")
-        return planned
-
-    def job(self, planned: Planned) -> Job:
-        job = job_from_plan(
-            planned, self.corpus, self.facts, self.ngrams, self.description, Start()
-        )
-        tokens = min(_VALID_TOKENS, self.corpus.valid.tokens)
-        return dataclasses.replace(job, validation=Validation(1, 500, tokens))
+    def plan(self, seconds: float, trial: Trial) -> Settings:
+        given = {name: value for name, value in trial.items() if name not in _CONSTANTS}
+        constants = dataclasses.replace(FITTED, **{n: trial[n] for n in trial.keys() - given})
+        settings = plan_limit(self.settings, seconds).without(*given)
+        settings = settings.choose("tried", **Settings.checked(given))
+        other_bytes = len(file_bytes(describe(self.corpus, settings), b""))
+        budget = Budget(seconds=seconds, other_bytes=other_bytes)
+        settings = make_plan(settings, self.facts, budget, constants)
+        epochs = round(likely_passes(settings, self.facts, budget), 3)
+        return dataclasses.replace(settings, epochs=epochs)
 
 
 class Experiment(NamedTuple):
     text: str
-    planned: Planned
+    seconds: float
+    settings: Settings
 
     @property
     def key(self) -> str:
-        return f"{self.text} {self.planned.plan.settings}"
+        return f"{self.text} {self.settings}"
 
 
 _TEXTS: dict[str, Text] = {}  # the processes that train inherit them
@@ -99,17 +81,20 @@ _TEXTS: dict[str, Text] = {}  # the processes that train inherit them
 def _loss_nats(experiment: Experiment) -> float:
     from rnnlm_cli.training.distributed.team import Team
     from rnnlm_cli.training.fit.checkpoint import Keeper
-    from rnnlm_cli.training.fitting import fit_job
+    from rnnlm_cli.training.fitting import fit_and_pack
 
-    job = _TEXTS[experiment.text].job(experiment.planned)
-    return math.log(fit_job(job, Keeper(), Watcher(), Team())[1].valid_perplexity)
+    text, settings = _TEXTS[experiment.text], experiment.settings
+    start = Start(validation=Validation(1, 500, min(_VALID_TOKENS, text.corpus.valid.tokens)))
+    start = with_counted_weights(start, text.corpus, settings, text.ngrams)
+    _, summary = fit_and_pack(text.corpus, settings, start, Keeper(), Watcher(), Team())
+    return math.log(summary.valid_perplexity or math.nan)
 
 
 def _run_all(experiments: list[Experiment], memory: Path) -> dict[str, float]:
     """The loss for each key. Trials that lead to the same settings are trained only once."""
     losses = json.loads(memory.read_text()) if memory.exists() else {}
     new = list({each.key: each for each in experiments if each.key not in losses}.values())
-    new.sort(key=lambda each: -each.planned.seconds)
+    new.sort(key=lambda each: -each.seconds)
     with multiprocessing.get_context("fork").Pool(usable_cores()) as pool:
         for experiment, loss in zip(new, pool.imap(_loss_nats, new), strict=True):
             losses[experiment.key] = loss
@@ -130,7 +115,7 @@ def _print_table(
 ) -> None:
     usual = [losses[each.key] for each in rows[0]]
     print("", *cases, "mean", sep=" | ")
-    shapes = [(each.planned.plan.get("hidden"), each.planned.passes) for each in rows[0]]
+    shapes = [(each.settings.hidden, each.settings.epochs) for each in rows[0]]
     print("width, epochs", *(f"{width}, {passes:.2g}" for width, passes in shapes), sep=" | ")
     print("nats a token", *(f"{loss:.4f}" for loss in usual), sep=" | ")
     for trial, row in zip(trials[1:], rows[1:], strict=True):
@@ -147,13 +132,17 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--memory", type=Path, help="keeps results; delete it if the code changes")
     options = parser.parse_args(arguments)
     trials = [{}, *(trial for word in options.trials for trial in _trials(word))]
-    cases = [case.split(":") for case in options.cases.split()]
+    pairs = [case.split(":") for case in options.cases.split()]
+    cases = [(name, float(seconds)) for name, seconds in pairs]
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for name in {name for name, _ in cases}:
             _TEXTS[name] = Text(name, options.corpora, Path(folder))
         rows = [
-            [Experiment(name, _TEXTS[name].plan(float(seconds), trial)) for name, seconds in cases]
+            [
+                Experiment(name, seconds, _TEXTS[name].plan(seconds, trial))
+                for name, seconds in cases
+            ]
             for trial in trials
         ]
         memory = options.memory or Path(folder, "losses.json")

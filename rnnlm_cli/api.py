@@ -20,6 +20,7 @@ from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_options
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.inside import network_of, read_through
+from rnnlm_cli.inference.mixing import load_mixed
 from rnnlm_cli.inference.recognition.candidates.choose import Chooser, Position, checked_position
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, trial_paths
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_log_probs
@@ -37,7 +38,6 @@ from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_mixed
 from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
@@ -46,11 +46,11 @@ from rnnlm_cli.settings.inference import (
     Choosing,
     Completing,
     Decoding,
-    Mixing,
     Sampling,
-    search_options,
+    Using,
+    with_room_for_list,
 )
-from rnnlm_cli.settings.training import Reading, Running, Settings
+from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
@@ -230,7 +230,7 @@ class Model:
         Takes `beam`, `lm_weight`, `word_bonus` and `hotword_bonus`. With `nbest`, it returns a
         list of that many pairs of a text and its score.
         """
-        decoding = search_options(Decoding, Decoding.checked(options))
+        decoding = with_room_for_list(Decoding.of(**options))
         warn_of_idle_flags(options, gives_times=False)
         log_probs, _ = as_log_probs(scores, "scores")
         columns = log_probs.shape[1] if len(log_probs) else None
@@ -256,7 +256,7 @@ class Model:
 
         Takes what `decode` takes, except `nbest`. With `frame_seconds`, words have times too.
         """
-        decoding = Decoding.among(Decoding.checked(options))
+        decoding = Decoding.of(**options)
         if decoding.nbest:
             raise InputError("A stream gives only the best text. For `nbest`, use `decode`.")
         names = label_names(labels)
@@ -282,7 +282,7 @@ class Model:
         A position is a list of candidates, or a dict from each to its probability. Takes `beam`.
         With `nbest`, it returns a list of that many pairs of a text and its log10 probability.
         """
-        choosing = search_options(Choosing, Choosing.checked(options | {"eos": eos}))
+        choosing = with_room_for_list(Choosing.of(**options, eos=eos))
         positions = [checked_position(position) for position in candidates]
         if not hasattr(self._decoding, "chooser"):
             self._decoding.chooser = Chooser(self._model)
@@ -291,7 +291,7 @@ class Model:
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
         """What `rnnlm eval` reports. Takes the reading flags, such as `field` and `extract`."""
-        options = reading_for(self._model.paths[0], Reading.checked(reading))
+        options = reading_for(self._model.paths[0], Reading.of(**reading))
         note = Watcher().note
         files = chosen_files([Path(name) for name in (file, *more)], options, note)
         label = self._model.label_field()
@@ -318,8 +318,8 @@ class Model:
         if accept is not None and not callable(accept):
             raise InputError("accept must be a function that takes a text.")
         model = self._model if label is None else self._model.with_label(str(label))
-        given = Sampling.checked(options)
-        sampling = sampling_options(model, given)
+        sampling = sampling_options(model, Sampling.of(**options))
+        given = sampling.flags()
         warn_of_idle_flags(given if seed is None else given | {"seed": seed}, **given)
         if not (accept or sampling.unique or sampling.new):
             items = draw(model, prompt, sampling, seed)
@@ -411,17 +411,17 @@ def load(
     """
     if isinstance(mix_weight, float):
         mix_weight = f"{mix_weight:.12f}"
-    given = Mixing.checked(
-        {
-            "mix": os.fspath(mix) if mix else mix,
-            "mix_weight": mix_weight,
-            "fit_on": os.fspath(fit_on) if fit_on else fit_on,
-            "part": part,
-            "label": label,
-        }
+    using = Using.of(
+        mix=os.fspath(mix) if mix else mix,
+        mix_weight=mix_weight,
+        fit_on=os.fspath(fit_on) if fit_on else fit_on,
+        part=part,
+        label=label,
+        device=None if device == "auto" else device,
+        threads=threads,
+        encoding=encoding,
     )
-    given |= Running.checked({"device": None if device == "auto" else device, "threads": threads})
-    return Model(load_mixed(Path(path), given | Reading.checked({"encoding": encoding}), Watcher()))
+    return Model(load_mixed(Path(path), using, Watcher()))
 
 
 def train(
@@ -437,13 +437,12 @@ def train(
     **settings: Any,
 ) -> Summary:
     """What `rnnlm train` does. Each other flag is a keyword: `time="2m"`, `batch_size=32`."""
-    from rnnlm_cli.training.request import Request
+    from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.train import train
 
     files = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-    given = Settings.checked(settings)
+    chosen = Settings.of(**settings).configured(Path(config) if config else None)
     valid, test, out, init_from = (Path(p) if p else None for p in (valid, test, out, init_from))
-    request = Request(list(map(Path, files)), given, valid, test, out, init_from, resume)
-    request = request.configured(Path(config) if config else None)
+    inputs = Inputs(list(map(Path, files)), valid, test, init_from)
     with Display() as display:
-        return train(request, display if verbose else Watcher())
+        return train(inputs, chosen, out, display if verbose else Watcher(), resume)

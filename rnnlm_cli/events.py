@@ -3,17 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from rnnlm_cli.system.stopwatch import Stopwatch
-
-
-class Choice(NamedTuple):
-    """One resolved setting, and why it has that value."""
-
-    name: str
-    value: Any
-    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +52,8 @@ class Watcher:
     def was_read(self, sequences: list[str]) -> None:
         """The first few sequences of a corpus, or their openings."""
 
-    def planned(self, headline: str, choices: list[Choice]) -> None:
-        """The settings are fixed and training is about to start."""
+    def planned(self, headline: str, choices: list[tuple[str, Any, str]]) -> None:
+        """Training is about to start. Each choice has a name, a value and a reason."""
 
     def stepped(self, progress: float, loss: float, tokens: int) -> None:
         """One update on `tokens` targets is done; `progress` runs from 0 to 1."""

@@ -11,9 +11,8 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Choosing, Mixing, search_options
-from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running
+from rnnlm_cli.settings.inference import Choosing, Using, with_room_for_list
+from rnnlm_cli.settings.training import SELECTING_FLAGS
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.recognition.candidates.choose import Choice
@@ -21,13 +20,13 @@ if TYPE_CHECKING:
 
 
 @flags.command(
-    Choosing, Mixing, Reading, Running,
     without=SELECTING_FLAGS,
     threads="Threads for fitting a mixture. The search runs in numpy, which chooses its own.",
     device="The device for fitting a mixture. The search always runs on the CPU.",
 )  # fmt: skip
 def choose(
-    given: Given,
+    options: Choosing,
+    using: Using,
     display: Display,
     text: Path = Argument(
         Path("-"), help="Lines of keys, with spaces between them.", show_default="standard input"
@@ -45,28 +44,28 @@ def choose(
 
     rnnlm choose keys.txt --map pinyin.map
     """
+    from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.inference.recognition.candidates.choose import Chooser
     from rnnlm_cli.inference.recognition.candidates.key_map import (
         KeyMap,
         read_lines,
         without_markers,
     )
-    from rnnlm_cli.models.loading import language_model_path, load_to_generate
+    from rnnlm_cli.models.loading import language_model_path
 
     if [text, map_file, reference].count(Path("-")) > 1:
         raise InputError("Standard input can be read only once. Name files for the others.")
-    options = search_options(Choosing, given)
-    reading = Reading.among(given)
-    key_map = KeyMap(map_file, reading)
-    lines = read_lines(text, reading)
+    options = with_room_for_list(options)
+    key_map = KeyMap(map_file, using)
+    lines = read_lines(text, using)
     if reference:
         key_lines = list(lines)
-        right_texts = _right_texts(list(read_lines(reference, reading)), key_lines, reference)
+        right_texts = _right_texts(list(read_lines(reference, using)), key_lines, reference)
         right_texts = list(map(without_markers, right_texts))
         lines = iter(key_lines)
     with display:
-        path = language_model_path(model, given, display)
-        loaded = load_to_generate(path, given, display)
+        path = language_model_path(model, using, display)
+        loaded = load_to_generate(path, using, display)
 
     key_map.require_known_letters(loaded.tokenizer)
     chooser = Chooser(loaded)

@@ -9,25 +9,24 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import duration, figure, print_json, say
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
-from rnnlm_cli.errors import InputError, needing_extra
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import TRAINING_GROUPS, Running, Settings, Shape
+from rnnlm_cli.errors import needing_extra
+from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.training import Running, Settings, Shape
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.findings import Findings
 
-_NOT_OFFERED = ["cell", "with_ngram", *(n for n in Settings.names() if n.startswith("lookup_"))]
+_NOT_OFFERED = ["cell", "with_ngram", *(n for n in Settings.fields() if n.startswith("lookup_"))]
 
 
 @flags.command(
-    *TRAINING_GROUPS,
     without=_NOT_OFFERED,
     first=("time", "epochs"),
     time="About how long it all should take. This sets the tokens that each network trains on.",
     hidden="Units of the cell with the most gates. The others get more, to be as large.",
 )
 def compare(
-    given: Given,
+    settings: Settings,
     display: Display,
     corpus: list[Path] = Argument(help="Text files or folders."),
     cell: str = Option("elman,gru,lstm", metavar="NAMES", help="The cells, with commas between."),
@@ -52,18 +51,14 @@ def compare(
     with needing_extra("report"):
         from rnnlm_cli.insight.report import examine_all, render_report
     from rnnlm_cli.storage.files import write_atomically
+    from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.compare import compare
-    from rnnlm_cli.training.request import Request
 
-    request = Request(corpus, given, valid, test, out).configured(config_file)
-    if request.given.get("lookup_rows") or request.given.get("with_ngram"):
-        raise InputError(
-            f"{config_file} asks for lookup tables or an n-gram part, which would hide the "
-            "differences between the cells. Take lookup_rows and with_ngram out of it."
-        )
     with display:
-        runs = compare(request, cells, display)
-    machine = {name: given[name] for name in Running.names() if name in given}
+        runs = compare(
+            Inputs(corpus, valid, test), settings.configured(config_file), cells, out, display
+        )
+    machine = Using.of(**{name: settings.flags().get(name) for name in Running.fields()})
     findings = examine_all(runs, None, machine, display)
     page = runs[0].parent / "report.html"
     write_atomically(page, render_report(findings, is_model_written=True))

@@ -11,21 +11,19 @@ from rnnlm_cli.commands.terminal.output import print_json
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Completing, Mixing
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Completing, Using
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.generation.keyboard import TypingReport
 
 
 @flags.command(
-    Completing, Mixing, Reading, Running,
     threads="Threads for fitting a mixture. Suggestions run in numpy, which chooses its own.",
     device="The device for fitting a mixture. Suggestions always run on the CPU.",
 )  # fmt: skip
 def complete(
-    given: Given,
+    completing: Completing,
+    using: Using,
     display: Display,
     prompt: str = Option("", "--prompt", "-p", metavar="TEXT", help="What has been typed so far."),
     model: flags.Model = None,
@@ -39,20 +37,20 @@ def complete(
     rnnlm complete --prompt "See you tom" --count 3
     """
     from rnnlm_cli.inference.generation.keyboard import Keyboard
-    from rnnlm_cli.models.loading import language_model_path, load_to_generate
+    from rnnlm_cli.inference.mixing import load_to_generate
+    from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.text.readers import chosen_files
     from rnnlm_cli.text.sequences import read_texts
 
     if simulate and prompt:
         raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
     with display:
-        loaded = load_to_generate(language_model_path(model, given, display), given, display)
+        loaded = load_to_generate(language_model_path(model, using, display), using, display)
         keyboard = Keyboard(loaded)
-        count = Completing.among(given).count
+        count = completing.count
         if simulate:
-            reading = Reading.among(given)
-            files = chosen_files([simulate], reading, display.note)
-            blocks = read_texts(files, reading, loaded.sequence, 500, display.note)
+            files = chosen_files([simulate], using, display.note)
+            blocks = read_texts(files, using, loaded.sequence, 500, display.note)
             texts = itertools.chain.from_iterable(display.counting("Typing", blocks))
             result = keyboard.simulate(texts, count)
         else:

@@ -25,19 +25,18 @@ from rnnlm_cli.commands.common.transcripts import (
 )
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Decoding, Labelling, Mixing
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Decoding, Labelling, Using
 
 
 @flags.command(
-    Decoding, Labelling, Mixing, Reading, Running,
     without=["field", "extract"],
     threads="Processes that share the clips. Each holds a copy of the model.",
     device="The device for fitting a mixture. The search always runs on the CPU.",
 )  # fmt: skip
 def decode(
-    given: Given,
+    options: Decoding,
+    labelling: Labelling,
+    using: Using,
     display: Display,
     scores: Path = Argument(help="A .npy or .npz file, or a folder of them. Each array is a clip."),
     model: flags.Model = None,
@@ -64,6 +63,7 @@ def decode(
     rnnlm decode talk.npy --frame-seconds 0.02 --out talk.srt
     """
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # processes share the cores. numpy reads this once
+    from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.inference.recognition.ctc.clip_set import ClipSet
     from rnnlm_cli.inference.recognition.ctc.inputs.clips import score_files
     from rnnlm_cli.inference.recognition.ctc.inputs.label_files import files_read_for
@@ -71,31 +71,32 @@ def decode(
     from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
     from rnnlm_cli.inference.recognition.error_rates import trained_share
     from rnnlm_cli.inference.recognition.nbest import read_references
-    from rnnlm_cli.models.loading import language_model_path, load_to_generate
+    from rnnlm_cli.models.loading import language_model_path
 
     if tune and not reference:
         raise InputError("--tune needs --reference, to know which transcripts are right.")
-    if Path(given.get("label", "")).suffix in (".json", ".txt"):
+    if Path(using.label).suffix in (".json", ".txt"):
         raise InputError("--label names a category. For the recogniser's labels, use --labels.")
-    reading = Reading.among(given)
-    files = score_files(scores, reading, display.note)
-    path = language_model_path(model, given, display)
+    files = score_files(scores, using, display.note)
+    path = language_model_path(model, using, display)
     labels = labels or labels_beside(scores)
     if out:
         read = [*files, *files_read_for(labels), *named_files(hotwords, reference)]
-        flags.require_out(out, read, path, given)
-    require_fitting_flags(out, given)
-    nbest = given.get("nbest", 0)
+        flags.require_out(out, read, path, using)
+    require_fitting_flags(out, options)
+    nbest = options.nbest
     if tune:
-        warn_if_nothing_to_tune(given)
-    names = hotword_names(hotwords, given)
-    references = read_references(reference, reading) if reference else {}
-    given.pop("exclude", None)  # it chose among the clips, and is not for --fit-on
+        warn_if_nothing_to_tune(options)
+    names = hotword_names(hotwords, using)
+    references = read_references(reference, using) if reference else {}
+    using = using.without("exclude")  # it chose among the clips, and is not for --fit-on
     with display:
-        clips = ClipSet(files, labels, references, given, display)
+        clips = ClipSet(files, labels, references, options, labelling, display)
         require_one_clip(out, clips.ids)
-        loaded = load_to_generate(path, given, display, uses_threads=True)
-        searchers = SearchProcesses(loaded, clips.labels, names, clips.trial_paths, clips.processes)
+        loaded = load_to_generate(path, using, display, uses_threads=True)
+        searchers = SearchProcesses(
+            loaded, clips.labels, names, clips.trial_paths, clips.processes(using)
+        )
         if tune:
             clips.tune(searchers)
         transcripts = []

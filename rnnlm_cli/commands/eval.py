@@ -11,17 +11,15 @@ from rnnlm_cli.commands.terminal.output import figure, print_json, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Mixing
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Using
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.evaluate import Evaluation
 
 
-@flags.command(Mixing, Reading, Running)
+@flags.command()
 def eval_command(
-    given: Given,
+    using: Using,
     display: Display,
     text: flags.Texts = None,
     model: flags.Model = None,
@@ -35,23 +33,24 @@ def eval_command(
     rnnlm eval test.txt --model runs/corpus --cache
     """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
-    from rnnlm_cli.models.loading import language_model_path, load_mixed
+    from rnnlm_cli.inference.mixing import load_mixed
+    from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.models.texts import text_or_held_out
     from rnnlm_cli.storage.run import Run
     from rnnlm_cli.text.sequences import read_texts
 
     method = _adaptive_method(cache, dynamic)
     with display:
-        path = language_model_path(model, given, display, needs_network=bool(method))
-        files, reading = text_or_held_out(text, given, path, display)
-        loaded = load_mixed(path, given, display, adapts=bool(method))
+        path = language_model_path(model, using, display, needs_network=bool(method))
+        files, reading = text_or_held_out(text, using, path, display)
+        loaded = load_mixed(path, using, display, adapts=bool(method))
         scorer = None
         tuned = None
         fitted_on = loaded.fitted_on
         if method:
             from rnnlm_cli.inference.adaptive.tuning import adapt
 
-            scorer, tuned, fitted_on = adapt(loaded, path, method, given, display)
+            scorer, tuned, fitted_on = adapt(loaded, path, method, using, display)
         note = display.note if text else None
         blocks = read_texts(files, reading, loaded.sequence, note=note, label=loaded.label_field())
         result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
@@ -63,7 +62,7 @@ def eval_command(
         extras["fitted_on"] = str(fitted_on) if fitted_on else None
         print_json(dataclasses.asdict(result) | extras)
         return
-    is_doubtful = not text and ("mix" in given or not Run.open(path).is_held_out)
+    is_doubtful = not text and (using.mix or not Run.open(path).is_held_out)
     if is_doubtful and result.trained_share is None:
         show("This may be a training figure: it is not known what all of the model was trained on.")
     if tuned:

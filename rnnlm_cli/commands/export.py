@@ -10,15 +10,17 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, say
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, needing_extra, quoted
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Part
-from rnnlm_cli.settings.training import Running
+from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import harmless
 
 
-@flags.command(Part, Running, device="Where torch runs, to check a graph or to pack an old run.")
+@flags.command(
+    without=["mix", "mix_weight", "fit_on", *Reading.fields()],
+    device="Where torch runs, to check a graph or to pack an old run.",
+)
 def export(
-    given: Given,
+    using: Using,
     display: Display,
     model: flags.Network = None,
     form: Literal["onnx", "web", "html", "sherpa-online", "sherpa-offline"] = Option(
@@ -54,7 +56,7 @@ def export(
         if int8:
             raise InputError("--int8 is for ONNX graphs. For a smaller page, use `rnnlm shrink`.")
         with display:
-            result = web.export(run, out, form, given, display)
+            result = web.export(run, out, form, using, display)
         files = result["files"]
         summary = "Open the page in a browser. It needs no server and no network."
         if form == "web":
@@ -63,7 +65,7 @@ def export(
     else:
         with needing_extra("export"):
             from rnnlm_cli.export.onnx import bundle as onnx
-        result = onnx.export(run, out, form, int8, given, display)
+        result = onnx.export(run, out, form, int8, using, display)
         files = result["files"][::-1]
         summary = (
             f"Against torch, log probabilities differ by at most {result['largest_difference']:.1g}"

@@ -13,9 +13,7 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.insight import GRADIENT_LENGTH
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Part
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Using
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.gradient_flow import GradientFlow
@@ -28,9 +26,9 @@ _MEASURED = (
 )
 
 
-@flags.command(Part, Reading, Running, without=["device"])
+@flags.command(without=["mix", "mix_weight", "fit_on", "device"])
 def gradients(
-    given: Given,
+    using: Using,
     display: Display,
     text: flags.Texts = None,
     model: list[Path] | None = Option(
@@ -56,13 +54,13 @@ def gradients(
     paths = model or [model_path(None, display, "recurrent")]
     if len(paths) > 1 and Path("-") in (text or []):
         raise InputError("Standard input can be read only once. Give several models a file.")
-    on_cpu = given | {"device": "cpu"}
+    on_cpu = dataclasses.replace(using, device="cpu")
     models = {p: load_recurrent(SavedModel(p, "recurrent"), on_cpu, display) for p in paths}
     from rnnlm_cli.insight.gradient_flow import gradient_flow  # late, as it imports torch
 
     flows = {}
     for path, loaded in models.items():
-        flow = gradient_flow(loaded, _text(loaded, path, text, length, given, display), length)
+        flow = gradient_flow(loaded, _text(loaded, path, text, length, using, display), length)
         flows[str(path)] = flow
         reached = len(flow.norm_by_distance)
         if reached < length:
@@ -81,7 +79,7 @@ def _text(
     path: Path,
     named: list[Path] | None,
     length: int,
-    given: Given,
+    using: Using,
     display: Display,
 ) -> "Encoded":
     """The text named, or else the run's held-out text, or else one that the model writes."""
@@ -89,7 +87,7 @@ def _text(
     from rnnlm_cli.models.texts import opening, text_or_held_out
 
     if named:
-        files, reading = text_or_held_out(named, given, path, display)
+        files, reading = text_or_held_out(named, using, path, display)
         return opening(model, files, reading, TEXT_TOKENS + length)
     return usual_text(model, path, length, display)
 

@@ -11,8 +11,7 @@ from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import needing_extra, quoted
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running
+from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running, Settings
 
 if TYPE_CHECKING:
     from rnnlm_cli.signals.image_files import Labelled
@@ -43,7 +42,7 @@ LabelColumn = Annotated[
 @app.command()
 @flags.signal_training(encoding=_CSV, batch_size="Pictures in one step.")
 def train(
-    given: Given,
+    settings: Settings,
     display: Display,
     pictures: Pictures,
     labels: Labels = None,
@@ -60,13 +59,13 @@ def train(
 
     rnnlm images train digits.csv --label-column first
     """
-    data = _read(pictures, labels, label_column, given)
+    data = _read(pictures, labels, label_column, settings)
     from rnnlm_cli.signals.images import train_images
 
     display.measure = "loss"
     display.unit = "pictures"
     with display:
-        summary = train_images(data, pictures, out, output, given, display)
+        summary = train_images(data, pictures, out, output, settings, display)
     if as_json:
         print_json(summary)
         return
@@ -76,9 +75,10 @@ def train(
 
 
 @app.command("eval")
-@flags.command(Reading, Running, without=SELECTING_FLAGS, encoding=_CSV)
+@flags.command(without=SELECTING_FLAGS, encoding=_CSV)
 def eval_command(
-    given: Given,
+    reading: Reading,
+    running: Running,
     display: Display,
     pictures: Pictures,
     labels: Labels = None,
@@ -92,8 +92,8 @@ def eval_command(
     """
     from rnnlm_cli.text.corpus.seen import is_training_figure
 
-    classifier = _classifier(model, given, display)
-    result = classifier.evaluate(_read(pictures, labels, label_column, given))
+    classifier = _classifier(model, running, display)
+    result = classifier.evaluate(_read(pictures, labels, label_column, reading))
     if as_json:
         print_json(result)
         return
@@ -110,9 +110,9 @@ def eval_command(
 
 
 @app.command()
-@flags.command(Running)
+@flags.command()
 def classify(
-    given: Given,
+    running: Running,
     display: Display,
     files: list[Path] = Argument(help="Pictures of any size, or folders of them."),
     model: flags.RunFolder = None,
@@ -125,7 +125,7 @@ def classify(
     from rnnlm_cli.text.readers import expand
 
     found = expand(files)
-    classifier = _classifier(model, given, display)
+    classifier = _classifier(model, running, display)
     from rnnlm_cli.signals.image_files import SUFFIXES
     from rnnlm_cli.signals.pictures import open_picture
 
@@ -142,13 +142,13 @@ def classify(
             show(f"{file}\t{label}\t{probability:.3f}")
 
 
-def _read(path: Path, labels: Path | None, label_column: str, given: Given) -> "Labelled":
+def _read(path: Path, labels: Path | None, label_column: str, reading: Reading) -> "Labelled":
     with needing_extra("signals"):
         from rnnlm_cli.signals.image_files import read_labelled
-    return read_labelled(path, labels, label_column, given)
+    return read_labelled(path, labels, label_column, reading)
 
 
-def _classifier(model: Path | None, given: Given, display: Display) -> "Classifier":
+def _classifier(model: Path | None, running: Running, display: Display) -> "Classifier":
     from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.run import Run
 
@@ -156,4 +156,4 @@ def _classifier(model: Path | None, given: Given, display: Display) -> "Classifi
     with needing_extra("signals"):
         from rnnlm_cli.signals.fitting import restore
         from rnnlm_cli.signals.images import Classifier
-    return Classifier(run, *restore(run, given))
+    return Classifier(run, *restore(run, running))

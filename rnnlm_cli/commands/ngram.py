@@ -7,13 +7,16 @@ from typer import Argument, Option
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.train import show_summary
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import Masking, Reading, Tokenizing
+from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
+
+_NOT_OFFERED = Settings.fields().keys() - (
+    Reading.fields() | Masking.fields() | Tokenizing.fields()
+)
 
 
-@flags.command(Tokenizing, Reading, Masking, seed="Chooses which text is held out.")
+@flags.command(without=_NOT_OFFERED, seed="Chooses which text is held out.")
 def ngram(
-    given: Given,
+    settings: Settings,
     display: Display,
     corpus: list[Path] = Argument(help="Files or folders; - is standard input."),
     order: int = Option(3, min=1, max=6, metavar="N", help="Tokens in the longest n-gram."),
@@ -29,10 +32,9 @@ def ngram(
 
     rnnlm ngram corpus.txt --order 5 --arpa corpus.arpa
     """
+    from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.ngram_run import train_ngram
-    from rnnlm_cli.training.request import Request
 
-    request = Request(corpus, given, valid, test, out)
     with display:
-        summary = train_ngram(request, order, arpa, display)
+        summary = train_ngram(Inputs(corpus, valid, test), settings, order, out, arpa, display)
     show_summary(summary, as_json)

@@ -8,14 +8,14 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, needing_extra, warn
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Part
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Using
 
 
-@flags.command(Part, Reading, Running)
+@flags.command(
+    without=["mix", "mix_weight", "fit_on"],
+)
 def report(
-    given: Given,
+    using: Using,
     display: Display,
     run: list[Path] | None = Argument(
         None, help="Runs to compare, or a folder of them.", show_default="the newest run"
@@ -46,7 +46,7 @@ def report(
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must end in .html, and {page} does not.")
     paths = []
-    for path in run or [language_model_path(None, given, display)]:
+    for path in run or [language_model_path(None, using, display)]:
         inside = [] if is_run(path) else [found.path for found in reversed(all_runs(path))]
         paths += inside or [path]
     if text == STDIN and len(paths) > 1:
@@ -56,7 +56,7 @@ def report(
         from rnnlm_cli.insight.report import examine_all, is_our_report, render_report
     inputs = expand([text]) if text else []
     require_safe_output(page, inputs, paths, is_our_report)
-    findings = examine_all(paths, text, given, display)
+    findings = examine_all(paths, text, using, display)
     write_atomically(page, render_report(findings, is_model_written=text is None))
     not_comparable = objections(findings)
     if not_comparable:

@@ -18,15 +18,15 @@ from rnnlm_cli.commands.common.recognition import (
 from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
-from rnnlm_cli.settings.inference import Mixing, Rescoring
-from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running
+from rnnlm_cli.settings.inference import Rescoring, Using
+from rnnlm_cli.settings.training import SELECTING_FLAGS
 
 
-@flags.command(Rescoring, Mixing, Reading, Running, without=SELECTING_FLAGS)
+@flags.command(without=SELECTING_FLAGS)
 def rescore(
-    given: Given,
+    weights: Rescoring,
+    using: Using,
     display: Display,
     nbest: Path = Argument(help="A table, mlm-scoring JSON, or an ESPnet or Kaldi folder."),
     model: flags.Model = None,
@@ -43,29 +43,34 @@ def rescore(
 
     rnnlm rescore nbest.tsv --reference truth.txt --tune
     """
+    from rnnlm_cli.inference.mixing import load_mixed
     from rnnlm_cli.inference.recognition.nbest import files_of_folder, read_nbest, read_references
     from rnnlm_cli.inference.recognition.rescore import rescore
-    from rnnlm_cli.models.loading import language_model_path, load_mixed
+    from rnnlm_cli.models.loading import language_model_path
 
-    path = language_model_path(model, given, display)
+    path = language_model_path(model, using, display)
     if out:
         read = [nbest, *files_of_folder(nbest), *named_files(hotwords, reference)]
-        flags.require_out(out, read, path, given)
+        flags.require_out(out, read, path, using)
         require_table_or_plain_name(out)
-    reading = Reading.among(given)
     only_costs = costs and not reference
-    lists = read_nbest(nbest, reading, Rescoring.among(given), words_only=only_costs)
-    references = read_references(reference, reading) if reference else lists.references
+    lists = read_nbest(nbest, using, weights, words_only=only_costs)
+    references = read_references(reference, using) if reference else lists.references
     only_costs &= not references
-    warn_of_idle_flags(given, has_kaldi_costs=lists.has_kaldi_costs, only_costs=only_costs)
+    warn_of_idle_flags(
+        weights.flags(), has_kaldi_costs=lists.has_kaldi_costs, only_costs=only_costs
+    )
     if costs and hotwords:
         raise InputError("--costs writes the model's own costs, so it takes no --hotwords.")
-    names = hotword_names(hotwords, given)
+    names = hotword_names(hotwords, using)
     if tune:
-        warn_if_nothing_to_tune(given)
+        warn_if_nothing_to_tune(weights)
     with display:
-        loaded = load_mixed(path, given, display)
-        result = rescore(loaded, lists.hypotheses, references, names, given, tune, display)
+        loaded = load_mixed(path, using, display)
+        warn_of_idle_flags(
+            weights.flags(), has_unknown_words="<0x00>" not in loaded.tokenizer.tokens
+        )
+        result = rescore(loaded, lists.hypotheses, references, names, weights, tune, display)
 
     rows: list[tuple[str, str | float]]
     if costs:

@@ -10,9 +10,7 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import TextStream, print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Mixing, Sampling
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Sampling, Using
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.generation.prompt import Sample
@@ -20,13 +18,13 @@ if TYPE_CHECKING:
 
 
 @flags.command(
-    Sampling, Mixing, Reading, Running,
     encoding="The encoding of an ARPA model or of --fit-on. Prompts are always UTF-8.",
     threads="Threads for fitting a mixture. Sampling runs in numpy, which chooses its own.",
     device="The device for fitting a mixture. Sampling always runs on the CPU.",
 )  # fmt: skip
 def sample(
-    given: Given,
+    sampling: Sampling,
+    using: Using,
     display: Display,
     prompt: str = Option("", "--prompt", "-p", metavar="TEXT", help="Text to continue."),
     model: flags.Model = None,
@@ -45,10 +43,11 @@ def sample(
     rnnlm sample --model runs/names --count 20 --new --unique
     """
     from rnnlm_cli.inference.generation.labelled_samples import sampling_options
-    from rnnlm_cli.models.loading import language_model_path, load_to_generate
+    from rnnlm_cli.inference.mixing import load_to_generate
+    from rnnlm_cli.models.loading import language_model_path
 
-    loaded = load_to_generate(language_model_path(model, given, display), given, display)
-    options = sampling_options(loaded, given)
+    loaded = load_to_generate(language_model_path(model, using, display), using, display)
+    options = sampling_options(loaded, sampling)
     prompt = flags.as_utf8(prompt)
     prompts = _typed_lines(prompt) if interactive else [prompt]
     for typed in prompts:

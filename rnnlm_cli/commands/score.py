@@ -12,9 +12,8 @@ from rnnlm_cli.commands.common.spreadsheet import require_table_name, table_writ
 from rnnlm_cli.commands.terminal.output import print_json, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Mixing
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.training import Reading
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.score import Scored
@@ -29,9 +28,9 @@ _COLUMNS = {
 }
 
 
-@flags.command(Mixing, Reading, Running)
+@flags.command()
 def score(
-    given: Given,
+    using: Using,
     display: Display,
     text: flags.Texts = None,
     model: flags.Model = None,
@@ -48,17 +47,18 @@ def score(
     rnnlm score sentences.txt
     rnnlm score sentences.txt --per-word --out surprisal.csv
     """
+    from rnnlm_cli.inference.mixing import load_mixed
     from rnnlm_cli.inference.score import Scorer
-    from rnnlm_cli.models.loading import language_model_path, load_mixed
+    from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.models.texts import text_or_held_out
 
     table = _chosen_table(per_token, per_word)
-    path = language_model_path(model, given, display)
-    files, reading = text_or_held_out(text, given, path, display)
+    path = language_model_path(model, using, display)
+    files, reading = text_or_held_out(text, using, path, display)
     if out:
         require_table_name(out)
-        flags.require_out(out, files, path, given)
-    loaded = load_mixed(path, given, display)
+        flags.require_out(out, files, path, using)
+    loaded = load_mixed(path, using, display)
 
     columns = _COLUMNS[table].split()
     if loaded.labels:

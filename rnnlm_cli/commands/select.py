@@ -8,14 +8,14 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import print_json, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
 
 
-@flags.command(Selecting, Reading, first=["keep"])
+@flags.command(first=["keep"])
 def select(
-    given: Given,
+    options: Selecting,
+    reading: Reading,
     display: Display,
     pool: list[Path] = Argument(help="Files or folders to choose from; - is standard input."),
     like: Path = Option(..., metavar="FILE", help="A text of the kind that you want."),
@@ -32,7 +32,6 @@ def select(
 
     if out == STDIN:
         raise InputError("select cannot write to standard output. Give --out a file.")
-    reading = Reading.among(given)
     require_safe_output(out, expand([*pool, like]))
     files = dict.fromkeys(chosen_files([*pool, like], reading, display.note))
     like_files = [file for file in expand([like]) if file in files]
@@ -43,7 +42,7 @@ def select(
         raise InputError("The pool is the text of --like itself. Name other text to choose from.")
     display.note(f"The wanted text: {some_of(like_files)}. The pool: {some_of(pool_files)}.")
     with display:
-        selection = select(pool_files, like_files, Selecting.among(given), out, reading, display)
+        selection = select(pool_files, like_files, options, out, reading, display)
     if as_json:
         print_json(selection._asdict())
     else:

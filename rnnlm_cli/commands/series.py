@@ -21,8 +21,7 @@ from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_table
 from rnnlm_cli.errors import needing_extra, quoted
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import Reading, Running
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.normalise import harmless
 from rnnlm_cli.text.records.tables import defused
 
@@ -43,7 +42,7 @@ _MOST_CHARTS = 4
 @app.command()
 @flags.signal_training(batch_size="Windows of the series in one step.")
 def train(
-    given: Given,
+    settings: Settings,
     display: Display,
     table: Path = Argument(help="A CSV file, with or without dates."),
     column: list[str] | None = Option(
@@ -72,10 +71,10 @@ def train(
     with display:
         with needing_extra("signals"):
             from rnnlm_cli.signals.series_file import read_series
-        series = read_series(table, column or [], decimal, rows, Reading.among(given), display)
+        series = read_series(table, column or [], decimal, rows, settings, display)
         from rnnlm_cli.signals.series import train_series
 
-        summary = train_series(series, table, out, given, display)
+        summary = train_series(series, table, out, settings, display)
     if as_json:
         print_json(summary)
         return
@@ -90,9 +89,9 @@ def train(
 
 
 @app.command()
-@flags.command(Running)
+@flags.command()
 def forecast(
-    given: Given,
+    running: Running,
     display: Display,
     model: flags.RunFolder = None,
     steps: int = Option(12, min=1, max=10_000, metavar="N", help="Steps to forecast."),
@@ -116,7 +115,7 @@ def forecast(
         require_table_or_plain_name(out)
     with needing_extra("signals"):
         from rnnlm_cli.signals import series
-    made = series.forecast(run, steps, given)
+    made = series.forecast(run, steps, running)
     if out and is_table_name(out):
         with table_writer(out, _header(made)) as write_row:
             for row in _rows(made):

@@ -9,9 +9,7 @@ from rnnlm_cli.commands.common import flags
 from rnnlm_cli.commands.terminal.output import figure, print_json
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Shrinking
-from rnnlm_cli.settings.training import Reading, Running
 
 _SCORED_TEXTS = {
     "validation": "the validation text",
@@ -21,9 +19,14 @@ _SCORED_TEXTS = {
 }
 
 
-@flags.command(Shrinking, Reading, Running, first=Shrinking.names())
+@flags.command(
+    without=["part", "mix", "mix_weight"],
+    first=["max_size", "time", "fit_on", "label"],
+    fit_on="The text that shows which weights matter. The default is the run's corpus.",
+    label="The category of that text, for a run trained with --label.",
+)
 def shrink(
-    given: Given,
+    options: Shrinking,
     display: Display,
     model: flags.Network = None,
     out: Path | None = Option(
@@ -40,7 +43,7 @@ def shrink(
     from rnnlm_cli.training.shrink.shrink import shrink
 
     with display:
-        result = shrink(model_path(model, display, "recurrent"), out, given, display)
+        result = shrink(model_path(model, display, "recurrent"), out, options, display)
     if as_json:
         print_json(result)
         return

@@ -11,16 +11,15 @@ from rnnlm_cli.commands.terminal.output import duration, figure, print_json, say
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import quoted, some_of
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import TRAINING_GROUPS
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import PACKED_FILE, Summary
 
 _LITTLE_OF_THE_TEXT = 0.25
 
 
-@flags.command(*TRAINING_GROUPS, first=("time", "epochs", "max_size", "cell", "field", "label"))
+@flags.command(first=("time", "epochs", "max_size", "cell", "field", "label"))
 def train(
-    given: Given,
+    settings: Settings,
     display: Display,
     corpus: list[Path] | None = Argument(None, help="Text files or folders; - is standard input."),
     valid: flags.Valid = None,
@@ -39,17 +38,18 @@ def train(
     rnnlm train reviews.csv --field text --label stars
     rnnlm train notes.txt --init-from runs/corpus
     """
-    from rnnlm_cli.training.request import Request
+    from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.train import served_as_helper, train
 
-    request = Request(corpus or [], given, valid, test, out, init_from, resume)
-    request = request.configured(config_file)
-    if served_as_helper(request):
+    settings = settings.configured(config_file)
+    if served_as_helper(settings.device):
         return
     with display:
-        summary = train(request, display)
+        summary = train(
+            Inputs(corpus or [], valid, test, init_from), settings, out, display, resume
+        )
     show_summary(summary, as_json)
-    if request.given.get("time"):
+    if settings.time:
         _say_if_time_was_short(summary)
 
 

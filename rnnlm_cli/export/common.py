@@ -5,7 +5,7 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import cannot_write
 from rnnlm_cli.storage.packed.model_file import SUFFIX
 
@@ -14,8 +14,8 @@ def default_path(model: Path, ending: str) -> Path:
     return Path("export", model.resolve().name.removesuffix(SUFFIX) + ending)
 
 
-def require_network_alone(saved: SavedModel, given: Given, holder: str) -> None:
-    if "ngram" in saved.parts and "part" not in given:
+def require_network_alone(saved: SavedModel, using: Using, holder: str) -> None:
+    if "ngram" in saved.parts and not using.part:
         raise InputError(
             f"{saved.path} has an n-gram part, which {holder} cannot hold. Add --part recurrent to "
             "export the network alone. To see how good that is, run "

@@ -14,6 +14,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.mixing import recall_fitted_text
 from rnnlm_cli.inference.probing import as_encoded, validation_or_written
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text
@@ -21,11 +22,11 @@ from rnnlm_cli.insight.units import TEXT_TOKENS, Units, examine_units
 from rnnlm_cli.insight.writing import Writer
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
-from rnnlm_cli.models.mixed_model import leading_network
+from rnnlm_cli.models.mixed_model import Mixture, leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import opening, text_or_held_out
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Part
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Conditioning, Reading, read_config
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
@@ -37,7 +38,7 @@ _VALID_CHARACTERS = 500_000
 _COLOURED_TOKENS = 400
 TEMPERATURES = (0.5, 0.8, 1.0, 1.3)
 # These hold the user's own words: a path, a field's name, or a pattern with someone's name in it.
-_PRIVATE_SETTINGS = ("tokenizer", "field", "extract", "exclude", *Conditioning.names())
+_PRIVATE_SETTINGS = ("tokenizer", "field", "extract", "exclude", *Conditioning.fields())
 
 
 class ShownToken(NamedTuple):
@@ -50,7 +51,7 @@ class ShownToken(NamedTuple):
 class Findings:
     name: str
     run: Run
-    settings: Given
+    settings: dict[str, Any]
     metrics: list[dict[str, Any]]
     tokenizer: Tokenizer
     valid: Evaluation | None  # None without the validation text
@@ -77,12 +78,14 @@ class Findings:
         return self.valid.bits_per_character + extra_bits * tokens_per_character
 
 
-def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> Findings:
+def examine(run: Run, passage: Path | None, using: Using, watcher: Watcher) -> Findings:
     """`passage` is the text to colour. Without it, the model writes one."""
-    model = load_model(run.path, given)
+    model = load_model(run.path, using)
+    if isinstance(model, Mixture):
+        recall_fitted_text(model, SavedModel(run.path))
     writer = Writer(model, run)
     if passage:
-        files, reading = text_or_held_out([passage], given, run.path, watcher)
+        files, reading = text_or_held_out([passage], using, run.path, watcher)
         text = opening(model, files, reading, _COLOURED_TOKENS)
     else:
         text = as_encoded(model, _written_passage(writer))
@@ -96,7 +99,7 @@ def examine(run: Run, passage: Path | None, given: Given, watcher: Watcher) -> F
         tokenizer=model.tokenizer,
         valid=evaluate(model, [valid]) if valid else None,
         valid_characters=sum(len(model.tokenizer.prepared(text)) + 1 for text in valid),
-        recorded=None if given.keys() & set(Part.names()) else run.record.summary,
+        recorded=None if using.part or using.label else run.record.summary,
         coloured=_coloured(model, text),
         samples=_samples(writer),
     )

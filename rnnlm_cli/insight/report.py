@@ -8,8 +8,8 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.insight.charts import charts, colour
 from rnnlm_cli.insight.comparability import objections
 from rnnlm_cli.insight.findings import Findings, examine
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.normalise import harmless
 
@@ -22,14 +22,14 @@ def is_our_report(path: Path) -> bool:
 
 
 def examine_all(
-    paths: list[Path], passage: Path | None, given: Given, watcher: Watcher
+    paths: list[Path], passage: Path | None, using: Using, watcher: Watcher
 ) -> list[Findings]:
     runs = [Run.open(path, "recurrent", "ngram") for path in paths]
-    warn_of_idle_flags(given, is_ngram=all(run.record.kind == "ngram" for run in runs))
+    warn_of_idle_flags(using.flags(), is_ngram=all(run.record.kind == "ngram" for run in runs))
     findings = []
     for run in runs:
         watcher.note(f"Examining {run.path}.")
-        findings.append(examine(run, passage, given, watcher))
+        findings.append(examine(run, passage, using, watcher))
     return findings
 
 

@@ -71,10 +71,6 @@ class Mixture(LanguageModel):
             self.first.matched_lengths(ids, bos), self.second.matched_lengths(ids, bos)
         )
 
-    def keep_weight(self) -> None:
-        """Score every text with `mix_weight`, as if it had not been fitted."""
-        self.fitted_on = self.read_fitted_text = None
-
     def fit_weight(self) -> None:
         self.mix_weight = float(self._weights_by_fold[NEW])
 

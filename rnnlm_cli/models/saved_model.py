@@ -1,7 +1,6 @@
 """A model on disk, in a run folder or a .rnnlm file, and the parts that it has."""
 
 import dataclasses
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -16,10 +15,6 @@ from rnnlm_cli.settings.training import Running, Settings, Shape
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.packed.model_file import Description, ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.earlier_run import EarlierRun
-from rnnlm_cli.text.corpus.hashes import NONE, Hashes
-from rnnlm_cli.text.corpus.seen import Seen
-from rnnlm_cli.text.corpus.split import Split
 
 _ENTRY_BYTES = 16  # of an n-gram in memory: its key, its probability and its back-off
 
@@ -51,14 +46,13 @@ class SavedModel:
             return self.file.description
         settings, record = self.run.settings(), self.run.record
         if self.file:
-            shape = vars(Shape.among(vars(self.file.description.settings)))
-            settings = dataclasses.replace(settings, **shape)
+            settings = dataclasses.replace(settings, **self.file.description.settings.values(Shape))
             return dataclasses.replace(self.file.description, settings=settings)
         tokenizer = self.run.tokenizer()
         return Description(
             settings=settings,
             tokenizer=tokenizer,
-            has_own_tokens=self.run.has_own_tokens(tokenizer),
+            has_own_tokens=tokenizer.is_learnt and not record.outside_tokens,
             ngram_weight=record.ngram_weight,
         )
 
@@ -118,26 +112,3 @@ class SavedModel:
         if len(arrays.get("1.keys", ())) != len(self.description.tokenizer) + 1:
             raise InputError(f"{path} is not this run's model. Restore it from a copy.")
         return Table.from_arrays(arrays)
-
-    def source_hashes(self) -> Hashes:
-        return self.run.hashes(self.run.sources_path) if self.run else NONE
-
-    def as_earlier_run(self) -> EarlierRun:
-        """A file alone knows nothing of its text."""
-        if self.run:
-            return self.run.as_earlier_run()
-        return EarlierRun(
-            path=self.path,
-            tokenizer=self.description.tokenizer,
-            has_own_tokens=self.description.has_own_tokens,
-            fingerprints={},
-            split=Split(seed=0, sequence=self.settings.sequence, parts=[]),
-            spans=[],
-            held_out={},
-            seen=[Seen(NONE)],
-            reread=_no_corpus,
-        )
-
-
-def _no_corpus() -> Iterator[list[str]]:
-    raise InputError("is not known")

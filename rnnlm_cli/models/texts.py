@@ -1,19 +1,23 @@
 """The texts that a loaded model is scored on or fitted on: those named, or its held-out ones."""
 
-from collections.abc import Sequence
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.packed.model_file import ModelFile, is_model_file
 from rnnlm_cli.storage.record import PACKED_FILE
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure
+from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.items import RecalledReading
 from rnnlm_cli.text.readers import STDIN, chosen_files
 from rnnlm_cli.text.sequences import read_texts
@@ -27,20 +31,20 @@ def _validation_text(run: Path) -> Path:
     return Run.open(run).held_out("valid", remedy=remedy)
 
 
-def text_to_fit(model: LanguageModel, run: Path, given: Given, tokens: int) -> tuple[Path, Encoded]:
+def text_to_fit(model: LanguageModel, run: Path, using: Using, tokens: int) -> tuple[Path, Encoded]:
     """The text that `--fit-on` names, or else the run's validation text, and its opening."""
-    if not given.get("fit_on"):
+    if not using.fit_on:
         path = _validation_text(run)
         return path, opening(model, [path], Reading(), tokens, own_labels=True)
-    return Path(given["fit_on"]), opening(model, *files_to_fit(run, given), tokens)
+    return Path(using.fit_on), opening(model, *files_to_fit(run, using), tokens)
 
 
-def files_to_fit(run: Path, given: Given) -> tuple[list[Path], Reading]:
+def files_to_fit(run: Path, using: Using) -> tuple[list[Path], Reading]:
     """Those of `--fit-on`, and how to read them."""
-    path = Path(given["fit_on"])
+    path = Path(using.fit_on)
     if path == STDIN:
         raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
-    reading = reading_for(run, given)
+    reading = reading_for(run, using)
     return chosen_files([path], reading, Watcher().note), reading
 
 
@@ -74,26 +78,55 @@ def why_not_to_fit(model: LanguageModel, run: Path) -> str:
     return ""
 
 
-def reading_for(model: Path, given: Given) -> Reading:
+def reading_for(model: Path, reading: Reading) -> Reading:
     """The flags that are given, and where they fit a file, those that the run was trained with."""
-    reading = Reading.among(given)
     if is_run(model):
         settings = Run.open(model, "recurrent", "ngram").settings()
     elif is_model_file(model):
         settings = ModelFile(model).description.settings
     else:
         return reading
-    field = "" if "field" in given else settings.field
-    extract = "" if "extract" in given else settings.extract
-    return RecalledReading(**vars(reading), usual_field=field, usual_extract=extract)
+    field = settings.field if reading.is_open("field") else ""
+    extract = settings.extract if reading.is_open("extract") else ""
+    return RecalledReading(**reading.values(Reading), usual_field=field, usual_extract=extract)
+
+
+def corpus_files(run: Run) -> list[Path]:
+    """If they are as they were. The InputError says what has become of the corpus."""
+    inputs, settings = Inputs.from_record(run.record.paths), run.settings()
+    if STDIN in inputs.corpus:
+        raise InputError("was standard input")
+    if not all(path.exists() for path in inputs.corpus):
+        raise InputError("is no longer there")
+    valid, test = (path if path and path.exists() else None for path in (inputs.valid, inputs.test))
+    files = files_of_same_text(Inputs(inputs.corpus, valid, test), settings, run)
+    if not files:
+        raise InputError("has changed")
+    return files
+
+
+def files_of_same_text(inputs: Inputs, settings: Settings, run: Run) -> list[Path]:
+    """Those of the corpus, if they hold the run's own text. A pipe can be read only once."""
+    if all(path.is_file() or path.is_dir() for path in inputs.corpus):
+        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+            files = find_parts(inputs, settings.exclude)["train"]
+            if has_fingerprint(files, settings, run.record.fingerprints.get("train", "")):
+                return files
+    return []
+
+
+def reread_corpus(run: Run) -> Iterator[list[str]]:
+    """Blocks of its sequences."""
+    settings = run.settings()
+    return read_texts(corpus_files(run), settings, settings.sequence)
 
 
 def text_or_held_out(
-    text: list[Path] | None, given: Given, model: Path, watcher: Watcher
+    text: list[Path] | None, using: Using, model: Path, watcher: Watcher
 ) -> tuple[list[Path], Reading]:
     """The text named, or else the run's test text, or else its validation text."""
     if text:
-        reading = reading_for(model, given)
+        reading = reading_for(model, using)
         return chosen_files(text, reading, watcher.note), reading
     if model.is_file():
         if is_model_file(model):
@@ -101,7 +134,7 @@ def text_or_held_out(
         raise InputError(f"{model} has no held-out text of its own. Name a text to use.")
     run = Run.open(model, "recurrent", "ngram")
     path = run.held_out("test", "valid")
-    is_held_out = run.is_held_out and "mix" not in given  # the other model may know it
+    is_held_out = run.is_held_out and not using.mix  # the other model may know it
     watcher.note(f"Using {path}, the run's {'held-out' if is_held_out else 'own'} text.")
     return [path], Reading()
 

@@ -14,7 +14,7 @@ import numpy as np
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.ngram.estimate import estimate
-from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.sequences import choose_tokenizer
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
@@ -92,7 +92,7 @@ class Judge:
         lines = wanted_lines + pool_lines
         kind, _ = choose_tokenizer(wanted_lines)
         size_bytes = len("".join(lines).encode(errors="replace"))
-        self._tokenizer = learn_tokenizer(kind, [lines], size_bytes, Plan({"lowercase": True}))
+        self._tokenizer, _ = learn_tokenizer(kind, [lines], size_bytes, Settings.of(lowercase=True))
         wanted = self._tokenizer.encode(wanted_lines)
         self._wanted = _HeldOutModel(wanted_lines, wanted, self._tokenizer)
         self._usual = _HeldOutModel(pool_lines, self._tokenizer.encode(pool_lines), self._tokenizer)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import Any, Self
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import ANYTHING, Rule
 
-Given = dict[str, Any]
 Texts = tuple[str, ...]  # of a flag that can be repeated
 
+GIVEN, CONFIGURED = "as given", "from the config file"
 LEARNT_TOKENIZERS = ("word", "char", "bpe")
 
 
@@ -33,31 +34,64 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
+    """Some settings. Each is open, and has its default, until it is given or chosen."""
+
+    # For each setting that is no longer open, why it has its value.
+    reasons: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
     def __post_init__(self) -> None:
-        self.checked(vars(self))
+        self.checked(self.values())
 
     @classmethod
-    def checked(cls, values: Mapping[str, Any]) -> Given:
+    @functools.cache
+    def fields(cls) -> dict[str, dataclasses.Field[Any]]:
+        return {field.name: field for field in dataclasses.fields(cls) if field.metadata}
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Check the names, types and ranges of `values`, and leave out those that are None."""
-        fields = {field.name: field for field in dataclasses.fields(cls)}
-        given = {}
+        checked = {}
         for key, value in values.items():
             name = key.replace("-", "_").lower()
-            if name not in fields:
-                raise InputError(f"There is no setting '{key}'. {_hint(name, list(fields))}")
+            if name not in cls.fields():
+                raise InputError(f"There is no setting '{key}'. {_hint(name, list(cls.fields()))}")
             if value is not None:
-                given[name] = _checked_value(fields[name], value)
-        return given
+                checked[name] = _checked_value(cls.fields()[name], value)
+        return checked
 
     @classmethod
-    def among(cls, values: Mapping[str, Any]) -> Self:
-        """This group's settings, picked out of `values`."""
-        own = {name: values[name] for name in cls.names() if name in values}
-        return cls(**cls.checked(own))
+    def of(cls, **values: Any) -> Self:
+        """With the settings that the user gives."""
+        checked = cls.checked(values)
+        return cls(**checked, reasons=dict.fromkeys(checked, GIVEN))
 
-    @classmethod
-    def names(cls) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]
+    def choose(self, reason: str, **values: Any) -> Self:
+        """With those values, wherever the setting is still open."""
+        chosen = {name: value for name, value in values.items() if self.is_open(name)}
+        reasons = {**self.reasons, **dict.fromkeys(chosen, reason)}
+        return dataclasses.replace(self, **chosen, reasons=reasons)
+
+    def without(self, *names: str) -> Self:
+        """With those settings open again."""
+        defaults = {name: self.fields()[name].default for name in names}
+        reasons = {name: reason for name, reason in self.reasons.items() if name not in names}
+        return dataclasses.replace(self, **defaults, reasons=reasons)
+
+    def is_open(self, name: str) -> bool:
+        return (
+            name not in self.reasons or getattr(self, name) == self.fields()[name].default == "auto"
+        )
+
+    def is_given(self, name: str) -> bool:
+        return self.reasons.get(name) in (GIVEN, CONFIGURED) and not self.is_open(name)
+
+    def values(self, *groups: type["Group"]) -> dict[str, Any]:
+        """Of those groups, or else of all settings."""
+        return {name: getattr(self, name) for group in groups or [self] for name in group.fields()}
+
+    def flags(self) -> dict[str, Any]:
+        """What the user typed. A config file may list settings that a run does not use."""
+        return {name: getattr(self, name) for name, why in self.reasons.items() if why == GIVEN}
 
 
 def _hint(unknown: str, names: list[str]) -> str:

@@ -1,6 +1,6 @@
 """No flag is ignored in silence. This table says when one has no effect, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any
 
 from rnnlm_cli.errors import warn
@@ -49,7 +49,7 @@ _TABLE: list[tuple[str, dict[str, Any], str]] = [
 ]
 
 
-def warn_of_idle_flags(given: Mapping[str, Any], **facts: Any) -> None:
+def warn_of_idle_flags(given: Collection[str], **facts: Any) -> None:
     """Warn of each given flag that these facts make idle."""
     for names, needed, reason in _TABLE:
         if needed.items() <= facts.items():

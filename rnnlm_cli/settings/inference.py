@@ -18,7 +18,8 @@ from rnnlm_cli.settings.checks import (
     matching,
     one_of,
 )
-from rnnlm_cli.settings.group import Given, Group, setting
+from rnnlm_cli.settings.group import Group, setting
+from rnnlm_cli.settings.training import Reading, Running
 
 FRAME_SECONDS = Rule(lambda value: 0 < value <= 1, "in seconds, above 0 and at most 1")
 
@@ -73,30 +74,6 @@ class Completing(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shrinking(Group):
-    """Shrinking"""
-
-    max_size: str = setting(
-        "",
-        "The new file's largest size. The default is half the old one, and at most 10MB.",
-        SIZE,
-        metavar="SIZE",
-    )
-    time: str = setting(
-        "",
-        "Also train, to win back what is lost, and finish in this time.",
-        DURATION,
-        metavar="TIME",
-    )
-    fit_on: str = setting(
-        "",
-        "The text that shows which weights matter. The default is the run's corpus.",
-        metavar="FILE",
-    )
-    label: str = setting("", "The category of that text, for a run trained with --label.")
-
-
-@dataclass(frozen=True, kw_only=True)
 class Selecting(Group):
     """Selecting"""
 
@@ -147,6 +124,29 @@ class Mixing(Part):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Using(Running, Reading, Mixing):
+    """How a model is loaded and run, and how its texts are read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrinking(Using):
+    """Shrinking"""
+
+    max_size: str = setting(
+        "",
+        "The new file's largest size. The default is half the old one, and at most 10MB.",
+        SIZE,
+        metavar="SIZE",
+    )
+    time: str = setting(
+        "",
+        "Also train, to win back what is lost, and finish in this time.",
+        DURATION,
+        metavar="TIME",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rescoring(Group):
     """Weights"""
 
@@ -188,10 +188,9 @@ class Choosing(Group):
 Searching = TypeVar("Searching", Decoding, Choosing)
 
 
-def search_options(group: type[Searching], given: Given) -> Searching:
-    """With a beam that is wide enough for the list."""
-    options = group.among(given)
-    if options.nbest > options.beam and "beam" in given:
+def with_room_for_list(options: Searching) -> Searching:
+    """With a beam that is wide enough for `nbest`."""
+    if options.nbest > options.beam and options.is_given("beam"):
         raise InputError(f"--nbest {options.nbest} needs a --beam of at least {options.nbest}.")
     return dataclasses.replace(options, beam=max(options.beam, options.nbest))
 

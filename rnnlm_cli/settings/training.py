@@ -1,8 +1,11 @@
 """The settings of reading text and of training. A run's config.toml holds them."""
 
+import json
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import (
@@ -19,7 +22,7 @@ from rnnlm_cli.settings.checks import (
     matching,
     one_of,
 )
-from rnnlm_cli.settings.group import Given, Group, Texts, setting
+from rnnlm_cli.settings.group import CONFIGURED, Group, Texts, setting
 
 MAX_VOCAB_SIZE = 2_000_000
 FAIR_SIZE_RATIO = 1.15  # between the parameters of networks that are compared
@@ -231,31 +234,38 @@ class Operating(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(
-    Operating, Running, Optimizing, Regularising, Shape, Tokenizing, Conditioning, Masking, Reading
+    Running, Operating, Regularising, Optimizing, Shape, Tokenizing, Conditioning, Masking, Reading
 ):
-    """Settings"""
+    """All the settings of a run."""
+
+    def configured(self, path: Path | None) -> Self:
+        """With the settings of that file, where no flag outranks them."""
+        saved = read_config(path) if path else {}
+        return self.choose(CONFIGURED, **{n: v for n, v in saved.items() if n not in self.reasons})
+
+    @property
+    def choices(self) -> list[tuple[str, Any, str]]:
+        """What the user gave, and the few choices that a person may want to change."""
+        return [
+            (name, " ".join(value) if type(value) is tuple else value, self.reasons[name])
+            for name, value in self.values().items()
+            if self.is_given(name) or (name in _SHOWN and name in self.reasons)
+        ]
+
+    def as_toml(self, names: Iterable[str]) -> str:
+        """A flat table that `read_config` accepts. JSON's scalars are TOML's too."""
+        lines = []
+        for name in names:
+            line = f"{name} = {json.dumps(getattr(self, name), ensure_ascii=False)}"
+            if not self.is_open(name):
+                line += f"  # {self.reasons[name]}"
+            lines.append(line + "\n")
+        return "".join(lines)
 
 
-# In the order that `train --help` shows them.
-TRAINING_GROUPS = (
-    Reading,
-    Masking,
-    Conditioning,
-    Tokenizing,
-    Shape,
-    Optimizing,
-    Regularising,
-    Operating,
-    Running,
-)
+_SHOWN = ("tokenizer", "sequence", "max_size", "hidden", "lookup_rows", "dropout", "epochs", "lr")
 # These say how a run is carried out, not what it computes: they may change on --resume.
-OPERATIONAL = (*Running.names(), *Operating.names())
-# A run saved before these existed has their defaults.
-SINCE_FORMAT_2 = (
-    "lookup_rows", "lookup_order", "direct_path", "lookup_dropout", "embedding_start", "max_size",
-    "with_ngram", "embedding_pace", "lookup_pace", "spelling_pace", "extract", "exclude", "label",
-    "mark_weight", "lookup_width", "batch_growth", "lookup_forgetting", "mask",
-)  # fmt: skip
+OPERATIONAL = (*Running.fields(), *Operating.fields())
 # Those that bear on series and images too.
 SIGNAL_SETTINGS = (
     "cell", "hidden", "layers", "dropout", "weight_decay", "epochs", "batch_size", "lr", "seed",
@@ -263,7 +273,7 @@ SIGNAL_SETTINGS = (
 )  # fmt: skip
 
 
-def read_config(path: Path) -> Given:
+def read_config(path: Path) -> dict[str, Any]:
     try:
         return Settings.checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:

@@ -1,6 +1,7 @@
 """What series and images share: the network, and its way through the training loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -12,9 +13,7 @@ from rnnlm_cli.network.module import Network
 from rnnlm_cli.network.runtime import choose_device, computing
 from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.network.weights import FROM_TORCH, MATRIX, VECTOR, Weight, describe_layers
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Settings
+from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Running, Settings
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
@@ -49,38 +48,35 @@ class SignalNetwork(Network):
         return self.head(self.stack(x)[0])
 
 
-def start_plan(given: Given) -> Plan:
-    plan = Plan(given)
-    plan.choose("threads", cores_each(1), "one for each core that rnnlm may use")
-    plan.choose("precision", "fp32", "a network this small gains nothing from 16 bits")
-    choose_device(plan.get("device"))
-    return plan
+def for_this_machine(settings: Settings) -> Settings:
+    choose_device(settings.device)
+    settings = settings.choose("one for each core that rnnlm may use", threads=cores_each(1))
+    return settings.choose("a network this small gains nothing from 16 bits", precision="fp32")
 
 
 def fit(
-    run: Run, plan: Plan, make_task: Callable[[], Task], data: str, watcher: Watcher
+    run: Run, settings: Settings, make_task: Callable[[], Task], data: str, watcher: Watcher
 ) -> SignalNetwork:
     """Returns the best network, in eval mode. `data` describes what it is trained on."""
-    settings = plan.settings
     require_memory(settings, 0, 64 * settings.batch_size)
-    write_atomically(run.config_path, plan.as_toml(SIGNAL_SETTINGS))
+    write_atomically(run.config_path, settings.as_toml(SIGNAL_SETTINGS))
     with computing(settings.threads), torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         task = make_task()
         parameters = sum(parameter.numel() for parameter in task.network.parameters())
         run.begin(parameters=parameters)
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
-        watcher.planned(headline, plan.choices)
+        watcher.planned(headline, settings.choices)
         with run_keeper(run, settings) as keeper:
             Trainer(task, settings, keeper, watcher, Team()).fit()
     return cast(SignalNetwork, task.network)
 
 
-def restore(run: Run, given: Given) -> tuple[SignalNetwork, int]:
+def restore(run: Run, running: Running) -> tuple[SignalNetwork, int]:
     """A run's network, and the threads to run it on."""
     weights = read_arrays(run.require_model())[0]
-    running = how_to_run(given)
-    settings = Settings(**vars(run.settings()) | vars(running))
+    running = how_to_run(running)
+    settings = replace(run.settings(), **running.values(Running))
     with torch.random.fork_rng(devices=[]):
         network = SignalNetwork(settings, *run.record.features_and_outputs)
     network.load_weights(weights)

@@ -12,7 +12,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
 )
@@ -34,17 +33,17 @@ class Labelled(NamedTuple):
     labels: NDArray[np.str_]
 
 
-def read_labelled(path: Path, labels: Path | None, label_column: str, given: Given) -> Labelled:
+def read_labelled(path: Path, labels: Path | None, label_column: str, reading: Reading) -> Labelled:
     files = expand([path])
     if path.is_file() and path.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is one picture. Give a folder with a folder for each class.")
     is_idx = not path.is_dir() and next(byte_blocks(path)).startswith(b"\0\0")
     is_csv = not is_idx and not path.is_dir()
     own_flags = {"labels": labels, "label_column": label_column != "auto"}
-    typed = given | {name: value for name, value in own_flags.items() if value}
+    typed = reading.flags() | {name: value for name, value in own_flags.items() if value}
     warn_of_idle_flags(typed, is_idx=is_idx, is_csv=is_csv)
     if is_csv:
-        return _from_csv(path, label_column, Reading.among(given))
+        return _from_csv(path, label_column, reading)
     return _from_idx(path, labels) if is_idx else _from_folder(path, files)
 
 

@@ -16,10 +16,8 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.network.state import NetworkState
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.signals.fitting import SignalNetwork, fit, start_plan
+from rnnlm_cli.signals.fitting import SignalNetwork, fit, for_this_machine
 from rnnlm_cli.signals.image_files import Labelled
 from rnnlm_cli.signals.pictures import Pixels, Style
 from rnnlm_cli.storage.files import write_atomically
@@ -105,7 +103,12 @@ class ImageTask(Task):
 
 
 def train_images(
-    data: Labelled, source: Path, out: Path | None, output: str, given: Given, watcher: Watcher
+    data: Labelled,
+    source: Path,
+    out: Path | None,
+    output: str,
+    settings: Settings,
+    watcher: Watcher,
 ) -> dict[str, Any]:
     names = sorted(set(data.labels.tolist()), key=_numbers_in_order)
     if not 2 <= len(names) <= min(MAX_CLASSES, len(data.labels) // 2):
@@ -114,9 +117,9 @@ def train_images(
             f"needs from 2 to {MAX_CLASSES:,} classes, with at least two pictures each."
         )
     classes = _numbered(data.labels, names)
-    plan = start_plan(given)
+    settings = for_this_machine(settings)
     hashes = _hashes(data.pixels)
-    valid = _held_out(classes, hashes, plan.get("seed"))
+    valid = _held_out(classes, hashes, settings.seed)
     if not len(valid):
         raise InputError(
             f"In each class of {source}, the pictures are all the same, so none can be held out. "
@@ -124,7 +127,7 @@ def train_images(
         )
     style = Style.learn(np.delete(data.pixels, valid, axis=0))
     shift = style.rows // 14 if style.extent else 0  # only centred drawings need to be moved about
-    _choose_settings(plan, len(classes), style.rows)
+    settings = _plan(settings, len(classes), style.rows)
     facts = {
         "features_and_outputs": [style.columns, len(names)],
         "classes": names,
@@ -134,11 +137,11 @@ def train_images(
     with new_run(out, [source], "images", **facts) as run:
         write_atomically(run.seen_path, np.unique(np.delete(hashes, valid)).tobytes())
         network = fit(
-            run, plan, lambda: ImageTask(plan.settings, data.pixels, classes, valid, output, shift),
+            run, settings, lambda: ImageTask(settings, data.pixels, classes, valid, output, shift),
             f"{len(classes) - len(valid):,} pictures of {style.rows} × {style.columns} in "
             f"{len(names)} classes", watcher,
         )  # fmt: skip
-        classifier = Classifier(run, network, plan.get("threads"))
+        classifier = Classifier(run, network, settings.threads)
         result = classifier.evaluate(Labelled(data.pixels[valid], data.labels[valid]))
         summary = {"accuracy": result["accuracy"], "images": len(valid)}
         run.finish(results=summary | {"seconds": watcher.clock()})
@@ -171,18 +174,17 @@ def _held_out(classes: Ids, hashes: NDArray[np.uint32], seed: int) -> Ids:
     return np.flatnonzero(np.isin(hashes, hashes[chosen]))
 
 
-def _choose_settings(plan: Plan, pictures: int, rows: int) -> None:
-    usual = {
-        "hidden": 128,
-        "dropout": 0.1,
-        "weight_decay": 0.05,
-        "lr": 0.01,
-        "batch_size": min(64, max(4, pictures // 10)),
-    }
-    for name, value in usual.items():
-        plan.choose(name, value, "a usual value for small pictures")
-    epochs = round(_ROWS_TO_TRAIN / (pictures * rows), 1)
-    plan.choose("epochs", min(40.0, max(1.0, epochs)), "about a minute at most on two cores")
+def _plan(settings: Settings, pictures: int, rows: int) -> Settings:
+    settings = settings.choose(
+        "a usual value for small pictures",
+        hidden=128,
+        dropout=0.1,
+        weight_decay=0.05,
+        lr=0.01,
+        batch_size=min(64, max(4, pictures // 10)),
+    )
+    epochs = min(40.0, max(1.0, round(_ROWS_TO_TRAIN / (pictures * rows), 1)))
+    return settings.choose("about a minute at most on two cores", epochs=epochs)
 
 
 def _numbered(labels: Any, names: list[str]) -> Ids:

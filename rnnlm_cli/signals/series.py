@@ -16,12 +16,10 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.network.state import NetworkState
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.signals import forecaster
 from rnnlm_cli.signals.dates import Calendar
-from rnnlm_cli.signals.fitting import SignalNetwork, fit, restore, start_plan
+from rnnlm_cli.signals.fitting import SignalNetwork, fit, for_this_machine, restore
 from rnnlm_cli.signals.forecaster import (
     Framing,
     Levels,
@@ -94,7 +92,7 @@ def _changes(values: Floats) -> Floats:
 
 
 def train_series(
-    series: Series, source: Path, out: Path | None, given: Given, watcher: Watcher
+    series: Series, source: Path, out: Path | None, settings: Settings, watcher: Watcher
 ) -> dict[str, Any]:
     values = series.values
     held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * len(values)))
@@ -104,7 +102,7 @@ def train_series(
     training = filled_in(values[:trained])
     framing = Framing.learn(training, _suit_ratios(training, values), series.calendar.season)
     levels = framing.levels(values)
-    plan = _plan(given, trained, framing.window)
+    settings = _plan(settings, trained, framing.window)
     columns = len(series.columns)
     sizes = [forecaster.FEATURES * columns, columns]
     with new_run(out, [source], "series", features_and_outputs=sizes) as run:
@@ -117,10 +115,10 @@ def train_series(
         write_arrays(run.path / _HISTORY_FILE, {"values": values}, about)
         write_atomically(run.sources_path, source_hashes([source.resolve()]).tobytes())
         network = fit(
-            run, plan, lambda: SeriesTask(plan.settings, framing, levels[:test_start], trained),
+            run, settings, lambda: SeriesTask(settings, framing, levels[:test_start], trained),
             f"{trained:,} steps of {', '.join(series.columns)}", watcher,
         )  # fmt: skip
-        with computing(plan.get("threads")):
+        with computing(settings.threads):
             test_times = np.arange(test_start, len(values))
             predicted = roll_out(network, framing, Levels(levels), test_times, 1)[0]
             coverage = _interval_coverage(network, framing, levels, trained, test_start)
@@ -160,16 +158,14 @@ def _suit_ratios(training: Floats, values: Floats) -> Floats:
     return well_above_zero & (np.nanmin(values, axis=0) > 0)
 
 
-def _plan(given: Given, trained: int, window: int) -> Plan:
-    plan = start_plan(given)
-    plan.choose("hidden", 32, "a series has few numbers to learn from")
-    for name, value in {"dropout": 0.1, "weight_decay": 0.3, "lr": 0.01}.items():
-        plan.choose(name, value, "a usual value for a series")
+def _plan(settings: Settings, trained: int, window: int) -> Settings:
+    settings = for_this_machine(settings).choose(
+        "a series has few numbers to learn from", hidden=32
+    )
+    settings = settings.choose("a usual value for a series", dropout=0.1, weight_decay=0.3, lr=0.01)
     steps = min(5, max(1, trained // 2000)) * _TRAINING_STEPS
-    epochs_per_step = min(1, plan.get("batch_size") / (trained - window))
-    reason = f"about {steps} steps; the best model is kept"
-    plan.choose("epochs", round(steps * epochs_per_step, 3), reason)
-    return plan
+    epochs = round(steps * min(1.0, settings.batch_size / (trained - window)), 3)
+    return settings.choose(f"about {steps} steps; the best model is kept", epochs=epochs)
 
 
 def _interval_coverage(
@@ -220,8 +216,8 @@ class Forecast:
     upper: Floats
 
 
-def forecast(run: Run, steps: int, given: Given) -> Forecast:
-    network, threads = restore(run, given)
+def forecast(run: Run, steps: int, running: Running) -> Forecast:
+    network, threads = restore(run, running)
     arrays, about = read_arrays(run.verified(run.path / _HISTORY_FILE))
     past = Series(about["columns"], arrays["values"], Calendar(**about["dates"]))
     framing = Framing(**about["framing"])

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from rnnlm_cli.settings.group import Given
-
 FORMAT_VERSION = 4
 PACKED_FILE = "model.rnnlm"  # the whole model of a finished recurrent run
 
@@ -76,7 +74,7 @@ class Record:
     created: float
     state: str = "preparing"  # then training, then finished
     paths: dict[str, list[str]]  # the corpus; and any valid, test and init_from
-    given: Given = field(default_factory=dict)
+    given: dict[str, Any] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # of each part, and of the labels
     split: dict[str, Any] = field(default_factory=dict)  # the fields of a `Split`
     hashes_format: int = 2  # of trained.hashes

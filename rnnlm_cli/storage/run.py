@@ -15,12 +15,12 @@ from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Check
 from rnnlm_cli.settings.training import (
     SIGNAL_SETTINGS,
-    SINCE_FORMAT_2,
     Reading,
     Settings,
     Tokenizing,
     read_config,
 )
+from rnnlm_cli.storage import older
 from rnnlm_cli.storage.files import (
     cannot_write,
     checksum,
@@ -31,14 +31,10 @@ from rnnlm_cli.storage.files import (
 from rnnlm_cli.storage.packed.model_file import SUFFIX, is_model_file
 from rnnlm_cli.storage.paths import portable, restored
 from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
-from rnnlm_cli.text.corpus.copy import has_fingerprint
-from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.hashes import NONE, Hashes
-from rnnlm_cli.text.corpus.seen import PARENT_FILES, Seen, is_training_figure
-from rnnlm_cli.text.corpus.sources import PARTS, Sources
-from rnnlm_cli.text.corpus.split import Span, Split
-from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.sequences import read_texts
+from rnnlm_cli.text.corpus.prepare import SPANS_FILE, WORK_FOLDER
+from rnnlm_cli.text.corpus.seen import Seen, is_training_figure
+from rnnlm_cli.text.corpus.split import Span
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -55,14 +51,14 @@ RUN_FILES = (
     RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
     PACKED_FILE, "model.safetensors", "ngram.safetensors", "series.safetensors",
     "valid.txt", "valid.jsonl", "test.txt", "test.jsonl",
-    "trained.hashes", "sequences.hashes", "sources.hashes", "split.json",
-    *PARENT_FILES.values(),
+    "trained.hashes", "sequences.hashes", "sources.hashes", SPANS_FILE,
+    *(seen.file_name for seen in older.SEEN_BY_FORMAT.values()),
 )  # fmt: skip
 _CHECKED = re.compile(r"\.(toml|jsonl?|txt|rnnlm|safetensors|ids|offsets|starts|counts|hashes)")
 # What every config.toml of that kind holds. One that lacks any of them was cut off.
 _SAVED_SETTINGS = {
-    "recurrent": [name for name in Settings.names() if name not in SINCE_FORMAT_2],
-    "ngram": [n for n in Reading.names() + Tokenizing.names() if n not in SINCE_FORMAT_2],
+    "recurrent": Settings.fields().keys() - older.LATER_SETTINGS,
+    "ngram": (Reading.fields() | Tokenizing.fields()).keys() - older.LATER_SETTINGS,
 }
 
 
@@ -77,9 +73,9 @@ class Run:
         self.seen_path = path / "trained.hashes"
         self.sequences_path = path / "sequences.hashes"
         self.sources_path = path / "sources.hashes"
-        self.spans_path = path / "split.json"
+        self.spans_path = path / SPANS_FILE
         self.metrics_path = path / "metrics.jsonl"
-        self.work = path / "resume"  # deleted when the run finishes
+        self.work = path / WORK_FOLDER  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"
         self.initial_path = self.work / "initial.safetensors"  # weights that do not start at random
 
@@ -113,10 +109,12 @@ class Run:
                 f"{path} is a run of kind '{record.kind}', and this command needs "
                 f"{' or '.join(map(repr, kinds))}, as made by `{KINDS[kinds[0]]}`."
             )
-        if record.format_version < 3:  # its paths are absolute
-            return cls(path, record)
         paths = {name: [restored(p, path) for p in named] for name, named in record.paths.items()}
-        return cls(path, dataclasses.replace(record, paths=paths))
+        run = cls(path, dataclasses.replace(record, paths=paths))
+        if older.lacks_split(record):
+            with contextlib.suppress(InputError):  # whatever needs its settings will say so
+                run.record = older.with_split(run.record, run.settings())
+        return run
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -235,69 +233,20 @@ class Run:
         """What it was given as its corpus, valid, test or init_from."""
         return [Path(path) for path in self.record.paths.get(name, [])]
 
-    def as_earlier_run(self) -> EarlierRun:
-        """What a new run needs to know of this one, to use its tokenizer."""
-        record, settings, tokenizer = self.record, self.settings(), self.tokenizer()
-        if record.split:
-            split = Split(**record.split)
-        else:  # format 1 did not record it
-            missing = [part for part in PARTS if part not in record.fingerprints]
-            drawn = missing if "valid" in missing else []
-            split = Split(seed=settings.seed, sequence=settings.sequence, parts=drawn)
-        files = {part: self.held_out_path(part) for part in ("valid", "test")}
-        return EarlierRun(
-            path=self.path,
-            tokenizer=tokenizer,
-            has_own_tokens=self.has_own_tokens(tokenizer),
-            fingerprints=record.fingerprints,
-            split=split,
-            spans=self._spans(),
-            held_out={part: self.verified(file) for part, file in files.items() if file.exists()},
-            seen=self.seen(),
-            reread=self.reread_corpus,
-        )
-
-    def _spans(self) -> list[Span] | None:
+    def spans(self) -> list[Span] | None:
+        """Of the corpus, that were not trained on. None if it has no record of them."""
         if not self.spans_path.exists():
             return None
         return list(map(tuple, json.loads(self.verified(self.spans_path).read_bytes())))
 
-    def has_own_tokens(self, tokenizer: Tokenizer) -> bool:
-        """Format 1 did not record `outside_tokens`, which only the file's name then shows."""
-        source = Path(self.settings().tokenizer)
-        from_file = source.suffix in (".txt", ".json", ".model") and source.name != RUN_FILE
-        return tokenizer.is_learnt and not self.record.outside_tokens and not from_file
-
     def seen(self) -> list[Seen]:
         """What it and its parents were trained on. The first is its own."""
-        records = [Seen(self.hashes(self.seen_path), self.record.hashes_format)]
-        for format, name in PARENT_FILES.items():
-            if (self.path / name).exists():
-                records.append(Seen(self.hashes(self.path / name), format))
+        own_kind = older.SEEN_BY_FORMAT.get(self.record.hashes_format, Seen)
+        records = [own_kind(self.hashes(self.seen_path))]
+        for kind in older.SEEN_BY_FORMAT.values():
+            if (self.path / kind.file_name).exists():
+                records.append(kind(self.hashes(self.path / kind.file_name)))
         return [*records, Seen(NONE)] if self.record.lacks_parent_record else records
-
-    def reread_corpus(self) -> Iterator[list[str]]:
-        """Blocks of its sequences."""
-        settings = self.settings()
-        return read_texts(self.corpus_files(), settings, settings.sequence)
-
-    def corpus_files(self) -> list[Path]:
-        """If they are as they were. The InputError says what has become of the corpus."""
-        corpus, settings = self.named_paths("corpus"), self.settings()
-        if STDIN in corpus:
-            raise InputError("was standard input")
-        if not all(path.exists() for path in corpus):
-            raise InputError("is no longer there")
-        valid = next(filter(Path.exists, self.named_paths("valid")), None)
-        test = next(filter(Path.exists, self.named_paths("test")), None)
-        try:
-            files = Sources.find(corpus, valid, test, settings.exclude).train
-            same = has_fingerprint(files, settings, self.record.fingerprints.get("train", ""))
-        except InputError:
-            same = False
-        if not same:
-            raise InputError("has changed")
-        return files
 
     def tokens_read(self) -> int:
         """Of its text, in training it and any parents on the same text."""

@@ -50,7 +50,7 @@ def read_items(
 ) -> Iterator[Block]:
     """The texts of the files, empty ones too. What was left out is reported at the end."""
     if not isinstance(reading, RecalledReading):
-        reading = RecalledReading.among(vars(reading))
+        reading = RecalledReading(**reading.values(Reading))
     is_shared = len(files) > 1 and any(_has_usual_field(path, reading) for path in files)
     fields = FieldReader(reading.field, label, note, reading.usual_field, is_shared)
     extractor = Extractor(reading.extract or reading.usual_extract)

@@ -1,27 +1,34 @@
-"""Fit the network of a job, pack it, and measure the result."""
+"""Fit a network, pack it, and measure the result."""
+
+from dataclasses import replace
 
 import torch
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher, perplexity
+from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.network.module import to_arrays
+from rnnlm_cli.network.packing import read_weights
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.checks import parse_seconds
-from rnnlm_cli.settings.training import Running
+from rnnlm_cli.settings.training import Running, Settings
+from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fit.rounded_task import RoundedTask
-from rnnlm_cli.training.job import Job, Result
-from rnnlm_cli.training.ngram_part import trigram_perplexity
+from rnnlm_cli.training.ngram_part import Mixer, trigram_perplexity
 from rnnlm_cli.training.pack.importance import MEASURED_BATCHES, measure_importance
-from rnnlm_cli.training.pack.packer import Packed, likely_seconds
+from rnnlm_cli.training.pack.packer import Packed, Packer, likely_seconds
 from rnnlm_cli.training.pack.rounding import Importance, Rounder
 from rnnlm_cli.training.pack.uses import expected_uses
-from rnnlm_cli.training.plan.size import as_size
+from rnnlm_cli.training.plan.size import allowed_bytes, as_size
+from rnnlm_cli.training.saving import summarise
+from rnnlm_cli.training.start.origin import Start, describe
 from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent, try_blend
 
 _SECOND_ROUNDING = 8  # how much more it costs a weight that has learnt to suit its steps
@@ -30,23 +37,34 @@ _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
 
-def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Packed, Result]:
+def fit_and_pack(
+    corpus: Corpus, settings: Settings, start: Start, keeper: Keeper, watcher: Watcher, team: Team
+) -> tuple[Packed, Summary]:
     """The figures are those of the packed model."""
-    settings, start, mixer = job.plan.settings, job.start, job.mixer
-    text = job.final_text()
+    text = corpus.valid.excerpt(
+        start.validation.final_tokens, in_runs=settings.sequence == "stream"
+    )
+    packer = Packer(describe(corpus, settings), b"", allowed_bytes(settings))
+    mixer = Mixer()
+    if start.ngram:
+        description = replace(packer.description, ngram_entries=start.ngram.entries)
+        packer = Packer(description, start.ngram.packed, packer.most_bytes)
+        ngram = NgramModel(start.ngram.table(), corpus.tokenizer, settings.sequence)
+        mixer = Mixer(ngram.text_scorer()(text), text if corpus.is_held_out else None)
+        del ngram
 
     def log_probs_of(packed: Packed) -> Floats:
-        return _log_probs(packed, text, job)
+        return _log_probs(packed, text, settings)
 
     with computing(settings.threads), torch.random.fork_rng([]):
         # All that does not need the trained weights comes first, so that --time counts it.
-        trigram = _cheap_trigram(job, text)
-        uses = expected_uses(job.corpus, settings, start.weights.get("lookup_keys"), job.row_counts)
-        task = make_task(job)
+        trigram = _cheap_trigram(corpus, settings, text)
+        uses = expected_uses(corpus, settings, start.weights.get("lookup_keys"), start.row_counts)
+        task = make_task(corpus, settings, start)
         task.before_step()
         before = task.log_probs(text) if start.inherited else None
         if settings.time:
-            task.finishing_seconds = likely_seconds(job.packer)
+            task.finishing_seconds = likely_seconds(packer)
             task.finishing_steps = MEASURED_BATCHES
 
         trainer = Trainer(task, settings, keeper, watcher, team)
@@ -57,46 +75,53 @@ def fit_job(job: Job, keeper: Keeper, watcher: Watcher, team: Team) -> tuple[Pac
             watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
         if start.continues:
             try_blend(task, start.weights, keeper, watcher)
-
         importance = measure_importance(task, uses)
-        packed = _pack(task, importance, job)
+        packed = _pack(task, importance, packer)
         after = log_probs_of(packed)
         if start.continues and before is not None:
             packed, after = no_worse_than_parent(
-                packed, after, before, job, importance, log_probs_of
+                packed, after, before, start, packer, mixer, importance, log_probs_of
             )
-        _report_packing(packed, job, task, keeper, watcher)
+        _report_packing(packed, packer, settings, start, task, keeper, watcher)
 
     figures = mixer.figures(after)
-    return packed.described_as(ngram_weight=figures.get("mix_weight", 0.0)), Result(
-        valid_perplexity=_perplexity(mixer.mixed(after)),
-        valid_tokens=len(after),
-        tokens_trained=trainer.at.tokens,
+    return packed.described_as(ngram_weight=figures.get("mix_weight", 0.0)), summarise(
+        corpus,
+        settings,
+        mixer.mixed(after),
+        trainer.at.tokens,
         parameters=packed.parameters,
+        labels=list(corpus.tokenizer.labels),
         trigram_perplexity=trigram,
         start_perplexity=None if before is None else _perplexity(mixer.mixed(before)),
-        **figures,
         seconds=trainer.budget.clock(),
+        **figures,
     )
 
 
-def _pack(task: LanguageTask, importance: Importance, job: Job) -> Packed:
+def _pack(task: LanguageTask, importance: Importance, packer: Packer) -> Packed:
     earlier = None
     if isinstance(task, RoundedTask):
         earlier = task.packed_start
         dearer = {name: _SECOND_ROUNDING * importance.by_row[name] for name in task.rounded_weights}
         importance = importance._replace(by_row=importance.by_row | dearer)
-    return job.packer.pack(Rounder(to_arrays(task.network.state_dict()), importance, earlier))
+    return packer.pack(Rounder(to_arrays(task.network.state_dict()), importance, earlier))
 
 
 def _report_packing(
-    packed: Packed, job: Job, task: LanguageTask, keeper: Keeper, watcher: Watcher
+    packed: Packed,
+    packer: Packer,
+    settings: Settings,
+    start: Start,
+    task: LanguageTask,
+    keeper: Keeper,
+    watcher: Watcher,
 ) -> None:
-    limit, size = job.plan.get("max_size"), job.packer.size_of(packed)
-    if size > job.packer.most_bytes:
+    limit, size = settings.max_size, packer.size_of(packed)
+    if size > packer.most_bytes:
         warn(f"The model cannot be packed into --max-size {limit}. Its file takes {as_size(size)}.")
-    elif size > _NEARLY_FULL * job.packer.most_bytes and not job.start.continues:
-        loss = -float(_log_probs(packed, task.check_text, job).mean())
+    elif size > _NEARLY_FULL * packer.most_bytes and not start.continues:
+        loss = -float(_log_probs(packed, task.check_text, settings).mean())
         if loss - keeper.best_loss > _NOTABLE_LOSS_NATS:
             watcher.note(
                 f"Packing the model into {limit} raised the best perplexity above by "
@@ -104,21 +129,20 @@ def _report_packing(
             )
 
 
-def _log_probs(packed: Packed, text: Encoded, job: Job) -> Floats:
-    running = Running(threads=torch.get_num_threads(), device=job.plan.get("device"))
+def _log_probs(packed: Packed, text: Encoded, settings: Settings) -> Floats:
+    running = Running(threads=torch.get_num_threads(), device=settings.device)
     return packed.network(running).text_scorer()(text)
 
 
-def make_task(job: Job) -> LanguageTask:
+def make_task(corpus: Corpus, settings: Settings, start: Start) -> LanguageTask:
     """The same network in every worker and after every resume. It is in eval mode."""
-    settings = job.plan.settings
     torch.manual_seed(settings.seed)
-    kind = RoundedTask if job.start.stays_rounded else LanguageTask
-    task = kind(job.corpus, settings, job.validation, job.start.earlier_tokens, job.load)
-    task.network.load_weights(job.start.weights, whole=False)
+    kind = RoundedTask if start.stays_rounded else LanguageTask
+    task = kind(corpus, settings, start.validation, start.earlier_tokens, start.load)
+    task.network.load_weights(start.weights, whole=False)
     if isinstance(task, RoundedTask):
-        task.round_like(job.packed_start())
-    if job.start.continues:
+        task.round_like(read_weights(start.packed_weights, settings, len(corpus.tokenizer)))
+    if start.continues:
         task.final_validation_ratio += BLEND_CHECKS
     task.network.eval()
     return task
@@ -128,12 +152,11 @@ def _perplexity(log_probs: Floats) -> float:
     return perplexity(-float(log_probs.mean()))
 
 
-def _cheap_trigram(job: Job, text: Encoded) -> float | None:
+def _cheap_trigram(corpus: Corpus, settings: Settings, text: Encoded) -> float | None:
     """A trigram's perplexity on the same tokens, unless that would eat into the time or memory."""
-    settings = job.plan.settings
     most_tokens = _TRIGRAM_TOKENS
     if settings.time:
         most_tokens = min(most_tokens, parse_seconds(settings.time) * _TRIGRAM_TOKENS_PER_SECOND)
-    if job.corpus.train.tokens > most_tokens or settings.with_ngram:
+    if corpus.train.tokens > most_tokens or settings.with_ngram:
         return None
-    return trigram_perplexity(job.corpus, settings.sequence, text)
+    return trigram_perplexity(corpus, settings.sequence, text)

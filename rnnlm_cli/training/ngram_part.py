@@ -1,8 +1,7 @@
 """N-gram models beside a network: the part that `--with-ngram` adds, and the trigram baseline."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple, Self
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
@@ -25,24 +24,24 @@ from rnnlm_cli.training.plan.size import allowed_bytes, as_size, rounded_up_size
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3
 _LETTER_BITS = 6  # a token that carries less is like a letter
-_UNFITTED_WEIGHT = 0.3  # until the run finishes, or if it has no held-out text
+UNFITTED_WEIGHT = 0.3  # until the run finishes, or if it has no held-out text
 _SHARE_OF_TIME, _SHARE_OF_SIZE = 0.15, 0.5
 _ENTRY_BYTES = 4.5  # once packed, in most tables
 _SECONDS_A_TOKEN_AND_ORDER = 2e-7  # on the reference machine
 
 
-@dataclass(frozen=True)
-class NgramPart:
-    table: Table
-    weight: float = _UNFITTED_WEIGHT  # in the mixture
+class NgramPart(NamedTuple):
+    """As the model's file will hold it."""
 
-    @cached_property
-    def packed(self) -> bytes:
-        return write_table(self.table)
+    packed: bytes
+    entries: tuple[int, ...]  # at each level
 
-    def rounded(self) -> Table:
-        """As the model's file will hold it."""
-        return read_table(self.packed, entries_of(self.table))
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        return cls(write_table(table), entries_of(table))
+
+    def table(self) -> Table:
+        return read_table(self.packed, self.entries)
 
 
 def bytes_to_estimate(tokens: int, order: int) -> int:
@@ -99,10 +98,10 @@ def pruned_to_fit(
     most_entries = room / _ENTRY_BYTES
     while True:
         found = estimate(ids, tokenizer, order, most_entries)
-        part = NgramPart(found.table)
-        if len(part.packed) <= room or not len(part.table.levels[1].keys):
+        part = NgramPart.of(found.table)
+        if len(part.packed) <= room or not part.entries[1]:
             return part, found.pruning
-        most_entries = 0.95 * sum(entries_of(part.table)) * room / len(part.packed)
+        most_entries = 0.95 * sum(part.entries) * room / len(part.packed)
 
 
 def _affordable_tokens(settings: Settings, order: int) -> int:
@@ -123,7 +122,7 @@ class Mixer:
         if self._ngram is None:
             return recurrent
         if self._text is None:
-            return mixed(recurrent, self._ngram, _UNFITTED_WEIGHT)
+            return mixed(recurrent, self._ngram, UNFITTED_WEIGHT)
         opening = first_tokens(self._text, TUNING_TOKENS)
         folds = Folds(opening)
         count = len(opening.ids)
@@ -135,7 +134,7 @@ class Mixer:
         """For the summary of the run."""
         if self._ngram is None:
             return {}
-        weight = _UNFITTED_WEIGHT
+        weight = UNFITTED_WEIGHT
         if self._text is not None:
             weight = likeliest_weight(recurrent[:TUNING_TOKENS], self._ngram[:TUNING_TOKENS])
         return {

@@ -3,45 +3,60 @@
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.events import Choice, Watcher, perplexity
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.reciting import recited
 from rnnlm_cli.models.ngram_model import NgramModel
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
-from rnnlm_cli.settings.training import Masking, Reading, Tokenizing
+from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
 from rnnlm_cli.storage.files import write_arrays, write_atomically
-from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
-from rnnlm_cli.training import ngram_part
-from rnnlm_cli.training.job import Result
-from rnnlm_cli.training.request import Request
-from rnnlm_cli.training.saving import save_result, save_text
-from rnnlm_cli.training.start.reading import read_text, tokenizer_lender
+from rnnlm_cli.training import ngram_part, saving
+from rnnlm_cli.training.start.parent.inheritance import tokenizer_lender
+from rnnlm_cli.training.start.resuming import without_absolute_paths
 
 _MOST_VALID_TOKENS = 2_000_000
 
 
-def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watcher) -> Summary:
-    request = request.without_absolute_paths().with_sources(watcher)
-    with new_run(request.out, request.inputs(), "ngram", order=order, paths=request.paths()) as run:
+def train_ngram(
+    inputs: Inputs,
+    settings: Settings,
+    order: int,
+    out: Path | None,
+    arpa: Path | None,
+    watcher: Watcher,
+) -> Summary:
+    settings = without_absolute_paths(settings, inputs)
+    files = find_parts(inputs, settings.exclude, watcher.note)
+    lender = tokenizer_lender(settings)
+    with saving.begin_run(inputs, files, settings, out, "ngram") as run:
+        if lender:
+            settings = settings.choose(
+                "as in the run of --tokenizer", sequence=lender.settings.sequence
+            )
         if arpa:
-            _require_arpa_path(arpa, request)
-        text = read_text(request, None, run.work, watcher, same_sequence=True, for_arpa=bool(arpa))
-        corpus, sequence = text.prepared.corpus, text.plan.get("sequence")
-        tokens, tokenizer = corpus.train.tokens, corpus.tokenizer
-        warn_of_idle_flags(request.flags, draws_split=text.prepared.drew_its_split)
+            _require_arpa_path(arpa, saving.all_inputs(inputs, files, settings), lender)
+        corpus, settings = saving.read_corpus(run, files, settings, None, watcher, bool(arpa))
+        tokens, tokenizer, sequence = corpus.train.tokens, corpus.tokenizer, settings.sequence
+        own_text = run.record.fingerprints["train"]
+        has_same_text = (
+            lender and lender.run and lender.run.record.fingerprints["train"] == own_text
+        )
+        warn_of_idle_flags(settings.flags(), draws_split=not (has_same_text or "valid" in files))
         if arpa:
             _warn_of_arpa_limits(arpa, tokenizer, sequence, order)
         _require_room(tokens, order)
         watcher.planned(
             f"{run.path}: Kneser-Ney {order}-gram on {tokens:,} tokens, "
             f"vocabulary {len(tokenizer):,}",
-            [*text.plan.choices, Choice("order", order, "tokens in the longest n-gram")],
+            [*settings.choices, ("order", order, "tokens in the longest n-gram")],
         )
 
         found = estimate(corpus.train.ids[:], tokenizer, order)
@@ -55,25 +70,21 @@ def train_ngram(request: Request, order: int, arpa: Path | None, watcher: Watche
         log_probs = model.text_scorer()(valid)
         given_away = recited(model, load_strings(run.work), tokens)
 
-        save_text(run, text)
-        names = Reading.names() + Masking.names() + Tokenizing.names()
-        write_atomically(run.config_path, text.plan.as_toml(names))
+        names = Reading.fields() | Masking.fields() | Tokenizing.fields()
+        write_atomically(run.config_path, settings.as_toml(names))
         write_arrays(run.model_path, found.table.as_arrays(), {"discounts": found.discounts})
+        run.update(order=order)
         if arpa:
             write_arpa(arpa, found.table, tokenizer)
-        result = Result(
-            valid_perplexity=perplexity(-float(log_probs.mean())),
-            valid_tokens=len(log_probs),
-            tokens_trained=tokens,
-            parameters=sum(len(level.keys) for level in found.table.levels),
-            seconds=watcher.clock(),
+        parameters = sum(len(level.keys) for level in found.table.levels)
+        summary = saving.summarise(
+            corpus, settings, log_probs, tokens, parameters=parameters, seconds=watcher.clock()
         )
-        return save_result(run, corpus, result, run.model_path, given_away)
+        return saving.finish(run, summary, run.model_path, given_away)
 
 
-def _require_arpa_path(arpa: Path, request: Request) -> None:
-    lender = tokenizer_lender(request)
-    require_safe_output(arpa, request.inputs(), [lender.path] if lender else [])
+def _require_arpa_path(arpa: Path, inputs: list[Path], lender: SavedModel | None) -> None:
+    require_safe_output(arpa, inputs, [lender.path] if lender else [])
     if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):
         raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
 

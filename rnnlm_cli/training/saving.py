@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,97 +9,130 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_cli.arrays import Arrays
+from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.errors import InputError, RnnlmError, quoted
-from rnnlm_cli.events import Check, Watcher
+from rnnlm_cli.events import Check, Watcher, perplexity
 from rnnlm_cli.inference.reciting import held_in_vocabulary, recited
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.training import Running, Settings
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.storage import older
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays, write_atomically
+from rnnlm_cli.storage.folders import new_run
+from rnnlm_cli.storage.outputs import source_hashes
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.seen import HASHES_FORMAT
-from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.text.corpus.sources import Inputs
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
-from rnnlm_cli.training.job import Job, Result, Start, Text
-from rnnlm_cli.training.ngram_part import NgramPart
+from rnnlm_cli.training.ngram_part import UNFITTED_WEIGHT, NgramPart
 from rnnlm_cli.training.pack.packer import Packed
+from rnnlm_cli.training.start.origin import Start, watch_of_load
+from rnnlm_cli.training.start.parent.inheritance import (
+    as_earlier_run,
+    tokenizer_file,
+    tokenizer_lender,
+)
 
 _PACKED = "packed"  # among the first weights, the bytes of the parent's
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
 
-def save_text(run: Run, text: Text) -> None:
-    made = text.prepared
-    run.save_tokenizer(made.corpus.tokenizer)
-    for file in [*made.held_out.values(), *made.hash_files]:
-        file.replace(run.path / file.name)
-    write_atomically(run.sources_path, text.source_hashes.tobytes())
-    write_atomically(run.spans_path, json.dumps(made.spans, separators=(",", ":")))
-    run.update(
-        fingerprints=made.fingerprints,
-        split=dataclasses.asdict(made.split),
-        outside_tokens=made.outside_tokens,
-        added_tokens=len(made.added),
-        added_examples=made.added[:10],
-        lacks_parent_hashes=made.lacks_parent_hashes,
-        lacks_parent_record=made.lacks_parent_record,
-        hashes_format=HASHES_FORMAT,
-        trained_share=made.trained_share,
-        preparation_seconds=text.seconds,
+def all_inputs(inputs: Inputs, files: dict[str, list[Path]], settings: Settings) -> list[Path]:
+    """All that a run is made from, with the corpus first."""
+    texts = [file for some in files.values() for file in some]
+    return [*inputs.corpus, *texts, *filter(None, [inputs.init_from, tokenizer_file(settings)])]
+
+
+def begin_run(
+    inputs: Inputs, files: dict[str, list[Path]], settings: Settings, out: Path | None, kind: str
+) -> contextlib.AbstractContextManager[Run]:
+    given = {name: getattr(settings, name) for name in settings.reasons}
+    sources = all_inputs(inputs, files, settings)
+    return new_run(out, sources, kind, paths=inputs.as_record(), given=given)
+
+
+def read_corpus(
+    run: Run,
+    files: dict[str, list[Path]],
+    settings: Settings,
+    parent: SavedModel | None,
+    watcher: Watcher,
+    for_arpa: bool = False,
+) -> tuple[Corpus, Settings]:
+    """Prepare the text in the run's folder, and record it there."""
+    lender = parent or tokenizer_lender(settings)
+    earlier = as_earlier_run(lender, lends_weights=bool(parent)) if lender else None
+    corpus, settings = prepare(files, settings, earlier, run.path, watcher, for_arpa)
+    tokens_from = tokenizer_file(settings)
+    has_fixed_tokens = bool(tokens_from) and not corpus.record["added_tokens"]
+    warn_of_idle_flags(
+        settings.flags(), tokenizer=settings.tokenizer, has_fixed_tokens=has_fixed_tokens
     )
 
+    # By these, no command will replace a file that this run or an earlier one was made from.
+    sources = [file for some in files.values() for file in some]
+    hashes = source_hashes([*sources, tokens_from] if tokens_from and not lender else sources)
+    if lender and lender.run:
+        hashes = np.append(hashes, lender.run.hashes(lender.run.sources_path))
+    write_atomically(run.sources_path, hashes.tobytes())
+    run.save_tokenizer(corpus.tokenizer)
+    run.update(**corpus.record, preparation_seconds=watcher.clock())
+    return corpus, settings
 
-def save_job(run: Run, job: Job) -> None:
+
+def save_start(run: Run, corpus: Corpus, settings: Settings, start: Start) -> None:
     """From now on, the run can be resumed without its text."""
-    start = job.start
-    write_atomically(run.config_path, job.plan.as_toml(Settings.names()))
+    write_atomically(run.config_path, settings.as_toml(Settings.fields()))
     if start.weights:
         packed = {_PACKED: np.frombuffer(start.packed_weights, np.uint8)}
         write_arrays(run.initial_path, start.weights | packed, {})
     if start.ngram:
-        write_arrays(run.ngram_path, start.ngram.table.as_arrays(), {})
-        run.update(order=start.ngram.table.order, ngram_weight=start.ngram.weight)
+        write_arrays(run.ngram_path, start.ngram.table().as_arrays(), {})
+        run.update(order=len(start.ngram.entries), ngram_weight=UNFITTED_WEIGHT)
     run.begin(
-        parameters=count_parameters(job.plan.settings, len(job.corpus.tokenizer)),
-        validation=job.validation,
+        parameters=count_parameters(settings, len(corpus.tokenizer)),
+        validation=start.validation,
         continues=start.continues,
         earlier_tokens=start.earlier_tokens,
         parent_recited=start.recited,
     )
 
 
-def load_job(run: Run, plan: Plan) -> Job:
-    record = run.record
-    assert record.validation  # `save_job` put it there
-    saved = SavedModel(run.path)
+def load_start(run: Run, settings: Settings) -> tuple[Corpus, Start]:
+    record, saved = run.record, SavedModel(run.path)
+    assert record.validation  # `save_start` put it there
+    tokenizer = saved.description.tokenizer
+    train, valid = (TokenStore.open(run.work / part, len(tokenizer)) for part in ("train", "valid"))
+    corpus = Corpus(tokenizer, train, valid, saved.description.has_own_tokens, run.is_held_out)
+
     weights = read_arrays(run.initial_path)[0] if run.initial_path.exists() else {}
     packed_weights = weights.pop(_PACKED).tobytes() if _PACKED in weights else b""
     has_ngram = run.ngram_path.exists()  # a helper on another machine has no copy of it
-    start = Start(
+    return corpus, Start(
         weights=weights,
+        ngram=NgramPart.of(saved.ngram().table) if has_ngram else None,
+        validation=record.validation,
+        load=watch_of_load(settings),
         inherited="init_from" in record.paths,
         continues=record.continues,
         earlier_tokens=record.earlier_tokens,
         packed_weights=packed_weights,
-        ngram=NgramPart(saved.ngram().table, record.ngram_weight) if has_ngram else None,
     )
-    corpus = Corpus.open(run.work, saved.description.tokenizer)
-    return Job(corpus, plan, record.validation, saved.description, start, run.is_held_out)
 
 
-def save_model(run: Run, packed: Packed, result: Result) -> dict[str, str]:
+def save_model(run: Run, packed: Packed, tokens_trained: int) -> dict[str, str]:
     """Its file records how many private strings it gives away. Returns those, with their places."""
     strings = load_strings(run.work)
     by_network = given_away = held_in_vocabulary(packed.description.tokenizer)
     if strings:
-        network = packed.network(Running.among(vars(packed.description.settings)))
-        by_network = given_away = recited(network, strings, result.tokens_trained)
+        network = packed.network(packed.description.settings)
+        by_network = given_away = recited(network, strings, tokens_trained)
     if strings and packed.ngram_bytes:
-        given_away = by_network | recited(packed.ngram(), strings, result.tokens_trained)
+        given_away = by_network | recited(packed.ngram(), strings, tokens_trained)
     packed = packed.described_as(
         recited=len(given_away) + run.record.parent_recited,
         recited_by_network=len(by_network) + run.record.parent_recited,
@@ -109,32 +141,44 @@ def save_model(run: Run, packed: Packed, result: Result) -> dict[str, str]:
     return given_away
 
 
-def save_result(
-    run: Run, corpus: Corpus, result: Result, model_file: Path, given_away: dict[str, str]
+def summarise(
+    corpus: Corpus, settings: Settings, log_probs: Floats, tokens_trained: int, **figures: Any
 ) -> Summary:
-    record = run.record
-    places = ["a string that the parent run recites"] if record.parent_recited else []
-    figures = dataclasses.asdict(result)
-    if not run.has_held_out_text:
-        figures |= {name: None for name in figures if name.endswith("perplexity")}
-        figures["valid_tokens"] = 0
-    summary = Summary(
-        run=run.path.resolve().name,
-        trained_share=record.trained_share,
-        valid_is_whole=result.valid_tokens == corpus.valid.tokens,
-        epochs=result.tokens_trained / corpus.train.tokens,
+    """Of any model, from its log probabilities of the validation text."""
+    return Summary(
+        run="",
+        valid_perplexity=perplexity(-float(log_probs.mean())),
+        valid_tokens=len(log_probs),
+        valid_is_whole=len(log_probs) == corpus.valid.tokens,
+        tokens_trained=tokens_trained,
+        epochs=tokens_trained / corpus.train.tokens,
         vocab_size=len(corpus.tokenizer),
         tokenizer=corpus.tokenizer.kind,
-        sequence=run.settings().sequence,
+        sequence=settings.sequence,
+        **figures,
+    )
+
+
+def finish(run: Run, summary: Summary, model_file: Path, given_away: dict[str, str]) -> Summary:
+    """Add what the run folder knows to the figures of training, and record them."""
+    record = run.record
+    if not run.has_held_out_text:
+        figures: dict[str, Any] = {
+            name: None for name in vars(summary) if name.endswith("perplexity")
+        }
+        summary = dataclasses.replace(summary, **figures, valid_tokens=0, valid_is_whole=True)
+    places = ["a string that the parent run recites"] if record.parent_recited else []
+    summary = dataclasses.replace(
+        summary,
+        run=run.path.resolve().name,
+        trained_share=record.trained_share,
         saved_bytes=model_file.stat().st_size,
         added_tokens=record.added_tokens,
         added_examples=record.added_examples,
-        labels=list(corpus.tokenizer.labels) if record.kind == "recurrent" else [],
         recited=len(given_away) + record.parent_recited,
         recited_places=[*dict.fromkeys([*places, *given_away.values()])][:10],
-        **figures,
     )
-    run.finish(summary=summary, ngram_weight=result.mix_weight or 0.0)
+    run.finish(summary=summary, ngram_weight=summary.mix_weight or 0.0)
     return dataclasses.replace(summary, run=str(run.path))
 
 
@@ -183,7 +227,8 @@ class RunKeeper(Keeper):
             return None
         arrays, facts = read_arrays(run.checkpoint_path)
         try:
-            checkpoint = Checkpoint.from_arrays(arrays, facts, self._settings.hidden)
+            arrays = older.checkpoint_arrays(arrays, self._settings.hidden)
+            checkpoint = Checkpoint.from_arrays(arrays, facts)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{run.checkpoint_path} is not a checkpoint. Delete it to start over."

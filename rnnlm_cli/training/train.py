@@ -1,81 +1,131 @@
-"""`rnnlm train`, from the text to a finished run: read, plan, fit, pack and save."""
+"""`rnnlm train`, from the text to a finished run: corpus, settings, fit, pack and save."""
 
+import contextlib
+import dataclasses
 import importlib
-from dataclasses import replace
+from collections.abc import Iterator
+from pathlib import Path
 
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.training import Running
-from rnnlm_cli.storage.modes import restoring_umask
-from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.network.weights import count_parameters
+from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.storage.modes import keep_as_closed_as, restoring_umask
+from rnnlm_cli.storage.record import Summary, Validation
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import torchrun_placement
-from rnnlm_cli.training.job import Start
-from rnnlm_cli.training.request import Request
-from rnnlm_cli.training.saving import (
-    finished_summary,
-    run_keeper,
-    save_job,
-    save_model,
-    save_result,
-    save_text,
-)
-from rnnlm_cli.training.start.opening import opened_run
-from rnnlm_cli.training.start.parent.inheritance import Parent
-from rnnlm_cli.training.start.planning import announce, plan_job, warn_of_idle_settings
-from rnnlm_cli.training.start.reading import read_text
-from rnnlm_cli.training.start.resuming import resumed_job
+from rnnlm_cli.text.corpus.sources import Inputs, find_parts
+from rnnlm_cli.text.corpus.store import Corpus
+from rnnlm_cli.training import saving
+from rnnlm_cli.training.plan.size import plan_limit
+from rnnlm_cli.training.start import resuming
+from rnnlm_cli.training.start.origin import Start
+from rnnlm_cli.training.start.parent import inheritance
+from rnnlm_cli.training.start.planning import plan_run
 
 
-def train(asked: Request, watcher: Watcher) -> Summary:
-    _require_extras(asked)
-    with (
-        restoring_umask(),
-        watcher.stopwatch.skipping_pauses(),
-        opened_run(asked, watcher) as (run, request),
-    ):
-        if run.record.state == "finished":
-            return finished_summary(run, watcher)
-        if run.record.state == "training":
-            job = resumed_job(run, request, watcher)
-        else:
-            parent = Parent.named_by(request)
-            text = read_text(request, parent, run.work, watcher, limits_size=True)
-            start = parent.hand_over(text, request, watcher) if parent else Start()
-            job = plan_job(text.prepared.corpus, text.plan, text.description, start, watcher)
-            warn_of_idle_settings(job, request.flags)
-            save_text(run, text)
-            validation = request.validation or job.validation
-            job = replace(job, validation=validation, is_held_out=run.is_held_out)
-            save_job(run, job)
-            del parent, text, start  # they are large
-        job = job.with_ngram_scored()
-
-        # These import torch, which takes seconds. A mistake in the input is reported before that.
-        from rnnlm_cli.training.distributed.launch import as_leader
-        from rnnlm_cli.training.fitting import fit_job
-
-        with (
-            as_leader(run, job.plan.settings) as team,
-            run_keeper(run, job.plan.settings) as keeper,
-        ):
-            announce(job, run.path, run.config_path, watcher)
-            packed, result = fit_job(job, keeper, watcher, team)
-            given_away = save_model(run, packed, result)
-        return save_result(run, job.corpus, result, run.packed_path, given_away)
-
-
-def _require_extras(request: Request) -> None:
-    if request.given.get("tensorboard"):
+def train(
+    inputs: Inputs,
+    settings: Settings,
+    out: Path | None,
+    watcher: Watcher,
+    resume: bool = False,
+    validation: Validation | None = None,
+) -> Summary:
+    """Give `validation` where it must be that of another run."""
+    if settings.tensorboard:
         with needing_extra("tensorboard"):
             importlib.import_module("tensorboard")
+    settings = resuming.without_absolute_paths(settings, inputs)
+    with restoring_umask(), watcher.stopwatch.skipping_pauses(), contextlib.ExitStack() as stack:
+        run = resuming.find_run(inputs, out, watcher) if resume else None
+        if run:
+            run = stack.enter_context(_reopened(run))
+        if run and run.record.state != "preparing":
+            resuming.require_same_run(run, inputs, settings)
+            if run.record.state == "finished":
+                return saving.finished_summary(run, watcher)
+            watcher.note(f"Resuming {run.path}.")
+            settings = resuming.resumed_settings(run, settings)
+            corpus, start = saving.load_start(run, settings)
+            return _fit_and_save(run, corpus, settings, start, watcher)
+
+        if run:
+            inputs, settings = resuming.restarted(run, inputs, settings, watcher)
+        else:
+            inputs, settings = inheritance.with_parents_text(inputs, settings, watcher)
+        files = find_parts(inputs, settings.exclude, watcher.note)
+        run = run or stack.enter_context(
+            saving.begin_run(inputs, files, settings, out, "recurrent")
+        )
+        corpus, settings, start = _read_and_plan(run, inputs, files, settings, watcher)
+        start = dataclasses.replace(start, validation=validation or start.validation)
+        saving.save_start(run, corpus, settings, start)
+        return _fit_and_save(run, corpus, settings, start, watcher)
 
 
-def served_as_helper(request: Request) -> bool:
+@contextlib.contextmanager
+def _reopened(run: Run) -> Iterator[Run]:
+    keep_as_closed_as([run.path], run.path)
+    with run.locked():
+        yield Run.open(run.path)  # again: another trainer may have changed it before the lock
+
+
+def _read_and_plan(
+    run: Run, inputs: Inputs, files: dict[str, list[Path]], settings: Settings, watcher: Watcher
+) -> tuple[Corpus, Settings, Start]:
+    parent = SavedModel(inputs.init_from, "recurrent") if inputs.init_from else None
+    if parent:
+        settings = inheritance.with_parents_shape(settings, parent)
+    # The tokens must fit in the usual size. The limit itself is chosen when they are known.
+    limited = plan_limit(settings, parse_seconds(settings.time or "0"))
+    corpus, read = saving.read_corpus(run, files, limited, parent, watcher)
+    settings = read.without("max_size") if settings.is_open("max_size") else read
+    start = Start()
+    if parent:
+        settings, start = inheritance.hand_over(parent, inputs, corpus, settings, watcher)
+    return corpus, *plan_run(corpus, settings, start, watcher)
+
+
+def _fit_and_save(
+    run: Run, corpus: Corpus, settings: Settings, start: Start, watcher: Watcher
+) -> Summary:
+    # These import torch, which takes seconds. A mistake in the input is reported before that.
+    from rnnlm_cli.training.distributed.launch import as_leader
+    from rnnlm_cli.training.fitting import fit_and_pack
+
+    with as_leader(run, settings) as team, saving.run_keeper(run, settings) as keeper:
+        _announce(run, corpus, settings, start.validation, watcher)
+        packed, summary = fit_and_pack(corpus, settings, start, keeper, watcher, team)
+        given_away = saving.save_model(run, packed, summary.tokens_trained)
+    return saving.finish(run, summary, run.packed_path, given_away)
+
+
+def _announce(
+    run: Run, corpus: Corpus, settings: Settings, validation: Validation, watcher: Watcher
+) -> None:
+    vocab_size = len(corpus.tokenizer)
+    watcher.planned(
+        f"{run.path}: {settings.cell.upper()} with {count_parameters(settings, vocab_size):,} "
+        f"parameters on {corpus.train.tokens:,} tokens, vocabulary {vocab_size:,}",
+        settings.choices,
+    )
+    watcher.note(f"All settings and their reasons are in {run.config_path}.")
+    if validation.check_tokens < corpus.valid.tokens:
+        watcher.note(
+            f"To save time, the rows below use about {validation.check_tokens:,} of the "
+            f"{corpus.valid.tokens:,} validation tokens."
+        )
+
+
+def served_as_helper(device: str) -> bool:
     """Under torchrun, every rank but the first only helps that one, and is then done."""
     placement = torchrun_placement()
     if not placement or placement.rank == 0:
         return False
     from rnnlm_cli.training.distributed.worker import help_train
 
-    help_train(placement, Running.among(request.given).device)
+    help_train(placement, device)
     return True

@@ -29,7 +29,7 @@ PATH = Path(__file__).with_name("surface.txt")
 RULES = {
     field.name: field.metadata["rule"]
     for group in (Settings, Mixing)
-    for field in dataclasses.fields(group)
+    for field in group.fields().values()
 }
 # Each use of a command that has JSON keys of its own, with arguments that make it print them all.
 JSON_COMMANDS = {

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
 from rnnlm_cli.text.tokenizers.outside import load_outside
@@ -29,7 +29,7 @@ def decode(tokenizer, ids):
 
 
 def learnt(kind, lines, **given):
-    return learn_tokenizer(kind, [lines], 1000, Plan(given))
+    return learn_tokenizer(kind, [lines], 1000, Settings.of(**given))[0]
 
 
 @given(TEXTS)

@@ -16,7 +16,6 @@ from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.fit import batches
-from rnnlm_cli.training.plan import growth
 from tests.tools import ENGLISH, interrupt_at, same_weights
 
 MODES = ["line", "stream"]
@@ -25,7 +24,7 @@ MODES = ["line", "stream"]
 @pytest.fixture(autouse=True, scope="module")
 def early_growth():
     with (
-        mock.patch.object(growth, "_BATCHES_BEFORE_DOUBLING", 5),
+        mock.patch.object(cost, "_BATCHES_BEFORE_DOUBLING", 5),
         mock.patch.object(batches, "_STRETCH", 8),
     ):
         yield

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.plan.comparison import NO_EXTRAS, plan_comparison
@@ -48,11 +47,11 @@ def test_labelled_records_and_some_of_the_cells(cli):
 
 def test_time_limits_given_epochs_and_only_the_layers_get_a_rate_for_their_cell():
     facts = Facts(tokens=10**6, sequences=9000, vocab_size=70, token_bits=4.5)
-    plan = Plan(NO_EXTRAS | {"sequence": "line", "epochs": 40.0})
+    plan = Settings.of(**NO_EXTRAS, sequence="line", epochs=40)
     timed, untimed = (plan_comparison(plan, CELLS, facts, Budget(seconds=60), t) for t in (1, 0))
-    assert timed["gru"]["epochs"] < 2 and untimed["gru"]["epochs"] == 40
-    assert len({settings["lr"] for settings in timed.values()}) == 3
-    embedding_rates = [each["lr"] * each["embedding_pace"] for each in timed.values()]
+    assert timed[1].epochs < 2 and untimed[1].epochs == 40
+    assert len({settings.lr for settings in timed}) == 3
+    embedding_rates = [each.lr * each.embedding_pace for each in timed]
     assert embedding_rates == pytest.approx([0.0075] * 3, rel=0.1)
 
 
@@ -62,13 +61,11 @@ def test_sizes_match_and_more_time_buys_more_tokens(given, tokens, vocab_size, b
     facts = Facts(tokens=int(tokens), sequences=9000, vocab_size=vocab_size, token_bits=bits)
     epochs = []
     for seconds in (5, 150):
-        plan = Plan(given | NO_EXTRAS | {"sequence": "line"})
+        plan = Settings.of(**given | NO_EXTRAS, sequence="line")
         by_cell = plan_comparison(plan, CELLS, facts, Budget(seconds=seconds))
-        sizes = [
-            count_parameters(Settings(**given | each), vocab_size) for each in by_cell.values()
-        ]
+        sizes = [count_parameters(each, vocab_size) for each in by_cell]
         assert max(sizes) < 1.15 * min(sizes)
-        epochs.append(by_cell["gru"]["epochs"])
+        epochs.append(by_cell[1].epochs)
     assert 0 < epochs[0] < epochs[1]
 
 

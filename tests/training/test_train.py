@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.training import read_config
+from rnnlm_cli.settings.training import Settings, read_config
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system import machine
@@ -17,15 +16,14 @@ from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.fitting import fit_job
-from rnnlm_cli.training.job import Job
+from rnnlm_cli.training.fitting import fit_and_pack
+from rnnlm_cli.training.start.origin import Start
 from tests.tools import (
     CELLS,
     CHINESE,
     ENGLISH,
     QUICK,
     ROOT,
-    packer_of,
     random_model,
     same_weights,
     write,
@@ -80,10 +78,10 @@ def test_a_network_is_fitted_with_no_folder_at_all():
     model = random_model(words=sorted(set(PATTERN.split())))
     tokenizer = model.tokenizer
     store = TokenStore.in_memory(tokenizer.encode(PATTERN.splitlines()), len(tokenizer))
-    plan = Plan({"sequence": "line", "hidden": 24, "embedding": 24, "batch_size": 8, "epochs": 5.0})
-    corpus, description = Corpus(tokenizer, store, store), packer_of(model).description
-    job, keeper = Job(corpus, plan, Validation(3, 200, 200), description), Keeper()
-    _, result = fit_job(job, keeper, Watcher(), Team())
+    settings = Settings(sequence="line", hidden=24, embedding=24, batch_size=8, epochs=5.0)
+    start, keeper = Start(validation=Validation(3, 200, 200)), Keeper()
+    corpus = Corpus(tokenizer, store, store)
+    _, result = fit_and_pack(corpus, settings, start, keeper, Watcher(), Team())
     assert result.valid_perplexity < 1.4 and not list(Path().iterdir())
     assert result.valid_perplexity == pytest.approx(math.exp(keeper.best_loss), 1e-3)
     assert keeper.best_weights()["embedding"].shape == (9, 24)

@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,8 +18,9 @@ from rnnlm_cli.commands.terminal.output import PipeAware, say, silence
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.settings import group as settings_group
-from rnnlm_cli.settings.group import Given, Group, flag
+from rnnlm_cli.settings.group import Group, flag
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import (
     ENCODING_FLAGS,
     SIGNAL_SETTINGS,
@@ -97,35 +98,34 @@ _TEXT_SETTINGS = ("field", "extract", "label", "pattern", "blank", "separator")
 
 
 def command(
-    *groups: type[Group], without: Sequence[str] = (), first: Sequence[str] = (), **helps: str
+    without: Iterable[str] = (), first: Sequence[str] = (), **helps: str
 ) -> Callable[[Command], Command]:
-    """Give a command a flag for each setting in `groups`, and friendly errors.
+    """Give a command friendly errors, and a flag for each setting in the groups that it takes.
 
-    Its `given` parameter receives the settings that the user typed, checked, and `display` is
-    where its notes go. `helps` replace the help of settings that mean something else here.
-    Those in `first` lead the common flags in the help, and those in `without` get no flag.
+    Its `display` is where its notes go. `helps` replace the help of settings that mean something
+    else here. Those in `first` lead the help, and those in `without` get no flag.
     """
-    settings = {}
-    for group in groups:
-        for field in dataclasses.fields(group):
-            if field.name not in without:
-                section = None if field.name in first else group.__doc__
-                settings[field.name] = _parameter(field, section, helps.get(field.name))
-    leading = [settings[name] for name in first]
-    others = [settings[name] for name in settings if name not in first]
 
     def decorate(function: Command) -> Command:
         wanted = inspect.signature(function).parameters
+        groups = {name: p.annotation for name, p in wanted.items() if _is_group(p.annotation)}
+        settings = {
+            name: _parameter(group, name, name in first, helps.get(name))
+            for group in groups.values()
+            for name in group.fields()
+            if name not in without
+        }
 
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
             try:
                 if sys.platform == "win32":
                     arguments = expanded_paths(arguments)
-                given = _checked({name: arguments.pop(name) for name in settings}, groups)
+                typed = {name: _decoded(name, arguments.pop(name)) for name in settings}
+                own_arguments = dict(arguments)
+                for parameter, group in groups.items():
+                    arguments[parameter] = group.of(**{n: typed.get(n) for n in group.fields()})
                 display = Display(PROCESS_STARTED)
-                if "given" in wanted:
-                    arguments["given"] = given
                 if "display" in wanted:
                     arguments["display"] = display
                 results: Any = PipeAware(sys.stdout)
@@ -134,7 +134,7 @@ def command(
                     display.showing_warnings(),
                     contextlib.redirect_stdout(results),
                 ):
-                    _warn_of_idle_arguments(function.__name__, given, arguments)
+                    _warn_of_idle_arguments(function.__name__, typed | own_arguments)
                     function(**arguments)
                     sys.stdout.flush()
             except (RnnlmError, OSError, MemoryError, KeyboardInterrupt) as error:
@@ -146,9 +146,9 @@ def command(
         own = [
             parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
             for parameter in wanted.values()
-            if parameter.name not in ("given", "display")
+            if parameter.name not in (*groups, "display")
         ]
-        parameters = leading + others + own
+        parameters = [settings[name] for name in dict.fromkeys([*first, *settings])] + own
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -156,11 +156,15 @@ def command(
     return decorate
 
 
-def _warn_of_idle_arguments(command: str, given: Given, arguments: dict[str, Any]) -> None:
-    typed = given | {name: value for name, value in arguments.items() if value is not None}
+def _is_group(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Group)
+
+
+def _warn_of_idle_arguments(command: str, arguments: dict[str, Any]) -> None:
+    typed = {name: value for name, value in arguments.items() if value is not None}
     facts: dict[str, Any] = {"has_hotwords": "hotwords" in typed}
     if command == "sample":
-        facts |= given | {"has_beam": "beam" in typed}
+        facts |= typed | {"has_beam": "beam" in typed}
     if command in _WORK_WITHOUT_TEXT:
         facts["reads_text"] = any(typed.get(name) for name in ("text", "simulate", "fit_on"))
         files = [typed.get(name) for name in ("model", "mix", "hotwords", "reference")]
@@ -176,17 +180,17 @@ def _warn_of_idle_arguments(command: str, given: Given, arguments: dict[str, Any
 def signal_training(**helps: str) -> Callable[[Command], Command]:
     """As `command`, with the settings that bear on series and images."""
     wanted = (*SIGNAL_SETTINGS, *ENCODING_FLAGS)
-    unwanted = [name for name in Settings.names() if name not in wanted]
-    return command(Settings, without=unwanted, seed="Fixes every random choice.", **helps)
+    unwanted = [name for name in Settings.fields() if name not in wanted]
+    return command(without=unwanted, seed="Fixes every random choice.", **helps)
 
 
-def require_out(out: Path, inputs: Sequence[Path | None], model: Path, given: Given) -> None:
+def require_out(out: Path, inputs: Sequence[Path | None], model: Path, using: Using) -> None:
     """For a command that also reads `--mix` and `--fit-on`."""
     from rnnlm_cli.storage.outputs import require_safe_output
     from rnnlm_cli.text.readers import expand
 
-    models = [model, Path(given["mix"])] if given.get("mix") else [model]
-    fit_on = expand([Path(given["fit_on"])]) if given.get("fit_on") else []
+    models = [model, Path(using.mix)] if using.mix else [model]
+    fit_on = expand([Path(using.fit_on)]) if using.fit_on else []
     require_safe_output(out, [*inputs, *fit_on], models)
 
 
@@ -216,27 +220,21 @@ def as_utf8(argument: str) -> str:
     return os.fsencode(argument).decode(errors="replace")
 
 
-def _checked(typed: dict[str, Any], groups: Sequence[type[Group]]) -> Given:
-    given: Given = {}
-    for group in groups:
-        given |= group.checked({name: typed[name] for name in group.names() if name in typed})
-    for name in given:
-        if name.removeprefix("like_") in _TEXT_SETTINGS:
-            given[name] = as_utf8(given[name])
-    return given
+def _decoded(name: str, value: Any) -> Any:
+    return as_utf8(value) if value and name.removeprefix("like_") in _TEXT_SETTINGS else value
 
 
-def _parameter(
-    field: dataclasses.Field[Any], section: str | None, help: str | None
-) -> inspect.Parameter:
+def _parameter(group: type[Group], name: str, leads: bool, help: str | None) -> inspect.Parameter:
     """Its default is None, so that a command can tell which settings the user gave."""
+    field = group.fields()[name]
+    declarer = next(each for each in group.__mro__ if name in each.__annotations__)
     metavars: dict[Any, str] = {int: "N", float: "X"}
     option = Option(
         flag(field.name),
         metavar=metavars.get(field.type, field.metadata["metavar"]),
         help=help or field.metadata["help"],
         show_default=_shown_default(field) or False,
-        rich_help_panel=section,
+        rich_help_panel=None if leads else declarer.__doc__,
     )
     kind: Any = list[str] if field.type == settings_group.Texts else field.type
     return inspect.Parameter(

@@ -12,7 +12,7 @@ from rnnlm_cli.commands.common.spreadsheet import is_table_name, table_writer
 from rnnlm_cli.commands.terminal.output import print_json, say, show
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.errors import warn
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.group import Group
 from rnnlm_cli.settings.training import Reading
 
 Reference = Annotated[
@@ -33,14 +33,14 @@ def named_files(*paths: Path | None) -> list[Path]:
     return [file for path in paths if path for file in expand([path])]
 
 
-def hotword_names(hotwords: Path | None, given: Given) -> list[str]:
+def hotword_names(hotwords: Path | None, reading: Reading) -> list[str]:
     from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
 
-    return read_hotwords(hotwords, Reading.among(given)) if hotwords else []
+    return read_hotwords(hotwords, reading) if hotwords else []
 
 
-def warn_if_nothing_to_tune(given: Given) -> None:
-    if "lm_weight" in given and "word_bonus" in given:
+def warn_if_nothing_to_tune(weights: Group) -> None:
+    if weights.is_given("lm_weight") and weights.is_given("word_bonus"):
         warn("--tune has no effect: --lm-weight and --word-bonus fix both weights.")
 
 

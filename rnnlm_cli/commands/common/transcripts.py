@@ -10,7 +10,7 @@ from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.common.subtitles import srt
 from rnnlm_cli.commands.terminal.output import as_json_line
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Decoding
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.recognition.ctc.search import Found
@@ -28,15 +28,15 @@ def as_record(id_: str, found: "Found", nbest: int) -> Record:
     return record
 
 
-def require_fitting_flags(out: Path | None, given: Given) -> None:
+def require_fitting_flags(out: Path | None, options: Decoding) -> None:
     ending = _ending(out)
     if ending in _TIMED:
-        if not given.get("frame_seconds"):
+        if not options.frame_seconds:
             raise InputError(
                 f"A {ending} file has times, so it needs --frame-seconds: the length of one "
                 "frame of the recogniser. For wav2vec2, it is 0.02."
             )
-        if given.get("nbest"):
+        if options.nbest:
             raise InputError(
                 f"A {ending} file holds only the best text. Leave out --nbest, or write .jsonl."
             )

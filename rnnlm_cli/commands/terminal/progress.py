@@ -14,7 +14,7 @@ from rnnlm_cli.commands.terminal.output import duration, figure, say
 from rnnlm_cli.commands.terminal.tables import print_rows
 from rnnlm_cli.commands.terminal.wrapping import terminal_width, wrap
 from rnnlm_cli.errors import RnnlmWarning
-from rnnlm_cli.events import Check, Choice, Watcher, perplexity
+from rnnlm_cli.events import Check, Watcher, perplexity
 from rnnlm_cli.text.normalise import harmless
 
 _QUIET_SECONDS = 30  # without a terminal, the longest time between two lines
@@ -98,11 +98,11 @@ class Display(Watcher):
             line.truncate(width, overflow="ellipsis")
             print(f"  {line}", file=sys.stderr)
 
-    def planned(self, headline: str, choices: list[Choice]) -> None:
+    def planned(self, headline: str, choices: list[tuple[str, Any, str]]) -> None:
         self._close_bar()
         self._begin_a_run()
         self._say(headline, "bold")
-        rows = [(c.name.replace("_", "-"), str(c.value), c.reason) for c in choices]
+        rows = [(name.replace("_", "-"), str(value), reason) for name, value, reason in choices]
         print_rows(rows, "<<<", sys.stderr)
 
     def stepped(self, progress: float, loss: float, tokens: int) -> None:

@@ -17,7 +17,7 @@ from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
@@ -39,7 +39,7 @@ _ONLY_ONNX_RUNTIME = (
 
 
 def export(
-    path: Path, named: Path | None, form: str, int8: bool, given: Given, watcher: Watcher
+    path: Path, named: Path | None, form: str, int8: bool, using: Using, watcher: Watcher
 ) -> dict[str, Any]:
     """`named` is the graph's file, if the user chose one."""
     out = named or _default_name(path, form, int8)
@@ -49,8 +49,8 @@ def export(
             "--format html or --format web."
         )
     saved = SavedModel(path, "recurrent")
-    _require_exportable(saved, form, given)
-    model = load_recurrent(saved, {"device": "cpu"} | given, watcher)
+    _require_exportable(saved, form, using)
+    model = load_recurrent(saved, using.choose("the graph runs there", device="cpu"), watcher)
     model.start()  # which says if a label is needed
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
         raise InputError("The model is over ONNX's limit of 2 GB. Train a smaller one.")
@@ -96,13 +96,13 @@ def _default_name(run: Path, form: str, int8: bool) -> Path:
     return default_path(run, f"{ending}.onnx")
 
 
-def _require_exportable(saved: SavedModel, form: str, given: Given) -> None:
+def _require_exportable(saved: SavedModel, form: str, using: Using) -> None:
     if form != "onnx" and saved.description.has_own_tokens:
         raise InputError(
             f"{saved.path} learnt its own tokens, and sherpa-onnx needs the recogniser's. Train "
             "with --tokenizer set to the recogniser's SentencePiece model or tokens.txt."
         )
-    require_network_alone(saved, given, "a graph")
+    require_network_alone(saved, using, "a graph")
 
 
 def _require_safe_outputs(out: Path, model: Path, tokenizer: Tokenizer) -> None:

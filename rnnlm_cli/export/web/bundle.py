@@ -11,8 +11,8 @@ from rnnlm_cli.export.web.sources import LIBRARY_NAME, MODEL_NAME, PAGE_NAME
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.packed.model_file import file_bytes
@@ -23,13 +23,13 @@ _PAGE_ENDINGS = (".html", ".htm")
 
 
 def export(
-    path: Path, named: Path | None, form: str, given: Given, watcher: Watcher
+    path: Path, named: Path | None, form: str, using: Using, watcher: Watcher
 ) -> dict[str, Any]:
     """`form` is web or html. `named` is the folder or the page, if the user chose one."""
     saved = SavedModel(path, "recurrent")
-    require_network_alone(saved, given, "a page")
+    require_network_alone(saved, using, "a page")
     _require_usable_tokenizer(saved)
-    model = load_recurrent(saved, given, watcher)
+    model = load_recurrent(saved, using, watcher)
     label = model.label or _commonest_label(model)
 
     files: dict[Path, bytes]
@@ -37,7 +37,7 @@ def export(
         out = named or default_path(path, ".html")
         _require_safe_page(out, path)
         files = {
-            out: sources.single_page(_model_file(saved, model, given, watcher), label).encode()
+            out: sources.single_page(_model_file(saved, model, using, watcher), label).encode()
         }
     else:
         out = named or default_path(path, "")
@@ -45,7 +45,7 @@ def export(
         files = {
             out / PAGE_NAME: sources.site_page(label).encode(),
             out / LIBRARY_NAME: sources.library().encode(),
-            out / MODEL_NAME: _model_file(saved, model, given, watcher),
+            out / MODEL_NAME: _model_file(saved, model, using, watcher),
         }
     write_together(files)
     return {"bytes": sum(map(len, files.values())), "files": list(map(str, files))}
@@ -69,14 +69,14 @@ def _commonest_label(model: RecurrentModel) -> str:
     return max(model.labels, key=lambda label: model.labels[label][1], default="")
 
 
-def _model_file(saved: SavedModel, model: RecurrentModel, given: Given, watcher: Watcher) -> bytes:
+def _model_file(saved: SavedModel, model: RecurrentModel, using: Using, watcher: Watcher) -> bytes:
     """With the network alone."""
     if not saved.file:
         from rnnlm_cli.training.shrink.shrink import packed_network
 
         watcher.note(f"{saved.path} has no {MODEL_NAME}, so its weights are packed now.")
         return packed_network(saved, model, watcher).as_bytes()
-    warn_of_idle_flags(given, uses_torch=False, uses_threads=False)
+    warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=False)
     if "ngram" not in saved.parts:
         return saved.file.path.read_bytes()
     return file_bytes(saved.file.description.network_alone(), saved.file.weights)

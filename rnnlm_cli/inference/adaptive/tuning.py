@@ -17,7 +17,7 @@ from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import TextScorer
 from rnnlm_cli.models.texts import text_to_fit
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 
@@ -27,10 +27,10 @@ class Adapted(NamedTuple):
     fitted_on: Path
 
 
-def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: Watcher) -> Adapted:
+def adapt(model: LanguageModel, run: Path, method: str, using: Using, watcher: Watcher) -> Adapted:
     network = leading_network(model)
     if not network:
-        problem = "--part ngram leaves it out" if "part" in given else f"{run} is not one"
+        problem = "--part ngram leaves it out" if using.part else f"{run} is not one"
         if not model.order:
             problem = "here it has fewer tokens than the model of --mix; swap the two"
         raise InputError(f"--{method} needs a recurrent model as --model, and {problem}.")
@@ -40,9 +40,9 @@ def adapt(model: LanguageModel, run: Path, method: str, given: Given, watcher: W
             f"{1 - (model.mix_weight or 0):.0%} of the mixture. --mix-weight changes that."
         )
     kind = Cache if method == "cache" else Dynamic
-    source, text = text_to_fit(model, run, given, kind.TUNING_TOKENS)
+    source, text = text_to_fit(model, run, using, kind.TUNING_TOKENS)
     note = f"Tuning --{method} on {source}."
-    if "fit_on" not in given:
+    if not using.fit_on:
         note += " --fit-on chooses another text."
     watcher.note(note)
     scorer = _CrossFitted(kind, network, model.started(text), watcher)

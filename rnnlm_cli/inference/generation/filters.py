@@ -12,6 +12,7 @@ from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.texts import reread_corpus
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.hashes import Hashes, hashes_of
@@ -150,7 +151,7 @@ def _hashes_from_corpus(run: Run) -> Hashes:
             f"--new needs a record of the training text. {run.path} has none. Train again."
         )
     try:
-        blocks = run.reread_corpus()
+        blocks = reread_corpus(run)
     except InputError as problem:
         raise InputError(
             f"--new needs the training text, because {run.path} has no {run.sequences_path.name}. "

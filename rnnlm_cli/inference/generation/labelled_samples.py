@@ -11,7 +11,6 @@ from rnnlm_cli.errors import warn
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Sampling
 
 _LABELS_AT_ONCE = 256
@@ -19,10 +18,10 @@ _DOCUMENT_TOKENS = 10_000
 _NOTABLE_SHARE = 0.05
 
 
-def sampling_options(model: LanguageModel, given: Given) -> Sampling:
+def sampling_options(model: LanguageModel, options: Sampling) -> Sampling:
     if model.sequence == "document":
-        given = {"max_tokens": _DOCUMENT_TOKENS} | given
-    return Sampling.among(given)
+        return options.choose("a whole document", max_tokens=_DOCUMENT_TOKENS)
+    return options
 
 
 def draw(

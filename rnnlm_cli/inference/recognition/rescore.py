@@ -23,7 +23,6 @@ from rnnlm_cli.inference.recognition.tree.prefixes import Prefixes
 from rnnlm_cli.inference.recognition.tuning import Ranking, Weights, fine_grid, tune
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import score_rows
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
@@ -70,13 +69,13 @@ def rescore(
     hypotheses: list[Hypothesis],
     references: dict[str, str],
     hotwords: list[str],
-    given: Given,
+    options: Rescoring,
     tunes: bool,
     watcher: Watcher,
 ) -> Rescored:
     if tunes and not references:
         raise InputError("--tune needs --reference, to know which hypotheses are right.")
-    options = Rescoring.among(given)
+    given = options.flags()
     utterances = [hypothesis.utterance for hypothesis in hypotheses]
     texts = [hypothesis.text for hypothesis in hypotheses]
     if references:

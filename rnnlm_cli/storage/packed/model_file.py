@@ -24,7 +24,7 @@ SUFFIX = ".rnnlm"
 _MARK = "rnnlm model"
 _MARK_WITHIN = 80  # bytes of the beginning
 # All that a model needs to know of its run. No other setting is saved, since some hold paths.
-KEPT_SETTINGS = (*Shape.names(), "sequence", "lowercase", "field", "extract", "max_size")
+KEPT_SETTINGS = (*Shape.fields(), "sequence", "lowercase", "field", "extract", "max_size")
 # A file may unpack to so many times its size, or to so many bytes. Real ones reach about 20 times.
 _MOST_GROWTH, _ALWAYS_ALLOWED_BYTES = 200, 50_000_000
 _SIGNS_OF_DAMAGE = (

@@ -14,22 +14,26 @@ from rnnlm_cli.text.corpus.split import Span, Split
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
+def _no_corpus() -> Iterator[list[str]]:
+    raise InputError("is not known")
+
+
 @dataclass(frozen=True, kw_only=True)
 class EarlierRun:
     path: Path
     tokenizer: Tokenizer
     has_own_tokens: bool  # that did not come from another tool
-    fingerprints: dict[str, str]
-    split: Split
-    spans: list[Span] | None  # that it did not train on. Formats 1 to 3 did not record them
-    held_out: dict[str, Path]
-    seen: list[Seen]  # its own, and those of parents in older formats
-    reread: Callable[[], Iterator[list[str]]]  # its corpus; raises InputError if that has gone
+    lends_weights: bool
 
-    lends_weights: bool = False
-    # These are given only with the weights.
+    # What it knows of its text. A model file alone has the defaults.
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    split: Split = field(default_factory=lambda: Split(seed=0, sequence="line", parts=[]))
+    spans: list[Span] | None = None  # that it did not train on, if it recorded them
+    held_out: dict[str, Path] = field(default_factory=dict)
+    seen: list[Seen] = field(default_factory=lambda: [Seen(NONE)])  # its own comes first
+    reread: Callable[[], Iterator[list[str]]] = _no_corpus  # raises InputError if that has gone
     sequence_hashes: Hashes = field(default_factory=lambda: NONE)
-    lacks_sequence_hashes: bool = False  # some of those are lost
+    lacks_sequence_hashes: bool = True  # some of those are lost
 
     @property
     def can_grow(self) -> bool:

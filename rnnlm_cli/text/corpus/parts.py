@@ -102,18 +102,18 @@ class Parts:
             for numbers in self._numbers(part):
                 file.write(ids[numbers].tobytes())
 
-    def keep_held_out(self, label_field: str) -> dict[str, Path]:
-        """Delete all else. Labelled texts and documents are kept as JSON Lines."""
-        kept = {part: self.texts[part] for part in self.held_out}
-        if label_field or self.mode == "document":
-            kept = {part: self._as_json_lines(part, label_field) for part in kept}
+    def keep_held_out(self, label_field: str, folder: Path) -> None:
+        """Move it there, and delete all else. Labelled texts and documents become JSON Lines."""
+        for part in self.held_out:
+            if label_field or self.mode == "document":
+                self._write_json_lines(part, label_field, folder / f"{part}.jsonl")
+            else:
+                self.texts[part].replace(folder / f"{part}.txt")
         for part in _ALL_PARTS:
-            for file in set(self._files(part)) - set(kept.values()):
+            for file in self._files(part):
                 file.unlink(missing_ok=True)
-        return kept
 
-    def _as_json_lines(self, part: str, label_field: str) -> Path:
-        path = self._work / f"{part}.jsonl"
+    def _write_json_lines(self, part: str, label_field: str, path: Path) -> None:
         labels = (self.labels[n] for numbers in self._numbers(part) for n in numbers)
         with path.open("w", encoding="utf-8", newline="") as file:
             for text in itertools.chain.from_iterable(self.blocks(part, "Saving")):
@@ -121,7 +121,6 @@ class Parts:
                 if label_field:
                     record[label_field] = next(labels)
                 file.write(json.dumps(record, ensure_ascii=False) + "\n")
-        return path
 
 
 def _filled_in(spans: list[Span], size_bytes: int, part: str) -> list[Span]:

@@ -4,8 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from rnnlm_cli.errors import InputError, quoted, some_of
 from rnnlm_cli.text.readers import STDIN, bare_suffix, excluded, expand
@@ -27,77 +27,85 @@ _CODE_OR_NOTES = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Sources:
-    """The files of each part. With no `valid`, held-out text is drawn from `train`."""
+class Inputs(NamedTuple):
+    """The files and folders that a run is given."""
 
-    train: list[Path]
-    valid: list[Path]
-    test: list[Path]
-    note: str = ""  # says how the names were understood, if they make a split
-
-    @property
-    def files(self) -> list[Path]:
-        return [*self.train, *self.valid, *self.test]
+    corpus: list[Path]
+    valid: Path | None = None
+    test: Path | None = None
+    init_from: Path | None = None
 
     @classmethod
-    def find(
-        cls,
-        corpus: list[Path],
-        valid: Path | None,
-        test: Path | None,
-        exclude: Sequence[str] = (),
-        say: Callable[[str], None] = lambda _: None,
-    ) -> "Sources":
-        if [*corpus, valid, test].count(STDIN) > 1:
-            raise InputError("Standard input can be read only once. Give `-` only once.")
-        named = list(filter(None, [*corpus, valid, test]))
-        unwanted = excluded(named, exclude, say).difference(named)
+    def from_record(cls, paths: dict[str, list[str]]) -> Self:
+        single = {name: Path(named[0]) for name, named in paths.items() if name != "corpus"}
+        return cls(list(map(Path, paths["corpus"])), **single)
 
-        def wanted(paths: list[Path]) -> list[Path]:
-            return [file for file in expand(paths) if file not in unwanted]
+    def as_record(self) -> dict[str, list[str]]:
+        lists = {name: [path] for name, path in self._asdict().items() if path}
+        return {
+            name: [str(path if path == STDIN else path.resolve()) for path in paths]
+            for name, paths in (lists | {"corpus": self.corpus}).items()
+        }
 
-        files_of = {path: wanted([path]) for path in corpus}
-        # A split is a folder, or else all the files and folders that are named, as by `folder/*`.
-        part_of: dict[Path, str] = {}
-        split_folders = set()
-        for folder in filter(Path.is_dir, corpus):
-            if found := _split_by_names(files_of[folder], folder):
-                part_of |= found
-                split_folders.add(folder)
-        if len(corpus) > 1 and not part_of:
-            common = Path(os.path.commonpath([path.absolute() for path in corpus]))
-            part_of = _split_by_names([file for path in corpus for file in files_of[path]], common)
 
-        parts: dict[str, list[Path]] = {part: [] for part in PARTS}
-        unplaced = []
-        for path in corpus:
-            for file in files_of[path]:
-                describes_split = part_of and not split_folders and _is_aside(file)
-                if file not in part_of and (path in split_folders or describes_split):
-                    unplaced.append(file)
-                else:
-                    parts[part_of.get(file, "train")].append(file)
-        notes = []
-        for part, chosen in [("valid", valid), ("test", test)]:
-            if chosen:
-                replaced = [file for file in parts[part] if file.resolve() != chosen.resolve()]
-                parts[part] = wanted([chosen])
-                if not split_folders:  # they were named, to be trained on
-                    parts["train"] += replaced
-                elif replaced:
-                    notes.append(f"--{part} takes the place of {some_of(replaced)}.")
+def find_parts(
+    inputs: Inputs, exclude: Sequence[str] = (), say: Callable[[str], None] = lambda _: None
+) -> dict[str, list[Path]]:
+    """The files of each part that has any. With no `valid`, held-out text is drawn from `train`."""
+    corpus, valid, test, _ = inputs
+    if not corpus:
+        raise InputError("Name the text to train on, as in `rnnlm train corpus.txt`.")
+    if [*corpus, valid, test].count(STDIN) > 1:
+        raise InputError("Standard input can be read only once. Give `-` only once.")
+    named = list(filter(None, [*corpus, valid, test]))
+    unwanted = excluded(named, exclude, say).difference(named)
 
-        # A held-out file may lie in the folder that is trained on.
-        held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
-        named_twice = [path for path in corpus if path in (valid, test)]
-        kept = [f for f in parts["train"] if f.resolve() not in held_out or f in named_twice]
-        parts["train"] = kept or parts["train"]
-        used = held_out | {file.resolve() for file in parts["train"]}
-        if part_of:
-            notes.insert(0, _describe(parts))
-        notes.append(_require_no_other_text([f for f in unplaced if f.resolve() not in used]))
-        return cls(parts["train"], parts["valid"], parts["test"], " ".join(filter(None, notes)))
+    def wanted(paths: list[Path]) -> list[Path]:
+        return [file for file in expand(paths) if file not in unwanted]
+
+    files_of = {path: wanted([path]) for path in corpus}
+    # A split is a folder, or else all the files and folders that are named, as by `folder/*`.
+    part_of: dict[Path, str] = {}
+    split_folders = set()
+    for folder in filter(Path.is_dir, corpus):
+        if found := _split_by_names(files_of[folder], folder):
+            part_of |= found
+            split_folders.add(folder)
+    if len(corpus) > 1 and not part_of:
+        common = Path(os.path.commonpath([path.absolute() for path in corpus]))
+        part_of = _split_by_names([file for path in corpus for file in files_of[path]], common)
+
+    parts: dict[str, list[Path]] = {part: [] for part in PARTS}
+    unplaced = []
+    for path in corpus:
+        for file in files_of[path]:
+            describes_split = part_of and not split_folders and _is_aside(file)
+            if file not in part_of and (path in split_folders or describes_split):
+                unplaced.append(file)
+            else:
+                parts[part_of.get(file, "train")].append(file)
+    notes = []
+    for part, chosen in [("valid", valid), ("test", test)]:
+        if chosen:
+            replaced = [file for file in parts[part] if file.resolve() != chosen.resolve()]
+            parts[part] = wanted([chosen])
+            if not split_folders:  # they were named, to be trained on
+                parts["train"] += replaced
+            elif replaced:
+                notes.append(f"--{part} takes the place of {some_of(replaced)}.")
+
+    # A held-out file may lie in the folder that is trained on.
+    held_out = {file.resolve() for file in parts["valid"] + parts["test"]}
+    named_twice = [path for path in corpus if path in (valid, test)]
+    kept = [f for f in parts["train"] if f.resolve() not in held_out or f in named_twice]
+    parts["train"] = kept or parts["train"]
+    used = held_out | {file.resolve() for file in parts["train"]}
+    if part_of:
+        notes.insert(0, _describe(parts))
+    notes.append(_require_no_other_text([f for f in unplaced if f.resolve() not in used]))
+    if any(notes):
+        say(" ".join(filter(None, notes)))
+    return {part: files for part, files in parts.items() if files}
 
 
 def _require_no_other_text(files: list[Path]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -127,10 +127,6 @@ class Corpus:
     tokenizer: Tokenizer
     train: TokenStore
     valid: TokenStore
-
-    @classmethod
-    def open(cls, work: Path, tokenizer: Tokenizer) -> "Corpus":
-        """What `prepare` left in `work`."""
-        train = TokenStore.open(work / "train", len(tokenizer))
-        valid = TokenStore.open(work / "valid", len(tokenizer))
-        return cls(tokenizer, train, valid)
+    has_own_tokens: bool = True  # that did not come from another tool
+    is_held_out: bool = True  # the validation text, and so fit for choosing a weight on
+    record: dict[str, Any] = field(default_factory=dict)  # what run.json keeps of its preparation

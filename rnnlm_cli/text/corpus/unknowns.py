@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
-from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
+from rnnlm_cli.settings.training import MAX_VOCAB_SIZE, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 _EXAMINED_CHARACTERS = 200_000  # in each block, to find what its unknown tokens were
@@ -15,19 +14,19 @@ class Unknowns:
     """Encodes a text, and counts what becomes <unk>."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._kinds: Counter[str] = Counter()
         self.count = self._tokens = 0
 
     def encode(self, block: list[str]) -> Encoded:
-        text = self._tokenizer.encode(block)
+        text = self.tokenizer.encode(block)
         self._tokens += len(text.ids)
         self.count += int(text.oov.sum())
         ends = text.lengths.cumsum()
         room = _EXAMINED_CHARACTERS
         for row in dict.fromkeys(ends.searchsorted(text.oov.nonzero()[0], "right").tolist()):
             oov = text.oov[ends[row] - text.lengths[row] : ends[row]]
-            self._kinds.update(self._tokenizer.pieces_lacking(block[row], oov))
+            self._kinds.update(self.tokenizer.pieces_lacking(block[row], oov))
             room -= len(block[row])
             if room < 0:
                 break
@@ -46,23 +45,23 @@ class Unknowns:
             f"({self.share:.2%}). The commonest are {commonest}."
         )
 
-    def remedy(self, plan: Plan, fixed: bool, grown: bool) -> str:
-        tokenizer = self._tokenizer
+    def remedy(self, settings: Settings, fixed: bool, grown: bool) -> str:
+        tokenizer = self.tokenizer
         if fixed:
             return "This run keeps its parent's vocabulary. To add them, train without --init-from."
-        if not grown and plan.get("tokenizer") not in LEARNT_TOKENIZERS:
+        if not grown and settings.tokenizer not in LEARNT_TOKENIZERS:
             lowered = [piece.lower() for piece, _ in self._kinds.most_common(10)]
             if not tokenizer.lowercase and not tokenizer.encode(lowered).oov.any():
                 return "To read them as the lower-case tokens, add --lowercase."
             return "To keep them, add them to that tokenizer, or use --tokenizer bpe."
-        capped = len(tokenizer) == plan.get("vocab_size")
+        capped = len(tokenizer) == settings.vocab_size
         if capped and len(tokenizer) == MAX_VOCAB_SIZE:
             return "To keep them, use --tokenizer bpe."
         fixes = []
-        if plan.get("min_count") > 1:
+        if settings.min_count > 1:
             fixes.append("use --min-count 1")
         if capped:
             fixes.append(
-                "leave out --vocab-size" if "vocab_size" in plan.given else "raise --max-size"
+                "leave out --vocab-size" if settings.is_given("vocab_size") else "raise --max-size"
             )
         return f"To keep them, {' and '.join(fixes) or 'use --tokenizer bpe'}."

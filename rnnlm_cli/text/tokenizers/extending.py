@@ -5,22 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from rnnlm_cli.errors import warn
-from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.labels import listed
 from rnnlm_cli.text.letter_case import folded
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import count_tokens
 
 
-def with_new_tokens(tokenizer: Tokenizer, blocks: Iterable[list[str]], plan: Plan) -> Tokenizer:
+def with_new_tokens(
+    tokenizer: Tokenizer, blocks: Iterable[list[str]], settings: Settings
+) -> Tokenizer:
     """Add the words or characters of a text that the tokenizer lacks, the commonest first."""
-    kind = tokenizer.kind
-    counts = count_tokens(blocks, kind, tokenizer.lowercase)
-    min_count = plan.choose("min_count", 2 if kind == "word" else 1, "rarer new tokens stay <unk>")
-    frequent = [token for token, count in counts.most_common() if count >= min_count]
+    counts = count_tokens(blocks, tokenizer.kind, tokenizer.lowercase)
+    frequent = [token for token, count in counts.most_common() if count >= settings.min_count]
     looked_up = zip(frequent, tokenizer.look_up(frequent), strict=True)
     new = [token for token, ids in looked_up if ids == [MISSING]]
-    room = max(0, plan.get("vocab_size") - len(tokenizer))
+    room = max(0, settings.vocab_size - len(tokenizer))
     return dataclasses.replace(tokenizer, tokens=[*tokenizer.tokens, *new[:room]])
 
 

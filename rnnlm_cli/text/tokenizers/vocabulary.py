@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import parse_bytes
-from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.letter_case import small_i_of
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
@@ -27,59 +27,59 @@ _FEWEST_WORDS = 300
 
 
 def learn_tokenizer(
-    kind: str, blocks: Iterable[list[str]], size_bytes: int, plan: Plan
-) -> Tokenizer:
+    kind: str, blocks: Iterable[list[str]], size_bytes: int, settings: Settings
+) -> tuple[Tokenizer, Settings]:
     blocks = iter(blocks)
     first_block = next(blocks, [])
-    lowercase = plan.get("lowercase") and small_i_of("".join(first_block))
+    lowercase = settings.lowercase and small_i_of("".join(first_block))
     blocks = itertools.chain([first_block], blocks)
     if kind == "bpe":
-        return _learn_bpe(blocks, size_bytes, lowercase, plan)
-    return _learn_list(kind, blocks, lowercase, plan)
+        return _learn_bpe(blocks, size_bytes, lowercase, settings)
+    return _learn_list(kind, blocks, lowercase, settings)
 
 
 def _learn_bpe(
-    blocks: Iterable[list[str]], size_bytes: int, lowercase: Lowercase, plan: Plan
-) -> Tokenizer:
+    blocks: Iterable[list[str]], size_bytes: int, lowercase: Lowercase, settings: Settings
+) -> tuple[Tokenizer, Settings]:
     texts = itertools.chain.from_iterable(blocks)
     step = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
     sample = all_prepared(list(itertools.islice(texts, 0, None, step)), "bpe", lowercase)
 
     size = round(3 * math.sqrt(size_bytes), -2)
     size = min(8000, max(500, size))
-    if plan.get("max_size"):
-        affordable = round(parse_bytes(plan.get("max_size")) / _BYTES_FOR_A_SUBWORD, -2)
+    if settings.max_size:
+        affordable = round(parse_bytes(settings.max_size) / _BYTES_FOR_A_SUBWORD, -2)
         size = min(size, max(400, affordable))
     # Bytes and single characters come first; a large alphabet needs room of its own.
     alphabet = set("".join(sample))
     size = max(size, 2 * len(alphabet) + 300)
-    vocab_size = plan.choose("vocab_size", int(size), "a longer text gets more subwords")
-    return learn_subwords(sample, vocab_size, lowercase)
+    settings = settings.choose("a longer text gets more subwords", vocab_size=int(size))
+    return learn_subwords(sample, settings.vocab_size, lowercase), settings
 
 
 def _learn_list(
-    kind: str, blocks: Iterable[list[str]], lowercase: Lowercase, plan: Plan
-) -> Tokenizer:
+    kind: str, blocks: Iterable[list[str]], lowercase: Lowercase, settings: Settings
+) -> tuple[Tokenizer, Settings]:
     """The commonest words or characters."""
     counts = count_tokens(blocks, kind, lowercase)
     if kind == "word":
         own_unknown_words = sum(counts.pop(word, 0) for word in UNKNOWN_WORDS)
         if own_unknown_words > LEAST_UNKNOWN_SHARE * counts.total():
-            plan.choose("min_count", 1, "the text has its own <unk>, so every word is kept")
+            settings = settings.choose("the text has its own <unk>, so all words stay", min_count=1)
         elif any(count > 1 for count in counts.values()):
-            plan.choose("min_count", 2, "words seen once become <unk>, so that it is learnt")
-    min_count = plan.get("min_count")
-    if plan.get("max_size"):
-        affordable = max(_FEWEST_WORDS, int(parse_bytes(plan.get("max_size")) / _BYTES_FOR_A_WORD))
+            settings = settings.choose("words seen once teach the model <unk>", min_count=2)
+    min_count = settings.min_count
+    if settings.max_size:
+        affordable = max(_FEWEST_WORDS, int(parse_bytes(settings.max_size) / _BYTES_FOR_A_WORD))
         if affordable < len(SPECIALS) + sum(count >= min_count for count in counts.values()):
-            plan.choose("vocab_size", affordable, "the commonest tokens that fit in --max-size")
-    frequent = counts.most_common(plan.get("vocab_size") - len(SPECIALS))
+            settings = settings.choose("as many as fit in --max-size", vocab_size=affordable)
+    frequent = counts.most_common(settings.vocab_size - len(SPECIALS))
     kept = [token for token, count in frequent if count >= min_count]
     if not kept:
         raise InputError(f"No token appears {min_count} times in the text. Lower --min-count.")
-    return ListTokenizer(
-        kind=kind, tokens=[*SPECIALS, *kept], unk=0, bos=1, eos=2, lowercase=lowercase
-    )
+    tokens = [*SPECIALS, *kept]
+    learnt = ListTokenizer(kind=kind, tokens=tokens, unk=0, bos=1, eos=2, lowercase=lowercase)
+    return learnt, settings
 
 
 def count_tokens(blocks: Iterable[list[str]], kind: str, lowercase: Lowercase) -> Counter[str]:

@@ -41,7 +41,7 @@ def as_leader(run: Run, settings: Settings) -> Iterator[Team]:
         files = [run.path / name for name in ("run.json", "config.toml", "tokenizer.json")]
         files += [file for file in run.work.iterdir() if file.name[0] != "."]
         sizes = {str(file.relative_to(run.path)): file.stat().st_size for file in files}
-        briefing = {"settings": vars(settings), "path": str(run.path.resolve()), "sizes": sizes}
+        briefing = {"settings": settings.values(), "path": str(run.path.resolve()), "sizes": sizes}
         with noticing_losses():
             data = json.dumps(briefing).encode()
             _broadcast(team, data, int(team.largest(len(data))[0]))

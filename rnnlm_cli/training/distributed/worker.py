@@ -13,13 +13,12 @@ from torch import distributed
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.system.machine import Placement, cores_each
 from rnnlm_cli.training.distributed.launch import joined, receive_run
 from rnnlm_cli.training.distributed.team import WorkerLostError
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fitting import make_task
-from rnnlm_cli.training.saving import RunKeeper, load_job
+from rnnlm_cli.training.saving import RunKeeper, load_start
 
 
 def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:
@@ -27,7 +26,8 @@ def help_train(placement: Placement, device: str, store: distributed.Store | Non
         run, settings = receive_run(team, placement, Path(scratch))
         threads = cores_each(placement.local_size)
         with computing(settings.threads if placement.on_first_machine else threads):
-            task = make_task(load_job(run, Plan(vars(settings))))
+            corpus, start = load_start(run, settings)
+            task = make_task(corpus, settings, start)
             Trainer(task, settings, RunKeeper(run, settings), Watcher(), team).fit()
 
 

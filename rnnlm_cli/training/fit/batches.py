@@ -13,7 +13,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training.fit.task import Batch
-from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
+from rnnlm_cli.training.plan.cost import first_batch_tokens, growth_points
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
 # runs of neighbours from all over the corpus.

@@ -5,8 +5,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Check
@@ -74,27 +72,16 @@ class Checkpoint:
         return arrays, dataclasses.asdict(self.position)
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, facts: dict[str, Any], hidden: int) -> Self:
+    def from_arrays(cls, arrays: Arrays, facts: dict[str, Any]) -> Self:
         """Raises KeyError, TypeError or ValueError if they are not a checkpoint's."""
         groups: dict[str, Arrays] = {"network": {}, "optimizer": {}, "carried": {}}
         for key, array in arrays.items():
             group, name = key.split(":")
             groups[group][name] = array
-        carried = None
-        if "state" in groups["carried"]:
-            carried = _from_format_2(groups["carried"]["state"], hidden)
-        elif groups["carried"]:
-            carried = NetworkState(**groups["carried"])
+        carried = NetworkState(**groups["carried"]) if groups["carried"] else None
         tally = Tally(**facts.pop("tally"))
         position = Position(tally=tally, **facts)
         return cls(groups["network"], groups["optimizer"], carried, position)
-
-
-def _from_format_2(packed: np.ndarray, hidden: int) -> NetworkState:
-    """There, and in format 1, each row of h and c ends with the recent ids + 1, newest first."""
-    newest_first = packed[0, 0, :, hidden:].astype(np.int64) - 1  # `[batch, order - 1]`
-    recent_ids = np.flip(newest_first.T, axis=0)
-    return NetworkState(recent_ids, *packed[..., :hidden]).map(np.ascontiguousarray)
 
 
 class Keeper:

@@ -1,25 +1,17 @@
 """A plan for each of several cells, such that only the cell differs."""
 
 import bisect
-import copy
 import dataclasses
 from collections.abc import Sequence
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.cells import CELLS
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import FAIR_SIZE_RATIO, Settings
 from rnnlm_cli.training.plan import cost
-from rnnlm_cli.training.plan.amount import MOST_EPOCHS
-from rnnlm_cli.training.plan.automatic import make_plan
-from rnnlm_cli.training.plan.facts import Budget, Facts
-from rnnlm_cli.training.plan.machines import Machine
-from rnnlm_cli.training.plan.rates import two_digits
+from rnnlm_cli.training.plan.automatic import MOST_EPOCHS, make_plan
+from rnnlm_cli.training.plan.facts import Budget, Facts, Machine, two_digits
 
-# Tables and n-gram parts would do most of the predicting, and hide what the cell can do.
-NO_EXTRAS: Given = {"lookup_rows": 0, "with_ngram": False}
 # With these, all networks get the same batches in the same order, and have the same parts.
 _SHARED = (
     "layers", "embedding", "direct_path", "batch_size", "batch_growth", "bptt", "softmax",
@@ -28,49 +20,55 @@ _SHARED = (
 _WIDEST = 16_384
 # Without tables the layers have more to learn. See docs/comparing.md for how these were chosen.
 _LR_FACTORS = {"elman": 2.5, "gru": 1.4, "lstm": 2.0}
-_PACES = ("embedding_pace", "spelling_pace")  # multiples of the learning rate
 
 
 def plan_comparison(
-    given: Plan, cells: Sequence[str], facts: Facts, budget: Budget, is_timed: bool = True
-) -> dict[str, Given]:
+    settings: Settings, cells: Sequence[str], facts: Facts, budget: Budget, is_timed: bool = True
+) -> list[Settings]:
     """`budget` is for all of them together. If the user gave it, it also limits given epochs.
 
     The cell with the most gates sets the size. The others are wider, to have as many weights.
     """
     assert budget.seconds
-    leading = copy.deepcopy(given)
-    leading.fix("cell", max(cells, key=lambda cell: len(CELLS[cell].gates)), "it sets the size")
+    leading_cell = max(cells, key=lambda cell: len(CELLS[cell].gates))
     # A cell without a fused kernel needs more time for the same tokens.
     slowness = {cell: cost.slowness(cell, budget.machine) for cell in cells}
-    time_share = slowness[leading.get("cell")] / sum(slowness.values())
+    time_share = slowness[leading_cell] / sum(slowness.values())
     share = dataclasses.replace(budget, seconds=budget.seconds * time_share)
-    leader = make_plan(leading, facts, share).plan.settings
+    leader = make_plan(dataclasses.replace(settings, cell=leading_cell), facts, share)
     networks = [_of_the_same_size(leader, cell, facts.vocab_size) for cell in cells]
 
-    epochs = given.given.get("epochs", MOST_EPOCHS)
-    if is_timed or "epochs" not in given.given:
+    epochs = MOST_EPOCHS if settings.is_open("epochs") else settings.epochs
+    if is_timed or settings.is_open("epochs"):
         epochs = min(epochs, _epochs_that_fit(networks, facts, budget.machine, budget.seconds))
-    shared = {name: getattr(leader, name) for name in _SHARED} | NO_EXTRAS | {"epochs": epochs}
-    if leader.softmax == "exact":
-        del shared["candidates"]
-    shapes = {each.cell: shared | {"cell": each.cell, "hidden": each.hidden} for each in networks}
-    return {cell: shape | _rates(given, shape, facts, share) for cell, shape in shapes.items()}
+    if epochs != settings.epochs:
+        settings = settings.without("epochs")
+    shared = {name: getattr(leader, name) for name in _SHARED}
+    settings = settings.choose("the same for every cell", **shared, epochs=epochs)
+
+    planned = []
+    for network in networks:
+        own = settings.without("cell", "hidden").choose(
+            "it is one of those compared", cell=network.cell
+        )
+        own = own.choose("so that every cell has about as many parameters", hidden=network.hidden)
+        planned.append(_with_rates(own, make_plan(own, facts, share)))
+    return planned
 
 
-def _rates(given: Plan, shape: Given, facts: Facts, budget: Budget) -> Given:
+def _with_rates(settings: Settings, usual: Settings) -> Settings:
     """The layers learn faster than the plan of `train` has them, and the embedding does not."""
-    plan = copy.deepcopy(given)
-    for name, value in shape.items():
-        plan.fix(name, value, "it is compared")
-    usual = make_plan(plan, facts, budget).plan.settings
-    if usual.optimizer != "muon" or usual.textbook or "lr" in given.given:
-        return {}
+    if usual.optimizer != "muon" or usual.textbook or settings.is_given("lr"):
+        return settings
     factor = _LR_FACTORS[usual.cell]
-    paces = [name for name in _PACES if name not in given.given]
-    return {"lr": two_digits(usual.lr * factor)} | {
-        name: two_digits(getattr(usual, name) / factor) for name in paces
-    }
+    settings = settings.choose(
+        "it suits this cell and this width", lr=two_digits(usual.lr * factor)
+    )
+    return settings.choose(
+        "the embedding learns as fast as in `train`",
+        embedding_pace=two_digits(usual.embedding_pace / factor),
+        spelling_pace=two_digits(usual.spelling_pace / factor),
+    )
 
 
 def _of_the_same_size(leader: Settings, cell: str, vocab_size: int) -> Settings:

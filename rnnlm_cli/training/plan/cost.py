@@ -12,13 +12,13 @@ from rnnlm_cli.network.loss.candidates import FINISH_CANDIDATES, FINISH_FROM
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
-from rnnlm_cli.training.plan.facts import Facts
-from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points, time_steps
-from rnnlm_cli.training.plan.machines import Machine
+from rnnlm_cli.training.plan.facts import Facts, Machine
 
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
 _ENDLESS_TOKENS = 1e18
+_BATCHES_BEFORE_DOUBLING = 600
+_GROWTH_POWER = 0.4  # a batch grows with this power of the tokens read
 
 
 def matrix_weights(settings: Settings) -> int:
@@ -31,14 +31,27 @@ def slowness(cell: str, machine: Machine) -> float:
     return 1 if cell == "lstm" else machine.unfused_slowness
 
 
-def usual_steps(settings: Settings, facts: Facts) -> float:
-    """The time steps of a batch."""
-    return time_steps(settings, facts.tokens, facts.sequences)
+def time_steps(settings: Settings, tokens: int, sequences: int) -> float:
+    """Of a usual batch, for a text of so many tokens and sequences."""
+    if settings.sequence == "stream":
+        return settings.bptt
+    return min(settings.bptt, tokens / sequences)
 
 
-def batch_tokens(settings: Settings, facts: Facts) -> float:
-    """At the start of the run."""
-    return first_batch_tokens(settings, facts.tokens, facts.sequences)
+def first_batch_tokens(settings: Settings, tokens: int, sequences: int) -> int:
+    return min(tokens, round(settings.batch_size * time_steps(settings, tokens, sequences)))
+
+
+def growth_points(first_size: float, most_times: int) -> list[float]:
+    """The tokens that have been read when a batch becomes twice its first size, three times, ...
+
+    At first, any small batch shows the way, and many steps are best. Later the gradient is mostly
+    noise: a large batch then teaches as much for each token, and takes less time for each.
+    """
+    before_doubling = _BATCHES_BEFORE_DOUBLING * first_size
+    return [
+        before_doubling * (times / 2) ** (1 / _GROWTH_POWER) for times in range(2, most_times + 1)
+    ]
 
 
 def training_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: float) -> float:
@@ -52,7 +65,7 @@ def affordable_tokens(settings: Settings, facts: Facts, machine: Machine, second
 
 def _course(settings: Settings, facts: Facts, machine: Machine) -> tuple[list[float], list[float]]:
     """Tokens read, and seconds passed, at each point where the speed changes."""
-    first_size = batch_tokens(settings, facts)
+    first_size = first_batch_tokens(settings, facts.tokens, facts.sequences)
     points = [0, *growth_points(first_size, settings.batch_growth), _ENDLESS_TOKENS]
     times = [0.0]
     for growth, (start, end) in enumerate(itertools.pairwise(points), start=1):
@@ -63,7 +76,7 @@ def _course(settings: Settings, facts: Facts, machine: Machine) -> tuple[list[fl
 
 def _token_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: float) -> float:
     """For each of a batch's `tokens`."""
-    steps = usual_steps(settings, facts)
+    steps = time_steps(settings, facts.tokens, facts.sequences)
     matrices = matrix_weights(settings)
     slowdown = (1 + _HALF_SPEED_ROWS * steps / tokens) * slowness(settings.cell, machine)
     if settings.backprop == "per-step":

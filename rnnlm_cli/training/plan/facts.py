@@ -1,11 +1,10 @@
-"""All that the plan knows: a few facts about the corpus, the budget, and where training starts."""
+"""All that the plan knows: a few facts about the corpus and the parent, and the budget."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.training.plan.machines import CPU, Machine
 
 # The letters of an alphabet carry under 5 bits each. Words, subwords and Chinese carry about 9.
 _LETTER_BITS, _WORD_BITS = 5.0, 8.5
@@ -21,6 +20,16 @@ class Facts:
     labels_fix_lengths: bool = False  # as verse forms do
     frequent_ngrams: int = 0  # that appear often enough to get a lookup row
 
+    # With these defaults, training starts from random weights.
+    inherited: bool = False  # the first weights are a trained model's
+    continues: bool = False  # which was trained on this same text
+    earlier_tokens: int = 0  # that it read of this text
+    packed_bytes: int = 0  # that those weights are known to fit in
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.inherited and not self.continues
+
     @property
     def wordiness(self) -> float:
         """From 0 for tokens that are like letters, to 1 for those that are like words."""
@@ -32,6 +41,44 @@ class Facts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Machine:
+    """A plan without `--time` knows only the two below, so it is the same anywhere."""
+
+    is_gpu: bool
+    flops: float  # a second, in matrix products
+    step_seconds: float  # whatever the size of the batch
+    token_seconds: float  # whatever the size of the network
+    probe_seconds: float  # of the speed test that `--time` begins with
+    seconds_per_weight: float = 0  # an update of the layers' matrices
+    seconds_per_feature: float = 0  # of a token, for all that is not a matrix product
+    unfused_slowness: float = 1  # of the other cells' products, beside an LSTM's
+    scoring_seconds: float = 0  # of a token, whatever the size of the network
+
+
+# Two cores, on which only the LSTM has a fused kernel.
+CPU = Machine(
+    is_gpu=False,
+    flops=125e9,
+    step_seconds=0.005,
+    token_seconds=1.2e-6,
+    probe_seconds=0.00395,
+    seconds_per_weight=2e-9,
+    seconds_per_feature=1.5e-8,
+    unfused_slowness=3,
+)
+# A GPU mostly waits for Python to send it work, so a wide network costs little more than a narrow
+# one. The waits were measured on an H100. The products are those of a small card.
+GPU = Machine(
+    is_gpu=True,
+    flops=5e12,
+    step_seconds=0.015,
+    token_seconds=0.6e-6,
+    probe_seconds=0.0017,
+    scoring_seconds=1e-5,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Budget:
     machine: Machine = CPU
     seconds: float | None = None  # that `--time` leaves, on that machine
@@ -40,17 +87,41 @@ class Budget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
-    """With the defaults, training starts from random weights."""
+class Constants:
+    """Of the formulas. `python -m benchmarks.sweep` tries other values.
 
-    inherited: bool = False  # the weights are a trained model's
-    continues: bool = False  # which was trained on this same text
-    earlier_tokens: int = 0  # that it read of this text
-    packed_bytes: int = 0  # that those weights are known to fit in
+    A value that depends on the width is the one for a width of 128.
+    """
 
-    @property
-    def fine_tunes(self) -> bool:
-        return self.inherited and not self.continues
+    # The size of the network.
+    weights: float = 22_000  # in the matrices, for a million tokens of new text
+    weights_growth: float = 0.7  # they grow with this power of the tokens trained
+    weights_on_old_text: float = 4.8  # times as many: reading it once more teaches little
+    embedding_growth: float = 0.5  # the vectors of words grow with this power of the width
+    candidates: float = 480  # of a sampled softmax
+    batch_tokens: float = 1024  # at first
+    largest_batch_tokens: float = 4096
+    fewest_grown_batches: float = 100  # in a pass
+    row_numbers: float = 96  # in a lookup row, when many rows compete for the room
+
+    # Learning rates. The layers' rate is `--lr`, and the plan gives the others as paces of it.
+    lr_for_words: float = 0.017
+    lr_for_letters: float = 0.025
+    lr_narrowness: float = 0.3  # the layers' rate falls with this power of the width
+    embedding_lr: float = 0.0075
+    spelling_lr: float = 0.0027
+    row_lr: float = 0.3  # of lookup rows
+
+    # Guarding against memorising. Each dropout is the one for a risk of 1.
+    safe_passes: float = 2.0  # with fewer, little is memorised
+    dropout: float = 0.38
+    input_dropout: float = 0.1
+    weight_dropout: float = 0.17
+    embedding_dropout: float = 0.1
+    lookup_dropout: float = 0.4
+    safe_row_uses: float = 150  # in a pass. Rows that are used so often forget only half
+    matrix_memory: float = 15  # an update fades in so many times √(all steps)
+    embedding_memory: float = 0.75  # an update fades in so many passes
 
 
 def entropy_bits(counts: Ids) -> float:
@@ -62,3 +133,7 @@ def entropy_bits(counts: Ids) -> float:
 def ramp(value: float, low: float, high: float) -> float:
     """0 up to `low`, 1 from `high` on, and a straight line between them."""
     return min(1.0, max(0.0, (value - low) / (high - low)))
+
+
+def two_digits(value: float) -> float:
+    return float(f"{value:.2g}")

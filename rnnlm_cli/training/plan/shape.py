@@ -1,11 +1,12 @@
-"""The first stage of the plan: the size of the network, and of the batches that suit it."""
+"""The size of the network, of its lookup tables, and of the batches that suit it."""
 
 import math
 
-from rnnlm_cli.settings.choices import Plan
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.network.lookup import longest_order
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan import cost, size
-from rnnlm_cli.training.plan.constants import Constants
-from rnnlm_cli.training.plan.facts import Budget, Facts
+from rnnlm_cli.training.plan.facts import Budget, Constants, Facts
 
 USUAL_WIDTH = 128
 _WIDTHS = (8, 16, 24, *range(32, 192, 16), *range(192, 512, 32), *range(512, 2049, 128))
@@ -23,120 +24,194 @@ _FEWEST_BATCHES, _FEWEST_LARGE_BATCHES = 50, 200  # in a pass
 _WORD_STEPS, _LETTER_STEPS, _LONGEST_WINDOW = 32, 64, 256
 _TOKENS_FOR_LONG_WINDOWS = 500_000  # a shorter text gains more from a batch with more rows
 
+_WORD_ORDER, _LETTER_ORDER = 3, 6
+_FEWEST_ROWS = 200
+_ROWS_FOR_A_SECOND = 10_000  # of training: every row takes time to set up, to save and to pack
+_BYTES_FOR_A_ROW = 4  # that is trained. Packing drops many, and gives the others more
+_NUMBERS_IN_A_BYTE = 2.5  # of packed rows that lose next to nothing
+_NARROWING = 0.3  # under the usual limit, the best width of a row falls with this power of the room
+# Past the usual width, rows widen with this power of the room: packing makes them fit.
+_WIDENING = 3
+_MOST_NUMBERS = 128e6  # which training holds in memory, unless the size asks for far more
+
+
+def has_tables(settings: Settings) -> bool:
+    """So far. The number of rows is chosen after the width, and may yet be 0."""
+    if settings.is_open("lookup_rows"):
+        return settings.optimizer == "muon" and not settings.textbook
+    return settings.lookup_rows > 0
+
+
+def plan_ngrams(settings: Settings, facts: Facts) -> Settings:
+    """Which n-grams may get a lookup row."""
+    if settings.textbook and (settings.lookup_rows or settings.direct_path == "on"):
+        raise InputError("--textbook has no lookup rows and no direct path. Leave one out.")
+    if not has_tables(settings):
+        why = "they suit only the muon optimizer and the default network"
+        return settings.choose(why, lookup_rows=0)
+
+    longest = longest_order(facts.vocab_size)
+    order = min(round(useful_order(facts)), longest)
+    settings = settings.choose("it carries the lookup rows to the output", direct_path="on")
+    settings = settings.choose("longer n-grams seldom repeat", lookup_order=order)
+    if settings.lookup_order > longest:
+        raise InputError(
+            f"With {facts.vocab_size:,} tokens, --lookup-order can be {longest} at most."
+        )
+    return settings
+
+
+def useful_order(facts: Facts) -> float:
+    # A long n-gram would hold most of a short sequence, such as a name, and memorise it.
+    half_a_sequence = (facts.tokens / facts.sequences - 1) / 2
+    return max(_WORD_ORDER, min(facts.blend(_LETTER_ORDER, _WORD_ORDER), half_a_sequence))
+
+
+def row_scale(settings: Settings, facts: Facts) -> float:
+    """Under 1 if an input sums more rows than usual. They overlap, and all learn the same thing."""
+    is_fixed = facts.inherited or settings.is_given("lookup_order")
+    order = settings.lookup_order if is_fixed else useful_order(facts)
+    return min(1, _WORD_ORDER / order) ** 2
+
 
 def plan_shape(
-    plan: Plan, facts: Facts, budget: Budget, seconds: float, room: float, k: Constants
-) -> None:
+    settings: Settings, facts: Facts, budget: Budget, seconds: float, room: float, k: Constants
+) -> Settings:
     """The width that suits the time, or else the widest that fits in the room."""
 
-    def fits(width: int) -> bool:
-        _plan_for_width(plan, facts, budget, width, room, k)
-        return size.network_bytes(plan.settings, facts.vocab_size) <= _NETWORK_SHARE * room
+    def of_width(width: int, why: str, room: float) -> Settings:
+        trial = _plan_embedding(settings.choose(why, hidden=width), facts, room, k)
+        return _plan_batches(_plan_softmax(trial, facts, budget, k), facts, budget, k)
 
-    if "hidden" in plan.given:
-        if not fits(plan.get("hidden")):
-            _narrow_the_embedding(plan, facts.vocab_size, room)
-        return
-    width, why = _width_for_the_time(plan, facts, budget, seconds, k)
-    while not fits(width) and width > _WIDTHS[0]:
-        width = _WIDTHS[_WIDTHS.index(width) - 1]
-        why = "the widest network that fits in the allowed size"
-    plan.choose("hidden", width, why)
-    if width == _WIDTHS[0]:
-        _narrow_the_embedding(plan, facts.vocab_size, room)
+    def fits(trial: Settings, share: float) -> bool:
+        return size.network_bytes(trial, facts.vocab_size) <= share * room
 
+    width, why = settings.hidden, ""
+    if settings.is_open("hidden"):
+        for width in _WIDTHS[_WIDTHS.index(_NARROWEST) :]:
+            why = _why_wide_enough(of_width(width, "", math.inf), facts, budget, seconds, k)
+            if why:
+                break
+        while width > _WIDTHS[0] and not fits(of_width(width, why, room), _NETWORK_SHARE):
+            width = _WIDTHS[_WIDTHS.index(width) - 1]
+            why = "the widest network that fits in the allowed size"
+    shaped = of_width(width, why, room)
 
-def _width_for_the_time(
-    plan: Plan, facts: Facts, budget: Budget, seconds: float, k: Constants
-) -> tuple[int, str]:
-    """The first that has enough weights, and the reason."""
-    for width in _WIDTHS[_WIDTHS.index(_NARROWEST) :]:
-        _plan_for_width(plan, facts, budget, width, math.inf, k)
-        weights = cost.matrix_weights(plan.settings)
-        trained_tokens = cost.affordable_tokens(plan.settings, facts, budget.machine, seconds)
-        if weights >= _wanted_weights(plan, facts, trained_tokens, k):
-            time = "this time" if budget.seconds else "the usual time"
-            return width, f"the widest network that can be trained well in {time}"
-        if weights >= _MOST_WEIGHTS_PER_TOKEN * facts.tokens:
-            return width, "a wider network would need more text"
-    return _WIDTHS[-1], "the widest network that the plan knows"
+    # If the width cannot give way, the embedding does. Above 8 features it leaves room for tables.
+    while settings.is_open("embedding") and shaped.embedding > 4:
+        if fits(shaped, _NETWORK_SHARE if shaped.embedding > 8 else 1):
+            break
+        shaped = shaped.without("embedding").choose(
+            _FITTING_VECTORS, embedding=shaped.embedding - 1
+        )
+    return shaped
 
 
-def _wanted_weights(plan: Plan, facts: Facts, trained_tokens: float, k: Constants) -> float:
-    """More weights learn more from each token, but leave time for fewer tokens."""
-    passes = trained_tokens / facts.tokens
-    weights = k.weights * (trained_tokens / 1e6) ** k.weights_growth
+def _why_wide_enough(
+    settings: Settings, facts: Facts, budget: Budget, seconds: float, k: Constants
+) -> str:
+    """Empty if it is not. More weights learn more from each token, but leave time for fewer."""
+    tokens = cost.affordable_tokens(settings, facts, budget.machine, seconds)
+    passes = tokens / facts.tokens
+    wanted = k.weights * (tokens / 1e6) ** k.weights_growth
     staleness = passes**4 / (passes**4 + k.safe_passes**4)
-    weights *= 1 + staleness * (k.weights_on_old_text - 1)
-    return weights if plan.get("lookup_rows") else _WEIGHTS_WITHOUT_TABLES * weights
+    wanted *= 1 + staleness * (k.weights_on_old_text - 1)
+    if not has_tables(settings):
+        wanted *= _WEIGHTS_WITHOUT_TABLES
+
+    weights = cost.matrix_weights(settings)
+    if weights >= wanted:
+        time = "this time" if budget.seconds else "the usual time"
+        return f"the widest network that can be trained well in {time}"
+    if weights >= _MOST_WEIGHTS_PER_TOKEN * facts.tokens:
+        return "a wider network would need more text"
+    return "the widest network that the plan knows" if settings.hidden == _WIDTHS[-1] else ""
 
 
-def _plan_for_width(
-    plan: Plan, facts: Facts, budget: Budget, width: int, room: float, k: Constants
-) -> None:
-    plan.choose("hidden", width, "it is being tried")
-    _plan_embedding(plan, facts, width, room, k)
-    _plan_softmax(plan, facts, budget, width, k)
-    _plan_batches(plan, facts, budget, width, k)
-
-
-def _plan_embedding(plan: Plan, facts: Facts, width: int, room: float, k: Constants) -> None:
-    token_tables = 2 if plan.get("textbook") else 1
+def _plan_embedding(settings: Settings, facts: Facts, room: float, k: Constants) -> Settings:
+    width = settings.hidden
+    token_tables = 2 if settings.textbook else 1
     share = _EMBEDDING_SHARE
-    if plan.get("lookup_rows"):  # on a long text, rows use the room better than wide vectors do
+    if has_tables(settings):  # on a long text, rows use the room better than wide vectors do
         share *= min(1, max(0.5, (max(0, room) / facts.tokens) ** 0.25))
     fitting = share * room / (size.TOKEN_TABLE_BITS / 8 * facts.vocab_size * token_tables)
     features = _FEW_FEATURES * (width / _FEW_FEATURES) ** (k.embedding_growth * facts.wordiness)
-    useful = width if plan.get("textbook") else min(width, 8 * int(features / 8))
+    useful = width if settings.textbook else min(width, 8 * int(features / 8))
 
     if fitting < useful:
-        plan.choose("embedding", max(4, int(fitting)), _FITTING_VECTORS)
-    elif useful < width:
-        plan.choose("embedding", useful, "wider vectors would cost more time than they gain")
-    else:
-        plan.choose("embedding", width, "the same as the hidden width")
+        return settings.choose(_FITTING_VECTORS, embedding=max(4, int(fitting)))
+    if useful < width:
+        return settings.choose(
+            "wider vectors would cost more time than they gain", embedding=useful
+        )
+    return settings.choose("the same as the hidden width", embedding=width)
 
 
-def _narrow_the_embedding(plan: Plan, vocab_size: int, room: float) -> None:
-    """For a given width. Down to 8 features, it also leaves the tables their share."""
-    for features in range(plan.get("embedding"), 3, -1):
-        plan.choose("embedding", features, _FITTING_VECTORS)
-        share = _NETWORK_SHARE if features > 8 else 1
-        if size.network_bytes(plan.settings, vocab_size) <= share * room:
-            return
-
-
-def _plan_softmax(plan: Plan, facts: Facts, budget: Budget, width: int, k: Constants) -> None:
-    candidates = round(k.candidates * (width / USUAL_WIDTH) ** _CANDIDATES_GROWTH)
+def _plan_softmax(settings: Settings, facts: Facts, budget: Budget, k: Constants) -> Settings:
+    candidates = round(k.candidates * (settings.hidden / USUAL_WIDTH) ** _CANDIDATES_GROWTH)
     why = "words sampled at each step, to keep the softmax cheap"
-    if facts.vocab_size <= 2 * plan.choose("candidates", candidates, why):
-        plan.choose("softmax", "exact", "the vocabulary is small")
-    elif budget.machine.is_gpu and facts.vocab_size <= _EXACT_ON_GPU:
-        plan.choose("softmax", "exact", "a GPU can afford it")
-    else:
-        plan.choose("softmax", "sampled", "a large vocabulary; reported figures stay exact")
+    settings = settings.choose(why, candidates=candidates)
+    if facts.vocab_size <= 2 * settings.candidates:
+        return settings.choose("the vocabulary is small", softmax="exact")
+    if budget.machine.is_gpu and facts.vocab_size <= _EXACT_ON_GPU:
+        return settings.choose("a GPU can afford it", softmax="exact")
+    return settings.choose("a large vocabulary; reported figures stay exact", softmax="sampled")
 
 
-def _plan_batches(plan: Plan, facts: Facts, budget: Budget, width: int, k: Constants) -> None:
+def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants) -> Settings:
     tokens = min(k.batch_tokens, max(64, facts.tokens / _FEWEST_BATCHES))
     to_keep_busy = budget.workers * (_GPU_TOKENS if budget.machine.is_gpu else _WORKER_TOKENS)
     tokens = max(tokens, min(to_keep_busy, facts.tokens / _FEWEST_LARGE_BATCHES))
 
-    if plan.get("sequence") == "stream":
+    if settings.sequence == "stream":
         useful = facts.blend(_LETTER_STEPS, _WORD_STEPS)
         affordable = max(_WORD_STEPS, _LETTER_STEPS * facts.tokens / _TOKENS_FOR_LONG_WINDOWS)
-        plan.choose("bptt", round(min(useful, affordable)), "the state remembers what came earlier")
-    else:
-        plan.choose("bptt", _LONGEST_WINDOW, "only longer sequences are cut into windows")
-    steps = cost.usual_steps(plan.settings, facts)
+        why = "the state remembers what came earlier"
+        settings = settings.choose(why, bptt=round(min(useful, affordable)))
+    settings = settings.choose("only longer sequences are cut into windows", bptt=_LONGEST_WINDOW)
+    if not settings.is_open("batch_size"):
+        return settings
+    steps = cost.time_steps(settings, facts.tokens, facts.sequences)
     fewest_rows = max(1, min(8, facts.sequences // _FEWEST_BATCHES))
     rows = max(fewest_rows, round(tokens / steps))
-    plan.choose("batch_size", rows, f"about {round(rows * steps):,} tokens a step")
+    settings = settings.choose(f"about {round(rows * steps):,} tokens a step", batch_size=rows)
+    if settings.optimizer != "muon":
+        return settings
 
-    if "batch_size" not in plan.given and plan.get("optimizer") == "muon":
-        # A wider network trains for longer, and its update costs more.
-        largest = k.largest_batch_tokens * math.sqrt(max(1, width / USUAL_WIDTH))
-        largest = min(largest, facts.tokens / k.fewest_grown_batches)
-        growth = max(1, round(largest / tokens))
-        why = "later on, larger batches teach as much in less time"
-        plan.choose("batch_growth", growth, why if growth > 1 else "larger batches would not help")
+    # A wider network trains for longer, and its update costs more.
+    largest = k.largest_batch_tokens * math.sqrt(max(1, settings.hidden / USUAL_WIDTH))
+    growth = round(min(largest, facts.tokens / k.fewest_grown_batches) / tokens)
+    if growth <= 1:
+        return settings.choose("larger batches would not help", batch_growth=1)
+    return settings.choose(
+        "later on, larger batches teach as much in less time", batch_growth=growth
+    )
+
+
+def plan_rows(
+    settings: Settings, facts: Facts, seconds: float, room: float, k: Constants
+) -> Settings:
+    """With no limit on the size, the rows get as much room as in a usual run."""
+    if not has_tables(settings):
+        return settings
+    has_room = size.network_bytes(settings, facts.vocab_size) <= room
+    room = size.USUAL_LIMIT_BYTES if math.isinf(room) else max(1, room)
+    fitting = settings.lookup_rows or min(facts.frequent_ngrams, room / _BYTES_FOR_A_ROW)
+    if settings.is_open("lookup_rows") and (fitting < _FEWEST_ROWS or not has_room):
+        if not settings.is_given("direct_path"):
+            settings = settings.without("direct_path")
+        return settings.choose("too few n-grams repeat, or fit in the size", lookup_rows=0)
+
+    # Many narrow rows do better than a few full ones.
+    if_crowded = k.row_numbers * min(1, room / size.USUAL_LIMIT_BYTES) ** _NARROWING
+    affordable = _NUMBERS_IN_A_BYTE * room / fitting
+    if_roomy = min(affordable, k.row_numbers) * max(1, affordable / k.row_numbers) ** _WIDENING
+    width = round(max(8, if_crowded, if_roomy))
+    if width >= 2 * settings.embedding:
+        settings = settings.choose("there is room for full rows", lookup_width=0)
+    why = "narrow rows, so that more of them fit in the size"
+    settings = settings.choose(why, lookup_width=min(width, 2 * settings.embedding))
+
+    in_memory = max(_MOST_NUMBERS, room / 2) / (settings.lookup_width or 2 * settings.embedding)
+    rows = min(fitting, in_memory, max(_FEWEST_ROWS, _ROWS_FOR_A_SECOND * seconds))
+    return settings.choose("one for each of the commonest n-grams", lookup_rows=math.ceil(rows))

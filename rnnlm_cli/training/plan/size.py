@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-from typing import Any
 
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights
 from rnnlm_cli.settings.checks import parse_bytes
-from rnnlm_cli.settings.choices import GIVEN, Plan
 from rnnlm_cli.settings.group import flag
 from rnnlm_cli.settings.training import Settings
 
@@ -15,7 +13,6 @@ USUAL_LIMIT_BYTES = 10e6
 _SHORT_RUN_SECONDS = 300
 _LIMIT_GROWTH = 0.6  # past that, the limit grows with this power of the time
 _SHAPE_SIZES = ("hidden", "layers", "embedding", "lookup_rows", "lookup_width")
-_WIDTHS = ("hidden", "embedding")
 
 # Bits for each weight. Packing can always get down to the last, but the model then loses much.
 TOKEN_TABLE_BITS, _MATRIX_BITS, _FEWEST_BITS = 2.5, 4.0, 2.0
@@ -25,13 +22,13 @@ _LIMIT_BYTES = 8  # the file holds its own limit, and a larger one may have more
 _BYTES_FOR_A_WEIGHT = 150  # its finest step, and the codes that deflate lists
 
 
-def plan_limit(plan: Plan, seconds: float, least_bytes: float = 0) -> None:
+def plan_limit(settings: Settings, seconds: float, least_bytes: float = 0) -> Settings:
     """For a run of so many seconds. If the user chose a size, there is no limit."""
-    if any(plan.reasons.get(name) == GIVEN for name in (*_SHAPE_SIZES, "vocab_size")):
-        return
+    if any(map(settings.is_given, (*_SHAPE_SIZES, "vocab_size"))):
+        return settings
     limit = USUAL_LIMIT_BYTES * max(1, seconds / _SHORT_RUN_SECONDS) ** _LIMIT_GROWTH
     megabytes = max(int(limit / 1e6), math.ceil(least_bytes / 1e6))
-    plan.choose("max_size", f"{megabytes}MB", "the usual limit for a run of this length")
+    return settings.choose("the usual limit for a run of this length", max_size=f"{megabytes}MB")
 
 
 def allowed_bytes(settings: Settings) -> float:
@@ -65,19 +62,17 @@ def network_bytes(settings: Settings, vocab_size: int, smallest: bool = False) -
     return total
 
 
-def narrowest_bytes(plan: Plan, vocab_size: int) -> float:
+def narrowest_bytes(settings: Settings, vocab_size: int) -> float:
     """Of the smallest network that the plan is free to choose."""
-    narrowest: dict[str, Any] = {name: 8 for name in _WIDTHS if name not in plan.given}
-    return network_bytes(dataclasses.replace(plan.settings, **narrowest), vocab_size)
+    return network_bytes(settings.choose("it is being tried", hidden=8, embedding=8), vocab_size)
 
 
-def require_size(plan: Plan, vocab_size: int, other_bytes: int, inherited: bool) -> None:
+def require_size(settings: Settings, vocab_size: int, other_bytes: int, inherited: bool) -> None:
     """`other_bytes` are those of the rest of the file: the tokenizer, and any n-gram part."""
-    settings = plan.settings
     size = network_bytes(settings, vocab_size, smallest=True) + other_bytes
     if size <= allowed_bytes(settings):
         return
-    causes = ["init_from"] if inherited else [name for name in _SHAPE_SIZES if name in plan.given]
+    causes = ["init_from"] if inherited else list(filter(settings.is_given, _SHAPE_SIZES))
     if settings.with_ngram:
         causes.append("with_ngram")
     remedy = "Raise it"

@@ -11,8 +11,7 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.checks import parse_seconds
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given
+from rnnlm_cli.settings.inference import Shrinking
 from rnnlm_cli.settings.training import Running, Settings, Shape
 from rnnlm_cli.storage.packed.model_file import KEPT_SETTINGS
 from rnnlm_cli.storage.record import Validation
@@ -20,15 +19,15 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.fitting import fit_job
-from rnnlm_cli.training.job import Start
+from rnnlm_cli.training.fitting import fit_and_pack
 from rnnlm_cli.training.ngram_part import NgramPart
 from rnnlm_cli.training.pack.importance import measure_importance
 from rnnlm_cli.training.pack.packer import Packed, Packer
 from rnnlm_cli.training.pack.rounding import Rounder
 from rnnlm_cli.training.pack.uses import expected_uses
 from rnnlm_cli.training.shrink.texts import Texts
-from rnnlm_cli.training.start.planning import plan_job
+from rnnlm_cli.training.start.origin import Start
+from rnnlm_cli.training.start.planning import plan_run
 
 _LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not forget its own text
 
@@ -49,8 +48,8 @@ class Repacker:
     @cached_property
     def _rounder(self) -> Rounder:
         model, running = self._model, self._model.running
-        kept = {name: getattr(model.settings, name) for name in (*Shape.names(), "sequence")}
-        settings = Settings(**kept, **vars(running))
+        kept = model.settings.values(Shape) | running.values(Running)
+        settings = Settings(**kept, sequence=model.sequence)
         uses = expected_uses(self._corpus, settings, model.weights.get("lookup_keys"))
         with computing(running.threads), torch.random.fork_rng([]):
             task = LanguageTask(self._corpus, settings, Validation(1, 1, 1))
@@ -66,35 +65,31 @@ def retrain(
     model: RecurrentModel,
     texts: Texts,
     packer: Packer,
-    given: Given,
+    options: Shrinking,
     spare_seconds: float,
     watcher: Watcher,
 ) -> Packed:
     """It starts from the rows that `packed` has kept, as they were before they were rounded."""
     weights = with_plain_rows(model.weights)
     if "lookup" in weights:
-        kept = np.isin(weights["lookup_keys"], packed.weights.keys)
-        weights |= {name: weights[name][kept] for name in ("lookup", "lookup_keys")}
+        is_kept = np.isin(weights["lookup_keys"], packed.weights.keys)
+        weights |= {name: weights[name][is_kept] for name in ("lookup", "lookup_keys")}
 
-    settings = packed.description.settings
-    seconds = max(1.0, parse_seconds(given["time"]) - spare_seconds)
-    plan = Plan({name: given[name] for name in Running.names() if name in given})
-    plan.fix("time", f"{seconds:.1f}s", "")
-    for name in KEPT_SETTINGS:
-        plan.fix(name, getattr(settings, name), "")
-    plan.fix("max_size", given.get("max_size", f"{packer.most_bytes:.0f}B"), "")
+    as_packed = packed.description.settings
+    kept = {name: getattr(as_packed, name) for name in KEPT_SETTINGS}
+    kept["max_size"] = options.max_size or f"{packer.most_bytes:.0f}B"
+    kept["time"] = f"{max(1.0, parse_seconds(options.time) - spare_seconds):.1f}s"
     earlier_tokens = 0
     if texts.fitted_on == "corpus":
         assert saved.run
         earlier_tokens = saved.run.tokens_read()
         for name in ("seed", "batch_size", "batch_growth", "bptt"):  # to read on in the same order
-            plan.fix(name, getattr(settings, name), "")
+            kept[name] = getattr(as_packed, name)
     else:
-        plan.fix("lr", _LR_ON_OTHER_TEXT, "")
+        kept["lr"] = _LR_ON_OTHER_TEXT
+    running = {name: value for name, value in options.flags().items() if name in Running.fields()}
+    settings = Settings.of(**running).choose("as in the model", **kept)
 
-    ngram = None
-    if packer.ngram_bytes:
-        ngram = NgramPart(saved.ngram().table, saved.description.ngram_weight)
     start = Start(
         weights=weights,
         inherited=True,
@@ -102,8 +97,11 @@ def retrain(
         earlier_tokens=earlier_tokens,
         packed_weights=packed.weight_bytes,
         stays_rounded=True,
-        ngram=ngram,
+        ngram=NgramPart.of(saved.ngram().table) if packer.ngram_bytes else None,
     )
-    job = plan_job(texts.corpus, plan, packed.description, start, watcher).with_ngram_scored()
-    trained, _ = fit_job(job, Keeper(), watcher, Team())
-    return trained
+    settings, start = plan_run(texts.corpus, settings, start, watcher)
+    trained, _ = fit_and_pack(texts.corpus, settings, start, Keeper(), watcher, Team())
+    description = packed.description
+    return trained.described_as(
+        recited=description.recited, recited_by_network=description.recited_by_network
+    )

@@ -10,13 +10,12 @@ from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
-from rnnlm_cli.models.mixed_model import Mixture, leading_network
+from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.packing import entries_of, write_table
 from rnnlm_cli.settings.checks import parse_bytes
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.training import Running
+from rnnlm_cli.settings.inference import Shrinking
 from rnnlm_cli.storage.files import scratch_folder, write_atomically
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.packed.model_file import SUFFIX, Description
@@ -38,31 +37,30 @@ class Shrunk:
     fitted_on: str  # corpus, fit-on or model-written
 
 
-def shrink(path: Path, out: Path | None, given: Given, watcher: Watcher) -> Shrunk:
+def shrink(path: Path, out: Path | None, options: Shrinking, watcher: Watcher) -> Shrunk:
     saved = SavedModel(path, "recurrent")
-    out = _checked_output(saved, out, given)
-    running = {name: given[name] for name in Running.names() if name in given}
-    whole = _loaded(path, running | {"label": given["label"]} if "label" in given else running)
+    out = _checked_output(saved, out, options)
+    whole = load_model(path, options)
     model = leading_network(whole)
     assert model
     with scratch_folder() as folder, watcher.stopwatch.skipping_pauses():
-        texts = find_texts(saved, whole, given, folder, watcher)
+        texts = find_texts(saved, whole, options, folder, watcher)
         from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
         def perplexity_of(packed: Packed) -> float:
             trial = folder / "model.rnnlm"
             write_atomically(trial, packed.as_bytes())
-            return _perplexity(_loaded(trial, running), texts)
+            return _perplexity(load_model(trial, options.without("label")), texts)
 
         began = watcher.clock()
         before = _perplexity(whole, texts)
         scoring_seconds = watcher.clock() - began
 
         repack = repacking.Repacker(saved, model, texts.corpus).pack
-        packed, packer = _best_packing(repack, saved, given, perplexity_of, watcher)
-        if given.get("time"):
+        packed, packer = _best_packing(repack, saved, options, perplexity_of, watcher)
+        if options.time:
             packed = repacking.retrain(
-                packed, saved, model, texts, packer, given, scoring_seconds, watcher
+                packed, saved, model, texts, packer, options, scoring_seconds, watcher
             )
         after = perplexity_of(packed)
     data = packed.as_bytes()
@@ -84,7 +82,7 @@ def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -
     from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
     with scratch_folder() as folder:
-        texts = find_texts(saved, model, {}, folder, watcher)
+        texts = find_texts(saved, model, Shrinking(), folder, watcher)
         packer = Packer(_described(saved, "").network_alone())
         return repacking.Repacker(saved, model, texts.corpus).pack(packer)
 
@@ -100,16 +98,16 @@ def _described(saved: SavedModel, max_size: str) -> Description:
     )
 
 
-def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:
+def _checked_output(saved: SavedModel, out: Path | None, options: Shrinking) -> Path:
     if out is None:
         name = saved.path.resolve().name.removesuffix(SUFFIX)
-        size = given.get("max_size", "small").replace(" ", "")
+        size = (options.max_size or "small").replace(" ", "")
         out = Path(f"{name}-{size}{SUFFIX}")
         if out.exists():
             raise InputError(f"{out} exists. Move it, or choose a name with --out.")
     if out.suffix.lower() != SUFFIX:
         raise InputError(f"--out must end in {SUFFIX}, and {out} does not.")
-    inputs = expand([Path(given["fit_on"])]) if given.get("fit_on") else []
+    inputs = expand([Path(options.fit_on)]) if options.fit_on else []
     require_safe_output(out, [*inputs, saved.path], [saved.path])
     return out
 
@@ -117,19 +115,19 @@ def _checked_output(saved: SavedModel, out: Path | None, given: Given) -> Path:
 def _best_packing(
     repack: Callable[[Packer], Packed],
     saved: SavedModel,
-    given: Given,
+    options: Shrinking,
     perplexity_of: Callable[[Packed], float],
     watcher: Watcher,
 ) -> tuple[Packed, Packer]:
     """With the n-gram part or without it."""
     most_bytes = min(USUAL_LIMIT_BYTES, saved.size_bytes / 2)
-    if given.get("max_size"):
-        most_bytes = parse_bytes(given["max_size"])
+    if options.max_size:
+        most_bytes = parse_bytes(options.max_size)
     has_room = saved.file is not None and saved.size_bytes <= most_bytes
     if has_room:
-        watcher.note(f"{saved.path} already fits in {given['max_size']}.")
+        watcher.note(f"{saved.path} already fits in {options.max_size}.")
 
-    whole = _described(saved, "" if has_room else given.get("max_size", ""))
+    whole = _described(saved, "" if has_room else options.max_size)
     packer = Packer(whole.network_alone(), b"", most_bytes)
     alone = repack(packer)
     if "ngram" in saved.parts:
@@ -143,28 +141,21 @@ def _best_packing(
             f"The n-gram part is left out. It would take {as_size(len(both.ngram_bytes))}, and "
             "the network makes better use of the room."
         )
-    return alone, _require_fit(alone, packer, saved, given)
+    return alone, _require_fit(alone, packer, saved, options)
 
 
-def _require_fit(packed: Packed, packer: Packer, saved: SavedModel, given: Given) -> Packer:
+def _require_fit(packed: Packed, packer: Packer, saved: SavedModel, options: Shrinking) -> Packer:
     """Without `--max-size`, the smallest model will do, if it is smaller than its source."""
     if packer.fits(packed):
         return packer
     smallest = packer.size_of(packed)
-    if not given.get("max_size") and smallest < saved.size_bytes:
+    if not options.max_size and smallest < saved.size_bytes:
         return dataclasses.replace(packer, most_bytes=smallest)
     raise InputError(
         f"{saved.path} cannot be made as small as {as_size(packer.most_bytes)}. The smallest that "
         f"it can be is --max-size {rounded_up_size(smallest)}. For less, train a narrower model "
         "with `rnnlm train --max-size`."
     )
-
-
-def _loaded(path: Path, given: Given) -> LanguageModel:
-    model = load_model(path, given)
-    if isinstance(model, Mixture):  # a run would fit its weight anew, which a file alone cannot
-        model.keep_weight()
-    return model
 
 
 def _perplexity(model: LanguageModel, texts: Texts) -> float:

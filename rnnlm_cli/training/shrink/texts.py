@@ -1,6 +1,5 @@
 """The text by which `rnnlm shrink` judges the weights, and the text that it reports on."""
 
-import contextlib
 import dataclasses
 import itertools
 import warnings
@@ -14,23 +13,26 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.probing import as_encoded, written_samples
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.models.texts import files_to_fit, first_tokens, opening
+from rnnlm_cli.models.texts import (
+    corpus_files,
+    files_of_same_text,
+    files_to_fit,
+    first_tokens,
+    opening,
+)
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_seconds
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
-from rnnlm_cli.settings.inference import Sampling
-from rnnlm_cli.settings.training import Conditioning, Reading, Settings
-from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.copy import has_fingerprint
+from rnnlm_cli.settings.inference import Sampling, Shrinking
+from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
 from rnnlm_cli.text.corpus.prepare import prepare
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
-from rnnlm_cli.text.corpus.sources import Sources
+from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.start.ngram_counts import MOST_COUNTED_TOKENS
+from rnnlm_cli.training.start.parent.inheritance import as_earlier_run
 
 _MOST_VALID_TOKENS = 200_000
 _FEWEST_NAMED_TOKENS = 1000
@@ -48,7 +50,7 @@ class Texts(NamedTuple):
 
 
 def find_texts(
-    saved: SavedModel, model: LanguageModel, given: Given, work: Path, watcher: Watcher
+    saved: SavedModel, model: LanguageModel, options: Shrinking, work: Path, watcher: Watcher
 ) -> Texts:
     """The run's corpus, another text from `--fit-on`, or else one that the model writes."""
     run = saved.run
@@ -63,62 +65,63 @@ def find_texts(
 
     if run:
         try:
-            found = _own_corpus(run, given, work, watcher)
+            found = _own_corpus(saved, options, work, watcher)
         except InputError as error:
             problem = f"The corpus of {saved.path} {error}"
         else:
-            warn_of_idle_flags(given, uses_own_corpus="fit_on" in given)
+            warn_of_idle_flags(options.flags(), uses_own_corpus=bool(options.fit_on))
             watcher.note(f"Using the corpus of {saved.path} to see which weights matter.")
             scored = valid or found.valid.excerpt(_MOST_VALID_TOKENS, model.sequence == "stream")
-            corpus = Corpus(model.tokenizer, found.train, in_memory(scored))
+            corpus = Corpus(
+                model.tokenizer, found.train, in_memory(scored), saved.description.has_own_tokens
+            )
             return Texts(corpus, "corpus", "validation" if run.has_held_out_text else "corpus")
 
-    if given.get("fit_on"):
+    if options.fit_on:
         fitted_on = "fit-on"
         held_out = None
         if run and valid and not is_training_figure(run.record.trained_share):
             held_out = run.held_out("valid")
-        text = _named_text(saved.path, model, given, held_out, watcher)
+        text = _named_text(saved.path, model, options, held_out, watcher)
     else:
         fitted_on = "model-written"
         watcher.note(
             f"{problem}, so model-written text is used to see which weights matter. Real text, "
             "given to `rnnlm shrink --fit-on`, makes a better model."
         )
-        text = _written_text(model, saved, given, watcher)
+        text = _written_text(model, saved, options, watcher)
 
     scored_on = "validation" if valid else fitted_on
     if not valid:
         text, valid = _in_two_parts(text)
-    return Texts(Corpus(model.tokenizer, in_memory(text), in_memory(valid)), fitted_on, scored_on)
+    corpus = Corpus(
+        model.tokenizer, in_memory(text), in_memory(valid), saved.description.has_own_tokens
+    )
+    return Texts(corpus, fitted_on, scored_on)
 
 
-def _own_corpus(run: Run, given: Given, work: Path, watcher: Watcher) -> Corpus:
+def _own_corpus(saved: SavedModel, options: Shrinking, work: Path, watcher: Watcher) -> Corpus:
     """Split as it was for training. The InputError says what has become of it."""
-    settings = run.settings()
-    if given.get("fit_on"):  # it may be the corpus in another place
-        reading = {name: given[name] for name in Reading.names() if name in given}
+    run = saved.run
+    assert run
+    settings = Settings.of(**run.settings().values(Reading, Masking, Conditioning))
+    settings = settings.choose("as in the run", sequence=saved.settings.sequence)
+    if options.fit_on:  # it may be the corpus in another place
+        reading = {
+            name: value for name, value in options.flags().items() if name in Reading.fields()
+        }
         settings = dataclasses.replace(settings, **reading)
-        files = _files_of_same_text(Path(given["fit_on"]), run, settings)
+        files = files_of_same_text(Inputs([Path(options.fit_on)]), settings, run)
+        if not files:
+            raise InputError("is another text")
     else:
-        files = run.corpus_files()
+        files = corpus_files(run)
     if "valid" in run.record.fingerprints and not run.held_out_path("valid").exists():
         raise InputError("has lost its validation text")
 
-    kept = (*Reading.names(), *Conditioning.names(), "sequence", "seed", "lowercase", "mask")
-    plan = Plan({name: getattr(settings, name) for name in kept})
-    earlier = dataclasses.replace(run.as_earlier_run(), lends_weights=True)
+    earlier = as_earlier_run(saved, lends_weights=True)
     with warnings.catch_warnings(action="ignore", category=RnnlmWarning):  # `train` has shown them
-        return prepare(Sources(files, [], []), earlier, plan, work, _Quiet(watcher)).corpus
-
-
-def _files_of_same_text(path: Path, run: Run, settings: Settings) -> list[Path]:
-    if path.is_file() or path.is_dir():  # a pipe can be read only once
-        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-            files = Sources.find([path], None, None, settings.exclude).train
-            if has_fingerprint(files, settings, run.record.fingerprints.get("train", "")):
-                return files
-    raise InputError("is another text")
+        return prepare({"train": files}, settings, earlier, work, _Quiet(watcher))[0]
 
 
 class _Quiet(Watcher):
@@ -133,10 +136,10 @@ class _Quiet(Watcher):
 
 
 def _named_text(
-    path: Path, model: LanguageModel, given: Given, held_out: Path | None, watcher: Watcher
+    path: Path, model: LanguageModel, options: Shrinking, held_out: Path | None, watcher: Watcher
 ) -> Encoded:
     """The opening of the text of `--fit-on`, which must not hold the `held_out` one."""
-    files, reading = files_to_fit(path, given)
+    files, reading = files_to_fit(path, options)
     blocks = read_texts(
         files, reading, model.sequence, note=watcher.note, label=model.label_field()
     )
@@ -152,27 +155,27 @@ def _named_text(
         next(counter.watch(read_texts([held_out], Reading(), model.sequence)))
         if is_training_figure(counter.share):
             raise InputError(
-                f"{given['fit_on']} holds {counter.share:.0%} of the validation text of {path}, on "
+                f"{options.fit_on} holds {counter.share:.0%} of the validation text of {path}, on "
                 "which the result is measured. Give --fit-on a text without it."
             )
     text = model.started(Encoded.joined(parts))
     if len(text.ids) < _FEWEST_NAMED_TOKENS:
         raise InputError(
-            f"{given['fit_on']} is too short to show which weights matter. Give --fit-on a text "
+            f"{options.fit_on} is too short to show which weights matter. Give --fit-on a text "
             f"of at least {_FEWEST_NAMED_TOKENS:,} tokens, or leave it out."
         )
     return text
 
 
 def _written_text(
-    model: LanguageModel, saved: SavedModel, given: Given, watcher: Watcher
+    model: LanguageModel, saved: SavedModel, options: Shrinking, watcher: Watcher
 ) -> Encoded:
     """More for a larger model, and with `--time` as much as it has time for."""
     weights = count_parameters(saved.settings, len(model.tokenizer))
     wanted = min(_MOST_WRITTEN_TOKENS, weights // _WEIGHTS_FOR_A_WRITTEN_TOKEN)
     deadline = None
-    if given.get("time"):
-        wanted, deadline = MOST_COUNTED_TOKENS, _WRITING_SHARE * parse_seconds(given["time"])
+    if options.time:
+        wanted, deadline = MOST_COUNTED_TOKENS, _WRITING_SHARE * parse_seconds(options.time)
     parts = []
     tokens = 0
     for seed in itertools.count():

@@ -6,102 +6,102 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.choices import Plan
-from rnnlm_cli.settings.group import Given, flag
+from rnnlm_cli.settings.group import CONFIGURED, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
-from rnnlm_cli.text.corpus.sources import Sources
+from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN, expand
-from rnnlm_cli.training.job import Job
-from rnnlm_cli.training.request import Request
-from rnnlm_cli.training.saving import load_job
+from rnnlm_cli.training.start.parent.inheritance import as_setting
 
 
-def find_run(request: Request, watcher: Watcher) -> Run | None:
+def without_absolute_paths(settings: Settings, inputs: Inputs) -> Settings:
+    """A run stores its settings."""
+
+    def within_corpus(glob: str) -> str:
+        for folder in filter(None, [*inputs.corpus, inputs.valid, inputs.test]):
+            if Path(glob).is_absolute() and Path(glob).is_relative_to(folder.absolute()):
+                return Path(glob).relative_to(folder.absolute()).as_posix()
+        return glob
+
+    if Path(settings.tokenizer).is_absolute():
+        settings = dataclasses.replace(settings, tokenizer=as_setting(Path(settings.tokenizer)))
+    return dataclasses.replace(settings, exclude=tuple(map(within_corpus, settings.exclude)))
+
+
+def find_run(inputs: Inputs, out: Path | None, watcher: Watcher) -> Run | None:
     """That of `--out`, or else the newest with the same inputs. Unfinished ones come first."""
-    if request.out:
-        runs = [Run.open(request.out, "recurrent")] if is_run(request.out) else []
+    if out:
+        runs = [Run.open(out, "recurrent")] if is_run(out) else []
     else:
-        runs = [run for run in all_runs() if _has_the_inputs(run, request)]
+        runs = [run for run in all_runs() if _has_the_inputs(run, inputs)]
     unfinished = [run for run in runs if run.record.state != "finished"]
     if runs:
         return (unfinished or runs)[0]
-    if not request.corpus and not request.init_from:
-        raise InputError(f"There is no run to resume in {request.out or './runs'}.")
+    if not inputs.corpus and not inputs.init_from:
+        raise InputError(f"There is no run to resume in {out or './runs'}.")
     watcher.note("There is no run to resume, so this one starts from the beginning.")
     return None
 
 
-def _has_the_inputs(run: Run, request: Request) -> bool:
-    named = request.paths()
-    inputs = [name for name in ("corpus", "init_from") if named.get(name)]
-    same = all(run.record.paths.get(name) == named[name] for name in inputs)
+def _has_the_inputs(run: Run, inputs: Inputs) -> bool:
+    named = inputs.as_record()
+    names = [name for name in ("corpus", "init_from") if named.get(name)]
+    same = all(run.record.paths.get(name) == named[name] for name in names)
     return same and run.record.kind == "recurrent"
 
 
-def restarted(run: Run, request: Request, watcher: Watcher) -> Request:
+def restarted(
+    run: Run, inputs: Inputs, settings: Settings, watcher: Watcher
+) -> tuple[Inputs, Settings]:
     """Clear a run that stopped before it began to train. Returns what it was asked for."""
     watcher.note(f"{run.path} had not begun to train, so it starts from the beginning.")
-    _require_same_settings(run, request, resolved={})
+    _require_same_settings(run, inputs, settings, resolved=Settings.of(**run.record.given))
     paths = run.record.paths
-    if request.corpus:
-        paths = paths | request.paths()
+    if inputs.corpus:
+        paths = paths | inputs.as_record()
     elif str(STDIN) in paths["corpus"]:
         raise InputError(f"{run.path} was reading standard input. Pipe the text to `-` again.")
     shutil.rmtree(run.work, ignore_errors=True)
-    run.work.mkdir()
-
-    single = {name: Path(named[0]) for name, named in paths.items() if name != "corpus"}
-    return Request(
-        corpus=[Path(path) for path in paths["corpus"]],
-        given=Settings.checked(run.record.given) | request.given,
-        valid=single.get("valid"),
-        test=single.get("test"),
-        init_from=single.get("init_from"),
-        from_config=frozenset(run.record.given),
-    )
-
-
-def resumed_job(run: Run, request: Request, watcher: Watcher) -> Job:
-    watcher.note(f"Resuming {run.path}.")
-    saved = dataclasses.asdict(run.settings())
-    changed = {name: value for name, value in request.given.items() if name in OPERATIONAL}
-    if "threads" not in run.record.given:  # the machine or the team may be another by now
-        saved["threads"] = cores_each(changed.get("workers", saved["workers"]))
-    if torchrun_placement():  # the helpers know only the command, and choose their backend by it
-        saved["device"] = "auto"
-    plan = Plan(saved | changed)
-    plan.reasons.clear()  # they were shown when the run began
-    job = load_job(run, plan)
-    alone = plan.get("workers") == 1 and not torchrun_placement()
-    if plan.get("time") and alone and "threads" not in run.record.given | changed:
-        return dataclasses.replace(job, load=LoadWatch())
-    return job
-
-
-def require_same_run(run: Run, request: Request) -> None:
-    run.verify_all()
-    settings = run.settings()
-    _require_same_settings(run, request, dataclasses.asdict(settings))
-    _require_same_text(run, request, settings)
-
-
-def _require_same_settings(run: Run, request: Request, resolved: Given) -> None:
-    """A setting may be what the run was first given, or what that resolved to."""
     asked = Settings.checked(run.record.given)
-    # Formats 1 and 2 kept any absolute path as it was typed.
-    asked = dataclasses.replace(request, given=asked).without_absolute_paths().given
-    changes = [
-        f"{flag(name)} was {(asked | resolved).get(name, 'not given')}, not {value}"
-        for name, value in Plan(request.given).given.items()
-        if name not in OPERATIONAL and value not in (asked.get(name), resolved.get(name))
-    ]
+    return Inputs.from_record(paths), settings.choose(CONFIGURED, **asked)
+
+
+def resumed_settings(run: Run, asked: Settings) -> Settings:
+    """The run's own. Only how it is carried out may change."""
+    changed = {name: getattr(asked, name) for name in OPERATIONAL if name in asked.reasons}
+    settings = run.settings().choose(CONFIGURED, **changed)
+    if "threads" in run.record.given:
+        settings = settings.choose(CONFIGURED, threads=settings.threads)
+    # The machine or the team may be another by now.
+    settings = settings.choose("one for each core", threads=cores_each(settings.workers))
+    if torchrun_placement():  # the helpers know only the command, and choose their backend by it
+        settings = settings.choose("torchrun chooses", device="auto")
+    return settings
+
+
+def require_same_run(run: Run, inputs: Inputs, settings: Settings) -> None:
+    run.verify_all()
+    resolved = run.settings()
+    _require_same_settings(run, inputs, settings, resolved)
+    _require_same_text(run, inputs, resolved)
+
+
+def _require_same_settings(
+    run: Run, inputs: Inputs, settings: Settings, resolved: Settings
+) -> None:
+    """A setting may be what the run was first given, or what that resolved to."""
+    first = without_absolute_paths(Settings.of(**run.record.given), inputs)
+    changes = []
+    for name in filter(settings.is_given, settings.values()):
+        value, used = getattr(settings, name), getattr(resolved, name)
+        was_given = first.is_given(name) and value == getattr(first, name)
+        if name not in OPERATIONAL and value != used and not was_given:
+            changes.append(f"{flag(name)} was {used}, not {value}")
     parent = run.record.paths.get("init_from")
-    if request.init_from and request.paths()["init_from"] != parent:
+    if inputs.init_from and inputs.as_record()["init_from"] != parent:
         changes.append(f"--init-from was {parent[0] if parent else 'not given'}")
     if changes:
         raise InputError(
@@ -110,16 +110,15 @@ def _require_same_settings(run: Run, request: Request, resolved: Given) -> None:
         )
 
 
-def _require_same_text(run: Run, request: Request, settings: Settings) -> None:
+def _require_same_text(run: Run, inputs: Inputs, settings: Settings) -> None:
     """Whatever text is named again must be the run's. The run itself needs only its token ids."""
-    if request.corpus:
-        sources = Sources.find(request.corpus, request.valid, request.test, settings.exclude)
-        named = {"train": sources.train, "valid": sources.valid, "test": sources.test}
+    if inputs.corpus:
+        named = find_parts(inputs, settings.exclude)
     else:
-        held_out = {"valid": request.valid, "test": request.test}
+        held_out = {"valid": inputs.valid, "test": inputs.test}
         named = {part: expand([path]) for part, path in held_out.items() if path}
     for part, files in named.items():
-        if files and not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):
+        if not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
                 f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "

@@ -1,4 +1,4 @@
-"""How fast this machine is, beside a reference machine of `plan/machines.py`."""
+"""How fast this machine is, beside a reference machine of `plan/facts.py`."""
 
 import dataclasses
 import time
@@ -9,7 +9,7 @@ import torch
 from rnnlm_cli.network.runtime import choose_device, computing, mixed_precision
 from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.plan.machines import CPU, GPU, Machine
+from rnnlm_cli.training.plan.facts import CPU, GPU, Machine
 
 _WIDTH, _STEPS, _ROWS = 128, 16, 32
 _FEWEST_TIMINGS = 24

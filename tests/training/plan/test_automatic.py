@@ -13,12 +13,10 @@ from hypothesis import strategies as st
 from rnnlm_cli.network.lookup import row_width
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_bytes
-from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan import cost
-from rnnlm_cli.training.plan.automatic import make_plan
-from rnnlm_cli.training.plan.facts import Budget, Facts, Origin
-from rnnlm_cli.training.plan.machines import CPU, GPU
+from rnnlm_cli.training.plan.automatic import likely_passes, make_plan
+from rnnlm_cli.training.plan.facts import CPU, GPU, Budget, Facts
 from rnnlm_cli.training.plan.size import network_bytes, plan_limit
 
 
@@ -34,8 +32,8 @@ def facts_of(tokens, vocab_size, length=25, evenness=0.7):
     )
 
 
-def planned(facts, seconds=None, origin=Origin(), machine=CPU, **settings):  # noqa: B008
-    return make_plan(Plan(settings), facts, Budget(seconds=seconds, machine=machine), origin)
+def planned(facts, seconds=None, machine=CPU, **settings):
+    return make_plan(Settings.of(**settings), facts, Budget(seconds=seconds, machine=machine))
 
 
 def between(low, high):
@@ -76,14 +74,14 @@ def test_more_time_never_gives_a_smaller_model(facts, mode, seconds, size, facto
         for s in (seconds, seconds * factor)
     )
     for name in ("hidden", "layers", "embedding"):
-        assert long.plan.get(name) >= short.plan.get(name)
-    assert numbers(long.plan.settings, facts) >= 0.999 * numbers(short.plan.settings, facts)
+        assert getattr(long, name) >= getattr(short, name)
+    assert numbers(long, facts) >= 0.999 * numbers(short, facts)
 
 
 @given(FACTS, MODES, SECONDS, LIMITS, between(1, 4))
 def test_more_room_never_gives_a_smaller_model(facts, mode, seconds, size, factor):
     sizes = size, f"{round(parse_bytes(size) * factor)}B"
-    tight, roomy = (planned(facts, seconds, sequence=mode, max_size=s).plan.settings for s in sizes)
+    tight, roomy = (planned(facts, seconds, sequence=mode, max_size=s) for s in sizes)
     assert numbers(roomy, facts) >= 0.999 * numbers(tight, facts)  # rows are whole
     assert roomy.hidden >= tight.hidden
 
@@ -100,10 +98,10 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
     *nudged_text, more_time, more_room = nudges
     other = facts_of(*(value * nudge for value, nudge in zip(text, nudged_text, strict=True)))
     nudged = {"sequence": mode, "max_size": f"{round(parse_bytes(size) * more_room)}B"}
-    first = planned(facts_of(*text), seconds, sequence=mode, max_size=size).plan.settings
-    second = planned(other, seconds * more_time, **nudged).plan.settings
+    first = planned(facts_of(*text), seconds, sequence=mode, max_size=size)
+    second = planned(other, seconds * more_time, **nudged)
     assert max(first.hidden, second.hidden) <= 1.5 * min(first.hidden, second.hidden)
-    same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden).plan.settings
+    same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden)
     rows = first.lookup_rows, same_width.lookup_rows
     if min(rows) == 0 < max(rows):  # tables begin with too few rows to matter
         assert max(rows) < 220
@@ -114,7 +112,7 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
 def jumps(first, second):
     """A whole number may change by one, and a method may give way to another that is as good."""
     found = {}
-    first, second = (vars(s) | {"lookup_width": row_width(s)} for s in (first, second))
+    first, second = (s.values() | {"lookup_width": row_width(s)} for s in (first, second))
     for name, value in first.items():
         if isinstance(value, int | float):
             near = pytest.approx(value, rel=0.2, abs=1 if isinstance(value, int) else 0.02)
@@ -127,45 +125,40 @@ def jumps(first, second):
 def test_given_settings_are_kept_and_every_choice_has_a_reason(
     facts, mode, seconds, settings, machine, inherited
 ):
-    origin = Origin(inherited=inherited)
-    plan = planned(facts, seconds, origin, machine, sequence=mode, **settings).plan
-    resolved, defaults = vars(plan.settings), vars(Settings())
+    facts = dataclasses.replace(facts, inherited=inherited)
+    plan = planned(facts, seconds, machine, sequence=mode, **settings)
+    resolved, defaults = plan.values(), Settings().values()
     assert {name: resolved[name] for name in settings} == settings
     chosen = {name for name in resolved if resolved[name] != defaults[name]} | plan.reasons.keys()
     assert all(len(plan.reasons[name].split()) > 2 for name in chosen - {*settings, "sequence"})
-    assert {choice.name for choice in plan.choices} <= {
+    assert {name for name, _, _ in plan.choices} <= {
         *settings, "sequence", "hidden", "lookup_rows", "dropout", "epochs", "lr",
     }  # fmt: skip
-    saved = tomllib.loads(plan.as_toml(Settings.names()))
-    assert Settings(**Settings.checked(saved)) == plan.settings
+    saved = tomllib.loads(plan.as_toml(Settings.fields()))
+    assert Settings(**Settings.checked(saved)) == plan
 
 
 def test_a_gpu_is_known_to_read_the_text_often_and_so_gets_a_wide_network_with_dropout():
     """An H100 took 17 ms for a step of 4,096 tokens at any width up to 1,024."""
     h100 = dataclasses.replace(GPU, flops=200e12)
-    plan, passes, *_ = planned(facts_of(1e6, 10_000), 30, machine=h100, sequence="stream")
+    facts = facts_of(1e6, 10_000)
+    plan = planned(facts, 30, machine=h100, sequence="stream")
+    passes = likely_passes(plan, facts, Budget(seconds=30, machine=h100))
     assert passes == pytest.approx(30 / 0.017 * 4096 / 1e6, rel=0.2)
-    assert plan.get("hidden") >= 192 and plan.get("dropout") > 0.1
-
-
-def test_planning_changes_none_of_its_arguments():
-    begun = Plan({"sequence": "line"})
-    plans = [make_plan(begun, facts_of(1e6, 8000), Budget()).plan.settings for _ in range(2)]
-    assert plans[0] == plans[1] and begun.settings == Settings(sequence="line")
+    assert plan.hidden >= 192 and plan.dropout > 0.1
 
 
 @given(FACTS, MODES, st.none() | SECONDS, LIMITS)
 def test_the_network_leaves_room_in_the_file(facts, mode, seconds, size):
-    settings = planned(facts, seconds, sequence=mode, max_size=size).plan.settings
+    settings = planned(facts, seconds, sequence=mode, max_size=size)
     assert network_bytes(settings, facts.vocab_size) <= parse_bytes(size)
 
 
 @pytest.mark.parametrize("vocab_size", [100, 8000, 200_000])
 def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
-    facts, day, plan = facts_of(1e9, vocab_size), 86_400, Plan({"sequence": "stream"})
-    plan_limit(plan, day)
-    plan, passes, *_ = make_plan(plan, facts, Budget(seconds=day))
-    settings = plan.settings
+    facts, day = facts_of(1e9, vocab_size), Budget(seconds=86_400)
+    settings = make_plan(plan_limit(Settings.of(sequence="stream"), day.seconds), facts, day)
+    passes = likely_passes(settings, facts, day)
     assert 10 < passes * facts.tokens / cost.matrix_weights(settings) < 300
     assert 384 <= settings.hidden <= 1280 and settings.embedding >= 64
     assert 4000 <= settings.batch_growth * cost.batch_tokens(settings, facts) <= 20_000
@@ -174,16 +167,16 @@ def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
 
 
 def test_a_timed_plan_shows_the_epochs_that_will_fit_and_saves_their_limit():
-    plan = planned(facts_of(1e7, 8000), 20, sequence="line").plan
-    (shown,) = (choice.value for choice in plan.choices if choice.name == "epochs")
-    assert 0 < float(shown.removeprefix("about ")) < 0.5 and plan.settings.epochs == 60
+    plan = planned(facts_of(1e7, 8000), 20, sequence="line")
+    (reason,) = (reason for name, _, reason in plan.choices if name == "epochs")
+    assert 0 < float(reason.split("about ")[1].split()[0]) < 0.5 and plan.epochs == 60
 
 
 @pytest.mark.parametrize("vocab_size", [65, 8000])
 def test_rows_that_do_not_forget_get_slower_with_more_epochs(vocab_size):
     """With fast rows, 5 minutes on Tiny Shakespeare give a worse model than 1 minute."""
     facts = facts_of(1e6, vocab_size, length=400)
-    plans = [planned(facts, epochs=n, lookup_forgetting=0).plan.settings for n in (0.5, 2, 5, 15)]
+    plans = [planned(facts, epochs=n, lookup_forgetting=0) for n in (0.5, 2, 5, 15)]
     for fewer, more in itertools.pairwise(plans):
         assert more.lookup_pace < fewer.lookup_pace and more.dropout >= fewer.dropout
     assert plans[0].dropout == plans[0].lookup_dropout == 0 < plans[-1].dropout
@@ -191,18 +184,18 @@ def test_rows_that_do_not_forget_get_slower_with_more_epochs(vocab_size):
 
 def test_rows_forget_unless_they_are_used_often_or_come_from_a_parent():
     facts = dataclasses.replace(facts_of(1e6, 8000), frequent_ngrams=100_000)
-    short, long = (planned(facts, epochs=epochs).plan.settings for epochs in (1, 15))
+    short, long = (planned(facts, epochs=epochs) for epochs in (1, 15))
     assert long.lookup_forgetting == 1 and long.lookup_dropout == 0
     assert long.lookup_pace == short.lookup_pace
     repetitive = dataclasses.replace(facts, frequent_ngrams=5000)
-    assert planned(repetitive).plan.get("lookup_forgetting") < 0.2
-    assert planned(facts, origin=Origin(inherited=True)).plan.get("lookup_forgetting") == 0
+    assert planned(repetitive).lookup_forgetting < 0.2
+    assert planned(dataclasses.replace(facts, inherited=True)).lookup_forgetting == 0
 
 
 def test_rows_widen_smoothly_until_they_are_full():
     facts = facts_of(1e6, 8000)
     sizes = [f"{round(2e6 * 1.02**step)}B" for step in range(60)]
-    widths = [row_width(planned(facts, 300, max_size=size).plan.settings) for size in sizes]
+    widths = [row_width(planned(facts, 300, max_size=size)) for size in sizes]
     assert widths[0] < 96 and widths[-1] > 192
     assert all(a <= b < 1.1 * a for a, b in itertools.pairwise(widths))
 
@@ -210,8 +203,6 @@ def test_rows_widen_smoothly_until_they_are_full():
 def test_rows_are_full_where_they_fit_and_narrower_with_less_room():
     def width(size):
         facts = facts_of(1e6, 500)
-        return planned(facts, hidden=96, lookup_rows=100_000, max_size=size).plan.get(
-            "lookup_width"
-        )
+        return planned(facts, hidden=96, lookup_rows=100_000, max_size=size).lookup_width
 
     assert 8 <= width("200kB") < width("1MB") < width("4MB") < 192 and width("20MB") == 0

@@ -17,8 +17,8 @@ from rnnlm_cli.inference.recognition.ctc.search import Found, combined, searches
 from rnnlm_cli.inference.recognition.error_rates import ErrorRates
 from rnnlm_cli.inference.recognition.guard import TRIAL_TEXTS
 from rnnlm_cli.inference.recognition.tuning import Weights, coarse_grid, tune
-from rnnlm_cli.settings.group import Given
-from rnnlm_cli.settings.inference import Decoding, search_options
+from rnnlm_cli.settings.inference import Decoding, Labelling, with_room_for_list
+from rnnlm_cli.settings.training import Running
 from rnnlm_cli.system.machine import usable_cores
 
 _MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the model
@@ -33,30 +33,30 @@ class ClipSet:
         files: list[Path],
         labels: Path,
         references: dict[str, str],
-        given: Given,
+        options: Decoding,
+        labelling: Labelling,
         watcher: Watcher,
     ) -> None:
         """Checks every clip, so that a fault shows before the long work."""
         self._files = files
-        self._given = given
         self._watcher = watcher
-        self._options = search_options(Decoding, given)
+        self._options = with_room_for_list(options)
         self._tuned = False
         self._held_out_errors: Floats | None = None  # with weights tuned on other clips
         self.trial_paths: list[Ids] = []  # from across the clips, to judge the model by
         self._errors: list[tuple[int, int, int]] = []  # greedy, decoded, and the least in the beam
         self.ids: list[str] = []
         self._frames = 0
-        found_labels = self._check_clips(labels)
+        found_labels = self._check_clips(labels, labelling)
         texts = [found_labels.text_of(path) for path in self.trial_paths]
         self.labels = found_labels.as_used_in("\n".join(texts))
         self._rates = self._error_rates(references, texts) if references else None
 
-    def _check_clips(self, labels_path: Path) -> Labels:
+    def _check_clips(self, labels_path: Path, labelling: Labelling) -> Labels:
         """Note the clips' ids and frames. Their width helps to tell what the labels mean."""
         names = label_names(labels_path)
-        blank = self._given.get("blank")
-        separator = self._given.get("separator")
+        blank = labelling.flags().get("blank")
+        separator = labelling.flags().get("separator")
         labels = None
         kinds = set()
         paths = []
@@ -98,10 +98,9 @@ class ClipSet:
             )
         return rates
 
-    @property
-    def processes(self) -> int:
+    def processes(self, running: Running) -> int:
         useful = min(usable_cores(), _MOST_PROCESSES, self._frames // _FRAMES_PER_PROCESS)
-        return max(1, min(self._given.get("threads", useful), len(self.ids)))
+        return max(1, min(running.choose("it pays", threads=max(1, useful)).threads, len(self.ids)))
 
     def _pass(
         self, stage: str, searchers: SearchProcesses, settings: Sequence[Decoding]
@@ -113,9 +112,11 @@ class ClipSet:
 
     def tune(self, searchers: SearchProcesses) -> None:
         rates = self._rates
-        if not rates or all(name in self._given for name in Weights._fields):
+        if not rates or all(name in self._options.flags() for name in Weights._fields):
             return
-        grid = coarse_grid(Weights(self._options.lm_weight, self._options.word_bonus), self._given)
+        grid = coarse_grid(
+            Weights(self._options.lm_weight, self._options.word_bonus), self._options.flags()
+        )
         settings = [dataclasses.replace(self._options, nbest=0, **each._asdict()) for each in grid]
         errors = [
             [rates.errors(clip.id, found.transcript.text) for found in searches]

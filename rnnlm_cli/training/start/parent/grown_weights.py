@@ -1,22 +1,24 @@
 """A trained model's weights, for a vocabulary that has grown."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays
-from rnnlm_cli.events import Choice, Watcher
+from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values, with_plain_rows
 from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import Corpus
 
 _NOISE = 0.5  # of a new vector, as a share of the spread of the old ones
 
 
 def with_rows_for_new_tokens(
-    model: RecurrentModel, corpus: Corpus, seed: int, watcher: Watcher
-) -> tuple[Arrays, list[Choice]]:
+    model: RecurrentModel, corpus: Corpus, settings: Settings, watcher: Watcher
+) -> tuple[Arrays, Settings]:
     """The weights, and the settings that change with them.
 
     A new token starts near the average vector, and a new label as the average label.
@@ -25,9 +27,9 @@ def with_rows_for_new_tokens(
     old, new = model.tokenizer, corpus.tokenizer
     added = len(new) - len(old)
     if not added:
-        return weights, []
+        return weights, settings
 
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(settings.seed)
     old_labels = [token for token, _ in old.labels.values()] or [old.bos]
     new_labels = [token - len(old) for token, _ in new.labels.values() if token >= len(old)]
     for weight in describe_weights(model.settings, len(old)):
@@ -43,16 +45,14 @@ def with_rows_for_new_tokens(
         bias += math.log(np.exp(weights["bias"]).sum())
     weights["bias"] = np.concatenate([weights["bias"], bias], dtype=np.float32)
     if not model.settings.lookup_rows:
-        return weights, []
+        return weights, settings
 
     old_order = model.settings.lookup_order
     order = min(old_order, longest_order(len(new)))
     weights |= _with_new_keys(weights, len(old), len(new), old_order, order)
-    choices = [Choice("lookup_rows", len(weights["lookup"]), "as in the parent run")]
     if order < old_order:
         watcher.note(f"With {len(new):,} tokens, the lookup tables keep n-grams of up to {order}.")
-        choices.append(Choice("lookup_order", order, "the longest that this vocabulary allows"))
-    return weights, choices
+    return weights, replace(settings, lookup_rows=len(weights["lookup"]), lookup_order=order)
 
 
 def _with_new_keys(
