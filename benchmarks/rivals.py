@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.bench import FP32, Bench, Table, Timed, as_size, run_module, validation
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.packed.model_file import file_bytes
 from rnnlm_cli.text.sequences import read_texts
@@ -48,7 +49,7 @@ class _Tokens:
         self.training, self.valid = self._encoded(training), self._encoded(valid)
 
     def _encoded(self, path: Path) -> Encoded:
-        blocks = read_texts([path], Reading(), "stream")
+        blocks = read_texts([path], Reading(), Mode("stream"))
         return Encoded.joined([self.tokenizer.encode(block) for block in blocks])
 
     def result(self, loss_nats: float, size_bytes: int) -> Result:

@@ -54,7 +54,7 @@ from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
-from rnnlm_cli.text.sequences import read_texts, sequences_of
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Model:
         return [self._tokenizer.tokens[token] for token in self._encoded(text).ids[:-1]]
 
     def _encoded(self, text: str) -> Encoded:
-        return self._tokenizer.encode(sequences_of(_normalised(text), self._model.sequence))
+        return self._tokenizer.encode(self._model.mode.sequences_of(_normalised(text)))
 
     def hidden_states(self, text: str) -> Floats:
         """`[tokens, layers, hidden]`: h after each token that `tokenize` gives."""
@@ -165,7 +165,7 @@ class Model:
         """
         scored, has_bos, counted_tokens = self._scored([sentence], bos, eos)[0]
         sequences = [scored.ids]
-        if self._model.sequence != "stream":
+        if self._model.mode.restarts:
             sequence_ends = np.flatnonzero(scored.ids[:-1] == self._tokenizer.eos) + 1
             sequences = np.split(scored.ids, sequence_ends)
         lengths = np.concatenate([self._model.matched_lengths(ids, has_bos) for ids in sequences])
@@ -295,7 +295,7 @@ class Model:
         note = Watcher().note
         files = chosen_files([Path(name) for name in (file, *more)], options, note)
         label = self._model.label_field()
-        texts = read_texts(files, options, self._model.sequence, note=note, label=label)
+        texts = read_texts(files, options, self._model.mode, note=note, label=label)
         result = evaluate(self._model, texts)
         warn_of_unknown_tokens(result)
         return result

@@ -50,7 +50,7 @@ def complete(
         count = completing.count
         if simulate:
             files = chosen_files([simulate], using, display.note)
-            blocks = read_texts(files, using, loaded.sequence, 500, display.note)
+            blocks = read_texts(files, using, loaded.mode, 500, display.note)
             texts = itertools.chain.from_iterable(display.counting("Typing", blocks))
             result = keyboard.simulate(texts, count)
         else:

@@ -52,7 +52,7 @@ def eval_command(
 
             scorer, tuned, fitted_on = adapt(loaded, path, method, using, display)
         note = display.note if text else None
-        blocks = read_texts(files, reading, loaded.sequence, note=note, label=loaded.label_field())
+        blocks = read_texts(files, reading, loaded.mode, note=note, label=loaded.label_field())
         result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
         warn_of_unknown_tokens(result)
     if as_json:

@@ -11,6 +11,7 @@ from rnnlm_cli.commands.terminal.output import TextStream, print_json, say, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Sampling, Using
+from rnnlm_cli.settings.modes import Mode
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.generation.prompt import Sample
@@ -145,11 +146,11 @@ def _print_samples(
 
 def _separator(model: "LanguageModel", options: Sampling) -> str:
     """What shows where a sample of several lines ends."""
-    if options.count == 1 or model.sequence == "line":
+    if options.count == 1 or model.mode == Mode.LINE:
         return ""
-    if model.sequence == "stream" and options.judges_sequences:
+    if not model.mode.restarts and options.judges_sequences:
         return ""
-    return "\n* * *\n\n" if model.sequence == "document" else "\n"
+    return "\n* * *\n\n" if model.mode == Mode.DOCUMENT else "\n"
 
 
 def _print_json(sample: "Sample") -> None:

@@ -13,6 +13,7 @@ from rnnlm_cli.commands.terminal.output import print_json, show
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def _needs_numbers(files: list[Path], reading: Reading, model: "LanguageModel") 
     from rnnlm_cli.text.readers import bare_suffix
     from rnnlm_cli.text.records.formats import SUFFIXES
 
-    if reading.extract or model.sequence == "document":
+    if reading.extract or model.mode == Mode.DOCUMENT:
         return True
     return any(bare_suffix(file) in SUFFIXES for file in files)
 

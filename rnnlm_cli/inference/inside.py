@@ -36,14 +36,14 @@ def read_through(model: RecurrentModel, text: Encoded) -> Trace:
     gates = CELLS[settings.cell].gates
     h = np.zeros((len(text.ids), settings.layers, settings.hidden), np.float32)
     keep = np.zeros_like(h) if "keep" in gates else None
+    text = text.runs(model.mode)
     starts = model.starts(text).tolist()
     firsts = set((text.lengths.cumsum() - text.lengths).tolist())
-    is_stream = model.sequence == "stream"
 
     sequence = -1
     state = None
     for place, token in enumerate(text.ids.tolist()):
-        if place in firsts and not (is_stream and place):
+        if place in firsts:
             sequence += 1
             state = model.stepper.read(np.array([starts[sequence]]), None).state
             if place and text.ids[place - 1] == model.tokenizer.eos:

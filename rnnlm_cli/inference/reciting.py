@@ -12,7 +12,6 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.private import Context, PrivateString, PrivateStrings, load_strings
-from rnnlm_cli.text.sequences import sequences_of
 from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -70,9 +69,7 @@ def _in_context(model: LanguageModel, text: str, context: Context) -> tuple[Ids,
     """The ids of the context with the string, and the last ones, which are the string's own."""
     if model.tokenizer.kind == "word":  # whose tokens have their punctuation
         text += context.after
-    texts = sequences_of(context.before + text, model.sequence)
-    if model.sequence != "stream":
-        texts = texts[-1:]
+    texts = model.mode.remembered(model.mode.sequences_of(context.before + text))
     ids = model.tokenizer.encode(texts).ids[:-1]
     before = model.tokenizer.encode([*texts[:-1], texts[-1].removesuffix(text)]).ids[:-1]
     shorter = min(len(ids), len(before))

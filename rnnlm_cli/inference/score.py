@@ -14,10 +14,11 @@ from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State, Stream, score_rows
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.items import Block, Note, read_items
 from rnnlm_cli.text.labels import like
-from rnnlm_cli.text.sequences import MULTILINE, documents, sequences_of
+from rnnlm_cli.text.sequences import documents
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _ENTROPY_LOGITS = 1 << 20
@@ -68,11 +69,9 @@ class Scorer:
     def alone(self, texts: Sequence[str]) -> list[Scored]:
         """Each text as if it were a file of its own."""
         sequences, by_sequence, by_text = self._encode(texts)
-        if self._model.sequence == "stream":
-            scores = score_rows(self._score, by_text.rows(by_text.ids), self._start)
-        else:
-            starts = self._start if by_sequence.starts is None else by_sequence.starts
-            scores = score_rows(self._score, by_sequence.rows(by_sequence.ids), starts)
+        runs = by_sequence if self._model.mode.restarts else by_text
+        starts = self._start if runs.starts is None else runs.starts
+        scores = score_rows(self._score, runs.rows(runs.ids), starts)
         return self._scored(texts, sequences, by_text, scores)
 
     def of_files(
@@ -82,7 +81,7 @@ class Scorer:
 
         With `context`, each follows on from the one before it, up to an empty one.
         """
-        mode = self._model.sequence
+        mode = self._model.mode
         label = self._model.label_field()
         has_own_labels = label is not None and not label.overruled
         if context:
@@ -90,17 +89,17 @@ class Scorer:
         all_blocks = read_items(files, reading, note, label)
         for _, blocks in itertools.groupby(all_blocks, key=lambda block: block.file):
             last_line = None  # it waits, because how a paragraph's line ends depends on the next
-            for block in _in_small_blocks(documents(blocks) if mode == "document" else blocks):
-                are_paragraphs = block.are_records and mode == "paragraph"
+            for block in _in_small_blocks(documents(blocks) if mode == Mode.DOCUMENT else blocks):
+                are_paragraphs = block.are_records and mode == Mode.PARAGRAPH
                 if not context:
                     yield self.alone(block.texts), block
-                elif has_own_labels or mode == "document" or are_paragraphs:
+                elif has_own_labels or mode == Mode.DOCUMENT or are_paragraphs:
                     warn(
                         "--context has no effect: to this model, each record or document stands "
                         "alone."
                     )
                     yield self.alone(block.texts), block
-                elif mode == "paragraph":
+                elif mode == Mode.PARAGRAPH:
                     if last_line:
                         block = block._replace(
                             texts=last_line.texts + block.texts,
@@ -114,10 +113,10 @@ class Scorer:
                 yield self._in_paragraphs([*last_line.texts, ""]), last_line
 
     def _warn_if_context_is_useless(self, has_own_labels: bool) -> None:
-        mode = self._model.sequence
-        if self._model.order and mode not in MULTILINE:
+        mode = self._model.mode
+        if self._model.order and not mode.is_multiline:
             warn("--context has no effect: this n-gram model starts anew on every line.")
-        elif mode == "line" and not has_own_labels:
+        elif mode == Mode.LINE and not has_own_labels:
             warn(
                 "This model was trained on single lines, and has not learnt to use --context. "
                 "Train it with --sequence stream or --sequence paragraph."
@@ -160,8 +159,8 @@ class Scorer:
 
     def _encode(self, texts: Sequence[str]) -> tuple[list[list[str]], Encoded, Encoded]:
         """Each text's sequences; and their ids, with a row for each sequence and for each text."""
-        mode = self._model.sequence
-        sequences = [[like(text, part) for part in sequences_of(text, mode)] for text in texts]
+        mode = self._model.mode
+        sequences = [[like(text, part) for part in mode.sequences_of(text)] for text in texts]
         by_sequence = self._model.tokenizer.encode(list(itertools.chain.from_iterable(sequences)))
         last_sequences = np.cumsum(list(map(len, sequences)), dtype=np.int64) - 1
         text_ends = by_sequence.lengths.cumsum()[last_sequences]

@@ -120,7 +120,7 @@ def _validation_text(model: LanguageModel, run: Run) -> list[str]:
         return []
     files = [run.held_out("valid")]
     label = model.label_field()
-    return next(read_texts(files, Reading(), model.sequence, _VALID_CHARACTERS, label=label))
+    return next(read_texts(files, Reading(), model.mode, _VALID_CHARACTERS, label=label))
 
 
 def _written_passage(writer: Writer) -> list[Sample]:
@@ -149,7 +149,7 @@ def _coloured(model: LanguageModel, text: Encoded) -> list[ShownToken]:
     shown = []
     state = None
     for start, row in zip(model.starts(text).tolist(), text.rows(text.ids), strict=True):
-        if model.sequence != "stream":
+        if model.mode.restarts:
             state = None
         detokenizer = Detokenizer(tokenizer)
         for previous, token in itertools.pairwise([start, *row.tolist()]):

@@ -75,7 +75,7 @@ def gradient_flow(model: RecurrentModel, text: Encoded, length: int) -> Gradient
     """Distances 0 to `length` − 1, or as far as the text reaches."""
     inputs = np.roll(text.ids, 1)
     # Windows stay within a sequence, as the model was trained, wherever sequences are long enough.
-    lengths = np.array([len(text.ids)]) if model.sequence == "stream" else text.lengths
+    lengths = text.runs(model.mode).lengths
     length = min(length, int(lengths.max()))
     if length < 2:
         raise InputError("The text is too short to follow a gradient back. Give a longer one.")

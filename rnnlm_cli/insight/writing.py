@@ -54,7 +54,7 @@ class Writer:
     def _may_be_copy(self, sample: Sample) -> bool:
         if any(map(self._is_known, _parts(sample.text))):
             return True
-        if any(seen.knows_part_of(sample.text, self._model.sequence) for seen in self._seen):
+        if any(seen.knows_part_of(sample.text, self._model.mode) for seen in self._seen):
             return True
         # Hashes know only whole lines. A recited part shows in how sure the model is of it.
         most_guessed = _PHRASE_BYTES
@@ -95,7 +95,7 @@ def _held_out_lines(model: LanguageModel, run: Run) -> set[str]:
     files = [run.held_out(part) for part in ("valid", "test") if run.held_out_path(part).exists()]
     lines: set[str] = set()
     if files:
-        for block in read_texts(files, Reading(), model.sequence):
+        for block in read_texts(files, Reading(), model.mode):
             lines.update(map(_plain, "\n".join(block).split("\n")))
     return lines - {""}
 

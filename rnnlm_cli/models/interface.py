@@ -14,6 +14,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.scoring import State, TextScorer, text_scorer
 from rnnlm_cli.models.spelling_cost import SpellingCost
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.labels import LabelField, listed
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
@@ -21,7 +22,7 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 class LanguageModel(ABC):
     tokenizer: Tokenizer
-    sequence: str
+    mode: Mode
     order = 0  # tokens in its longest n-gram; 0 where the context has no limit
     mix_weight: float | None = None  # of a mixture's second model
     fitted_on: Path | None = None  # the text that this weight was fitted on
@@ -69,7 +70,7 @@ class LanguageModel(ABC):
             return self.tokenizer.label_id(self.label)
         if self.labels:
             raise InputError(f"This model needs a label. {self._give_a_label}")
-        return self.tokenizer.start(self.sequence)
+        return self.tokenizer.start(self.mode)
 
     def starts(self, text: Encoded) -> Ids:
         """The first input of each sequence."""
@@ -107,9 +108,7 @@ class LanguageModel(ABC):
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         """A new pass through a text. `adapted` takes the place of the recurrent part."""
-        scorer = adapted or text_scorer(
-            self.score, self.tokenizer.start(self.sequence), self.sequence
-        )
+        scorer = adapted or text_scorer(self.score, self.tokenizer.start(self.mode), self.mode)
         return lambda text: scorer(self.started(text))
 
     def started(self, text: Encoded) -> Encoded:

@@ -14,7 +14,6 @@ from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
 from rnnlm_cli.models.widened import Widened
 from rnnlm_cli.ngram.table import ABSENT
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 TUNING_TOKENS = 100_000
@@ -34,17 +33,17 @@ class Mixture(LanguageModel):
         elif first.tokenizer.as_dict() != second.tokenizer.as_dict():
             second = Widened(second, first.tokenizer)
         self.first, self.second, self.mix_weight = first, second, weight
-        self.tokenizer, self.sequence, self.label = first.tokenizer, first.sequence, first.label
+        self.tokenizer, self.mode, self.label = first.tokenizer, first.mode, first.label
         self.paths = first.paths + second.paths
         # Reads the text that the weight was fitted on. It is needed only to score a whole text.
         self.read_fitted_text: Callable[[], Encoded] | None = None
         if first.order and second.order:
             self.order = max(first.order, second.order)
         # An n-gram model starts anew at every <eos>, so lines and a stream are alike to it.
-        modes = {first.sequence, second.sequence}
-        if len(modes) > 1 and (modes.intersection(MULTILINE) or not second.order):
+        are_alike = second.order and not (first.mode.is_multiline or second.mode.is_multiline)
+        if first.mode != second.mode and not are_alike:
             raise InputError(
-                f"One has --sequence {first.sequence} and the other --sequence {second.sequence}."
+                f"One has --sequence {first.mode} and the other --sequence {second.mode}."
             )
 
     @property

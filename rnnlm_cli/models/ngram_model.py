@@ -12,6 +12,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State, TextScorer
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT, Table
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
@@ -21,7 +22,7 @@ class NgramModel(LanguageModel):
     def __init__(
         self, table: Table, tokenizer: Tokenizer, sequence: str, from_run: bool = False
     ) -> None:
-        self.table, self.tokenizer, self.sequence = table, tokenizer, sequence
+        self.table, self.tokenizer, self.mode = table, tokenizer, Mode(sequence)
         self.order = table.order
         self.scores_spellings = from_run
 

@@ -26,7 +26,7 @@ class RecurrentModel(LanguageModel):
         self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running
     ) -> None:
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
-        self.sequence = settings.sequence
+        self.mode = settings.mode
         self.running = running
         self.named_weights = Weights(settings, weights, tokenizer.never_predicted)
         self.stepper = Stepper(settings, self.named_weights)

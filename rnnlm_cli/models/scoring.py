@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
@@ -64,8 +65,8 @@ class Stream:
         return scores[:, 0]
 
 
-def text_scorer(score: ScoreFunction, start: int, sequence: str) -> TextScorer:
-    if sequence == "stream":
+def text_scorer(score: ScoreFunction, start: int, mode: Mode) -> TextScorer:
+    if not mode.restarts:
         stream = Stream(score, start)
         return lambda text: stream.read(text.ids)
     return lambda text: np.concatenate(

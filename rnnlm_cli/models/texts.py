@@ -58,13 +58,13 @@ def _seen_by(model: Path) -> list[Seen]:
 
 def trained_share_of(model: LanguageModel) -> TrainedShare:
     """A counter for a text that the model, its parents or a model mixed with it may have seen."""
-    return TrainedShare([seen for path in model.paths for seen in _seen_by(path)], model.sequence)
+    return TrainedShare([seen for path in model.paths for seen in _seen_by(path)], model.mode)
 
 
 def why_not_to_fit(model: LanguageModel, run: Path) -> str:
     """On the validation text of `run`, which is the first part of the model. Empty if it may be."""
     label = model.label_field(always=True)
-    blocks = read_texts([_validation_text(run)], Reading(), model.sequence, label=label)
+    blocks = read_texts([_validation_text(run)], Reading(), model.mode, label=label)
     counter = trained_share_of(model)
     next(counter.watch(blocks))
     if is_training_figure(counter.share):
@@ -118,7 +118,7 @@ def files_of_same_text(inputs: Inputs, settings: Settings, run: Run) -> list[Pat
 def reread_corpus(run: Run) -> Iterator[list[str]]:
     """Blocks of its sequences."""
     settings = run.settings()
-    return read_texts(corpus_files(run), settings, settings.sequence)
+    return read_texts(corpus_files(run), settings, settings.mode)
 
 
 def text_or_held_out(
@@ -149,7 +149,7 @@ def opening(
     """About the first `tokens` tokens of a text, for tuning or probing."""
     label = model.label_field(always=own_labels)
     text = model.tokenizer.encode(
-        next(read_texts(paths, reading, model.sequence, 8 * tokens, label=label))
+        next(read_texts(paths, reading, model.mode, 8 * tokens, label=label))
     )
     return first_tokens(text, tokens)
 

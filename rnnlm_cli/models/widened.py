@@ -25,14 +25,14 @@ class Widened(LanguageModel):
 
     def __init__(self, model: LanguageModel, tokenizer: Tokenizer) -> None:
         own = model.tokenizer
-        self._model, self.tokenizer, self.sequence = model, tokenizer, model.sequence
+        self._model, self.tokenizer, self.mode = model, tokenizer, model.mode
         self.order, self.paths, self.label = model.order, model.paths, model.label
         self._ids = np.append(_matching_ids(tokenizer, own), ABSENT)  # so -1 stays -1
         shared = self._ids[:-1] == own.unk
         shared[tokenizer.never_predicted] = False
         self._log_shares = np.where(shared, -math.log(shared.sum()), 0)
         for label, (token, _) in tokenizer.labels.items():
-            self._ids[token] = model.labels.get(label, [own.start(model.sequence)])[0]
+            self._ids[token] = model.labels.get(label, [own.start(model.mode)])[0]
 
     @property
     def labels(self) -> dict[str, Sequence[int]]:

@@ -23,6 +23,7 @@ from rnnlm_cli.settings.checks import (
     one_of,
 )
 from rnnlm_cli.settings.group import CONFIGURED, Group, Texts, setting
+from rnnlm_cli.settings.modes import Mode
 
 MAX_VOCAB_SIZE = 2_000_000
 FAIR_SIZE_RATIO = 1.15  # between the parameters of networks that are compared
@@ -90,9 +91,14 @@ class Tokenizing(Group):
         "auto",
         "What the model reads as one text: line, paragraph, document (a file or a record), "
         "or stream (everything).",
-        one_of("auto", "line", "paragraph", "document", "stream"),
+        one_of("auto", *Mode),
     )
     seed: int = setting(0, "Fixes the split and every other random choice.", SEED)
+
+    @property
+    def mode(self) -> Mode:
+        """Once `sequence` has been chosen."""
+        return Mode(self.sequence)
 
 
 @dataclass(frozen=True, kw_only=True)

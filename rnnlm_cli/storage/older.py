@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Record
 from rnnlm_cli.text.corpus.hashes import contains
@@ -61,7 +62,7 @@ class _SeenInFormat3(Seen):
     kept_one_in = 64
 
     @staticmethod
-    def compared_by(texts: Sequence[str], mode: str) -> tuple[list[bytes], list[bytes]]:
+    def compared_by(texts: Sequence[str], mode: Mode) -> tuple[list[bytes], list[bytes]]:
         keys = [" ".join(text.lower().split()).encode() for text in texts]
         return [key and key + b" " for key in keys], keys_of(keys, keys, mode)
 
@@ -75,7 +76,7 @@ class _SeenInFormat2(Seen):
     def is_complete(self) -> bool:
         return 0 < len(self.hashes) != _FORMAT_2_HASHES
 
-    def judge(self, texts: Sequence[str], mode: str, in_passages: bool = True) -> Floats:
+    def judge(self, texts: Sequence[str], mode: Mode, in_passages: bool = True) -> Floats:
         verdicts = np.full(len(texts), np.nan)
         for index, text in enumerate(texts if len(self.hashes) else []):
             lines = [line.strip() for line in text.encode().splitlines()]

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from rnnlm_cli.errors import InputError, some_of, warn
+from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.foreign import foreign_kind
 
 STDIN = Path("-")
-MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_BYTES = 1 << 20
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)")
 # What systems and programs leave in folders. Nobody takes it for text.

@@ -1,4 +1,4 @@
-"""Lines to sequences, and the automatic choice of tokenizer and sequence."""
+"""Files to sequences, and the automatic choice of tokenizer and sequence."""
 
 import itertools
 import statistics
@@ -6,34 +6,33 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS, Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, like
 from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS, display_name, expand
+from rnnlm_cli.text.readers import display_name, expand
 from rnnlm_cli.text.tokenizers.specials import UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.vocabulary import LEAST_UNKNOWN_SHARE
 
-MULTILINE = ("paragraph", "document")  # the modes in which a line end lies inside a sequence
-
 
 def read_sequences(
-    files: Sequence[Path], reading: Reading, mode: str, note: Note, label: LabelField | None
+    files: Sequence[Path], reading: Reading, mode: Mode, note: Note, label: LabelField | None
 ) -> Iterator[list[str]]:
     """Blocks of sequences from several files. None runs on into the next file."""
     items = read_items(files, reading, note, label)
     for _, blocks in itertools.groupby(items, key=lambda block: block.file):
-        if mode == "document":
+        if mode == Mode.DOCUMENT:
             for block in documents(blocks):
                 yield [text for text in block.texts if text]
         elif label:
             for block in blocks:
                 texts = [text for text in block.texts if text]
-                yield [like(text, part) for text in texts for part in sequences_of(text, mode)]
+                yield [like(text, part) for text in texts for part in mode.sequences_of(text)]
         else:
-            chunked = as_chunks(blocks, apart=mode == "paragraph")
+            chunked = as_chunks(blocks, apart=mode == Mode.PARAGRAPH)
             line_blocks = ("".join(chunks).split("\n")[:-1] for _, chunks in chunked)
-            yield from sequences(line_blocks, mode)
+            yield from mode.cut(line_blocks)
 
 
 def documents(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -58,59 +57,6 @@ def require_short_document(size: int) -> None:
             f"A document is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. Cut the "
             "file into several, or train with another --sequence."
         )
-
-
-def sequences(blocks: Iterable[list[str]], mode: str) -> Iterator[list[str]]:
-    """Blocks of texts that each end in one <eos>. In a stream these are all the lines.
-
-    Documents are taken as `as_text` writes them.
-    """
-    if mode == "stream":
-        yield from blocks
-    elif mode == "line":
-        yield from ([line for line in block if line] for block in blocks)
-    elif mode == "document":
-        yield from ([line.replace("\r", "\n") for line in block] for block in blocks)
-    else:
-        yield from _paragraphs(blocks)
-
-
-def _paragraphs(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
-    lines: list[str] = []
-    for block in blocks:
-        finished = []
-        for line in block:
-            if line:
-                lines.append(line)
-            elif lines:
-                finished.append("\n".join(lines))
-                lines = []
-        if sum(map(len, lines)) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"A paragraph is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
-                "Put blank lines into the text, or train with --sequence line or stream."
-            )
-        yield finished
-    if lines:
-        yield ["\n".join(lines)]
-
-
-def sequences_of(text: str, mode: str) -> list[str]:
-    """The sequences in one normalised text, as a file of it gives them. An empty text is one."""
-    if "\n" not in text:
-        return [text]
-    if mode == "document":
-        return [text.strip("\n")]
-    found = [sequence for block in sequences([text.split("\n")], mode) for sequence in block]
-    return found or [""]
-
-
-def as_text(texts: list[str], mode: str) -> str:
-    """The inverse of `sequences`. A document becomes one line: normalised text holds no CR."""
-    if mode == "document":
-        texts = [text.replace("\n", "\r") for text in texts]
-    ending = "\n\n" if mode == "paragraph" else "\n"
-    return ending.join(texts) + ending if texts else ""
 
 
 def choose_tokenizer(sample: list[str]) -> tuple[str, str]:
@@ -146,7 +92,7 @@ def _has_unknown_words_throughout(lines: list[str]) -> bool:
 def choose_sequence(sample: list[str]) -> tuple[str, str]:
     """A sequence mode and the reason for it."""
     lengths = [len(line) for line in sample if line]
-    paragraphs = next(_paragraphs([[*sample, ""]]))
+    paragraphs = next(Mode.PARAGRAPH.cut([[*sample, ""]]))
     if statistics.mean(lengths) > 5000:
         return "stream", "the lines are very long, so they are read as one stream"
     wrapped = sum(length <= 100 for length in lengths) >= 0.95 * len(lengths)
@@ -159,7 +105,7 @@ def choose_sequence(sample: list[str]) -> tuple[str, str]:
 def read_texts(
     paths: Sequence[Path],
     reading: Reading,
-    sequence: str,
+    mode: Mode,
     most_characters: int = 200_000,
     note: Note = None,
     label: LabelField | None = None,
@@ -168,7 +114,7 @@ def read_texts(
     block: list[str] = []
     size = 0
     has_text = False
-    for texts in read_sequences(expand(paths), reading, sequence, note, label):
+    for texts in read_sequences(expand(paths), reading, mode, note, label):
         if any(texts):
             has_text = True
         for text in texts:

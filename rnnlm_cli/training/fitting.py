@@ -41,9 +41,7 @@ def fit_and_pack(
     corpus: Corpus, settings: Settings, start: Start, keeper: Keeper, watcher: Watcher, team: Team
 ) -> tuple[Packed, Summary]:
     """The figures are those of the packed model."""
-    text = corpus.valid.excerpt(
-        start.validation.final_tokens, in_runs=settings.sequence == "stream"
-    )
+    text = corpus.valid.excerpt(start.validation.final_tokens, in_runs=not settings.mode.restarts)
     packer = Packer(describe(corpus, settings), b"", allowed_bytes(settings))
     mixer = Mixer()
     if start.ngram:

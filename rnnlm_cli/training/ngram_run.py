@@ -10,13 +10,13 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
 from rnnlm_cli.storage.files import write_arrays, write_atomically
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.private import load_strings
-from rnnlm_cli.text.sequences import MULTILINE
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.training import ngram_part, saving
 from rnnlm_cli.training.start.parent.inheritance import tokenizer_lender
@@ -44,14 +44,14 @@ def train_ngram(
         if arpa:
             _require_arpa_path(arpa, saving.all_inputs(inputs, files, settings), lender)
         corpus, settings = saving.read_corpus(run, files, settings, None, watcher, bool(arpa))
-        tokens, tokenizer, sequence = corpus.train.tokens, corpus.tokenizer, settings.sequence
+        tokens, tokenizer, mode = corpus.train.tokens, corpus.tokenizer, settings.mode
         own_text = run.record.fingerprints["train"]
         has_same_text = (
             lender and lender.run and lender.run.record.fingerprints["train"] == own_text
         )
         warn_of_idle_flags(settings.flags(), draws_split=not (has_same_text or "valid" in files))
         if arpa:
-            _warn_of_arpa_limits(arpa, tokenizer, sequence, order)
+            _warn_of_arpa_limits(arpa, tokenizer, mode, order)
         _require_room(tokens, order)
         watcher.planned(
             f"{run.path}: Kneser-Ney {order}-gram on {tokens:,} tokens, "
@@ -65,8 +65,8 @@ def train_ngram(
                 f"The counts of order {', '.join(map(str, found.fallback_orders))} are too few to "
                 f"estimate discounts, so these are used: {', '.join(map(str, FALLBACK_DISCOUNTS))}."
             )
-        valid = corpus.valid.excerpt(_MOST_VALID_TOKENS, in_runs=sequence == "stream")
-        model = NgramModel(found.table, tokenizer, sequence)
+        valid = corpus.valid.excerpt(_MOST_VALID_TOKENS, in_runs=not mode.restarts)
+        model = NgramModel(found.table, tokenizer, mode)
         log_probs = model.text_scorer()(valid)
         given_away = recited(model, load_strings(run.work), tokens)
 
@@ -89,7 +89,7 @@ def _require_arpa_path(arpa: Path, inputs: list[Path], lender: SavedModel | None
         raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
 
 
-def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, sequence: str, order: int) -> None:
+def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, mode: Mode, order: int) -> None:
     if tokenizer.kind != "word":
         warn(
             f"{arpa} will hold {tokenizer.kind} tokens, so other tools need text that is already "
@@ -97,9 +97,9 @@ def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, sequence: str, order:
         )
     if tokenizer.lowercase:
         warn(f"An ARPA file cannot record --lowercase, so {arpa} will suit only lower-case text.")
-    if sequence in MULTILINE:
+    if mode.is_multiline:
         warn(
-            f"Tools read {arpa} with one sentence on each line, but this model is of {sequence}s. "
+            f"Tools read {arpa} with one sentence on each line, but this model is of {mode}s. "
             "For a model of lines, use --sequence line."
         )
     if order == 1:

@@ -9,7 +9,7 @@ import torch
 
 import rnnlm_cli
 from rnnlm_cli.network.loss.softmax import exact_loss
-from rnnlm_cli.text.sequences import sequences_of
+from rnnlm_cli.settings.modes import Mode
 from tests.tools import CASES, QUICK, random_model, write
 
 TOKENIZERS = ["word", "char", "bpe", "pieces"]
@@ -51,7 +51,7 @@ def test_all_commands_and_methods_agree(cli, tokenizer, mode):
         words = len(text.split()) + whole["sequences"]
         log10_prob = -words * math.log10(whole["word_perplexity"])
         total = pytest.approx(log10_prob, rel=1e-5)
-        spellings = model._model.spelling_cost.of_unknown_tokens(sequences_of(text, mode))
+        spellings = model._model.spelling_cost.of_unknown_tokens(Mode(mode).sequences_of(text))
         assert len(spellings) == whole["oov"]
         assert whole["log10_prob"] + spellings.sum() / math.log(10) == total
         assert mix or trained[run]["valid_perplexity"] == pytest.approx(whole["perplexity"], 1e-5)

@@ -21,7 +21,7 @@ LINES = st.lists(st.lists(st.sampled_from("abcdez")).map(" ".join), min_size=1, 
 
 def one_pass(model, ids):
     """The plain twin: one sequence, one softmax."""
-    network, inputs = model.batched.network, [model.tokenizer.start(model.sequence), *ids[:-1]]
+    network, inputs = model.batched.network, [model.tokenizer.start(model.mode), *ids[:-1]]
     h = network(torch.tensor(inputs)[:, None])[0][:, 0]
     log_p = (h @ network.output_weight.T + network.output_bias).log_softmax(1)
     return log_p[range(len(ids)), ids].sum().item() / math.log(10)

@@ -8,6 +8,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.errors import InputError, RnnlmWarning
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.records import formats
 from rnnlm_cli.text.sequences import read_texts
@@ -18,7 +19,7 @@ PLAIN = (CASES / "plain.txt").read_text("utf-8").splitlines()
 
 
 def texts(path, mode="line", **reading):
-    blocks = read_texts([Path(path)], Reading(**reading), mode, note=print)
+    blocks = read_texts([Path(path)], Reading(**reading), Mode(mode), note=print)
     return [text for block in blocks for text in block]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from rnnlm_cli.errors import InputError, RnnlmWarning
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text import readers
 from rnnlm_cli.text.records import formats
@@ -22,7 +23,7 @@ IDS = [str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))) for n in range(12)]
 
 
 def texts(path, **reading):
-    blocks = read_texts([Path(path)], Reading(**reading), "line", note=print)
+    blocks = read_texts([Path(path)], Reading(**reading), Mode("line"), note=print)
     return [text for block in blocks for text in block]
 
 

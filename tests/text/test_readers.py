@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text import readers
 from rnnlm_cli.text.sequences import read_sequences
@@ -18,7 +19,7 @@ QUOTED = ['"' + line.replace('"', '""') + '"' for line in CLEAN]
 
 
 def lines_of(name, content, **reading):
-    blocks = read_sequences([write(name, content)], Reading(**reading), "stream", print, None)
+    blocks = read_sequences([write(name, content)], Reading(**reading), Mode("stream"), print, None)
     return [line for block in blocks for line in block]
 
 

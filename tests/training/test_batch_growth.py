@@ -16,6 +16,7 @@ from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.fit import batches
+from rnnlm_cli.training.plan import cost
 from tests.tools import ENGLISH, interrupt_at, same_weights
 
 MODES = ["line", "stream"]

@@ -18,6 +18,7 @@ from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
@@ -169,10 +170,10 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, i
 
 def _line_breaks(model: RecurrentModel) -> str:
     tokenizer = model.tokenizer
-    if model.sequence == "stream":
+    if not model.mode.restarts:
         return f"A line break is the id {tokenizer.eos}, and the state carries on."
-    rule = f"Each {model.sequence} is a text of its own."
-    if model.sequence == "line":
+    rule = f"Each {model.mode} is a text of its own."
+    if model.mode == Mode.LINE:
         return rule
     ids = tokenizer.encode(["\n"]).ids[:-1]
     line_break = f"is the id {ids[0]}" if len(ids) else "only separates words"

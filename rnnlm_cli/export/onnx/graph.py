@@ -69,7 +69,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
         "vocab_size": len(tokenizer),
         "sos_id": start,
         "eos_id": tokenizer.eos,
-        "sequence": model.sequence,
+        "sequence": model.mode,
     }
     helper.set_model_props(made, {name: str(value) for name, value in facts.items()})
     return made

@@ -103,15 +103,15 @@ class Cache:
     def _pieces(self, text: Encoded) -> Iterator[Floats]:
         """Each token's log probability beside its features, in order, some at a time."""
         model, score = self._model, self._score_beside_features
-        rows = [text.ids] if model.sequence == "stream" else text.rows(text.ids)
+        rows = text.runs(model.mode).rows(text.ids)
         places = np.cumsum([len(row) for row in rows]) // _PIECE
         for (_, is_long), group in itertools.groupby(
             zip(places, rows, model.starts(text), strict=False),
             lambda x: (x[0], len(x[1]) > _PIECE),
         ):
             _, some, starts = zip(*group, strict=True)
-            if model.sequence == "stream" or is_long:
-                stream = self._stream if model.sequence == "stream" else Stream(score, starts[0])
+            if not model.mode.restarts or is_long:
+                stream = Stream(score, starts[0]) if model.mode.restarts else self._stream
                 yield from map(stream.read, np.split(some[0], range(_PIECE, len(some[0]), _PIECE)))
             else:
                 yield np.concatenate(score_rows(score, some, np.array(starts)))

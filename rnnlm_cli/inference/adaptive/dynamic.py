@@ -67,7 +67,7 @@ class Dynamic:
         device = self._batched.network.device
         with computing(self._batched.threads), torch.enable_grad(), full_precision(device):
             for row, start in zip(text.rows(text.ids), self._model.starts(text), strict=True):
-                if self._model.sequence != "stream":
+                if self._model.mode.restarts:
                     self._previous, self._state = start, None
                 for stretch in np.array_split(row, math.ceil(len(row) / _STRETCH)):
                     scores.append(self._score_then_learn(stretch))

@@ -10,7 +10,6 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Sampling
-from rnnlm_cli.text.sequences import MULTILINE
 
 if TYPE_CHECKING:
     from rnnlm_cli.inference.generation.pattern import Pattern, Place
@@ -23,8 +22,8 @@ class Constraints:
     """
 
     def __init__(self, model: LanguageModel, prompt: Prompt, options: Sampling) -> None:
-        is_endless = model.sequence == "stream" and not options.judges_sequences
-        self.end_token = None if is_endless else model.tokenizer.eos
+        ends = model.mode.restarts or options.judges_sequences
+        self.end_token = model.tokenizer.eos if ends else None
         self.banned = _banned_tokens(model, options)
         # `prompt.openings.log_probs`, with -inf for what is ruled out.
         self.first_log_probs: Floats = prompt.openings.log_probs.copy()
@@ -44,7 +43,7 @@ class Constraints:
 
         self._pattern = cached_pattern(options.pattern, model.tokenizer, tuple(self.banned))
         text = prompt.typed
-        if model.sequence == "stream":  # the pattern is for one line
+        if not model.mode.restarts:  # the pattern is for one line
             text = text.rpartition("\n")[2]
         self.first_places = self._pattern.places_after(text, prompt.openings.shown)
         needed = self._pattern.tokens_needed(self.first_places)
@@ -73,7 +72,7 @@ def _banned_tokens(model: LanguageModel, options: Sampling) -> list[int]:
     if not options.allow_unk:
         banned.append(tokenizer.unk)
     if options.judges_sequences:  # a line break inside a line would make it two
-        is_one_line = model.sequence not in MULTILINE
+        is_one_line = not model.mode.is_multiline
         for token, spelling in tokenizer.spellings.by_token.items():
             if b"\r" in spelling or (is_one_line and b"\n" in spelling):
                 banned.append(token)

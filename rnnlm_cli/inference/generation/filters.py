@@ -17,7 +17,6 @@ from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.hashes import Hashes, hashes_of
 from rnnlm_cli.text.normalise import normalise, normalised_lines
-from rnnlm_cli.text.sequences import MULTILINE, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _PATIENCE = 2000  # samples dropped in a row
@@ -65,8 +64,8 @@ class SampleFilter:
         return False
 
     def _is_copy(self, text: str) -> bool:
-        if self._model.sequence in MULTILINE:
-            last = sequences_of(normalise(text), self._model.sequence)[-1]
+        if self._model.mode.is_multiline:
+            last = self._model.mode.sequences_of(normalise(text))[-1]
         else:
             last = normalised_lines(text)[-1]
         return any(training_text.has(last) for training_text in self._training_texts)

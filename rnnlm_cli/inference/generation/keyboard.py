@@ -89,7 +89,7 @@ class Keyboard:
         unread = _Unread("")
         for text in map(self._model.tokenizer.prepared, texts):
             all_keys += len(text) + 1
-            if self._model.sequence != "stream":
+            if self._model.mode.restarts:
                 unread = _Unread("")
             typed_up_to = 0
             for match in self._search.word_pattern.finditer(text):

@@ -12,6 +12,7 @@ from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.modes import Mode
 
 _LABELS_AT_ONCE = 256
 _DOCUMENT_TOKENS = 10_000
@@ -19,7 +20,7 @@ _NOTABLE_SHARE = 0.05
 
 
 def sampling_options(model: LanguageModel, options: Sampling) -> Sampling:
-    if model.sequence == "document":
+    if model.mode == Mode.DOCUMENT:
         return options.choose("a whole document", max_tokens=_DOCUMENT_TOKENS)
     return options
 

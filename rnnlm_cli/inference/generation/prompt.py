@@ -75,9 +75,9 @@ class Prompt:
         self.typed = typed
         self._forgets_sequences = False
         text = normalised_prompt(typed).translate(model.tokenizer.known_quotes)
-        sequences = _sequences(text, model.sequence)
+        sequences = model.mode.sequences_of_prompt(text)
         goes_on_from_bookmark = after is not None and len(sequences) == 1
-        if model.sequence != "stream" and not goes_on_from_bookmark:
+        if model.mode.restarts and not goes_on_from_bookmark:
             self._forgets_sequences = any(sequences[:-1])
             sequences = [sequences[-1].lstrip("\n")]
             after = None
@@ -91,7 +91,7 @@ class Prompt:
 
     def warn_of_what_is_lost(self) -> None:
         if self._forgets_sequences:
-            sequence = self._model.sequence
+            sequence = self._model.mode
             warn(
                 f"This model reads each {sequence} on its own, so it sees only the last "
                 f"{sequence} of the prompt."
@@ -117,12 +117,6 @@ class Prompt:
         if not self.open_end:
             return Openings(log_softmax(logits), state, [self._split.implied_space])
         return _spell(self._model, self.open_end, log_softmax(logits), state)
-
-
-def _sequences(text: str, sequence: str) -> list[str]:
-    if sequence == "document":
-        return [text]
-    return text.split("\n\n" if sequence == "paragraph" else "\n")
 
 
 def _spell(model: LanguageModel, open_end: bytes, log_probs: Floats, state: State) -> Openings:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Ids, Mask
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.hashes import contains, distinct
 from rnnlm_cli.text.corpus.passages import (
@@ -80,10 +81,10 @@ def _choose(
     was_trained: WasTrained | None,
 ) -> tuple[list[Span], bool]:
     """Up to the `wanted` bytes for each part; and whether most of the draw is repeated often."""
-    units = list(_drawn_units(copy, split.sequence, drawn, was_trained))
+    units = list(_drawn_units(copy, split.mode, drawn, was_trained))
     if all(unit.is_blank for unit in units):
         return [], False
-    found = _Copies(copy, split.sequence, drawn, units)
+    found = _Copies(copy, split.mode, drawn, units)
     counts = np.array([found.count(unit) for unit in units])
     sizes = np.array([unit.stop - unit.start for unit in units])
     most_copies = min(found.most_places, _COMMON_FACTOR * np.quantile(counts, 0.25))
@@ -116,11 +117,11 @@ def _choose(
     return spans, bool(sizes[is_repeated].sum() > sizes.sum() / 2)
 
 
-def _blocks(copy: Copy, mode: str, drawn: list[Span]) -> Iterator[tuple[Ids, list[bytes], Mask]]:
+def _blocks(copy: Copy, mode: Mode, drawn: list[Span]) -> Iterator[tuple[Ids, list[bytes], Mask]]:
     """The corpus in units: their edges, their texts, and which are whole sequences."""
     cuts = np.array([span[:2] for span in drawn]).ravel()
     # The blank lines of a stream go with the line before them.
-    all_starts = copy.sequence_starts("line" if mode == "stream" else mode)
+    all_starts = copy.sequence_starts(mode if mode.restarts else Mode.LINE)
     last = 0
     with copy.path.open("rb") as file:
         for starts in itertools.chain(all_starts, [np.array([copy.size_bytes])]):
@@ -142,7 +143,7 @@ def _blocks(copy: Copy, mode: str, drawn: list[Span]) -> Iterator[tuple[Ids, lis
 
 
 def _drawn_units(
-    copy: Copy, mode: str, drawn: list[Span], was_trained: WasTrained | None
+    copy: Copy, mode: Mode, drawn: list[Span], was_trained: WasTrained | None
 ) -> Iterator[_Unit]:
     """Without those that the parent was trained on."""
     starts, stops = np.array([span[:2] for span in drawn]).T
@@ -175,7 +176,7 @@ def _covering(letters: bytes, later: bytes) -> list[bytes]:
 class _Copies:
     """Where the keys and passages of some units are in the corpus, up to `most_places` each."""
 
-    def __init__(self, copy: Copy, mode: str, drawn: list[Span], units: list[_Unit]) -> None:
+    def __init__(self, copy: Copy, mode: Mode, drawn: list[Span], units: list[_Unit]) -> None:
         self._mode = mode
         self._key_places: dict[bytes, Places] = {unit.key: [] for unit in units if unit.key}
         self._own_letters: dict[bytes, int] = {}  # how many of a passage's belong to its unit
@@ -217,7 +218,7 @@ class _Copies:
 
     def spans(self, unit: _Unit, part: str, most_copies: float) -> list[Span]:
         """Of its copies. A very common passage inside it is a set phrase, and no copy."""
-        equal_part = LEFT_OUT if self._mode == "stream" else part  # a stream stays in blocks
+        equal_part = part if self._mode.restarts else LEFT_OUT  # a stream stays in blocks
         spans = [(*place, equal_part) for place in self._key_places.get(unit.key, ())]
         for passage in unit.passages:
             if len(self._places[passage]) <= most_copies:

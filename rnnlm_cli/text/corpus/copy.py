@@ -13,12 +13,13 @@ import numpy as np
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
 from rnnlm_cli.text.private import PrivateStrings, masked
 from rnnlm_cli.text.readers import display_name
-from rnnlm_cli.text.sequences import require_short_document, sequences
+from rnnlm_cli.text.sequences import require_short_document
 
 _BLOCK_BYTES, _BLOCK_UNITS = 2 << 20, 100_000
 _SHOWN_SEQUENCES = 3
@@ -141,9 +142,11 @@ class Copy:
                 lines = [next(line for line in file if line != b"\n")]
         return [line.decode()[:-1][:100_000] for line in lines]
 
-    def first_sequences(self, mode: str) -> list[str]:
+    def first_sequences(self, mode: Mode) -> list[str]:
         """The openings of a few, to show."""
-        starts = itertools.chain.from_iterable(self.sequence_starts(mode.replace("stream", "line")))
+        starts = itertools.chain.from_iterable(
+            self.sequence_starts(mode if mode.restarts else Mode.LINE)
+        )
         edges = [*itertools.islice(starts, _SHOWN_SEQUENCES + 1), self.size_bytes]
         texts = []
         with self.path.open("rb") as file:
@@ -152,9 +155,9 @@ class Copy:
                 texts.append(file.read(min(stop - start, 1000)).decode(errors="ignore").strip("\n"))
         return texts
 
-    def sequence_starts(self, mode: str) -> Iterator[Ids]:
+    def sequence_starts(self, mode: Mode) -> Iterator[Ids]:
         """The byte at which each sequence begins, some at a time."""
-        if mode == "document":
+        if mode == Mode.DOCUMENT:
             for first in range(0, len(self._units), _BLOCK_UNITS):
                 yield np.array(self._units[first : first + _BLOCK_UNITS, 0])
             return
@@ -165,20 +168,20 @@ class Copy:
                     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
                     starts = np.append(0, ends[:-1] + 1)
                     filled = ends > starts
-                    opens = np.ones_like(filled) if mode == "stream" else filled.copy()
-                    if mode == "paragraph":
+                    opens = filled | (not mode.restarts)
+                    if mode == Mode.PARAGRAPH:
                         opens &= np.append(after_blank, ~filled[:-1])
                     after_blank = not filled[-1]
                     yield starts[opens] + file.tell() - len(data)
 
     def sequences(
-        self, file: IO[bytes], start: int, stop: int, mode: str
+        self, file: IO[bytes], start: int, stop: int, mode: Mode
     ) -> Iterator[tuple[list[str], int]]:
         """Those in a span of bytes, with their label's number. None runs on into the next file."""
-        by_unit = mode == "document" or bool(self.labels)
+        by_unit = mode == Mode.DOCUMENT or bool(self.labels)
         for first, last, label in self._pieces(start, stop, by_unit):
-            if mode != "document":
-                blocks = sequences(map(_lines, _whole_lines(file, first, last)), mode)
+            if mode != Mode.DOCUMENT:
+                blocks = mode.cut(map(_lines, _whole_lines(file, first, last)))
                 yield from ((block, label) for block in blocks)
                 continue
             require_short_document((last - first) // 4)  # before it is read

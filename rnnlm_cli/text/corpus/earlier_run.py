@@ -51,7 +51,7 @@ class EarlierRun:
         hashes = HashFile(work / "reread.hashes")
         try:
             for block in self.reread():
-                hashes.add(training_hashes(block, self.split.sequence))
+                hashes.add(training_hashes(block, self.split.mode))
         except InputError:
             watcher.note(
                 f"{self.path} has no full record of its training text, so it may have seen "

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.corpus.copy import Copy, read_back
 from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.corpus.split import LEFT_OUT, Span
-from rnnlm_cli.text.sequences import as_text, sequences
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _BLOCK_LABELS = 1 << 20
@@ -24,7 +24,7 @@ _ALL_PARTS = (*PARTS, LEFT_OUT)
 
 class Parts:
     def __init__(
-        self, copies: dict[str, Copy], spans: list[Span], work: Path, mode: str, watcher: Watcher
+        self, copies: dict[str, Copy], spans: list[Span], work: Path, mode: Mode, watcher: Watcher
     ) -> None:
         """Writes them, and deletes the copies. A part with no sequences gets no file."""
         self.texts = {part: work / f"{part}.txt" for part in _ALL_PARTS}
@@ -62,7 +62,7 @@ class Parts:
             for start, stop, part in spans:
                 text_file, label_file = files[part]
                 for block, label in copy.sequences(file, start, stop, self.mode):
-                    text_file.write(as_text(block, self.mode).encode())
+                    text_file.write(self.mode.as_text(block).encode())
                     label_file.write(labels[label] * len(block))
                     self._watcher.preparing("Splitting", file.tell(), copy.size_bytes)
 
@@ -81,7 +81,7 @@ class Parts:
                 same.write_bytes(own.read_bytes())
 
     def blocks(self, part: str, stage: str) -> Iterator[list[str]]:
-        return sequences(read_back(self.texts[part], stage, self._watcher), self.mode)
+        return self.mode.cut(read_back(self.texts[part], stage, self._watcher))
 
     def _numbers(self, part: str) -> Iterator[NDArray[np.int32]]:
         with self._files(part)[1].open("rb") as file:
@@ -105,7 +105,7 @@ class Parts:
     def keep_held_out(self, label_field: str, folder: Path) -> None:
         """Move it there, and delete all else. Labelled texts and documents become JSON Lines."""
         for part in self.held_out:
-            if label_field or self.mode == "document":
+            if label_field or self.mode == Mode.DOCUMENT:
                 self._write_json_lines(part, label_field, folder / f"{part}.jsonl")
             else:
                 self.texts[part].replace(folder / f"{part}.txt")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids, Mask
+from rnnlm_cli.settings.modes import Mode
 
 PASSAGE_BYTES = 48  # of letters: about ten English words, or 16 Chinese characters
 NEARLY_ALL = 0.75  # a text is a copy if this much of it is
@@ -40,9 +41,9 @@ def _is_kept() -> Mask:
     return kept
 
 
-def keys_of(texts: Sequence[bytes], letters: Sequence[bytes], mode: str) -> list[bytes]:
+def keys_of(texts: Sequence[bytes], letters: Sequence[bytes], mode: Mode) -> list[bytes]:
     """What whole sequences are compared by. One with an empty key is known only in its passage."""
-    if mode == "stream":
+    if not mode.restarts:
         return [own if len(own) >= _STREAM_LINE_BYTES else b"" for own in letters]
     # A sequence that is nearly all symbols is compared as it is.
     return [

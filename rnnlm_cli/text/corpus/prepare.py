@@ -11,6 +11,7 @@ from rnnlm_cli.arrays import Mask
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.text.corpus.choosing import choose_kinds, given_tokenizer, make_tokenizer, suited
 from rnnlm_cli.text.corpus.copies import WasTrained, held_out_spans
@@ -61,7 +62,7 @@ def prepare(
     text.private.save(work)
     settings = choose_kinds(text, sample, settings, for_arpa)
     given = suited(given, sample, settings)
-    watcher.was_read(text.first_sequences(settings.sequence))
+    watcher.was_read(text.first_sequences(settings.mode))
 
     same_text = bool(earlier and earlier.fingerprints.get("train") == text.fingerprint)
     parent = earlier if earlier and earlier.lends_weights else None
@@ -76,7 +77,7 @@ def prepare(
     fingerprints = _fingerprints(copies)
     if parent and same_text and fingerprints.get("valid") != parent.fingerprints.get("valid"):
         warn(f"The validation text is not that of {parent.path}, so do not compare their figures.")
-    parts = Parts(copies, spans, work, settings.sequence, watcher)
+    parts = Parts(copies, spans, work, settings.mode, watcher)
 
     grows = bool(parent and parent.can_grow and not same_text)
     tokenizer, settings = make_tokenizer(given, grows, parts, settings)
@@ -85,7 +86,7 @@ def prepare(
     in_train, in_valid = Unknowns(tokenizer), Unknowns(tokenizer)
     drawn = [part for part in parts.held_out if part not in copies]
     train, seen = _encode_training_text(parts, in_train, drawn, parent, inherited, folder)
-    counter = TrainedShare([seen, *inherited], settings.sequence)
+    counter = TrainedShare([seen, *inherited], settings.mode)
     blocks = counter.watch(parts.blocks("valid", "Encoding held-out text"))
     valid = TokenStore.write(work / "valid", map(in_valid.encode, blocks), len(tokenizer))
     trained_share = 1.0 if parts.validates_on_training_text else counter.share
@@ -137,14 +138,14 @@ def _read_files(
 def _draw_split(
     inherited: list[Seen], copies: dict[str, Copy], settings: Settings
 ) -> tuple[Split, list[Span]]:
-    mode = settings.sequence
+    mode = settings.mode
     drawn = [] if "valid" in copies else [part for part in PARTS if part not in copies]
-    split = Split(seed=settings.seed, sequence=mode, parts=drawn, keeps_copies_together=True)
+    split = Split(seed=settings.seed, sequence=mode.value, parts=drawn, keeps_copies_together=True)
     split = fair_split(copies["train"], split)
     return split, held_out_spans(copies["train"], split, _judge_by(inherited, mode, True))
 
 
-def _judge_by(records: list[Seen], mode: str, in_passages: bool) -> WasTrained | None:
+def _judge_by(records: list[Seen], mode: Mode, in_passages: bool) -> WasTrained | None:
     def was_trained(texts: list[str]) -> Mask:
         return np.any([seen.judge(texts, mode, in_passages) == 1 for seen in records], axis=0)
 
@@ -160,7 +161,7 @@ def _repeat_split(
     watcher.note(f"{earlier.path} was trained on the same text, so its split is used again.")
     spans = earlier.spans
     if spans is None:
-        was_trained = _judge_by(earlier.seen, earlier.split.sequence, in_passages=False)
+        was_trained = _judge_by(earlier.seen, earlier.split.mode, in_passages=False)
         spans = held_out_spans(copies["train"], earlier.split, was_trained)
     spans = [span for span in spans if span[2] not in copies]
     for part, file in earlier.held_out.items():

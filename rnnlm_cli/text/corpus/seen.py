@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.corpus.hashes import Hashes, contains
 from rnnlm_cli.text.corpus.passages import (
     NEARLY_ALL,
@@ -26,11 +27,11 @@ _IN_A_ROW = 4  # so many of those must be known. Fewer may be only a set phrase
 _NEAR = 3  # sequences on each side
 
 
-def training_hashes(texts: Sequence[str], mode: str) -> Hashes:
+def training_hashes(texts: Sequence[str], mode: Mode) -> Hashes:
     """Of each sequence, of each long line inside one, and of some passages."""
     letters, keys = Seen.compared_by(texts, mode)
     lines = "\n".join(text for text in texts if "\n" in text).split("\n")
-    keys += Seen.compared_by(lines, "stream")[1]
+    keys += Seen.compared_by(lines, Mode.STREAM)[1]
     return np.append(hashed(keys), Seen.kept_passages(b"".join(letters))[1])
 
 
@@ -51,7 +52,7 @@ class Seen:
         return len(self.hashes) > 0
 
     @staticmethod
-    def compared_by(texts: Sequence[str], mode: str) -> tuple[list[bytes], list[bytes]]:
+    def compared_by(texts: Sequence[str], mode: Mode) -> tuple[list[bytes], list[bytes]]:
         """Each sequence's part of the running text, and its key."""
         encoded = [text.encode(errors="replace") for text in texts]
         letters = letters_of(encoded)
@@ -64,7 +65,7 @@ class Seen:
         starts = starts[starts <= len(letters) - PASSAGE_BYTES]
         return starts, (passage_hashes(letters, starts) >> np.uint64(32)).astype("<u4")
 
-    def judge(self, texts: Sequence[str], mode: str, in_passages: bool = True) -> Floats:
+    def judge(self, texts: Sequence[str], mode: Mode, in_passages: bool = True) -> Floats:
         """For each sequence: 1 if it was trained on, 0 if not, and NaN if that cannot be told."""
         if not len(self.hashes) or not texts:
             return np.full(len(texts), np.nan)
@@ -77,9 +78,9 @@ class Seen:
         trained = np.where(has_key & same_breaks, whole, whole | (known >= NEARLY_ALL))
         return np.where(has_key | ~np.isnan(known), trained, np.nan)
 
-    def knows_part_of(self, text: str, mode: str) -> bool:
+    def knows_part_of(self, text: str, mode: Mode) -> bool:
         """Whether it was trained on the text, on a long line of it, or on any passage."""
-        verdicts = [*self.judge([text], mode), *self.judge(text.split("\n"), "stream")]
+        verdicts = [*self.judge([text], mode), *self.judge(text.split("\n"), Mode.STREAM)]
         (letters,), _ = self.compared_by([text], mode)
         return 1 in verdicts or bool(contains(self.hashes, self.kept_passages(letters)[1]).any())
 
@@ -102,7 +103,7 @@ class Seen:
 class TrainedShare:
     """Counts the sequences of a text that any of some runs was trained on."""
 
-    def __init__(self, runs: Sequence[Seen], mode: str) -> None:
+    def __init__(self, runs: Sequence[Seen], mode: Mode) -> None:
         self._runs, self._mode = runs, mode
         self._trained = self._judged = 0
 

@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.corpus.copy import Copy
 
 _HELD_OUT_SHARE = 0.05
@@ -29,6 +30,10 @@ class Split:
     in_pieces: bool = False  # of equal size, where single sequences would not give a fair share
     keeps_copies_together: bool = False  # it did not, before format 3
 
+    @property
+    def mode(self) -> Mode:
+        return Mode(self.sequence)
+
     def spans(self, copy: Copy, times: int = 1) -> list[Span]:
         """Sorted spans of bytes, before repeats are dealt with. `times` draws more than usual."""
         if not self.parts:
@@ -39,18 +44,18 @@ class Split:
         return self._single_sequences(copy, share)
 
     def _single_sequences(self, copy: Copy, share: float) -> list[Span]:
-        count = sum(map(len, copy.sequence_starts(self.sequence)))
+        count = sum(map(len, copy.sequence_starts(self.mode)))
         # Only a format 1 run keeps this split.
-        if count == 1 and copy.size_bytes > 10_000 and self.sequence != "document":
+        if count == 1 and copy.size_bytes > 10_000 and self.mode != Mode.DOCUMENT:
             text = copy.path.read_bytes().decode().rstrip()
             cut = len(text) * 19 // 20
             cut = max(cut, text.find(" ", cut, cut + 100) + 1)
             return [(len(text[:cut].encode()), copy.size_bytes, "valid")]
-        drawn = draw(count, share, self.parts, self.sequence == "stream", self.seed)
+        drawn = draw(count, share, self.parts, not self.mode.restarts, self.seed)
         indices = np.array([span[:2] for span in drawn], np.int64).ravel()
         offsets = np.full(len(indices), copy.size_bytes)
         first = 0
-        for starts in copy.sequence_starts(self.sequence):
+        for starts in copy.sequence_starts(self.mode):
             here = slice(*np.searchsorted(indices, [first, first + len(starts)]))
             offsets[here] = starts[indices[here] - first]
             first += len(starts)
@@ -59,20 +64,20 @@ class Split:
 
     def _pieces(self, copy: Copy, share: float) -> list[Span]:
         spans = [(0, 0, "")]
-        most = _STREAM_BLOCKS if self.sequence == "stream" else _MOST_PIECES
+        most = _MOST_PIECES if self.mode.restarts else _STREAM_BLOCKS
         count = round(min(most, max(1, share * copy.size_bytes // _PIECE_BYTES)) / share)
         size = copy.size_bytes // count
         with copy.path.open("rb") as file:
             for index, _, part in draw(count, share, self.parts, False, self.seed):
-                start = max(spans[-1][1], _cut_near(file, index * size, size // 4, self.sequence))
+                start = max(spans[-1][1], _cut_near(file, index * size, size // 4, self.mode))
                 stop = min(start + size, copy.size_bytes - 1)
-                spans.append((start, _cut_near(file, stop, size // 4, self.sequence), part))
+                spans.append((start, _cut_near(file, stop, size // 4, self.mode), part))
         return [span for span in spans if span[0] < span[1]]
 
 
 def fair_split(copy: Copy, split: Split) -> Split:
     """A split that gives each part its share of the text, whatever the sequences' lengths."""
-    if not split.parts or split.sequence == "document":  # which stays whole, whatever its size
+    if not split.parts or split.mode == Mode.DOCUMENT:  # which stays whole, whatever its size
         return split
     spans = split.spans(copy)
     wanted = _share(copy) * copy.size_bytes
@@ -106,14 +111,14 @@ def draw(count: int, share: float, parts: Sequence[str], in_blocks: bool, seed: 
     return [(s, s + length, name) for s, name in zip(starts.tolist(), names.tolist(), strict=True)]
 
 
-def _cut_near(file: IO[bytes], place: int, reach: int, mode: str) -> int:
+def _cut_near(file: IO[bytes], place: int, reach: int, mode: Mode) -> int:
     """The nearest start of a sequence within reach; else of a line, a word or a character."""
     if not place:
         return 0
     first = file.seek(max(0, place - reach))
     data = file.read(place + reach + 4 - first)
     boundaries = [rb"\n", rb"\S ", rb"\S", rb""]
-    if mode == "paragraph":
+    if mode == Mode.PARAGRAPH:
         boundaries.insert(0, rb"\n\n")
     for before in boundaries:
         found = re.finditer(rb"(?<=" + before + rb")(?=[^\n\x80-\xbf])", data)

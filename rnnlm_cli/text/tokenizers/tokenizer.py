@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.labels import Labelled, listed
 from rnnlm_cli.text.letter_case import folded, lowered
 from rnnlm_cli.text.normalise import is_unspaced
@@ -42,6 +43,12 @@ class Encoded:
     def rows(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Cut an array with a value for each token into an array for each text."""
         return np.split(values, np.cumsum(self.lengths))[:-1]
+
+    def runs(self, mode: Mode) -> "Encoded":
+        """Cut only where the state restarts: a stream is one text."""
+        return (
+            self if mode.restarts else Encoded(self.ids, self.lengths.sum(keepdims=True), self.oov)
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Encoded"]) -> "Encoded":
@@ -105,9 +112,9 @@ class Tokenizer(ABC):
                 table[ord(typed)] = known[0]
         return table
 
-    def start(self, sequence: str) -> int:
+    def start(self, mode: Mode) -> int:
         """The first input. A stream starts as if a line had just ended."""
-        return self.eos if sequence == "stream" else self.bos
+        return self.bos if mode.restarts else self.eos
 
     def label_id(self, label: str) -> int:
         return self.labels[self.known_label(label)][0]

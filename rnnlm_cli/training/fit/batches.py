@@ -38,7 +38,7 @@ class _Rows(NamedTuple):
 class TextBatches:
     def __init__(self, store: TokenStore, settings: Settings, start: int) -> None:
         self._store, self._settings, self._start = store, settings, start
-        self._stream = settings.sequence == "stream"
+        self._stream = not settings.mode.restarts
         self.usual_tokens = first_batch_tokens(settings, store.tokens, store.sequences)
         self._growth_points = growth_points(self.usual_tokens, settings.batch_growth)
 

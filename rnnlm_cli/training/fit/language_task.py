@@ -58,14 +58,14 @@ class LanguageTask(Task):
         if settings.spelling_pace:
             self.spelling_groups = spelling_groups(tokenizer.tokens)
 
-        self._start = tokenizer.start(settings.sequence)
+        self._start = tokenizer.start(settings.mode)
         self._batches = TextBatches(corpus.train, settings, self._start)
         self.tokens_per_epoch = corpus.train.tokens
         self.usual_batch_tokens = self._batches.usual_tokens
         self._output = OutputLayer(self.network, tokenizer, counts)
 
         self.checks = validation.checks
-        in_runs = settings.sequence == "stream"
+        in_runs = not settings.mode.restarts
         self.check_text = corpus.valid.excerpt(validation.check_tokens, in_runs)
         self.final_validation_ratio = validation.final_tokens / len(self.check_text.ids)
         if self.final_validation_ratio > 1:
@@ -110,7 +110,7 @@ class LanguageTask(Task):
         return [layer.loss(h, slice(*span)) for span in itertools.pairwise(edges)], state
 
     def log_probs(self, text: Encoded) -> Floats:
-        return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)
+        return text_scorer(self._batched.score, self._start, self._settings.mode)(text)
 
     def validate(self) -> float:
         return -float(self.log_probs(self.check_text).mean())

@@ -33,7 +33,7 @@ def slowness(cell: str, machine: Machine) -> float:
 
 def time_steps(settings: Settings, tokens: int, sequences: int) -> float:
     """Of a usual batch, for a text of so many tokens and sequences."""
-    if settings.sequence == "stream":
+    if not settings.mode.restarts:
         return settings.bptt
     return min(settings.bptt, tokens / sequences)
 
@@ -97,7 +97,7 @@ def _token_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: f
 
 def scoring_seconds(settings: Settings, vocab_size: int, machine: Machine) -> float:
     """For each token, with the exact softmax. A stream is read in a single row, which is slow."""
-    slowdown = 3 if settings.sequence == "stream" else 1
+    slowdown = 1 if settings.mode.restarts else 3
     softmax = vocab_size * (settings.embedding + _EXPONENTIAL_PRODUCTS)
     flops = 2 * (matrix_weights(settings) * slowdown + softmax)
     return flops / machine.flops + machine.scoring_seconds

@@ -163,7 +163,7 @@ def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants
     to_keep_busy = budget.workers * (_GPU_TOKENS if budget.machine.is_gpu else _WORKER_TOKENS)
     tokens = max(tokens, min(to_keep_busy, facts.tokens / _FEWEST_LARGE_BATCHES))
 
-    if settings.sequence == "stream":
+    if not settings.mode.restarts:
         useful = facts.blend(_LETTER_STEPS, _WORD_STEPS)
         affordable = max(_WORD_STEPS, _LETTER_STEPS * facts.tokens / _TOKENS_FOR_LONG_WINDOWS)
         why = "the state remembers what came earlier"

@@ -71,7 +71,7 @@ def find_texts(
         else:
             warn_of_idle_flags(options.flags(), uses_own_corpus=bool(options.fit_on))
             watcher.note(f"Using the corpus of {saved.path} to see which weights matter.")
-            scored = valid or found.valid.excerpt(_MOST_VALID_TOKENS, model.sequence == "stream")
+            scored = valid or found.valid.excerpt(_MOST_VALID_TOKENS, not model.mode.restarts)
             corpus = Corpus(
                 model.tokenizer, found.train, in_memory(scored), saved.description.has_own_tokens
             )
@@ -140,19 +140,17 @@ def _named_text(
 ) -> Encoded:
     """The opening of the text of `--fit-on`, which must not hold the `held_out` one."""
     files, reading = files_to_fit(path, options)
-    blocks = read_texts(
-        files, reading, model.sequence, note=watcher.note, label=model.label_field()
-    )
+    blocks = read_texts(files, reading, model.mode, note=watcher.note, label=model.label_field())
     parts, hashes = [], []
     for block in watcher.counting("Reading", blocks):
         parts.append(model.tokenizer.encode(block))
-        hashes.append(training_hashes(block, model.sequence))
+        hashes.append(training_hashes(block, model.mode))
         if sum(len(part.ids) for part in parts) >= MOST_COUNTED_TOKENS:
             break
 
     if held_out:
-        counter = TrainedShare([Seen(np.sort(np.concatenate(hashes)))], model.sequence)
-        next(counter.watch(read_texts([held_out], Reading(), model.sequence)))
+        counter = TrainedShare([Seen(np.sort(np.concatenate(hashes)))], model.mode)
+        next(counter.watch(read_texts([held_out], Reading(), model.mode)))
         if is_training_figure(counter.share):
             raise InputError(
                 f"{options.fit_on} holds {counter.share:.0%} of the validation text of {path}, on "

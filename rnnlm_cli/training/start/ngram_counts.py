@@ -60,7 +60,7 @@ def _sorted_keys(corpus: Corpus, settings: Settings, most_tokens: int) -> Iterat
     text = corpus.train.excerpt(most_tokens, in_runs=True)
     base = len(corpus.tokenizer) + 1
     digits = (text.ids + 1).astype(np.int32)
-    if settings.sequence != "stream":
+    if settings.mode.restarts:
         ends = text.lengths.cumsum()
         starts = corpus.tokenizer.bos if text.starts is None else text.starts
         digits[ends - 1] = 0  # <eos> is no input, and nothing before it is remembered

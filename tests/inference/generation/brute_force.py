@@ -27,7 +27,7 @@ def tiny(kind, form="recurrent", **settings):
         return network
     ids = np.append(np.random.default_rng(0).integers(2, len(network.tokenizer), 300), 2)
     table = estimate(ids, network.tokenizer, 3).table
-    ngram = NgramModel(table, network.tokenizer, network.sequence)
+    ngram = NgramModel(table, network.tokenizer, network.mode)
     return ngram if form == "ngram" else Mixture(network, ngram, 0.4)
 
 

@@ -16,7 +16,7 @@ from tests.tools import CELLS, finish, random_model, start, with_flag
 
 def scorers_log10(model, prompt, ids):
     given = model.tokenizer.encode([prompt]).ids[:-1]
-    start_id = model.tokenizer.start(model.sequence)
+    start_id = model.tokenizer.start(model.mode)
     (row,) = score_rows(model.score, [np.concatenate([given, ids])], start_id)
     return row[len(given) :].sum() / math.log(10)
 

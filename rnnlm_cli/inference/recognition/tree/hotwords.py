@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.letter_case import folded
 from rnnlm_cli.text.normalise import tidy
@@ -83,7 +84,7 @@ NO_HOTWORDS = Hotwords(())
 def read_hotwords(path: Path, reading: Reading) -> list[str]:
     plain = Reading(encoding=reading.encoding, encoding_errors=reading.encoding_errors)
     hotwords = []
-    for block in read_texts([path], plain, "line"):
+    for block in read_texts([path], plain, Mode.LINE):
         hotwords += block
     for line in hotwords:
         if "\t" in line.strip():
