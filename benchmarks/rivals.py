@@ -116,7 +116,7 @@ def _transformer(
 
 def _five_gram(tokens: _Tokens, limit: int) -> Result:
     part, _ = pruned_to_fit(tokens.training.ids, tokens.tokenizer, 5, limit - tokens.size_bytes)
-    log_probs = NgramModel(part.rounded(), tokens.tokenizer, "stream").text_scorer()(tokens.valid)
+    log_probs = NgramModel(part.table(), tokens.tokenizer, "stream").text_scorer()(tokens.valid)
     return tokens.result(-float(log_probs.mean()), len(part.packed))
 
 

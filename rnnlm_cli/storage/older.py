@@ -28,6 +28,11 @@ LATER_SETTINGS = (
 _FORMAT_2_HASHES = 200_000  # it kept only the smallest
 
 
+def base_of_paths(record: Record, folder: Path) -> Path:
+    """Before format 3, the paths of a run's texts did not start from its folder."""
+    return folder if record.format_version >= 3 else Path()
+
+
 def lacks_split(record: Record) -> bool:
     return bool(record.fingerprints) and not record.split
 

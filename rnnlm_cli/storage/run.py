@@ -109,7 +109,8 @@ class Run:
                 f"{path} is a run of kind '{record.kind}', and this command needs "
                 f"{' or '.join(map(repr, kinds))}, as made by `{KINDS[kinds[0]]}`."
             )
-        paths = {name: [restored(p, path) for p in named] for name, named in record.paths.items()}
+        base = older.base_of_paths(record, path)
+        paths = {name: [restored(p, base) for p in named] for name, named in record.paths.items()}
         run = cls(path, dataclasses.replace(record, paths=paths))
         if older.lacks_split(record):
             with contextlib.suppress(InputError):  # whatever needs its settings will say so

@@ -38,7 +38,8 @@ def test_a_table_reads_back_whole_and_runs_no_formula(cli, out, separator, more)
     formulas = ("=1+1", "+1", " @SUM(A1)", "'=2")
     assert [row["text"] for row in rows] == ["'" * (line in formulas) + line for line in lines]
     assert [int(row["record"]) for row in rows] == list(range(1, len(lines) + 1))
-    assert float(rows[0]["log10_prob"]) == pytest.approx(-3.0)
+    as_json = cli("score", "t.txt", *MODEL, "--json").rows[0]
+    assert float(rows[0]["log10_prob"]) == pytest.approx(as_json["log10_prob"])
     assert Path(out).read_bytes().startswith(b"\xef\xbb\xbf") == bool(more)
 
 

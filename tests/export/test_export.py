@@ -71,11 +71,7 @@ def test_a_name_that_we_chose_replaces_only_our_own_file(cli, bpe_run, suffix):
     assert theirs.name in cli("export", "-m", bpe_run, "--int8", status=2).err
     assert list(Path("export").iterdir()) == [theirs] and theirs.read_text() == '{"mine": 1}'
     named = ["export", "-m", bpe_run, "--int8", "--out", "export/bpe_run.int8.onnx"]
-    if suffix == ".onnx":
-        cli(*named)
-        cli("export", "-m", bpe_run, "--int8")
-    else:
-        cli(*named, status=2)
+    cli(*named, status=2)
 
 
 def test_a_file_beside_the_graph_never_replaces_the_corpus(cli):

@@ -13,6 +13,7 @@ from rnnlm_cli.inference.adaptive.dynamic import Dynamic, DynamicSettings
 from rnnlm_cli.inference.evaluate import evaluate
 from rnnlm_cli.models import scoring
 from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.settings.inference import Using
 from tests.tools import CHINESE, ENGLISH, QUICK, random_model, write
 
 MODEL, STREAM = random_model(), random_model(sequence="stream")
@@ -113,7 +114,7 @@ def test_paragraph_mode_from_file_to_perplexity_against_a_count_made_here(cli, t
     flags = ["--sequence", "paragraph", "--tokenizer", tokenizer, "--min-count", 1, "--bptt", 16]
     summary = cli("train", text, "--valid", text, *flags, *QUICK, "--out", "r", "--json").json
 
-    model = load_model(Path("r"), {})
+    model = load_model(Path("r"), Using())
     ids = {token: number for number, token in enumerate(model.tokenizer.tokens)}
     cut = str.split if tokenizer == "word" else list  # a line end is a token only to `char`
     rows = [[ids[token] for token in [*cut(paragraph), "<eos>"]] for paragraph in paragraphs]

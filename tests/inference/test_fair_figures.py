@@ -10,6 +10,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.models.folds import Folds
 from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.settings.inference import Using
 from tests.tools import CASES, ENGLISH, QUICK, write
 
 PLAIN = CASES / "plain.txt"
@@ -29,7 +30,7 @@ def test_each_half_of_the_fitted_text_gets_the_weight_of_the_other(cli):
         "--json",
     ]
     summary = cli(*command).json
-    mixture = load_model(Path("runs/r"), {})
+    mixture = load_model(Path("runs/r"), Using())
     text = mixture.tokenizer.encode(LINES)
     first, second = (np.exp(part.text_scorer()(text)) for part in (mixture.first, mixture.second))
     half = Folds(text).of(text) == 0

@@ -22,6 +22,7 @@ from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from rnnlm_cli.storage.run import Run
 from tests.tools import FIXTURES, write
@@ -86,7 +87,7 @@ def test_it_exports(cli, case):
     found = cli("export", "-m", "run", "--part", "recurrent", *label, "--json").json
     assert found["largest_difference"] < 1e-4
     # The command refuses these forms where the tokens are our own, but the graphs must be right.
-    given = {"label": case["label"]} if label else {}
+    given = Using.of(label=case.get("label"))
     model = load_recurrent(SavedModel(Path("run")), given, Watcher())
     text = validation_or_written(model, Run.open(Path("run")), check.TOKENS, 80).ids
     for form in ("sherpa-online", "sherpa-offline"):

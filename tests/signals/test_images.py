@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.signals.image_files import read_labelled
 from rnnlm_cli.signals.images import _held_out, probabilities, summed_loss
 from tests.tools import write
@@ -60,7 +61,7 @@ def folder():
 
 @pytest.mark.parametrize("form", [idx, label_last, label_first_as_saved, folder])
 def test_every_form_reads_alike(form):
-    data = read_labelled(form(), None, "auto", {})
+    data = read_labelled(form(), None, "auto", Reading())
     np.testing.assert_array_equal(data.pixels, PIXELS)
     assert data.labels.tolist() == list(map(str, LABELS))
 
@@ -80,7 +81,7 @@ def test_every_form_reads_alike(form):
 )
 def test_faults_are_named(content, cause):
     with pytest.raises(InputError, match=cause):
-        read_labelled(write("x", content), None, "auto", {})
+        read_labelled(write("x", content), None, "auto", Reading())
 
 
 def test_for_two_classes_softmax_is_a_sigmoid_of_the_difference_of_the_logits():

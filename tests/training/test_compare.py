@@ -7,9 +7,11 @@ import pytest
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.training.plan.comparison import NO_EXTRAS, plan_comparison
+from rnnlm_cli.training.plan.comparison import plan_comparison
 from rnnlm_cli.training.plan.facts import Budget, Facts
 from tests.tools import CELLS, ENGLISH, QUICK, write
+
+NO_EXTRAS = {"lookup_rows": 0, "with_ngram": False}
 
 
 def test_the_runs_differ_in_nothing_but_their_cells(cli):

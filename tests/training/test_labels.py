@@ -14,6 +14,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.onnx.graph import build
 from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.settings.inference import Using
 from tests.tools import QUICK, interrupt_at, same_weights, write
 
 LETTERS = {"early": "abc", "late": "xyz"}
@@ -94,7 +95,7 @@ def test_every_use_takes_a_label_or_says_that_it_needs_one(cli, run, word_run, c
 
 
 def test_an_export_has_its_label_built_in(cli, run):
-    model = load_recurrent(SavedModel(run), {"label": "late"}, Watcher())
+    model = load_recurrent(SavedModel(run), Using.of(label="late"), Watcher())
     graph, tokens = build(model, "sherpa-offline").SerializeToString(), model.tokenizer.tokens
     cli("export", "-m", run, "--label", "late", "--out", "g.onnx")
     assert f"the id {model.start()}." in Path("g.onnx.txt").read_text("utf-8")

@@ -148,7 +148,7 @@ def test_lasting_divergence_stops_with_advice_and_keeps_the_last_good_model(cli,
 def test_the_last_model_wins_only_a_tie_within_the_noise_of_a_sample(
     cli, monkeypatch, sample, worse_by, last_wins
 ):
-    def validation(settings, vocab_size, valid_tokens, *_):
+    def validation(settings, facts, budget, valid_tokens):
         return Validation(3, sample or valid_tokens, valid_tokens)
 
     losses = itertools.chain([3.0], itertools.repeat(3.0 + worse_by))

@@ -12,6 +12,7 @@ from rnnlm_cli.inference.generation.completion import WordSearch
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.inference.generation import brute_force as brute
 from tests.tools import CHINESE, ENGLISH, random_model, write
@@ -62,7 +63,7 @@ def test_no_marker_or_half_word_is_offered(cli, word_run):
 
 @pytest.mark.parametrize("begun", ["\x1b[32m", "a\ufffd", "<s>"])
 def test_a_word_that_can_never_be_offered_starts_no_search(bpe_run, monkeypatch, begun):
-    model = load_model(bpe_run, {})
+    model = load_model(bpe_run, Using())
     search, prompt = WordSearch(model), Prompt(model, f"the {begun}", open_word="any")
     monkeypatch.setattr(model, "select", lambda *_: pytest.fail("the search went on"))
     assert search.likeliest(prompt, 3) == []
@@ -104,7 +105,7 @@ def close(first, second):
 @pytest.mark.parametrize("run", ["word_run", "bpe_run", "chinese_run", None])
 def test_typing_key_by_key_gives_what_a_fresh_model_gives(request, run, sequence):
     tokenizer = (
-        load_model(request.getfixturevalue(run), {}).tokenizer if run else unspaced_subwords()
+        load_model(request.getfixturevalue(run), Using()).tokenizer if run else unspaced_subwords()
     )
     model = random_model(tokenizer=tokenizer, sequence=sequence, lookup_rows=50, lookup_order=3)
     text = "The sea  was e\u0301 \nthe <s> boat\r\n\nand a </s> harbour "

@@ -10,7 +10,7 @@ from rnnlm_cli.inference.generation.automaton import START, compiled
 from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
-from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.inference import Sampling, Using
 from tests.inference.generation.brute_force import all_texts, samples, tiny
 from tests.tools import random_model
 
@@ -82,20 +82,20 @@ def test_a_pattern_allows_exactly_the_texts_that_match_and_fit(model, pattern):
     ],
 )
 def test_subwords_and_bytes_match_in_any_script(bpe_run, prompt, pattern, options):
-    model = load_model(bpe_run, {})
+    model = load_model(bpe_run, Using())
     for sample in samples(model, prompt, pattern=pattern, count=8, max_tokens=19, **options):
         assert re.fullmatch(pattern, sample.text) and sample.tokens <= 19
 
 
 def test_the_bytes_of_a_character_count_against_the_limit(bpe_run):
-    model = load_model(bpe_run, {})
+    model = load_model(bpe_run, Using())
     assert samples(model, "a", pattern="a港😀", max_tokens=7)[0].text == "a港😀"
     with pytest.raises(InputError, match="takes 7 tokens"):
         samples(model, "a", pattern="a港😀", max_tokens=6)
 
 
 def test_a_paragraph_model_writes_the_line_breaks_of_a_pattern(bpe_run):
-    model = random_model(tokenizer=load_model(bpe_run, {}).tokenizer, sequence="paragraph")
+    model = random_model(tokenizer=load_model(bpe_run, Using()).tokenizer, sequence="paragraph")
     pattern = r"(T\w{2,9}\n){2}E.{3}"
     assert all(re.fullmatch(pattern, s.text) for s in samples(model, pattern=pattern, count=20))
 

@@ -9,7 +9,7 @@ import rnnlm_cli
 from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
-from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.inference import Sampling, Using
 from tests.inference.generation import brute_force as brute
 from tests.inference.generation.brute_force import samples, tiny
 from tests.tools import random_model
@@ -81,7 +81,7 @@ def test_a_word_model_finishes_an_unknown_word_and_leaves_a_known_one(recwarn):
     ["The harb", "the ", "the  ", "a\tb", " ", "naïve 港", "x" * 300, "e\u0301", "a▁", "a \n"],
 )
 def test_any_prompt_is_echoed_as_typed_and_goes_on_with_whole_characters(bpe_run, prompt):
-    model = load_model(bpe_run, {})
+    model = load_model(bpe_run, Using())
     for sample in samples(model, prompt, count=8, max_tokens=3):
         assert sample.text.startswith(prompt) and 1 <= sample.tokens <= 3
         assert -60 < sample.log10_prob <= 0 and "\ufffd" not in sample.text

@@ -161,7 +161,8 @@ def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
     passes = likely_passes(settings, facts, day)
     assert 10 < passes * facts.tokens / cost.matrix_weights(settings) < 300
     assert 384 <= settings.hidden <= 1280 and settings.embedding >= 64
-    assert 4000 <= settings.batch_growth * cost.batch_tokens(settings, facts) <= 20_000
+    batch = cost.first_batch_tokens(settings, facts.tokens, facts.sequences)
+    assert 4000 <= settings.batch_growth * batch <= 20_000
     assert 0.003 < settings.lr < 0.02 and settings.dropout == 0
     assert 4 * count_parameters(settings, vocab_size) < 2e9
 
