@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml setup.py $(wildcard rnnlm_cli/network/fast/c/*.[ch])
+.venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet --editable '.[all,dev]'

@@ -1,16 +1,13 @@
 """The time of a training step, with and without each of the things that make it fast."""
 
-import os
 import time
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 import torch
 
 from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.network.fast.compiled import library
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import keep_freed_memory
 from rnnlm_cli.training.request import Request
@@ -36,22 +33,17 @@ class StepTimer(Watcher):
 
 class _Way(NamedTuple):
     threads: int = usable_cores()
-    compiled: bool = True
     onednn: bool = True
 
     def switch_to(self) -> None:
         torch.set_num_threads(self.threads)
         torch.backends.mkldnn.enabled = self.onednn  # type: ignore[assignment]
-        os.environ["RNNLM_NO_COMPILED"] = "0" if self.compiled else "1"
-        library.cache_clear()
 
 
 _WAYS = {
     "As installed": _Way(),
     "One thread": _Way(threads=1),
-    "Without the C code": _Way(compiled=False),
     "Without oneDNN, as on a Mac": _Way(onednn=False),
-    "Without either": _Way(compiled=False, onednn=False),
 }
 
 
@@ -73,10 +65,8 @@ def _rates(bench: Bench, width: int) -> list[str]:
     given = {"sequence": "stream", "hidden": width, "epochs": 0.6, "batch_growth": 1}
     given |= {"precision": "fp32", "device": "cpu"}
     timer = _TakingTurns()
-    with mock.patch.dict(os.environ):
-        train(Request(corpus=[bench.ptb], out=bench.folder / f"step{width}", given=given), timer)
-        _Way().switch_to()
-    library.cache_clear()
+    train(Request(corpus=[bench.ptb], out=bench.folder / f"step{width}", given=given), timer)
+    _Way().switch_to()
     rates, names = timer.rates(), np.array(timer.names[:-1])
     return [f"{np.median(rates[names == name]):,.0f}" for name in _WAYS]
 

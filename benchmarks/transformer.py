@@ -20,14 +20,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnlm_cli.network.loss.candidates import draw_candidates, inclusion_probabilities
-from rnnlm_cli.network.module import to_arrays
+from rnnlm_cli.network.loss import candidate_chances, draw_candidates
+from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.packing import write_rounded
 from rnnlm_cli.storage.packed.integers import IntegerWriter
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import tune_process
-from rnnlm_cli.training.fit.schedule import lr_factor
-from rnnlm_cli.training.fit.updates.rules import Memory, muon
+from rnnlm_cli.training.fit.loop import lr_factor
+from rnnlm_cli.training.fit.optimizer import Memory, muon
 from rnnlm_cli.training.pack.importance import MEASURED_BATCHES
 from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder, least_for_which
 from rnnlm_cli.training.pack.uses import shares_of_uses
@@ -109,8 +109,8 @@ def train(ids: Tensor, vocab_size: int, options: argparse.Namespace) -> tuple[Tr
     groups = [{"params": [network.embedding], "weight_decay": options.decay}]
     groups += [{"params": [network.bias, network.gain], "weight_decay": 0.0}]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    usual_inclusion = inclusion_probabilities(counts, CANDIDATES, [])
-    final_inclusion = inclusion_probabilities(counts, 4 * CANDIDATES, [])
+    usual_inclusion = candidate_chances(counts, CANDIDATES, [])
+    final_inclusion = candidate_chances(counts, 4 * CANDIDATES, [])
     began = time.time()
     end = psutil.Process().create_time() + options.seconds
     rows = options.tokens // context

@@ -58,7 +58,7 @@ from rnnlm_cli.text.sequences import read_texts, sequences_of
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
 
 if TYPE_CHECKING:
-    from rnnlm_cli.network.standalone import StandaloneNetwork
+    from rnnlm_cli.network.modules import StandaloneNetwork
 
 StrPath = str | os.PathLike[str]
 
@@ -115,7 +115,7 @@ class Model:
 
     def vectors(self) -> Floats:
         """`[vocab, width]`: a copy of the embedding, with a row for each of `tokens`."""
-        return np.array(network_of(self._model, "word vectors").named_weights.embedding)
+        return np.array(network_of(self._model, "word vectors").weights["embedding"])
 
     def torch_module(self) -> "StandaloneNetwork":
         """A copy of the network: `logits, state = module(ids, state)`.
@@ -128,7 +128,7 @@ class Model:
                 "This model is a mixture, and one network cannot give its probabilities. Load the "
                 'network alone: without `mix`, or with `part="recurrent"`.'
             )
-        from rnnlm_cli.network.standalone import StandaloneNetwork
+        from rnnlm_cli.network.modules import StandaloneNetwork
 
         never_predicted = self._tokenizer.never_predicted
         return StandaloneNetwork(

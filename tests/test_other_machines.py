@@ -21,8 +21,8 @@ from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.run import _is_locked
 from rnnlm_cli.system import machine
 from rnnlm_cli.system.load import LoadWatch
-from rnnlm_cli.training.distributed import helpers
-from rnnlm_cli.training.fit.step import Learner
+from rnnlm_cli.training.distributed import launch
+from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import ENGLISH, QUICK, finish, precision, start, write
 
 WITHOUT_DISTRIBUTED = """
@@ -54,7 +54,7 @@ def test_a_killed_helper_aborts_the_group(monkeypatch):
     aborted, killed = threading.Event(), SimpleNamespace(poll=lambda: -9)
     group = SimpleNamespace(WORLD=SimpleNamespace(abort=aborted.set))
     monkeypatch.setattr(torch.distributed, "group", group)
-    helpers.watch([killed], threading.Event())
+    launch.watch([killed], threading.Event())
     assert aborted.is_set()
 
 
@@ -74,7 +74,7 @@ def test_a_mac_stays_on_its_performance_cores(monkeypatch):
     [lambda: torch.empty(1 << 50), lambda: fail(RuntimeError("MPS backend out of memory"))],
 )
 def test_running_out_of_memory_is_a_message(cli, monkeypatch, allocate):
-    monkeypatch.setattr(Learner, "step", lambda *_: allocate())
+    monkeypatch.setattr(Trainer, "step", lambda *_: allocate())
     assert "Out of memory" in cli("train", ENGLISH, *QUICK, status=1).err
 
 
@@ -144,13 +144,13 @@ def test_omp_num_threads_limits_the_threads_unless_torchrun_set_it(monkeypatch):
 def test_a_timed_run_leaves_busy_cores_alone_and_says_how_little_it_read(
     cli, monkeypatch, given, fewest
 ):
-    threads, step = [], Learner.step
+    threads, step = [], Trainer.step
     monkeypatch.setattr(machine, "usable_cores", lambda: 2)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     monkeypatch.setattr(LoadWatch, "used_by_others", lambda _: 1.0 if len(threads) < 2 else 0.0)
     monkeypatch.setattr("rnnlm_cli.commands.common.flags.PROCESS_STARTED", time.monotonic())
     monkeypatch.setattr(
-        Learner, "step", lambda *all: threads.append(torch.get_num_threads()) or step(*all)
+        Trainer, "step", lambda *all: threads.append(torch.get_num_threads()) or step(*all)
     )
     result = cli("train", ENGLISH, "--time", "9m", "--hidden", 8, "--epochs", 0.15, *given)
     assert threads[:3] == [fewest, fewest, 2]
@@ -159,8 +159,8 @@ def test_a_timed_run_leaves_busy_cores_alone_and_says_how_little_it_read(
 
 def test_windows_has_no_loopback_interface_to_name(monkeypatch):
     monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    monkeypatch.setattr(helpers, "sys", SimpleNamespace(platform="win32"))
-    with helpers.local_helpers(Settings(workers=1)):
+    monkeypatch.setattr(launch, "sys", SimpleNamespace(platform="win32"))
+    with launch.local_helpers(Settings(workers=1)):
         assert "GLOO_SOCKET_IFNAME" not in os.environ
 
 

@@ -15,16 +15,15 @@ import torch
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network import cells
-from rnnlm_cli.network.language import LanguageNetwork
 from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values, with_plain_rows
-from rnnlm_cli.network.module import Network
+from rnnlm_cli.network.modules import LanguageNetwork, Network
 from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.packed.model_file import Description
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
-from rnnlm_cli.training.fit.step import Learner
+from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.pack.packer import Packer
 from rnnlm_cli.training.pack.rounding import Importance, Rounder
 
@@ -138,14 +137,14 @@ def wait_for(condition, process):
 
 
 def interrupt_at(monkeypatch, number):
-    original = Learner.step
+    original = Trainer.step
 
     def stepped(self, batch, at):
         if at.step + 1 == number:
             signal.raise_signal(signal.SIGINT)
         return original(self, batch, at)
 
-    monkeypatch.setattr(Learner, "step", stepped)
+    monkeypatch.setattr(Trainer, "step", stepped)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.network.forward import is_standard
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.storage.files import cannot_write
 from rnnlm_cli.storage.packed.model_file import SUFFIX
@@ -20,6 +21,15 @@ def require_network_alone(saved: SavedModel, given: Given, holder: str) -> None:
             f"{saved.path} has an n-gram part, which {holder} cannot hold. Add --part recurrent to "
             "export the network alone. To see how good that is, run "
             f"`rnnlm eval --model {quoted(saved.path)} --part recurrent`."
+        )
+
+
+def require_standard_cell(saved: SavedModel, holder: str) -> None:
+    cell = saved.description.settings.cell
+    if not is_standard(cell):
+        raise InputError(
+            f"{saved.path} cannot be exported, because its cell, {cell}, was added or changed in "
+            f"network/cells.py. {holder} can hold only the standard lstm, gru and elman."
         )
 
 

@@ -1,5 +1,7 @@
 """What a network holds while it reads a text."""
 
+import copy
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.network.cells import CELLS, sigmoid
+from rnnlm_cli.network.cells import sigmoid
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 
@@ -33,9 +35,17 @@ def network_of(model: LanguageModel, lacking: str) -> RecurrentModel:
 def read_through(model: RecurrentModel, text: Encoded) -> Trace:
     """Outside a stream, the state after <eos> is that from which the next sequence starts."""
     settings = model.settings
-    gates = CELLS[settings.cell].gates
+    cell = model.stepper.cell
     h = np.zeros((len(text.ids), settings.layers, settings.hidden), np.float32)
-    keep = np.zeros_like(h) if "keep" in gates else None
+    keep = np.zeros_like(h) if "keep" in cell.gates else None
+    gate_inputs: deque[Floats] = deque(maxlen=settings.layers)  # `[gates, hidden]` in each layer
+
+    def watched(wx: Floats, uh: Floats, *parts: Floats) -> list[Floats]:
+        gate_inputs.append((wx + uh)[:, 0])
+        return cell.step(wx, uh, *parts)
+
+    stepper = copy.copy(model.stepper)
+    stepper.cell = cell._replace(step=watched)
     starts = model.starts(text).tolist()
     firsts = set((text.lengths.cumsum() - text.lengths).tolist())
     is_stream = model.sequence == "stream"
@@ -45,13 +55,11 @@ def read_through(model: RecurrentModel, text: Encoded) -> Trace:
     for place, token in enumerate(text.ids.tolist()):
         if place in firsts and not (is_stream and place):
             sequence += 1
-            state = model.stepper.read(np.array([starts[sequence]]), None).state
+            _, state = stepper.read(np.array([[starts[sequence]]]), None)
             if place and text.ids[place - 1] == model.tokenizer.eos:
                 h[place - 1] = state.h[:, 0]
-        activity = model.stepper.read(np.array([token]), state)
-        state = activity.state
+        _, state = stepper.read(np.array([[token]]), state)
         h[place] = state.h[:, 0]
         if keep is not None:
-            gate = gates.index("keep")
-            keep[place] = [sigmoid(wx[gate, 0] + uh[gate, 0]) for wx, uh in activity.gate_inputs]
+            keep[place] = sigmoid(np.array(gate_inputs)[:, list(cell.gates).index("keep")])
     return Trace(h, keep)

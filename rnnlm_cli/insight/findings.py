@@ -162,8 +162,8 @@ def _coloured(model: LanguageModel, text: Encoded) -> list[ShownToken]:
 
 def _neighbours(model: RecurrentModel) -> dict[str, list[str]]:
     """By the cosine of their embeddings, for a spread of the likeliest tokens."""
-    tokenizer, vectors = model.tokenizer, model.named_weights.embedding
-    by_frequency = np.argsort(-model.named_weights.bias)[:5000].tolist()
+    tokenizer, vectors = model.tokenizer, model.weights["embedding"]
+    by_frequency = np.argsort(-model.stepper.output_bias)[:5000].tolist()
     words = [t for t in by_frequency if tokenizer.tokens[t].strip("▁").isalpha()]
     units = vectors[words] / (np.linalg.norm(vectors[words], axis=1, keepdims=True) + 1e-9)
     ranks = np.unique(np.geomspace(1, max(1, min(400, len(words))), 16).astype(int)) - 1

@@ -15,8 +15,8 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.probing import written_text
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.texts import opening
-from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.loss.softmax import exact_loss
+from rnnlm_cli.network.loss import plain_loss
+from rnnlm_cli.network.modules import LanguageNetwork
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.folders import is_run
@@ -112,7 +112,7 @@ def state_gradient_norms(network: LanguageNetwork, inputs: Ids, targets: Ids) ->
             features, state = network(ids[None], state)
             states.append(state)
     weight, bias = network.output_weight, network.output_bias
-    loss = exact_loss(features[0], weight, bias, torch.tensor(targets))
+    loss = plain_loss(features[0], weight, bias, torch.tensor(targets))
 
     earlier = [part for state in reversed(states[:-1]) for part in state.cell_parts]
     of_output, *of_earlier = torch.autograd.grad(loss, [stack_outputs[-1], *earlier])

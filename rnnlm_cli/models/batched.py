@@ -6,8 +6,8 @@ from torch import Tensor
 
 from rnnlm_cli.arrays import PAD, Arrays, Floats, Ids
 from rnnlm_cli.models.scoring import State
-from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.loss.softmax import target_log_probs
+from rnnlm_cli.network.loss import target_log_probs
+from rnnlm_cli.network.modules import LanguageNetwork
 from rnnlm_cli.network.runtime import choose_device, computing, full_precision
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.system.forks import is_forked_copy

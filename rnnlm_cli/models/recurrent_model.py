@@ -9,9 +9,7 @@ import numpy as np
 from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
-from rnnlm_cli.network.state import NetworkState
-from rnnlm_cli.network.stepper import Stepper
-from rnnlm_cli.network.weights import Weights
+from rnnlm_cli.network.forward import NetworkState, Stepper
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -28,8 +26,7 @@ class RecurrentModel(LanguageModel):
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
         self.sequence = settings.sequence
         self.running = running
-        self.named_weights = Weights(settings, weights, tokenizer.never_predicted)
-        self.stepper = Stepper(settings, self.named_weights)
+        self.stepper = Stepper(settings, weights, tokenizer.never_predicted)
         self._batched: BatchedNetwork | None = None
 
     @property

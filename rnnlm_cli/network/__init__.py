@@ -1,1 +1,1 @@
-"""The network's equations, in numpy and in torch."""
+"""The network, in numpy and in torch. Read cells.py, forward.py and loss.py first."""

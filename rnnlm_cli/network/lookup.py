@@ -7,22 +7,17 @@ that have a row are kept sorted. The first is 0: all other n-grams share its row
 The rows of an input's n-grams are summed. A full row has two halves: one is added to the network's
 input, and the other to its output. A narrow row has only a few numbers, and one learnt matrix
 spreads their sum over those two halves.
-
-The functions that take `Any` work on the arrays of both numpy and torch.
 """
-
-from typing import Any
 
 import numpy as np
 
-from rnnlm_cli.arrays import Arrays, Floats, Ids
+from rnnlm_cli.arrays import Arrays, Ids
+from rnnlm_cli.network.cells import Array, library_of
 from rnnlm_cli.settings.training import Shape
 
 UNUSED = np.iinfo(np.int64).max  # the key of a spare row
-TO_INPUT, TO_OUTPUT = 0, 1  # the halves of a row
-
-# Every 16-bit number in 32 bits. Looking one up is quicker than numpy's conversion.
-_WIDENED = np.arange(1 << 16, dtype="u2").view("f2").astype("f4")
+NO_TOKEN = -1  # stands among the recent ids for a place before the text began
+FEWEST_TO_RELEARN = 0.75  # epochs. With less time, rows that forget would lose more than they gain
 
 
 def longest_order(vocab_size: int) -> int:
@@ -43,46 +38,19 @@ def place_values(vocab_size: int, order: int) -> Ids:
     return (vocab_size + 1) ** np.arange(order, dtype=np.int64)
 
 
-def keys_of(ids: Any, places: Any) -> Any:
+def keys_of(ids: Array, places: Array) -> Array:
     """`[..., order]` ids, newest first, to the keys of the last 1, 2... tokens."""
     digits = ids + 1
-    keys = (digits * places).cumsum(-1)
-    keys[digits == 0] = 0  # this n-gram would begin before the text
-    return keys
+    return (digits * places).cumsum(-1) * (digits > 0)  # 0 if it would begin before the text
 
 
-def rows_of(keys: Any, listed: Any, searchsorted: Any) -> Any:
-    """The row of each key among those `listed`. `searchsorted` is numpy's or torch's."""
-    rows = searchsorted(listed[:-1], keys)
-    rows[listed[rows] != keys] = 0
-    return rows
-
-
-def halves(rows: Any) -> Any:
-    """`[..., 2 × width]` to `[..., 2, width]`."""
-    return rows.reshape(*rows.shape[:-1], 2, rows.shape[-1] // 2)
-
-
-class LookupTable:
-    """A trained table, in numpy. A packed one keeps each row as 8-bit multiples of its own step."""
-
-    def __init__(self, weights: Arrays, vocab_size: int, order: int) -> None:
-        self.keys, self.rows = weights["lookup_keys"], weights["lookup"]
-        self.steps = weights.get("lookup_steps")
-        self.spread = weights.get("spread")
-        self.places = place_values(vocab_size, order)
-
-    def summed_rows(self, ids: Ids) -> Floats:
-        """For `[order, batch]` ids, oldest first: the `[batch, 2, width]` sum of their rows."""
-        keys = keys_of(ids[::-1].T, self.places)
-        found = rows_of(keys, self.keys, np.ndarray.searchsorted).T
-        rows = self.rows.take(found, axis=0)
-        if self.steps is not None:
-            rows = rows * self.steps.take(found, axis=0)
-        elif rows.dtype == np.float16:
-            rows = _WIDENED.take(rows.view("u2"))
-        summed = rows.sum(0)
-        return halves(summed if self.spread is None else summed @ self.spread)
+def find_rows(ids: Array, places: Array, listed: Array) -> Array:
+    """`[order - 1 + time, batch]` ids to `[time, batch, order]` rows, by the `listed` keys."""
+    library, order = library_of(ids), places.shape[0]
+    newest_first = [ids[order - 1 - back : -back or None, :, None] for back in range(order)]
+    keys = keys_of(library.concatenate(newest_first, -1), places)
+    rows = library.searchsorted(listed[:-1], keys)
+    return rows * (listed[rows] == keys)
 
 
 def with_plain_rows(weights: Arrays) -> Arrays:

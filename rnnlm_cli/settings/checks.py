@@ -62,6 +62,13 @@ def is_pattern(pattern: str) -> bool:
     return True
 
 
+def is_cell(name: str) -> bool:
+    from rnnlm_cli.network.cells import CELLS  # here, so that --help does not wait for numpy
+
+    return name in CELLS
+
+
+CELL = Rule(is_cell, "one of lstm, gru, elman, or a cell that you added to network/cells.py")
 ANYTHING = Rule(lambda value: True, "")
 # Larger values would overflow the arithmetic that uses them.
 NOT_HUGE = Rule(lambda value: 0 < value <= 1e30, "above 0 and at most 1e30")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.checks import (
+    CELL,
     DURATION,
     ENCODING,
     NOT_HUGE,
@@ -96,7 +97,7 @@ class Tokenizing(Group):
 class Shape(Group):
     """Network"""
 
-    cell: str = setting("lstm", "lstm, gru or elman.", one_of("lstm", "gru", "elman"))
+    cell: str = setting("lstm", "lstm, gru or elman.", CELL)
     hidden: int = setting(128, "Units in each layer.", between(1, 16_384), auto=True)
     layers: int = setting(1, "Recurrent layers.", between(1, 32), auto=True)
     embedding: int = setting(128, "Width of a token's vector.", between(1, 16_384), auto=True)

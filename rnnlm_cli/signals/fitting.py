@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.loading import how_to_run
-from rnnlm_cli.network.module import Network
+from rnnlm_cli.network.modules import Network, RecurrentStack
 from rnnlm_cli.network.runtime import choose_device, computing
-from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.network.weights import FROM_TORCH, MATRIX, VECTOR, Weight, describe_layers
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
@@ -19,8 +18,7 @@ from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.training.distributed.team import Team
-from rnnlm_cli.training.fit.loop import Trainer
-from rnnlm_cli.training.fit.task import Task
+from rnnlm_cli.training.fit.loop import Task, Trainer
 from rnnlm_cli.training.plan.cost import require_memory
 from rnnlm_cli.training.saving import run_keeper
 

@@ -14,8 +14,8 @@ from torch.nn import functional
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Settings
@@ -25,8 +25,9 @@ from rnnlm_cli.signals.pictures import Pixels, Style
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.task import Batch, Task
+from rnnlm_cli.training.fit.loop import Task
 
 MAX_CLASSES = 1000
 _ROWS_TO_TRAIN = 3e6  # about half a minute on two cores

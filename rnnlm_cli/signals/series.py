@@ -14,8 +14,8 @@ from torch.nn import functional
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.choices import Plan
 from rnnlm_cli.settings.group import Given
 from rnnlm_cli.settings.training import Settings
@@ -35,8 +35,9 @@ from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.outputs import source_hashes
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.task import Batch, Task
+from rnnlm_cli.training.fit.loop import Task
 
 _HISTORY_FILE = "series.safetensors"
 _HELD_OUT_SHARE = 0.15  # for validation, and again for the test

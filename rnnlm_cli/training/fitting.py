@@ -5,16 +5,15 @@ import torch
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.network.module import to_arrays
+from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
-from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fit.language_task import LanguageTask, RoundedTask
 from rnnlm_cli.training.fit.loop import Trainer
-from rnnlm_cli.training.fit.rounded_task import RoundedTask
 from rnnlm_cli.training.job import Job, Result
 from rnnlm_cli.training.ngram_part import trigram_perplexity
 from rnnlm_cli.training.pack.importance import MEASURED_BATCHES, measure_importance

@@ -47,7 +47,7 @@ def test_int8_keeps_one_copy_of_a_tied_table():
 
 def test_a_graph_that_disagrees_is_not_written(cli, word_run, monkeypatch):
     def wrong(model, form):
-        model.named_weights.gain = model.batched.network.gain.detach().numpy() * 1.1
+        model.weights["gain"] = model.batched.network.gain.detach().numpy() * 1.1
         return build(model, form)
 
     monkeypatch.setattr(bundle, "build", wrong)

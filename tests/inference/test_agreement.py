@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rnnlm_cli
-from rnnlm_cli.network.loss.softmax import exact_loss
+from rnnlm_cli.network.loss import fast_loss, plain_loss
 from rnnlm_cli.text.sequences import sequences_of
 from tests.tools import CASES, QUICK, random_model, write
 
@@ -143,7 +143,8 @@ def test_a_run_and_its_arpa_file_agree_on_an_upper_case_unk(cli):
     )
 
 
-def test_the_training_loss_is_summed_in_fp32_under_mixed_precision():
+@pytest.mark.parametrize("exact_loss", [plain_loss, fast_loss])
+def test_the_training_loss_is_summed_in_fp32_under_mixed_precision(exact_loss):
     network = random_model(cell="elman", embedding=4).batched.network
     ids = torch.full((3000, 1), 4)
     with torch.autocast("cpu", torch.bfloat16):

@@ -96,7 +96,7 @@ def test_the_forget_gate_is_the_share_of_the_state_that_stays():
     for name, weight in model.weights.items():
         if name.startswith("stack"):
             weight[12:] = 0  # the proposal is then 0, so h = keep * h
-    stepper = type(model.stepper)(model.settings, model.named_weights)
+    stepper = type(model.stepper)(model.settings, model.weights, [])
     state = stepper.zero_state(1)._replace(h=np.ones((1, 1, 6), "f4"))
     stepper.zero_state = lambda batch: state
     model.stepper = stepper

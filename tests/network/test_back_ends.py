@@ -1,7 +1,5 @@
 """Every cell and shape option: numpy's equations, torch's modules and ONNX's operators agree."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -9,10 +7,9 @@ from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.export.onnx import check, graph
 from rnnlm_cli.export.onnx.quantise import quantise
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.network import cells, stack
 from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.weights import weight_shapes
-from rnnlm_cli.settings.training import Running, Shape
+from rnnlm_cli.settings.training import Running
 from tests.tools import CELLS, packer_of, random_model, rounder_of
 
 TEXT = np.random.default_rng(0).integers(2, 8, 100)
@@ -22,12 +19,6 @@ TEXT = np.random.default_rng(0).integers(2, 8, 100)
 def _few_batches(monkeypatch):
     """An export repeats its last shape only to read more text."""
     monkeypatch.setattr(check, "_SHAPES", list(dict.fromkeys(check._SHAPES)))
-
-
-def test_every_cell_has_a_name_equations_a_module_and_an_operator():
-    (setting,) = (field for field in dataclasses.fields(Shape) if field.name == "cell")
-    names = set(setting.metadata["rule"].wanted.removeprefix("one of ").split(", "))
-    assert names == cells.CELLS.keys() == stack.MODULES.keys() == graph._OPERATORS.keys()
 
 
 OPTIONS = [
@@ -77,8 +68,11 @@ def test_all_back_ends_read_rows_of_8_bits_as_their_plain_values(width):
     for form in FORMS:
         made = graph.build(model, form)
         assert check.compare(made.SerializeToString(), form, plain, TEXT).largest_difference < 1e-4
-        assert made.ByteSize() < 0.7 * graph.build(plain, form).ByteSize() or width
-        small = quantise(made, model.named_weights.tied).SerializeToString()
+        # A number takes one byte in place of four, and each row has a step of four bytes.
+        rows, columns = model.weights["lookup"].shape
+        saved_bytes = graph.build(plain, form).ByteSize() - made.ByteSize()
+        assert saved_bytes == pytest.approx(rows * (3 * columns - 4), abs=150)
+        small = quantise(made, not model.settings.textbook).SerializeToString()
         assert check.compare(small, form, plain, TEXT).perplexity_ratio == pytest.approx(
             1, abs=0.05
         )
@@ -93,6 +87,6 @@ def test_every_kind_of_weight_survives_8_bits(cell, options):
     for turn, form in enumerate(FORMS, first):
         layers, embedding = shapes[turn % len(shapes)]
         model = random_model(cell=cell, layers=layers, embedding=embedding, **options)
-        small = quantise(graph.build(model, form), model.named_weights.tied).SerializeToString()
+        small = quantise(graph.build(model, form), not model.settings.textbook).SerializeToString()
         found = check.compare(small, form, model, TEXT)
         assert found.perplexity_ratio == pytest.approx(1, abs=0.05)

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.network.fast.sparse_rows import summed_rows
+from rnnlm_cli.network.modules import summed_rows
+from rnnlm_cli.network.weights import layer_names
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
@@ -58,7 +59,7 @@ def test_the_equations_written_out(width):
         key: values.astype(float)
         for key, values in zip(w["lookup_keys"].tolist(), w["lookup"], strict=True)
     }
-    W, U, b, b2 = model.named_weights.layers[0]
+    W, U, b, b2 = (w[name] for name in layer_names(0))
     h, expected = np.zeros(6), []
     for t in range(len(ids) - 1):
         keys = [sum((ids[t - k] + 1) * 9**k for k in range(n)) for n in range(1, min(3, t + 1) + 1)]
@@ -67,7 +68,7 @@ def test_the_equations_written_out(width):
             r = r @ w["spread"]
         x = w["embedding"][ids[t]] / np.sqrt(np.mean(w["embedding"][ids[t]] ** 2)) + r[:6]
         h = np.tanh(U @ h + W @ x + b + b2)
-        z = w["embedding"] @ (w["gain"] * h + x @ w["direct"] + r[6:]) + model.named_weights.bias
+        z = w["embedding"] @ (w["gain"] * h + x @ w["direct"] + r[6:]) + model.stepper.output_bias
         expected.append(log_softmax(z)[ids[t + 1]])
     column = np.array(ids)[:, None]
     np.testing.assert_allclose(

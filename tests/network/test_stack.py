@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rnnlm_cli.network.stack import RecurrentStack, locked_dropout
+from rnnlm_cli.network.modules import RecurrentStack, locked_dropout
 from tests.tools import CELLS
 
 

@@ -13,7 +13,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.training import fitting
-from rnnlm_cli.training.fit.step import Learner
+from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.shrink import shrink
 from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, write
 
@@ -90,7 +90,7 @@ def test_a_run_that_is_stopped_while_packing_only_packs_and_gives_the_same_bytes
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "_pack", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         cli("train", "--resume", "--out", "parts", status=130)
-    monkeypatch.setattr(Learner, "step", None)
+    monkeypatch.setattr(Trainer, "step", None)
     cli("train", "--resume", "--out", "parts")
     assert Path("parts/model.rnnlm").read_bytes() == Path("whole/model.rnnlm").read_bytes()
 

@@ -6,8 +6,8 @@ from rnnlm_cli.arrays import PAD
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.fit.task import Batch
 from tests.tools import CELLS, ENGLISH, random_model, weights
 
 INPUTS = np.array([[1, 1], [3, 7], [4, 5], [3, 2], [6, 2]])

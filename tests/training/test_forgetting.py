@@ -9,9 +9,9 @@ import pytest
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.epochs import Epochs
-from rnnlm_cli.training.fit.schedule import Budget
-from rnnlm_cli.training.fit.updates.optimizer import Optimizer
+from rnnlm_cli.training.fit.language_task import LanguageTask, rows_to_forget
+from rnnlm_cli.training.fit.loop import Budget
+from rnnlm_cli.training.fit.optimizer import Optimizer
 from tests.tools import ENGLISH, interrupt_at, random_model, same_weights, weights
 
 TOKENS, BATCH = 20_000, 100
@@ -26,16 +26,14 @@ def forgettings(epochs=60, seconds=None, step_seconds=lambda now: 0.05, share=1,
         final_validation_ratio=4,
     )  # fmt: skip
     time = f"{seconds}s" if seconds else ""
-    rules = Epochs(
-        TOKENS, Settings(epochs=epochs, time=time, lookup_rows=9, lookup_forgetting=share)
-    )
+    settings = Settings(epochs=epochs, time=time, lookup_rows=9, lookup_forgetting=share)
     while at.progress < 1:
         began, before = now, copy.copy(at)
         now += step_seconds(began)
         at.step, at.tokens = at.step + 1, at.tokens + BATCH
         at.progress = budget.progress(at, began)
-        rules.note_speed(at, before)
-        if forgotten := rules.share_to_forget(at, before):
+        at.note_speed(before, TOKENS)
+        if forgotten := rows_to_forget(settings, TOKENS, at, before):
             found.append((at.tokens, forgotten))
             at.forgot_at = at.tokens
     return found, at.tokens
@@ -96,9 +94,9 @@ def test_a_run_that_stops_around_a_forgetting_resumes_exactly(cli, monkeypatch, 
     command = [*SMALL, "--epochs", 2.4, "--sequence", mode, "--lookup-forgetting", 1]
     steps = []
     with monkeypatch.context() as patch:
-        step, forget = Optimizer.step, Optimizer.forget_rows
+        step, forget = Optimizer.step, Optimizer.shrink
         patch.setattr(Optimizer, "step", lambda *x: (steps.append("step"), step(*x)))
-        patch.setattr(Optimizer, "forget_rows", lambda *x: (steps.append("forget"), forget(*x)))
+        patch.setattr(Optimizer, "shrink", lambda *x: (steps.append("forget"), forget(*x)))
         cli(*command, "--out", "whole")
     first, second, _ = (part.count("step") for part in " ".join(steps).split("forget"))
     for number in (first, first + second, first + second + 1):
@@ -125,7 +123,7 @@ def test_only_the_rows_forget():
     model = random_model(lookup_rows=20)
     network = model.batched.network
     before = {name: weight.clone() for name, weight in network.named_parameters()}
-    Optimizer(network, model.settings).forget_rows(0.75)
+    LanguageTask.forget(None, 0.75, Optimizer(network, model.settings))
     for name, weight in network.named_parameters():
         assert weight.equal(before[name] / 4 if name == "lookup" else before[name])
 

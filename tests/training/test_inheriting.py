@@ -11,7 +11,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.fit.step import Learner
+from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, same_weights, weights, write
 
 PLAIN = CASES / "plain.txt"
@@ -66,9 +66,9 @@ def test_other_labels_or_another_validation_text_are_noticed(cli):
 
 @pytest.mark.parametrize("sequence", ["line", "stream"])
 def test_it_reads_on_from_where_the_parent_stopped(cli, monkeypatch, sequence):
-    batches, step = [], Learner.step
+    batches, step = [], Trainer.step
     monkeypatch.setattr(
-        Learner, "step", lambda s, b, at: batches.append(b.targets) or step(s, b, at)
+        Trainer, "step", lambda s, b, at: batches.append(b.targets) or step(s, b, at)
     )
     flags = [ENGLISH, "--hidden", 8, "--sequence", sequence, "--seed", 3]
     cli("train", *flags, "--epochs", 2)

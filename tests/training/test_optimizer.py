@@ -5,8 +5,8 @@ import torch
 
 from rnnlm_cli.network.weights import MATRIX, TOKEN_TABLE
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.fit.schedule import lr_factor
-from rnnlm_cli.training.fit.updates import optimizer, rules
+from rnnlm_cli.training.fit import optimizer
+from rnnlm_cli.training.fit.loop import lr_factor
 from tests.tools import network_of
 
 
@@ -33,7 +33,7 @@ def test_plain_rules_with_clipping_and_decay_equal_torchs(name):
 def test_the_whitener_makes_a_matrix_nearly_orthogonal():
     torch.manual_seed(0)
     x = torch.randn(60, 20) * torch.logspace(0, 1.3, 20)
-    singular = torch.linalg.svdvals(x @ rules.inverse_square_root(x.T @ x))
+    singular = torch.linalg.svdvals(x @ optimizer.inverse_square_root(x.T @ x))
     assert singular.min() > 0.6 and singular.max() < 1.25
 
 
@@ -42,8 +42,8 @@ def test_a_sparse_table_update_equals_the_dense_one():
     dense, sparse, memories = torch.ones(9, 3), torch.ones(9, 3), ({}, {})
     for step in range(1, 5):
         gradient = torch.randn(9, 3) * (torch.rand(9, 1) < 0.5)
-        rules.row_rms(sparse, gradient.to_sparse(1), memories[0], step, 0.1)
-        rules.row_rms(dense, gradient, memories[1], step, 0.1)
+        optimizer.row_rms(sparse, gradient.to_sparse(1), memories[0], step, 0.1)
+        optimizer.row_rms(dense, gradient, memories[1], step, 0.1)
     torch.testing.assert_close(sparse, dense)
 
 

@@ -4,8 +4,8 @@ import torch
 
 from rnnlm_cli.network.weights import TOKEN_TABLE
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.fit.updates.optimizer import Optimizer
-from rnnlm_cli.training.fit.updates.spelling_groups import GroupUpdates, spelling_groups
+from rnnlm_cli.training.fit.language_task import spelling_groups
+from rnnlm_cli.training.fit.optimizer import GroupUpdates, Optimizer
 from tests.tools import ENGLISH, interrupt_at, network_of, same_weights
 
 WORDS = ["merger", "mergers", "Merger", "walked", "talked", "sea", "港"]
@@ -27,9 +27,7 @@ def test_gathering_and_spreading_are_products_with_the_matrix_of_members():
 
 
 def test_a_word_that_was_never_seen_moves_with_its_relatives():
-    network = network_of(
-        embedding=(torch.zeros(7, 2), TOKEN_TABLE._replace(shared_by_spelling=True))
-    )
+    network = network_of(embedding=(torch.zeros(7, 2), TOKEN_TABLE._replace(shared_in_groups=True)))
     settings = Settings(spelling_pace=0.2, embedding_decay=0.0)
     optimizer = Optimizer(network, settings, spelling_groups(WORDS))
     for step in range(1, 9):

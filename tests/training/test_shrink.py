@@ -9,7 +9,7 @@ import torch
 import rnnlm_cli
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.packing import Rounded
-from rnnlm_cli.training.fit.rounded_task import _RoundedWeight
+from rnnlm_cli.training.fit.language_task import _RoundedWeight
 from tests.tools import ENGLISH, write
 
 

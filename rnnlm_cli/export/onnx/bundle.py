@@ -9,7 +9,12 @@ import onnx
 
 from rnnlm_cli.errors import InputError, RnnlmError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.export.common import default_path, make_folder, require_network_alone
+from rnnlm_cli.export.common import (
+    default_path,
+    make_folder,
+    require_network_alone,
+    require_standard_cell,
+)
 from rnnlm_cli.export.onnx import check, ownership
 from rnnlm_cli.export.onnx.graph import build
 from rnnlm_cli.export.onnx.quantise import quantise
@@ -50,6 +55,7 @@ def export(
         )
     saved = SavedModel(path, "recurrent")
     _require_exportable(saved, form, given)
+    require_standard_cell(saved, "A graph")
     model = load_recurrent(saved, {"device": "cpu"} | given, watcher)
     model.start()  # which says if a label is needed
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_BYTES:
@@ -59,7 +65,7 @@ def export(
     graph = build(model, form)
     if int8:
         fp32_bytes = graph.ByteSize()
-        graph = quantise(graph, tied=model.named_weights.tied)
+        graph = quantise(graph, tied=not model.settings.textbook)
         watcher.note(f"With --int8, the graph has {graph.ByteSize() / fp32_bytes:.0%} of its size.")
     data = graph.SerializeToString()
     text = validation_or_written(model, saved.run, check.TOKENS, _LONGEST_WRITTEN)

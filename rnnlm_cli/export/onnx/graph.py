@@ -11,21 +11,22 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from rnnlm_cli.arrays import Ids
+from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.cells import CELLS
-from rnnlm_cli.network.lookup import TO_INPUT, TO_OUTPUT, UNUSED, LookupTable, remembered_ids
-from rnnlm_cli.network.weights import NORM_EPSILON
+from rnnlm_cli.network.forward import NORM_EPSILON
+from rnnlm_cli.network.lookup import UNUSED, remembered_ids
+from rnnlm_cli.network.weights import layer_names
 
 GRAPH_NAME = "rnnlm"
 OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
 ROW_TABLE, FOUND_ROWS = "row_table", "found_rows"
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that ship inside apps
 # Each cell's operator, the order in which it wants the gates, and its attributes.
-_OPERATORS: dict[str, tuple[str, list[str], dict[str, Any]]] = {
-    "elman": ("RNN", ["proposal"], {}),
-    "gru": ("GRU", ["keep", "reset", "proposal"], {"linear_before_reset": 1}),
-    "lstm": ("LSTM", ["write", "read", "keep", "proposal"], {}),
+_OPERATORS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
+    "elman": ("RNN", [0], {}),
+    "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),  # keep, reset, proposal
+    "lstm": ("LSTM", [0, 3, 1, 2], {}),  # write, read, keep, proposal
 }
 Port = tuple[str, int, list[int | str]]  # name, element type, shape
 
@@ -123,32 +124,32 @@ def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port]
 
 def _features(op: _Builder, model: RecurrentModel, ids: str, parts: list[str]) -> str:
     """`[batch, time]` ids to `[time, batch, width]`. Each part of the state gets its `next_`."""
-    weights = model.named_weights
+    weights, is_textbook = model.weights, model.settings.textbook
     # `[width, vocab]`, as a product wants it. A tied model looks its inputs up there too.
-    table = op.constant(weights.output.T, OUTPUT_TABLE)
-    source = table if weights.tied else weights.embedding.T
+    table = op.constant(model.stepper.output_weight.T, OUTPUT_TABLE)
+    source = weights["embedding"].T if is_textbook else table
     x = op("Transpose", op("Gather", source, ids, axis=1, out=LOOK_UP), perm=[2, 1, 0])
-    if weights.design.normalises_input:
+    if not is_textbook:
         square = op("ReduceMean", op("Mul", x, x), axes=[2])
         x = op("Div", x, op("Sqrt", op("Add", square, NORM_EPSILON)))
 
     shortcuts = []
     history = None
-    if weights.lookup:
+    if "lookup" in weights:
         rows, history = _looked_up(op, model, ids, parts[:1])
-        x = op("Add", x, op("Gather", rows, TO_INPUT, axis=2))
-        shortcuts.append(op("Gather", rows, TO_OUTPUT, axis=2))
-    if weights.direct is not None:
-        shortcuts.append(op("MatMul", x, weights.direct))
+        x = op("Add", x, op("Gather", rows, 0, axis=2))
+        shortcuts.append(op("Gather", rows, 1, axis=2))
+    if "direct" in weights:
+        shortcuts.append(op("MatMul", x, weights["direct"]))
     h, states = _recurrence(op, model, x, parts)
     for part, layers in zip(parts, states, strict=True):
         if history:
             layers = [op("Concat", layer, history, axis=2) for layer in layers]
         op("Concat", *layers, axis=0, out=f"next_{part}")
-    if weights.gain is not None:
-        h = op("Mul", h, weights.gain)
-    if weights.projection is not None:
-        h = op("MatMul", h, weights.projection.T)
+    if "gain" in weights:
+        h = op("Mul", h, weights["gain"])
+    if "projection.weight" in weights:
+        h = op("MatMul", h, weights["projection.weight"].T)
     return op("Sum", h, *shortcuts) if shortcuts else h
 
 
@@ -156,9 +157,7 @@ def _looked_up(
     op: _Builder, model: RecurrentModel, ids: str, state: list[str]
 ) -> tuple[str, str | None]:
     """`[time, batch, 2, width]` sums of rows, and the `[1, batch, order - 1]` next history."""
-    lookup = model.named_weights.lookup
-    assert lookup
-    order = len(lookup.places)
+    order = model.settings.lookup_order
     digits = op("Add", ids, 1)
     back = np.arange(order - 1, -1, -1)
     if state and order > 1:
@@ -169,26 +168,28 @@ def _looked_up(
         digits = op("Pad", digits, [0, order - 1, 0, 0])
     times = op("Unsqueeze", op("Range", 0, op("Gather", op("Shape", ids), 1), 1), [1])
     digits = op("Gather", digits, op("Add", times, back), axis=1)  # [batch, time, order]
-    keys = op("CumSum", op("Mul", digits, lookup.places), 2)
-    rows = _rows_of(op, op("Where", op("Greater", digits, 0), keys, 0), lookup.keys)
-    summed = _summed(op, lookup, op("Transpose", rows, perm=[2, 1, 0]))
+    keys = op("CumSum", op("Mul", digits, model.stepper.places), 2)
+    rows = _rows_of(
+        op, op("Where", op("Greater", digits, 0), keys, 0), model.weights["lookup_keys"]
+    )
+    summed = _summed(op, model.weights, op("Transpose", rows, perm=[2, 1, 0]))
     if not state or order == 1:
         return summed, None
     history = op("Slice", op("Gather", digits, -1, axis=1), [0], [order - 1], [1])
     return summed, op("Unsqueeze", op("Cast", history, to=TensorProto.FLOAT), [0])
 
 
-def _summed(op: _Builder, lookup: LookupTable, rows: str) -> str:
+def _summed(op: _Builder, weights: Arrays, rows: str) -> str:
     """`[order, time, batch]` rows to the `[time, batch, 2, width]` halves of their sum."""
-    if lookup.steps is None:
-        found = op("Gather", op.constant(lookup.rows, ROW_TABLE), rows, out=FOUND_ROWS)
+    if "lookup_steps" not in weights:
+        found = op("Gather", op.constant(weights["lookup"], ROW_TABLE), rows, out=FOUND_ROWS)
         found = op("Cast", found, to=TensorProto.FLOAT)
     else:  # they are in 8 bits already
-        multiples = op("Cast", op("Gather", lookup.rows, rows), to=TensorProto.FLOAT)
-        found = op("Mul", multiples, op("Gather", lookup.steps, rows))
+        multiples = op("Cast", op("Gather", weights["lookup"], rows), to=TensorProto.FLOAT)
+        found = op("Mul", multiples, op("Gather", weights["lookup_steps"], rows))
     summed = op("ReduceSum", found, [0], keepdims=0)
-    if lookup.spread is not None:
-        summed = op("MatMul", summed, lookup.spread)
+    if "spread" in weights:
+        summed = op("MatMul", summed, weights["spread"])
     return op("Reshape", summed, [0, 0, 2, -1])
 
 
@@ -210,14 +211,15 @@ def _recurrence(
     op: _Builder, model: RecurrentModel, x: str, parts: list[str]
 ) -> tuple[str, list[list[str]]]:
     """The layers' `[time, batch, hidden]` output, and each part of their state, by layer."""
-    settings, weights = model.settings, model.named_weights
-    operator, gates, options = _OPERATORS[settings.cell]
-    order = [CELLS[settings.cell].gates.index(gate) for gate in gates]
+    settings = model.settings
+    operator, order, options = _OPERATORS[settings.cell]
     states: list[list[str]] = [[] for _ in parts]
-    for depth, layer in enumerate(weights.layers):
+    for depth in range(settings.layers):
         w, u, b, b_recurrent = (
-            np.concatenate([np.split(array, len(order))[gate] for gate in order])[None]
-            for array in layer
+            np.concatenate([np.split(model.weights[name], len(order))[gate] for gate in order])[
+                None
+            ]
+            for name in layer_names(depth)
         )
         before = [
             op("Slice", part, [depth, 0], [depth + 1, settings.hidden], [0, 2]) for part in parts
@@ -228,10 +230,10 @@ def _recurrence(
             layers.append(f"{part}_after_{depth}")
             op.nodes[-1].output.append(layers[-1])
         y = op("Squeeze", y, [1])
-        x = op("Add", x, y) if depth and weights.design.residual else y
+        x = op("Add", x, y) if depth and not settings.textbook else y
     return x, states
 
 
 def _softmax(op: _Builder, model: RecurrentModel, h: str, out: str = "") -> str:
-    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), model.named_weights.bias)
+    logits = op("Add", op("MatMul", h, OUTPUT_TABLE), model.stepper.output_bias)
     return op("LogSoftmax", logits, axis=-1, out=out)

@@ -5,7 +5,12 @@ from typing import Any
 
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.export.common import default_path, make_folder, require_network_alone
+from rnnlm_cli.export.common import (
+    default_path,
+    make_folder,
+    require_network_alone,
+    require_standard_cell,
+)
 from rnnlm_cli.export.web import sources
 from rnnlm_cli.export.web.sources import LIBRARY_NAME, MODEL_NAME, PAGE_NAME
 from rnnlm_cli.models.loading import load_recurrent
@@ -28,6 +33,7 @@ def export(
     """`form` is web or html. `named` is the folder or the page, if the user chose one."""
     saved = SavedModel(path, "recurrent")
     require_network_alone(saved, given, "a page")
+    require_standard_cell(saved, "A page")
     _require_usable_tokenizer(saved)
     model = load_recurrent(saved, given, watcher)
     label = model.label or _commonest_label(model)

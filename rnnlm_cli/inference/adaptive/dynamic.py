@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.runtime import computing, full_precision
-from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _STRETCH = 32

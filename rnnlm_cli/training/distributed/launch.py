@@ -5,6 +5,11 @@ from __future__ import annotations  # some builds of torch have no distributed.S
 import contextlib
 import json
 import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -18,12 +23,13 @@ from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import Placement, torchrun_placement
-from rnnlm_cli.training.distributed.helpers import local_helpers
 from rnnlm_cli.training.distributed.team import NO_START, Team, WorkerLostError, noticing_losses
 
 # Helpers wait this long while the leader prepares or validates. gloo notices a death at once.
 _PATIENCE = timedelta(hours=2)
 _CHUNK_BYTES = 16 << 20
+_INTERFACE = "GLOO_SOCKET_IFNAME"
+_LOOPBACK = {"linux": "lo", "darwin": "lo0"}  # on Windows, gloo finds its own way
 
 
 @contextlib.contextmanager
@@ -59,6 +65,52 @@ def _with_resume_advice(run: Run) -> Iterator[None]:
         if run.checkpoint_path.exists():
             advice = f"The last checkpoint is intact. Go on with {command}, or with more workers."
         raise WorkerLostError(f"{error} {advice}") from error
+
+
+@contextlib.contextmanager
+def local_helpers(settings: Settings) -> Iterator[distributed.Store]:
+    """Start the processes of `--workers`. Yields the store through which they meet."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        if _INTERFACE not in os.environ and sys.platform in _LOOPBACK:
+            os.environ[_INTERFACE] = _LOOPBACK[sys.platform]
+            stack.callback(os.environ.pop, _INTERFACE)
+        path = str(Path(folder) / "store")
+        store = distributed.FileStore(path, -1)
+        log = Path(folder) / "errors"
+        errors = stack.enter_context(log.open("ab"))
+        helpers = []
+        for rank in range(1, settings.workers):
+            command = [sys.executable, "-P", "-m", "rnnlm_cli.training.distributed.worker"]
+            command += [path, str(rank), str(settings.workers), settings.device]
+            # In a session of its own, it leaves Ctrl-C to the leader.
+            helper = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=errors, start_new_session=True
+            )
+            helpers.append(helper)
+            stack.callback(helper.communicate)  # closes its input, which ends it, and waits
+        done = threading.Event()
+        stack.callback(done.set)
+        try:
+            while store.add("ready", 0) < len(helpers):
+                if any(helper.poll() is not None for helper in helpers):
+                    raise WorkerLostError(f"{NO_START}.")
+                time.sleep(0.02)
+            threading.Thread(target=watch, args=(helpers, done), daemon=True).start()
+            yield store
+        except WorkerLostError as error:
+            last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            if not last_words:
+                raise
+            raise WorkerLostError(f"{error} A worker said: {last_words.rstrip('.')}.") from error
+
+
+def watch(helpers: list[subprocess.Popen[bytes]], done: threading.Event) -> None:
+    """NCCL would wait for hours for a helper that was killed. This makes it give up."""
+    while not done.wait(0.5):
+        if any(helper.poll() for helper in helpers) and not done.wait(2):
+            if distributed.group.WORLD:
+                distributed.group.WORLD.abort()
+            return
 
 
 def receive_run(team: Team, placement: Placement, scratch: Path) -> tuple[Run, Settings]:

@@ -10,9 +10,9 @@ from torch import Tensor, distributed, nn
 
 from rnnlm_cli.arrays import PAD
 from rnnlm_cli.errors import RnnlmError
+from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.runtime import is_out_of_memory
-from rnnlm_cli.network.state import NetworkState
-from rnnlm_cli.training.fit.task import Batch
+from rnnlm_cli.training.fit.batches import Batch
 
 NO_START = "The workers could not start"
 

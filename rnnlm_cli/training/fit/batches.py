@@ -4,15 +4,16 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import PAD, Ids
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
 from rnnlm_cli.text.corpus.store import TokenStore
-from rnnlm_cli.training.fit.task import Batch
 from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points
 
 # Sequences are shuffled and bucketed a pool at a time, which bounds memory. A pool is made of
@@ -23,6 +24,15 @@ _RUN, _POOL_RUNS = 256, 256
 _STRETCH = 1024
 # With fewer rows than this, a CPU spends its time fetching weights.
 _FEWEST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: NDArray[Any]  # [time, batch, ...]
+    targets: NDArray[Any]  # [time, batch, ...]
+    tokens: int  # targets that are not padding
+    continues: bool = False  # starts from the state in which the previous batch ended
+    growth: int = 1  # it is so many times the usual size
 
 
 class _Rows(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Check
-from rnnlm_cli.network.state import NetworkState
+from rnnlm_cli.network.forward import NetworkState
 
 
 class DivergedError(RnnlmError):
@@ -46,7 +46,7 @@ class Position:
     batch: int = 0  # within the epoch
     tokens: int = 0
     tokens_before_epoch: int = 0  # negative if a parent run began the epoch
-    forgot_at: int = 0  # the tokens when the lookup rows last forgot; negative for a parent's rows
+    forgot_at: int = 0  # the tokens when the task last forgot; negative if a parent run did
     progress: float = 0.0
     progress_per_token: float = 0.0  # of late
     seconds: float = 0.0
@@ -54,6 +54,16 @@ class Position:
     check_seconds: float = 0.0  # what the last validation took
     save_seconds: float = 0.0  # and the last saving of the model
     tally: Tally = dataclasses.field(default_factory=Tally)
+
+    def note_speed(self, before: Self, tokens_per_epoch: int) -> None:
+        """After the step from `before`. It is averaged over the last 15% of an epoch."""
+        tokens = self.tokens - before.tokens
+        latest = (self.progress - before.progress) / tokens
+        share = min(1, tokens / min(self.tokens, 0.15 * tokens_per_epoch))
+        self.progress_per_token += share * (latest - self.progress_per_token)
+
+    def begin_next_epoch(self) -> None:
+        self.epoch, self.batch, self.tokens_before_epoch = self.epoch + 1, 0, self.tokens
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,46 @@
 """Language modelling as a task for the loop."""
 
 import itertools
-from collections.abc import Iterator
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.arrays import PAD, Floats
+from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer
-from rnnlm_cli.network.language import LanguageNetwork
-from rnnlm_cli.network.module import to_arrays
+from rnnlm_cli.network import loss
+from rnnlm_cli.network.forward import NetworkState
+from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
+from rnnlm_cli.network.modules import LanguageNetwork, summed_rows, to_arrays
+from rnnlm_cli.network.packing import PackedWeights, Rounded
 from rnnlm_cli.network.runtime import choose_device
-from rnnlm_cli.network.state import NetworkState
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.system.forks import usable_threads
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.fit.batches import TextBatches
+from rnnlm_cli.text.tokenizers.specials import WORD_START
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.training.fit.batches import Batch, TextBatches
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.output_layer import OutputLayer
-from rnnlm_cli.training.fit.task import Batch, Task
-from rnnlm_cli.training.fit.updates.spelling_groups import spelling_groups
+from rnnlm_cli.training.fit.loop import Task
+from rnnlm_cli.training.fit.optimizer import Optimizer
+from rnnlm_cli.training.plan.cost import FINISH_CANDIDATES, FINISH_FROM
 
+PartLoss = Callable[[Tensor, slice], Tensor]  # of some of a batch's `[tokens, width]` features
+
+_SMALL_VOCABULARY = 500  # up to here, the plain loss is as quick as the fast one
+_COMMONEST = 100  # tokens, among which the punctuation marks are sought
+_SHORTEST_STEM, _LONGEST_ENDING = 3, 4
+_PULL = 0.3  # how much of its growth a rounded weight gives back at each update
 _TOKEN_NOISE_NATS = 0.5  # roughly how much two checkpoints differ in the loss of one token
 
 
@@ -55,14 +67,17 @@ class LanguageTask(Task):
         self.network = LanguageNetwork(settings, len(tokenizer), unused, counts)
         self.network.to(choose_device(settings.device))
         self._batched = BatchedNetwork(self.network, settings.threads)
-        if settings.spelling_pace:
-            self.spelling_groups = spelling_groups(tokenizer.tokens)
 
         self._start = tokenizer.start(settings.sequence)
         self._batches = TextBatches(corpus.train, settings, self._start)
         self.tokens_per_epoch = corpus.train.tokens
         self.usual_batch_tokens = self._batches.usual_tokens
-        self._output = OutputLayer(self.network, tokenizer, counts)
+
+        # An exact softmax that weighs the marks is a sampled one that draws every word.
+        size = settings.candidates if settings.softmax == "sampled" else len(tokenizer)
+        self._usual_chances = loss.candidate_chances(counts, size, unused)
+        self._finishing_chances = loss.candidate_chances(counts, FINISH_CANDIDATES * size, unused)
+        self._marks = punctuation_tokens(tokenizer, counts) if settings.mark_weight else []
 
         self.checks = validation.checks
         in_runs = settings.sequence == "stream"
@@ -70,6 +85,83 @@ class LanguageTask(Task):
         self.final_validation_ratio = validation.final_tokens / len(self.check_text.ids)
         if self.final_validation_ratio > 1:
             self.sample_noise = _TOKEN_NOISE_NATS / len(self.check_text.ids) ** 0.5
+
+    def batches(self, at: Position) -> Iterator[Batch]:
+        tokens_read = self._earlier_tokens + at.tokens_before_epoch
+        return self._batches.epoch(at.epoch, at.batch, tokens_read)
+
+    def losses(
+        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
+    ) -> tuple[list[Tensor], NetworkState | None]:
+        tensor = self._batched.tensor
+        is_real = batch.targets != PAD
+        targets = batch.targets[is_real]
+        if self._settings.softmax == "exact" and not self._marks:
+            loss_of, vectors = self._exact_loss(tensor(targets)), None
+        else:
+            chances = self._usual_chances if progress < FINISH_FROM else self._finishing_chances
+            loss_of, vectors = self._sampled_loss(batch.inputs, targets, chances, random)
+        h, state = self.network(tensor(batch.inputs), state, vectors)
+        h = h.flatten(0, 1)
+        if not is_real.all():
+            h = h.index_select(0, tensor(np.flatnonzero(is_real)))
+        if self._settings.backprop == "whole":
+            return [loss_of(h, slice(None))], state
+        # Each step's loss apart: its backward pass runs through every step before it.
+        edges = np.append(0, is_real.sum(1).cumsum()).tolist()
+        return [loss_of(h, slice(*span)) for span in itertools.pairwise(edges)], state
+
+    def _exact_loss(self, targets: Tensor) -> PartLoss:
+        weight, bias = self.network.output_weight, self.network.output_bias
+        is_plain = self._settings.textbook or len(bias) <= _SMALL_VOCABULARY
+        function = loss.plain_loss if is_plain else loss.fast_loss
+        return lambda h, part: function(h[part], weight, bias, targets[part])
+
+    def _sampled_loss(
+        self, inputs: Ids, targets: Ids, chances: Floats, random: np.random.Generator
+    ) -> tuple[PartLoss, Tensor]:
+        """Also the inputs' vectors: they are looked up here, so that the gradient is sparse."""
+        network, tensor = self.network, self._batched.tensor
+        outputs = np.concatenate([loss.draw_candidates(chances, random), targets])
+        if network.output_weight is network.embedding:  # one gradient costs less than a sum of two
+            rows = summed_rows(network.embedding, tensor(np.append(inputs, outputs)[:, None]))
+            vectors, rows = rows.split([inputs.size, len(outputs)])
+        else:
+            vectors = summed_rows(network.embedding, tensor(inputs.reshape(-1, 1)))
+            rows = summed_rows(network.output_weight, tensor(outputs[:, None]))
+        ids = tensor(outputs)
+        fields = ids, rows, network.bias.index_select(0, ids), tensor(np.log(chances[outputs]))
+        sizes = [len(outputs) - len(targets), len(targets)]
+        drawn, wanted = zip(*(field.split(sizes) for field in fields), strict=True)
+        candidates = loss.Words(*drawn)
+        marks = [token for token in self._marks if chances[token] == 1]
+
+        def loss_of(h: Tensor, part: slice) -> Tensor:
+            arguments = h[part], loss.Words(*(field[part] for field in wanted)), candidates
+            if marks:
+                return loss.marked_loss(
+                    *arguments, tensor(np.array(marks)), self._settings.mark_weight
+                )
+            return loss.sampled_loss(*arguments)
+
+        return loss_of, vectors.unflatten(0, inputs.shape)
+
+    def log_probs(self, text: Encoded) -> Floats:
+        return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)
+
+    def validate(self) -> float:
+        return -float(self.log_probs(self.check_text).mean())
+
+    def preview(self) -> str:
+        weights = to_arrays(self.network.state_dict())
+        model = RecurrentModel(self._settings, self._corpus.tokenizer, weights, Running())
+        options = Sampling(max_tokens=60 if model.tokenizer.kind == "char" else 20, temperature=0.8)
+        pieces = draw(model, "", options, self._settings.seed)
+        return "".join(piece for piece in pieces if isinstance(piece, str))
+
+    def make_optimizer(self, settings: Settings) -> Optimizer:
+        groups = spelling_groups(self._corpus.tokenizer.tokens) if settings.spelling_pace else None
+        return Optimizer(self.network, settings, groups)
 
     def first_position(self) -> Position:
         if not self._earlier_tokens:
@@ -90,34 +182,120 @@ class LanguageTask(Task):
                 self._batched.threads = threads
                 torch.set_num_threads(usable_threads(threads))
 
-    def batches(self, at: Position) -> Iterator[Batch]:
-        tokens_read = self._earlier_tokens + at.tokens_before_epoch
-        return self._batches.epoch(at.epoch, at.batch, tokens_read)
+    def share_to_forget(self, at: Position, before: Position) -> float:
+        return rows_to_forget(self._settings, self.tokens_per_epoch, at, before)
 
-    def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
-    ) -> tuple[list[Tensor], NetworkState | None]:
-        is_real = batch.targets != PAD
-        layer = self._output.for_batch(batch.inputs, batch.targets[is_real], progress, random)
-        h, state = self.network(self._batched.tensor(batch.inputs), state, layer.input_vectors)
-        h = h.flatten(0, 1)
-        if not is_real.all():
-            h = h.index_select(0, self._batched.tensor(np.flatnonzero(is_real)))
-        if self._settings.backprop == "whole":
-            return [layer.loss(h, slice(None))], state
-        # Each step's loss apart: its backward pass runs through every step before it.
-        edges = np.append(0, is_real.sum(1).cumsum()).tolist()
-        return [layer.loss(h, slice(*span)) for span in itertools.pairwise(edges)], state
+    def forget(self, share: float, optimizer: Optimizer) -> None:
+        optimizer.shrink("lookup", 1 - share)
 
-    def log_probs(self, text: Encoded) -> Floats:
-        return text_scorer(self._batched.score, self._start, self._settings.sequence)(text)
+
+def rows_to_forget(
+    settings: Settings, tokens_per_epoch: int, at: Position, before: Position
+) -> float:
+    """The share of each lookup row to forget now. It is smaller after a short epoch.
+
+    Lookup rows memorise. If they kept what they had learnt, they would give the answers away in the
+    second epoch, and the network would trust them too much. So they forget between epochs, and the
+    finished model has the rows that its last epoch taught. That epoch must then cover the whole
+    text. To make room for it, the epoch before it is cut short.
+    """
+
+    def epochs_left(at: Position) -> float:
+        """With `--time` it is an estimate. It depends on no clock, so all workers agree on it."""
+        tokens = settings.epochs * tokens_per_epoch - at.tokens
+        if settings.time:
+            tokens = min(tokens, (1 - at.progress) / (at.progress_per_token or math.inf))
+        return tokens / tokens_per_epoch
+
+    if not settings.lookup_rows or epochs_left(at) < FEWEST_TO_RELEARN:
+        return 0.0
+    epochs_read = min(1, (at.tokens - at.forgot_at) / tokens_per_epoch)
+    last_epoch_is_due = epochs_left(before) > 1 >= epochs_left(at)
+    if epochs_read < 1 and not last_epoch_is_due:
+        return 0.0
+    return 1 - math.pow(1 - settings.lookup_forgetting, epochs_read)
+
+
+def punctuation_tokens(tokenizer: Tokenizer, counts: Ids) -> list[int]:
+    """<eos>, and the common tokens that hold only punctuation and line breaks."""
+
+    def is_mark(token: int) -> bool:
+        text = tokenizer.spellings.by_token.get(token, b"").decode(errors="replace").strip(" ")
+        return bool(text) and all(c == "\n" or unicodedata.category(c)[0] == "P" for c in text)
+
+    common = (-counts).argsort(kind="stable")[:_COMMONEST].tolist()
+    return sorted({tokenizer.eos, *filter(is_mark, common)})
+
+
+def spelling_groups(tokens: Sequence[str]) -> Ids:
+    """`[vocab, 5]` groups: by stem, by the first 4 and 6 letters, and by the last 2 and 3.
+
+    Tokens of a group learn from each other, as "merger" can from "mergers". 0 stands for no group.
+    """
+    words = [token.removeprefix(WORD_START).lower() for token in tokens]
+    known = set(words)
+
+    def stem(word: str) -> str:
+        lengths = range(max(_SHORTEST_STEM, len(word) - _LONGEST_ENDING), len(word))
+        return next((word[:n] for n in reversed(lengths) if word[:n] in known), word)
+
+    def ending(word: str, length: int) -> str:
+        return word[-length:] if len(word) > length + 1 else ""
+
+    columns = [[stem(word) for word in words]]
+    columns += [[word[:length] for word in words] for length in (4, 6)]
+    columns += [[ending(word, length) for word in words] for length in (2, 3)]
+
+    groups = np.zeros((len(words), len(columns)), np.int64)
+    count = 0
+    for column, names in enumerate(columns):
+        numbers = {}
+        for name, members in Counter(names).items():
+            if name and members > 1:
+                count += 1
+                numbers[name] = count
+        groups[:, column] = [numbers.get(name, 0) for name in names]
+    return groups
+
+
+class RoundedTask(LanguageTask):
+    """Training that keeps the weights rounded, so that they make up for each other's errors."""
+
+    def round_like(self, packed: PackedWeights) -> None:
+        """Vectors lose little by rounding, and the lookup rows are too many to round each time."""
+        self.packed_start = packed
+        self.rounded_weights = {
+            name: _RoundedWeight(weight, packed.rounded[name])
+            for name, weight in self.network.named_parameters()
+            if name != "lookup" and weight.dim() > 1
+        }
+
+    def _round(self) -> None:
+        for weight in self.rounded_weights.values():
+            weight.round()
+
+    def before_step(self) -> None:
+        super().before_step()
+        self._round()
 
     def validate(self) -> float:
-        return -float(self.log_probs(self.check_text).mean())
+        self._round()
+        return super().validate()
 
-    def preview(self) -> str:
-        weights = to_arrays(self.network.state_dict())
-        model = RecurrentModel(self._settings, self._corpus.tokenizer, weights, Running())
-        options = Sampling(max_tokens=60 if model.tokenizer.kind == "char" else 20, temperature=0.8)
-        pieces = draw(model, "", options, self._settings.seed)
-        return "".join(piece for piece in pieces if isinstance(piece, str))
+
+class _RoundedWeight:
+    def __init__(self, weight: Tensor, rounded: Rounded) -> None:
+        self._rows = weight.detach()
+        self._steps = torch.from_numpy(rounded.steps).to(weight)
+        self._remainder = torch.zeros_like(self._rows)
+        self._first_total = float(abs(rounded.multiples).sum())
+
+    def round(self) -> None:
+        """An update is far smaller than a step, so what rounding takes off is saved for later."""
+        exact = self._rows + self._remainder
+        multiples = (exact / self._steps).round()
+        torch.mul(multiples, self._steps, out=self._rows)
+        total = float(multiples.abs().sum())
+        if total > self._first_total:  # larger multiples would take more bytes
+            exact *= (self._first_total / total) ** _PULL
+        self._remainder = exact - self._rows

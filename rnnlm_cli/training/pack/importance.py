@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.network.fast.sparse_rows import coalesced
 from rnnlm_cli.network.weights import TOKEN_TABLE
 from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.language_task import LanguageTask
+from rnnlm_cli.training.fit.optimizer import coalesced
 from rnnlm_cli.training.pack.rounding import Importance
 from rnnlm_cli.training.pack.uses import Uses
 

@@ -66,7 +66,7 @@ def _rates(given: Plan, shape: Given, facts: Facts, budget: Budget) -> Given:
     usual = make_plan(plan, facts, budget).plan.settings
     if usual.optimizer != "muon" or usual.textbook or "lr" in given.given:
         return {}
-    factor = _LR_FACTORS[usual.cell]
+    factor = _LR_FACTORS.get(usual.cell, _LR_FACTORS["lstm"])
     paces = [name for name in _PACES if name not in given.given]
     return {"lr": two_digits(usual.lr * factor)} | {
         name: two_digits(getattr(usual, name) / factor) for name in paces

@@ -7,8 +7,8 @@ import numpy as np
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.cells import CELLS
+from rnnlm_cli.network.forward import is_standard
 from rnnlm_cli.network.lookup import row_width
-from rnnlm_cli.network.loss.candidates import FINISH_CANDIDATES, FINISH_FROM
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import free_bytes
@@ -16,6 +16,9 @@ from rnnlm_cli.training.plan.facts import Facts
 from rnnlm_cli.training.plan.growth import first_batch_tokens, growth_points, time_steps
 from rnnlm_cli.training.plan.machines import Machine
 
+# The last steps settle the probabilities of rare words. From this share of the run on, a sampled
+# softmax has so many times more candidates.
+FINISH_FROM, FINISH_CANDIDATES = 0.85, 2
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
 _ENDLESS_TOKENS = 1e18
@@ -28,7 +31,7 @@ def matrix_weights(settings: Settings) -> int:
 
 def slowness(cell: str, machine: Machine) -> float:
     """Of its matrix products, beside an LSTM's."""
-    return 1 if cell == "lstm" else machine.unfused_slowness
+    return 1 if cell == "lstm" and is_standard(cell) else machine.unfused_slowness
 
 
 def usual_steps(settings: Settings, facts: Facts) -> float:

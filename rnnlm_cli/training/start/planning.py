@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.choices import Plan
@@ -17,7 +18,6 @@ from rnnlm_cli.storage.packed.model_file import Description, file_bytes
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.fit.epochs import FEWEST_TO_RELEARN
 from rnnlm_cli.training.job import Job, Start
 from rnnlm_cli.training.ngram_part import estimate_part
 from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES, RECITED_BYTES

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import torch
 
+from rnnlm_cli.network.modules import RecurrentStack
 from rnnlm_cli.network.runtime import choose_device, computing, mixed_precision
-from rnnlm_cli.network.stack import RecurrentStack
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan.machines import CPU, GPU, Machine
 

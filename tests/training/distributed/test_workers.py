@@ -1,6 +1,5 @@
 """Real helper processes, on loopback."""
 
-import itertools
 import os
 import signal
 import socket
@@ -13,6 +12,7 @@ import pytest
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import ENGLISH, finish, start, wait_for, with_flag, write
 
 TRAIN = ["train", ENGLISH, "--hidden", 12, "--epochs", 2, "--dropout", 0, "--device", "cpu"]
@@ -66,10 +66,18 @@ def test_a_timed_team_stops_together_on_a_signal_and_at_the_end(cli, monkeypatch
     leader.send_signal(signal.SIGTERM)
     leader.communicate(timeout=100)
     assert not helper.is_running()
-    ticks = itertools.count()
-    monkeypatch.setattr(Watcher, "clock", lambda _: 2.0 * next(ticks))
-    # Time is kept for the 12 batches that packing reads, but they do not move this clock.
-    assert 300 - 12 * 4 - 30 < cli(*command, "--json").json["seconds"] < 330
+    now, step = 0.0, Trainer.step
+
+    def slow_step(*arguments):
+        nonlocal now
+        now += 2
+        step(*arguments)
+
+    monkeypatch.setattr(Trainer, "step", slow_step)
+    monkeypatch.setattr(Watcher, "clock", lambda _: now)
+    # Two seconds are kept for each of the 12 batches that packing reads, and 1% is spare. Neither
+    # moves this clock. The quick steps before the signal make the first estimate a little low.
+    assert 300 - 3 - 12 * 2 - 2 <= cli(*command, "--json").json["seconds"] <= 300 - 12
 
 
 def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worker(cli):

@@ -7,7 +7,7 @@ import pytest
 
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.schedule import Budget
+from rnnlm_cli.training.fit.loop import Budget
 from rnnlm_cli.training.start import speed as probe
 
 

@@ -1,1 +1,0 @@
-"""From gradients to changes of the weights."""
