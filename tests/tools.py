@@ -14,7 +14,6 @@ import torch
 
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.network import cells
 from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values, with_plain_rows
 from rnnlm_cli.network.modules import LanguageNetwork, Network
 from rnnlm_cli.network.weights import ZEROS, Weight
@@ -32,7 +31,7 @@ SHARED = ROOT.parent / "shared" / "data"
 FIXTURES = ROOT / "tests" / "fixtures"
 CASES = ROOT / "tests" / "cases"  # small model-written inputs
 ENGLISH, CHINESE = ROOT / "data" / "harbour.en.txt", ROOT / "data" / "teahouse.zh.txt"
-CELLS = list(cells.CELLS)
+CELLS = ["elman", "gru", "lstm"]  # the standard ones, which have references and can be exported
 TINY = {"hidden": 16, "epochs": 1}
 QUICK = ["--hidden", "8", "--epochs", "1"]
 RNNLM = [sys.executable, "-m", "rnnlm_cli"]

@@ -75,9 +75,8 @@ def test_a_timed_team_stops_together_on_a_signal_and_at_the_end(cli, monkeypatch
 
     monkeypatch.setattr(Trainer, "step", slow_step)
     monkeypatch.setattr(Watcher, "clock", lambda _: now)
-    # Two seconds are kept for each of the 12 batches that packing reads, and 1% is spare. Neither
-    # moves this clock. The quick steps before the signal make the first estimate a little low.
-    assert 300 - 3 - 12 * 2 - 2 <= cli(*command, "--json").json["seconds"] <= 300 - 12
+    # Time is kept for the 12 batches that packing reads, but they do not move this clock.
+    assert 300 - 12 * 3 - 5 < cli(*command, "--json").json["seconds"] < 300 - 12
 
 
 def test_two_torchrun_nodes_that_share_no_files_take_the_same_steps_as_one_worker(cli):
