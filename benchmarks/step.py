@@ -8,9 +8,10 @@ import torch
 
 from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import keep_freed_memory
-from rnnlm_cli.training.request import Request
+from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.training.train import train
 
 WIDTHS = (96, 256)
@@ -65,7 +66,7 @@ def _rates(bench: Bench, width: int) -> list[str]:
     given = {"sequence": "stream", "hidden": width, "epochs": 0.6, "batch_growth": 1}
     given |= {"precision": "fp32", "device": "cpu"}
     timer = _TakingTurns()
-    train(Request(corpus=[bench.ptb], out=bench.folder / f"step{width}", given=given), timer)
+    train(Inputs(corpus=[bench.ptb]), Settings.of(**given), bench.folder / f"s{width}", timer)
     _Way().switch_to()
     rates, names = timer.rates(), np.array(timer.names[:-1])
     return [f"{np.median(rates[names == name]):,.0f}" for name in _WAYS]
