@@ -60,7 +60,7 @@ def _with_rates(settings: Settings, usual: Settings) -> Settings:
     """The layers learn faster than the plan of `train` has them, and the embedding does not."""
     if usual.optimizer != "muon" or usual.textbook or settings.is_given("lr"):
         return settings
-    factor = _LR_FACTORS[usual.cell]
+    factor = _LR_FACTORS.get(usual.cell, _LR_FACTORS["lstm"])
     settings = settings.choose(
         "it suits this cell and this width", lr=two_digits(usual.lr * factor)
     )

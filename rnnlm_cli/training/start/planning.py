@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.training import Settings
@@ -14,7 +15,6 @@ from rnnlm_cli.storage.packed.model_file import file_bytes
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.fit.epochs import FEWEST_TO_RELEARN
 from rnnlm_cli.training.ngram_part import estimate_part
 from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES, RECITED_BYTES
 from rnnlm_cli.training.plan import cost, size
