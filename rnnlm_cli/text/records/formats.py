@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.readers import (
     JSON_LINES_ADVICE,
-    MAX_LINE_CHARACTERS,
     bare_suffix,
     decoded_blocks,
     display_name,

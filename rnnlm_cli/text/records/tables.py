@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.text.readers import MAX_LINE_CHARACTERS
+from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS
 
 HEAD_LINES = 200  # the first lines or records of a file, from which its layout is learnt
 # How a row of totals or a note under the data begins.
