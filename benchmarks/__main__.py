@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
-    adapting,
     choosing,
+    generating,
     inference,
     learning,
     recognition,
@@ -15,43 +15,34 @@ from benchmarks import (
     selecting,
     sizes,
     speed,
-    steering,
     step,
     web,
 )
-from benchmarks.bench import DOCS, Bench, has_bf16
+from benchmarks.bench import DOCS, Bench
 
 ON_PTB = {
     "baseline": speed.baseline,
     "speed": speed.time_to_perplexity,
-    "bf16": speed.with_bf16,
     "step": step.ways,
     "long": speed.long_run,
-    "longer": adapting.longer,
     "inference": inference.without_tables,
     "scale": scale.growth,
     "techniques": learning.techniques,
-    "regularisers": learning.regularisers,
     "backprop": learning.backprop,
 }
 ON_OTHER_CORPORA = {
-    "more-time": speed.more_time,
     "novels": sizes.with_ngram,
     "rivals-novels": rivals.on_novels,
-    "rivals-shakespeare": rivals.on_shakespeare,
     "shrinking": sizes.shrinking,
     "rates": inference.with_tables,
-    "keyboard": steering.keyboard,
+    "keyboard": generating.keyboard,
     "web": web.in_node,
-    "acrostic": steering.acrostic,
     "decoding": recognition.decoding,
     "confidences": recognition.confidences,
-    "long-recordings": recognition.long_recordings,
     "choosing": choosing.beside_a_trigram,
-    "stepping": recognition.stepping,
     "selecting": selecting.hidden_lines,
     "comparing": learning.compared,
-    "labels": adapting.labels,
+    "labels": generating.labels,
 }
 SECTIONS = ON_PTB | ON_OTHER_CORPORA
 
@@ -77,7 +68,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--quick", action="store_true", help="only short runs; write nothing")
     parser.add_argument("--ptb", type=Path, default=Path("data/downloads/ptb"))
-    parser.add_argument("--corpora", type=Path, help="a folder of texts; see docs/performance.md")
+    parser.add_argument("--corpora", type=Path, help="a folder of texts other than PTB")
     parser.add_argument("--repeats", type=int, default=5, help="of the shortest run")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the runs")
     options = parser.parse_args(arguments)
@@ -90,10 +81,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
 def _usual_sections(bench: Bench) -> list[str]:
     if bench.quick:
         return ["speed"]
-    names = list(SECTIONS if bench.corpora else ON_PTB)
-    if not has_bf16():
-        names.remove("bf16")
-    return names
+    return list(SECTIONS if bench.corpora else ON_PTB)
 
 
 if __name__ == "__main__":

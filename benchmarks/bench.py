@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from rnnlm_cli.commands.app import VERSION
 from rnnlm_cli.system.machine import usable_cores
 
 ROOT = Path(__file__).parents[1]
@@ -102,7 +103,7 @@ class Bench:
     def publish(self, name: str, table: Table) -> None:
         rows = [table[0], ("---",) * len(table[0]), *table[1:]]
         text = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-        text += f"\n`make bench ARGS={name}` on {_hardware()}.\n"
+        text += f"\n`make bench ARGS={name}` on {_hardware()}, rnnlm {VERSION}.\n"
         print(text, flush=True)
         if self.quick:
             return
@@ -114,17 +115,10 @@ class Bench:
                 page.write_text(before[: found.start()] + text + before[found.end() :], "utf-8")
 
 
-def _processor_facts() -> str:
-    return Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-
-
-def has_bf16() -> bool:
-    return "avx512_bf16" in _processor_facts()
-
-
 def _hardware() -> str:
-    found = re.search(r"model name\s*: (.*)", _processor_facts())
+    facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    found = re.search(r"model name\s*: (.*)", facts)
     name = found[1] if found else platform.processor()
-    if has_bf16():
+    if "avx512_bf16" in facts:
         name += " with bf16"
     return f"{usable_cores()} cores of an {name}, torch {version('torch').split('+')[0]}"

@@ -1,11 +1,9 @@
 """What each technique buys, by leaving it out; the cells side by side; and BPTT both ways."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.bench import CONFIGS, FP32, Bench, Table, rnnlm
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import usable_cores
 
 WINDOWS = (16, 32, 64, 128)  # the steps of the batches that `backprop` times
 
@@ -33,23 +31,6 @@ def techniques(bench: Bench) -> Table:
         size = f"{run['saved_bytes'] / 1e6:.1f} MB"
         table.append((name, f"{run.seconds:.0f}", size, f"{valid:.1f}"))
     return table
-
-
-def regularisers(bench: Bench) -> Table:
-    """At equal epochs, so the runs may share the cores."""
-    lines = (bench.ptb / "train.txt").read_text().splitlines(keepends=True)
-    text = bench.write("tenth.txt", "".join(lines[:4200]))
-    names = ("dropout", "input-dropout", "weight-dropout", "embedding-decay", "weight-decay")
-    cases = {"Everything": ()} | {f"`--{name} 0`": (f"--{name}", 0) for name in names}
-    cases["Adding `--embedding-dropout 0.1`"] = ("--embedding-dropout", 0.1)
-
-    def row(index: int, name: str) -> tuple[str, str]:
-        flags = ("--config", CONFIGS / "ptb-tenth.toml", "--threads", 1, *cases[name])
-        run = bench.train(f"r{index}", text, "--valid", bench.ptb / "valid.txt", *flags)
-        return name, f"{run['valid_perplexity']:.1f}"
-
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return [("A tenth of PTB, 16 epochs", "Valid"), *pool.map(row, range(len(cases)), cases)]
 
 
 def compared(bench: Bench) -> Table:

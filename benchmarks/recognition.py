@@ -1,4 +1,4 @@
-"""Decoding wav2vec2's real outputs beside pyctcdecode with KenLM, and stepping a word at a time."""
+"""Decoding wav2vec2's real outputs beside pyctcdecode with KenLM, and the word confidences."""
 
 import functools
 import importlib.util
@@ -12,15 +12,12 @@ from pathlib import Path
 import jiwer
 import numpy as np
 
-import rnnlm_cli
 from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
-from benchmarks.inference import median_rates
 from rnnlm_cli.arrays import Floats, Mask, log_softmax
 
 _FRAMES_PER_SECOND = 50
 TIMINGS = 7
 _BANDS = (0, 0.3, 0.6, 0.9, 1)  # of confidence
-STEPS = 100  # words that each of 64 states advances by
 # The text to learn from, the time for it, and the peer's best of seven settings on these clips.
 SETS = {
     "librispeech": ("lm_train.novels.txt.gz", "5m", (0.3, 1, -10)),
@@ -35,8 +32,8 @@ def language_model(bench: Bench, clips: str) -> str:
     return bench.train(clips, bench.corpus(f"ctc/{text}"), *FP32, "--time", time, "--resume")["run"]
 
 
-def _decode(bench: Bench, clips: str, scores: Path | None = None) -> tuple[object, ...]:
-    scores = scores or bench.corpus(f"ctc/{clips}.npz")
+def _decode(bench: Bench, clips: str) -> tuple[object, ...]:
+    scores = bench.corpus(f"ctc/{clips}.npz")
     labels = bench.corpus("ctc/vocab.json")
     return (
         "rnnlm_cli",
@@ -153,52 +150,3 @@ def judged(words: dict[str, list[tuple[str, float]]], said: dict[str, str]) -> t
 def area_under_curve(values: Floats, is_right: Mask) -> float:
     """How often a right word has a higher value than a wrong one."""
     return float(np.sign(values[is_right, None] - values[~is_right]).mean() + 1) / 2
-
-
-def long_recordings(bench: Bench) -> Table:
-    table: Table = [("Clips", "Word errors, one by one", "Joined", "An hour of them, as a stream")]
-    for name in SETS:
-        said = references(bench, name)
-        with np.load(bench.corpus(f"ctc/{name}.npz")) as clips:
-            joined = np.concatenate([clips[id_] for id_ in said])
-        path = bench.folder / f"{name}.npy"
-        np.save(path, joined)
-        errors = []
-        for scores in (None, path):
-            rows = run_module(*_decode(bench, name, scores))["transcripts"]
-            texts = {row["id"]: row["text"] for row in rows}
-            text = " ".join(texts[id_] for id_ in ([name] if scores else said))
-            errors.append(f"{jiwer.wer(' '.join(said.values()), text):.2%}")
-        labels = bench.corpus("ctc/vocab.json")
-        hour = run_module("benchmarks.streaming", language_model(bench, name), path, labels)
-        growth = (
-            f"{hour['first_megabytes']:.0f} MB after 10 min, {hour.megabytes:.0f} MB at the end"
-        )
-        table.append((name, *errors, f"{3600 / hour.seconds:.0f} times real time; {growth}"))
-    return table
-
-
-def stepping(bench: Bench) -> Table:
-    run = language_model(bench, "librispeech")
-    model = rnnlm_cli.load(run)
-    text = Path(run, "valid.txt").read_text("utf-8")
-    words = list(itertools.islice(itertools.cycle(text.split()), 64 * STEPS))
-
-    def singly() -> float:
-        state = model.start()
-        for word in words[: 10 * STEPS]:
-            _, state = model.advance(state, word)
-        return 10 * STEPS
-
-    def together() -> float:
-        states = [model.start()] * 64
-        for step in range(STEPS):
-            states = [state for _, state in model.advance_batch(states, words[step::STEPS])]
-        return len(words)
-
-    one, many = median_rates(singly, together)
-    return [
-        ("The `librispeech` model", "Words a second"),
-        ("`advance`", f"{one:,.0f}"),
-        ("`advance_batch`, 64 at once", f"{many:,.0f}"),
-    ]

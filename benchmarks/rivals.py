@@ -18,11 +18,10 @@ from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.ngram_part import pruned_to_fit
 
 # The transformer's flags for each budget, in minutes. See docs/performance.md for their tuning.
-_NOVELS = {
+_TRANSFORMERS = {
     1: "--width 96 --layers 1 --lr 0.03 --adam-lr 0.015 --decay 0.1",
     5: "--width 96 --layers 3 --lr 0.02 --adam-lr 0.01 --decay 0.03 --context 128",
 }
-_SHAKESPEARE = {1: "--width 96 --layers 2 --lr 0.03 --adam-lr 0.02 --decay 0.05"}
 _COLOURS = {"rnnlm": "#0072b2", "Transformer": "#d55e00", "Pruned 5-gram": "#777777"}
 
 
@@ -59,34 +58,21 @@ class _Tokens:
 def on_novels(bench: Bench) -> Table:
     texts = bench.corpus("novels/train.txt.gz"), bench.corpus("novels/valid.txt")
     limits = [500_000, 1_000_000, 4_000_000]
-    results = _compare(bench, *texts, "bpe", _NOVELS, limits)
+    results = _compare(bench, *texts, limits)
     if not bench.quick:
         _plot(results, bench.docs / "images" / "sizes.png")
-    return _table("Novels", results, limits)
+    return _table(results, limits)
 
 
-def on_shakespeare(bench: Bench) -> Table:
-    limits = [100_000, 500_000]
-    results = _compare(bench, *bench.shakespeare(), "char", _SHAKESPEARE, limits)
-    return _table("Shakespeare", results, limits)
-
-
-def _compare(
-    bench: Bench,
-    training: Path,
-    valid: Path,
-    tokenizer: str,
-    budgets: dict[int, str],
-    limits: list[int],
-) -> Results:
-    flags = (training, "--valid", valid, "--sequence", "stream", "--tokenizer", tokenizer, *FP32)
+def _compare(bench: Bench, training: Path, valid: Path, limits: list[int]) -> Results:
+    flags = (training, "--valid", valid, "--sequence", "stream", "--tokenizer", "bpe", *FP32)
     results: Results = {}
     tokens: dict[int, _Tokens] = {}  # a smaller file has fewer subwords
-    for minutes, shape in budgets.items():
+    for minutes, shape in _TRANSFORMERS.items():
         results["rnnlm", minutes] = []
         for limit in limits:
             budget = ("--time", f"{minutes}m", "--max-size", f"{limit}B")
-            run = bench.train(f"{tokenizer}-{minutes}-{limit}", *flags, *budget)
+            run = bench.train(f"rivals-{minutes}-{limit}", *flags, *budget)
             scored = validation(run)
             results["rnnlm", minutes] += [Result(scored["bits_per_character"], run["saved_bytes"])]
             if limit not in tokens:
@@ -124,8 +110,8 @@ def _name(kind: str, minutes: int) -> str:
     return f"{kind}, {minutes} min" if minutes else kind
 
 
-def _table(corpus: str, results: Results, limits: list[int]) -> Table:
-    table: Table = [(corpus, *(f"At most {as_size(limit)}" for limit in limits))]
+def _table(results: Results, limits: list[int]) -> Table:
+    table: Table = [("Novels", *(f"At most {as_size(limit)}" for limit in limits))]
     return table + [(_name(*model), *map(str, found)) for model, found in results.items()]
 
 

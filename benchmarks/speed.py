@@ -10,13 +10,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from benchmarks.bench import FP32, Bench, Table, Timed, as_size, rnnlm, run_module, validation
-from rnnlm_cli.storage.run import Run
+from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm, run_module, validation
 
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
 _TIMED_BATCHES = 300
 _SHORTEST = 0.1  # epochs of the baseline: a sixtieth of its run
-_NOVELS_TIMES = ("30s", "1m", "2m", "4m", "8m")
 _STREAM = ("--sequence", "stream")
 _HEADER = ("Work", "Budget, in baseline epochs", "Seconds", "Valid")
 _NAMES = itertools.count()
@@ -82,14 +80,6 @@ def time_to_perplexity(bench: Bench) -> Table:
     return table
 
 
-def with_bf16(bench: Bench) -> Table:
-    table: Table = [_HEADER]
-    for name, precision in [("fp32", "fp32"), ("bf16", "auto")]:  # auto uses bf16 where it can
-        result = _measure(bench, _SHORTEST, bench.repeats, bench.ptb, "--precision", precision)
-        table.append(result.row(f"PTB `stream`, {name}"))
-    return table
-
-
 def long_run(bench: Bench) -> Table:
     run = bench.train("long", bench.ptb, *_STREAM, *FP32, "--time", _budget(bench, 8))
     results = _score(run, bench.ptb / "valid.txt"), _score(run), _score(run, "--cache")
@@ -97,17 +87,6 @@ def long_run(bench: Bench) -> Table:
         ("Seconds", "Valid", "Test", "Test with `--cache`"),
         (f"{run.seconds:.0f}", *(f"{result:.1f}" for result in results)),
     ]
-
-
-def more_time(bench: Bench) -> Table:
-    table: Table = [("Novels", "Width", "Tokens trained", "Bits a character", "Size")]
-    texts = bench.corpus("novels/train.txt.gz"), "--valid", bench.corpus("novels/valid.txt")
-    for time in _NOVELS_TIMES:
-        run = bench.train(f"novels-{time}", *texts, "--time", time, *FP32)
-        width = Run.open(Path(run["run"])).settings().hidden
-        tokens, bits = f"{run['tokens_trained']:,}", f"{validation(run)['bits_per_character']:.3f}"
-        table.append((f"`--time {time}`", str(width), tokens, bits, as_size(run["saved_bytes"])))
-    return table
 
 
 def _plot(baseline: list[tuple[float, float]], ours: list[tuple[float, float]], path: Path) -> None:

@@ -29,12 +29,12 @@ COMMAND = typer.main.get_command(app)
 MARKED_TABLE = re.compile(r"<!-- (\S+) -->\n(.*?)<!-- end -->", re.S)
 # The amounts of work that no flag carries.
 SMALL_AMOUNTS = {
-    "adapting.SAMPLES": 2,
     "baseline.WIDTH": 8,
+    "generating.SAMPLES": 2,
+    "generating.TYPED_CHARACTERS": 40,
     "inference.PAUSE_SECONDS": 0,
     "inference.TOKENS": 1,
     "learning.WINDOWS": (4,),
-    "recognition.STEPS": 1,
     "recognition.TIMINGS": 1,
     "scale.VOCABULARIES": (20, 40),
     "scale.VOCABULARY_MEGABYTES": 0.02,
@@ -42,10 +42,7 @@ SMALL_AMOUNTS = {
     "scale.CORPUS_VOCABULARY": 50,
     "sizes.TRAINING": ("--time", "1s"),
     "step.STEPS_IN_A_TURN": 1,
-    "streaming.TEN_MINUTES": 50,
-    "steering.SAMPLES": 2,
-    "steering.TYPED_CHARACTERS": 40,
-    "transformer.CANDIDATES": 50,  # so that subwords get the sampled softmax, and letters do not
+    "transformer.CANDIDATES": 50,  # so that it trains with the sampled softmax
 }
 
 

@@ -1,18 +1,39 @@
-"""Writing in a category, and training a finished model for longer."""
+"""Suggesting words, and writing poems in the form that a label names."""
 
 import json
 import re
 import statistics
 
 import rnnlm_cli
-from benchmarks.bench import FP32, Bench, Table, validation
+from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
 
+TYPED_CHARACTERS = 8000
 SAMPLES = 500  # of each form
 # The characters in a verse, and the pairs of verses.
 _FORMS = {
     "five-quatrain": (5, 2), "seven-quatrain": (7, 2),
     "five-octave": (5, 4), "seven-octave": (7, 4),
 }  # fmt: skip
+
+
+def keyboard(bench: Bench) -> Table:
+    text = bench.corpus("novels")
+    lines = (text / "valid.txt").read_text("utf-8").splitlines(keepends=True)
+    step = max(1, round(sum(map(len, lines)) / TYPED_CHARACTERS))
+    typed = bench.write("typed.txt", "".join(lines[::step]))
+    runs = {
+        "A word trigram": rnnlm(
+            "ngram", text, "--tokenizer", "word", "--order", 3, "--out", bench.folder / "trigram"
+        ),
+        "`--time 2m`": bench.train("keyboard", text, *FP32, "--time", "2m"),
+    }
+    table: Table = [("Model", "Words typed", "Keystrokes saved", "Median time")]
+    for name, run in runs.items():
+        flags = ("--model", run["run"], "--simulate", typed, "--count", 3, "--json")
+        found = run_module("rnnlm_cli", "complete", *flags, env={"OPENBLAS_NUM_THREADS": "1"})
+        figures = f"{found['keystroke_savings']:.1f}%", f"{found['median_milliseconds']:.1f} ms"
+        table.append((name, f"{found['words']:,}", *figures))
+    return table
 
 
 def _form(poem: str) -> str | None:
@@ -40,17 +61,3 @@ def labels(bench: Bench) -> Table:
         ("Tang poems", *_FORMS, "All"),
         ("Samples in that form", *(f"{share:.1%}" for share in shares)),
     ]
-
-
-def longer(bench: Bench) -> Table:
-    first = bench.train("minute", bench.ptb, *FP32, "--time", "1m")
-    continued = bench.train("more", "--init-from", first["run"], *FP32, "--time", "1m")
-    at_once = bench.train("minutes", bench.ptb, *FP32, "--time", "2m")
-    table: Table = [("PTB `line`", "Valid")]
-    for name, run in [
-        ("`--time 1m`", first),
-        ("Then `--init-from` it, `--time 1m`", continued),
-        ("`--time 2m`", at_once),
-    ]:
-        table.append((name, f"{validation(run)['perplexity']:.1f}"))
-    return table
