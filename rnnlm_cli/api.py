@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, log_softmax
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens

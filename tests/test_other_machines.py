@@ -12,8 +12,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from rnnlm_cli.commands import app
-from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands import app, flags
 from rnnlm_cli.errors import quoted
 from rnnlm_cli.network.runtime import choose_device, full_precision
 from rnnlm_cli.settings.training import Settings
@@ -103,6 +102,7 @@ def test_windows_expands_paths_and_nothing_else(cli, monkeypatch):
     monkeypatch.setattr(app, "app", lambda **options: called.update(options))
     monkeypatch.setattr(app, "tune_process", lambda: None)
     monkeypatch.setattr(app, "stop_signals", list)
+    monkeypatch.setattr("sys.stdout", sys.stdout)
     monkeypatch.setattr("sys.stderr", sys.stderr)
     called = {}
     app.main()
@@ -148,7 +148,7 @@ def test_a_timed_run_leaves_busy_cores_alone_and_says_how_little_it_read(
     monkeypatch.setattr(machine, "usable_cores", lambda: 2)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     monkeypatch.setattr(LoadWatch, "used_by_others", lambda _: 1.0 if len(threads) < 2 else 0.0)
-    monkeypatch.setattr("rnnlm_cli.commands.common.flags.PROCESS_STARTED", time.monotonic())
+    monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", time.monotonic())
     monkeypatch.setattr(
         Trainer, "step", lambda *all: threads.append(torch.get_num_threads()) or step(*all)
     )

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import print_json, say, show
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import print_json, say, show
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.settings.inference import Choosing, Using, with_room_for_list
 from rnnlm_cli.settings.training import SELECTING_FLAGS

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import duration, figure, print_json, say
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import duration, figure, print_json, print_rows, say
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Running, Settings, Shape
@@ -49,19 +48,16 @@ def compare(
     names = cell.replace(",", " ").split() or [cell]
     cells = list(dict.fromkeys(Shape.checked({"cell": name})["cell"] for name in names))
     with needing_extra("report"):
-        from rnnlm_cli.insight.report import examine_all, render_report
-    from rnnlm_cli.storage.files import write_atomically
+        from rnnlm_cli.insight.report import write_report
     from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.compare import compare
 
+    inputs = Inputs(corpus, valid, test)
     with display:
-        runs = compare(
-            Inputs(corpus, valid, test), settings.configured(config_file), cells, out, display
-        )
+        runs = compare(inputs, settings.configured(config_file), cells, out, display)
     machine = Using.of(**{name: settings.flags().get(name) for name in Running.fields()})
-    findings = examine_all(runs, None, machine, display)
     page = runs[0].parent / "report.html"
-    write_atomically(page, render_report(findings, is_model_written=True))
+    findings = write_report(runs, None, page, machine, display)
 
     if as_json:
         for run in findings:
@@ -90,15 +86,9 @@ def _show_table(findings: list["Findings"]) -> None:
     rows = [("model", perplexity, "width", "parameters", "tokens", "time", "gradient reaches")]
     for run in findings:
         result = _result(run)
-        rows.append(
-            (
-                run.name,
-                figure(result["valid_perplexity"]),
-                str(run.settings.get("hidden", "")),
-                f"{result['parameters']:,}",
-                f"{result['tokens_trained']:,}",
-                duration(result["seconds"]),
-                run.flow.reach if run.flow else "",
-            )
-        )
+        width = str(run.settings.get("hidden", ""))
+        counts = f"{result['parameters']:,}", f"{result['tokens_trained']:,}"
+        reach = run.flow.reach if run.flow else ""
+        valid, time = figure(result["valid_perplexity"]), duration(result["seconds"])
+        rows.append((run.name, valid, width, *counts, time, reach))
     print_rows(rows, "<>>>>>>")

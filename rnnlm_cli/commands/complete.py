@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import print_json
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import print_json, print_rows
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.inference import Completing, Using
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.common.recognition import (
     Hotwords,
     Reference,
@@ -23,7 +23,7 @@ from rnnlm_cli.commands.common.transcripts import (
     require_one_clip,
     transcript_writer,
 )
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Decoding, Labelling, Using
 

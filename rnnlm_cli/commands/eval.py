@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import figure, print_json, show
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import figure, print_json, print_rows, show
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Using
 
@@ -39,7 +38,9 @@ def eval_command(
     from rnnlm_cli.storage.run import Run
     from rnnlm_cli.text.sequences import read_texts
 
-    method = _adaptive_method(cache, dynamic)
+    if cache and dynamic:
+        raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
+    method = "cache" if cache else "dynamic" if dynamic else None
     with display:
         path = language_model_path(model, using, display, needs_network=bool(method))
         files, reading = text_or_held_out(text, using, path, display)
@@ -69,14 +70,6 @@ def eval_command(
         settings = ", ".join(f"{name} {value:g}" for name, value in tuned.items())
         show(f"Adaptive result ({method}: {settings}). Compare it only with other adaptive ones.")
     _show(result, loaded.tokenizer.kind)
-
-
-def _adaptive_method(cache: bool, dynamic: bool) -> str | None:
-    if cache and dynamic:
-        raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
-    if cache:
-        return "cache"
-    return "dynamic" if dynamic else None
 
 
 def _show(result: "Evaluation", tokenizer: str) -> None:

@@ -6,9 +6,9 @@ from typing import Literal
 from rich.filesize import decimal
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import print_json, say
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import print_json, say
 from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Reading
@@ -44,19 +44,18 @@ def export(
     rnnlm export --format web --out site
     rnnlm export --int8 --out model.onnx
     """
-    from rnnlm_cli.export.common import require_nothing_private
+    from rnnlm_cli.export.common import open_exportable
     from rnnlm_cli.models.loading import model_path
 
-    run = model_path(model, display, "recurrent")
-    if not allow_private:
-        require_nothing_private(run)
-    if form in ("web", "html"):
-        from rnnlm_cli.export.web import bundle as web
+    is_page = form in ("web", "html")
+    if is_page and int8:
+        raise InputError("--int8 is for ONNX graphs. For a smaller page, use `rnnlm shrink`.")
+    saved = open_exportable(model_path(model, display, "recurrent"), using, allow_private)
+    if is_page:
+        from rnnlm_cli.export.web_files import export_web
 
-        if int8:
-            raise InputError("--int8 is for ONNX graphs. For a smaller page, use `rnnlm shrink`.")
         with display:
-            result = web.export(run, out, form, using, display)
+            result = export_web(saved, out, form, using, display)
         files = result["files"]
         summary = "Open the page in a browser. It needs no server and no network."
         if form == "web":
@@ -64,8 +63,8 @@ def export(
             summary = f"To try it, run `{server}` and open http://127.0.0.1:8000."
     else:
         with needing_extra("export"):
-            from rnnlm_cli.export.onnx import bundle as onnx
-        result = onnx.export(run, out, form, int8, using, display)
+            from rnnlm_cli.export.onnx_files import export_onnx
+        result = export_onnx(saved, out, form, int8, using, display)
         files = result["files"][::-1]
         summary = (
             f"Against torch, log probabilities differ by at most {result['largest_difference']:.1g}"

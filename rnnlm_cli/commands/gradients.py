@@ -2,23 +2,18 @@
 
 import dataclasses
 import math
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import print_json, show
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_table
-from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import print_chart, print_json, print_table, show
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.settings.inference import Using
 
 if TYPE_CHECKING:
     from rnnlm_cli.insight.gradient_flow import GradientFlow
-    from rnnlm_cli.models.recurrent_model import RecurrentModel
-    from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _MEASURED = (
     "The chart shows how much the loss at one token depends on the network's state some steps "
@@ -31,14 +26,7 @@ def gradients(
     using: Using,
     display: Display,
     text: flags.Texts = None,
-    model: list[Path] | None = Option(
-        None,
-        "--model",
-        "-m",
-        metavar="RUN",
-        help="A run folder or .rnnlm file. Repeat it to compare models.",
-        show_default="the newest run",
-    ),
+    model: flags.Networks = None,
     length: int = Option(
         GRADIENT_LENGTH, min=2, max=2000, metavar="N", help="Steps to follow back."
     ),
@@ -48,23 +36,12 @@ def gradients(
 
     rnnlm gradients --model runs/elman --model runs/lstm
     """
-    from rnnlm_cli.models.loading import load_recurrent, model_path
-    from rnnlm_cli.models.saved_model import SavedModel
+    from rnnlm_cli.models.loading import model_path
 
     paths = model or [model_path(None, display, "recurrent")]
-    if len(paths) > 1 and Path("-") in (text or []):
-        raise InputError("Standard input can be read only once. Give several models a file.")
-    on_cpu = dataclasses.replace(using, device="cpu")
-    models = {p: load_recurrent(SavedModel(p, "recurrent"), on_cpu, display) for p in paths}
-    from rnnlm_cli.insight.gradient_flow import gradient_flow  # late, as it imports torch
+    from rnnlm_cli.insight.gradient_flow import gradient_flows  # late, as it imports torch
 
-    flows = {}
-    for path, loaded in models.items():
-        flow = gradient_flow(loaded, _text(loaded, path, text, length, using, display), length)
-        flows[str(path)] = flow
-        reached = len(flow.norm_by_distance)
-        if reached < length:
-            warn(f"The longest sequence has {reached} tokens, fewer than --length {length}.")
+    flows = gradient_flows(paths, text or [], length, using, display)
     if as_json:
         for name, flow in flows.items():
             print_json({"model": name} | dataclasses.asdict(flow))
@@ -74,27 +51,7 @@ def gradients(
         _show_verdicts(flows)
 
 
-def _text(
-    model: "RecurrentModel",
-    path: Path,
-    named: list[Path] | None,
-    length: int,
-    using: Using,
-    display: Display,
-) -> "Encoded":
-    """The text named, or else the run's held-out text, or else one that the model writes."""
-    from rnnlm_cli.insight.gradient_flow import TEXT_TOKENS, usual_text
-    from rnnlm_cli.models.texts import opening, text_or_held_out
-
-    if named:
-        files, reading = text_or_held_out(named, using, path, display)
-        return opening(model, files, reading, TEXT_TOKENS + length)
-    return usual_text(model, path, length, display)
-
-
 def _show_chart(flows: dict[str, "GradientFlow"]) -> None:
-    from rnnlm_cli.commands.terminal.chart import print_chart
-
     logs = {
         name: [math.log10(min(1e300, max(1e-300, norm))) for norm in flow.norm_by_distance]
         for name, flow in flows.items()

@@ -1,30 +1,21 @@
 """`rnnlm images train`, `eval` and `classify`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.common.parsing import App
-from rnnlm_cli.commands.terminal.output import print_json, say, show
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_table
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import print_json, print_table, say, show
 from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.training import SELECTING_FLAGS, Reading, Running, Settings
 
-if TYPE_CHECKING:
-    from rnnlm_cli.signals.image_files import Labelled
-    from rnnlm_cli.signals.images import Classifier
-
-app = App(
-    "images",
-    """Classify small pictures, read row by row.
+HELP = """Classify small pictures, read row by row.
 
     rnnlm images train digits.csv
     rnnlm images classify picture.png
-    """,
-)
+    """
 _CSV = "How a CSV file of pictures is encoded."
 Pictures = Annotated[
     Path, Argument(help="An IDX or CSV file, or a folder with a folder for each class.")
@@ -39,7 +30,6 @@ LabelColumn = Annotated[
 ]
 
 
-@app.command()
 @flags.signal_training(encoding=_CSV, batch_size="Pictures in one step.")
 def train(
     settings: Settings,
@@ -59,7 +49,9 @@ def train(
 
     rnnlm images train digits.csv --label-column first
     """
-    data = _read(pictures, labels, label_column, settings)
+    with needing_extra("signals"):
+        from rnnlm_cli.signals.pictures import read_labelled
+    data = read_labelled(pictures, labels, label_column, settings)
     from rnnlm_cli.signals.images import train_images
 
     display.measure = "loss"
@@ -74,7 +66,6 @@ def train(
     say(f"Next:\n  rnnlm images eval {model} TEST\n  rnnlm images classify {model} picture.png")
 
 
-@app.command("eval")
 @flags.command(without=SELECTING_FLAGS, encoding=_CSV)
 def eval_command(
     reading: Reading,
@@ -90,10 +81,16 @@ def eval_command(
 
     rnnlm images eval test-digits.csv
     """
+    from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.text.corpus.seen import is_training_figure
 
-    classifier = _classifier(model, running, display)
-    result = classifier.evaluate(_read(pictures, labels, label_column, reading))
+    path = model_path(model, display, "images")
+    with needing_extra("signals"):
+        from rnnlm_cli.signals.fitting import restore
+        from rnnlm_cli.signals.images import evaluate
+        from rnnlm_cli.signals.pictures import read_labelled
+    run, network = restore(path, "images", running)
+    result = evaluate(run, network, read_labelled(pictures, labels, label_column, reading))
     if as_json:
         print_json(result)
         return
@@ -109,7 +106,6 @@ def eval_command(
     print_table([("", *names), *rows], "<" + ">" * len(names))
 
 
-@app.command()
 @flags.command()
 def classify(
     running: Running,
@@ -122,38 +118,15 @@ def classify(
 
     rnnlm images classify picture.png
     """
-    from rnnlm_cli.text.readers import expand
-
-    found = expand(files)
-    classifier = _classifier(model, running, display)
-    from rnnlm_cli.signals.image_files import SUFFIXES
-    from rnnlm_cli.signals.pictures import open_picture
-
-    for file in found:
-        if file not in files and file.suffix.lower() not in SUFFIXES:
-            continue  # a folder may hold other files than pictures
-        picture = classifier.style.conform(open_picture(file))
-        (probabilities,) = classifier.probabilities(picture[None])
-        label = classifier.classes[probabilities.argmax()]
-        probability = float(probabilities.max())
-        if as_json:
-            print_json({"file": str(file), "label": label, "probability": probability})
-        else:
-            show(f"{file}\t{label}\t{probability:.3f}")
-
-
-def _read(path: Path, labels: Path | None, label_column: str, reading: Reading) -> "Labelled":
-    with needing_extra("signals"):
-        from rnnlm_cli.signals.image_files import read_labelled
-    return read_labelled(path, labels, label_column, reading)
-
-
-def _classifier(model: Path | None, running: Running, display: Display) -> "Classifier":
     from rnnlm_cli.models.loading import model_path
-    from rnnlm_cli.storage.run import Run
 
-    run = Run.open(model_path(model, display, "images"), "images")
+    path = model_path(model, display, "images")
     with needing_extra("signals"):
         from rnnlm_cli.signals.fitting import restore
-        from rnnlm_cli.signals.images import Classifier
-    return Classifier(run, *restore(run, running))
+        from rnnlm_cli.signals.images import classify
+    run, network = restore(path, "images", running)
+    for result in classify(run, network, files):
+        if as_json:
+            print_json(result)
+        else:
+            show(f"{result['file']}\t{result['label']}\t{result['probability']:.3f}")

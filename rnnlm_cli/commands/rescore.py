@@ -4,7 +4,7 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
+from rnnlm_cli.commands import flags
 from rnnlm_cli.commands.common.recognition import (
     Hotwords,
     Reference,
@@ -15,8 +15,8 @@ from rnnlm_cli.commands.common.recognition import (
     show_report,
     warn_if_nothing_to_tune,
 )
-from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Rescoring, Using

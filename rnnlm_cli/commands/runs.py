@@ -7,25 +7,22 @@ from typing import TYPE_CHECKING, Any
 from rich import filesize
 from typer import Argument
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import figure, print_json, say
-from rnnlm_cli.commands.terminal.tables import print_table, table_width
-from rnnlm_cli.commands.terminal.wrapping import terminal_width
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.terminal import (
+    column_widths,
+    figure,
+    print_json,
+    print_table,
+    say,
+    terminal_width,
+)
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import perplexity
 
 if TYPE_CHECKING:
     from rnnlm_cli.storage.run import Run
 
-_ALIGNMENTS = {
-    "run": "<",
-    "corpus": "<",
-    "cell": "<",
-    "parameters": ">",
-    "size": ">",
-    "state": "<",
-    "perplexity": ">",
-}
+_NUMBER_COLUMNS = ("parameters", "size", "perplexity")
 
 
 @flags.command()
@@ -45,12 +42,15 @@ def runs(
         for run in found:
             print_json(run)
     else:
-        _show([_cells(run) for run in found])
+        _show([_row(run) for run in found])
 
 
 def _describe(run: "Run") -> dict[str, Any]:
     record = run.record
     parameters = record.summary.parameters if record.summary else record.parameters
+    state = "finished"
+    if record.state != "finished":
+        state = "running" if run.is_busy else "interrupted"
     return {
         "run": str(run.path),
         "kind": record.kind,
@@ -58,7 +58,7 @@ def _describe(run: "Run") -> dict[str, Any]:
         "cell": _cell(run),
         "parameters": parameters or None,
         "saved_bytes": run.saved_bytes or None,
-        "state": _state(run),
+        "state": state,
         "valid_perplexity": _best_perplexity(run),
         "trained_share": record.trained_share,
         "created": record.created,
@@ -74,12 +74,6 @@ def _cell(run: "Run") -> str | None:
         return None
 
 
-def _state(run: "Run") -> str:
-    if run.record.state == "finished":
-        return "finished"
-    return "running" if run.is_busy else "interrupted"
-
-
 def _best_perplexity(run: "Run") -> float | None:
     if run.record.summary:
         return run.record.summary.valid_perplexity
@@ -88,19 +82,16 @@ def _best_perplexity(run: "Run") -> float | None:
     return min((perplexity(check["valid_loss"]) for check in run.metrics()), default=None)
 
 
-def _cells(run: dict[str, Any]) -> dict[str, str]:
+def _row(run: dict[str, Any]) -> dict[str, str]:
     from rnnlm_cli.text.corpus.seen import is_training_figure
 
     first, *others = run["corpus"]
-    corpus = Path(first).name
-    if others:
-        corpus += f" +{len(others)}"
     perplexity = figure(run["valid_perplexity"])
     if run["valid_perplexity"] and is_training_figure(run["trained_share"]):
         perplexity += " (training)"
     return {
         "run": run["run"],
-        "corpus": corpus,
+        "corpus": Path(first).name + (f" +{len(others)}" if others else ""),
         "cell": "n-gram" if run["kind"] == "ngram" else run["cell"] or "n/a",
         "parameters": f"{run['parameters']:,}" if run["parameters"] else "n/a",
         "size": filesize.decimal(run["saved_bytes"]) if run["saved_bytes"] else "n/a",
@@ -109,14 +100,12 @@ def _cells(run: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _show(runs: list[dict[str, str]]) -> None:
-    columns = list(_ALIGNMENTS)
-
-    def table() -> list[list[str]]:
-        return [columns, *([run[name] for name in columns] for run in runs)]
-
+def _show(rows: list[dict[str, str]]) -> None:
+    columns = {name: [name, *(row[name] for row in rows)] for name in rows[0]}
     # Where room is short, these columns go, since a run's size and name say much the same.
     for name in ("parameters", "corpus"):
-        if table_width(table()) > (terminal_width(sys.stdout) or 80):
-            columns.remove(name)
-    print_table(table(), "".join(_ALIGNMENTS[name] for name in columns))
+        widths = column_widths(list(zip(*columns.values(), strict=True)))
+        if sum(widths) > (terminal_width(sys.stdout) or 80):
+            del columns[name]
+    align = "".join(">" if name in _NUMBER_COLUMNS else "<" for name in columns)
+    print_table(list(zip(*columns.values(), strict=True)), align)

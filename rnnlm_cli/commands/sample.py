@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import TextStream, print_json, say, show
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import TextStream, print_json, say, show
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Sampling, Using
 from rnnlm_cli.settings.modes import Mode

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.common.spreadsheet import require_table_name, table_writer
-from rnnlm_cli.commands.terminal.output import print_json, show
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.spreadsheet import is_table_name, table_writer
+from rnnlm_cli.commands.terminal import print_json, show
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.modes import Mode
@@ -53,11 +53,14 @@ def score(
     from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.models.texts import text_or_held_out
 
-    table = _chosen_table(per_token, per_word)
+    if per_token and per_word:
+        raise InputError("--per-token and --per-word are two different tables. Choose one.")
+    table = "per_token" if per_token else "per_word" if per_word else "per_text"
     path = language_model_path(model, using, display)
     files, reading = text_or_held_out(text, using, path, display)
     if out:
-        require_table_name(out)
+        if not is_table_name(out):
+            raise InputError(f"--out must end in .csv or .tsv, and {out} does not.")
         flags.require_out(out, files, path, using)
     loaded = load_mixed(path, using, display)
 
@@ -92,14 +95,6 @@ def score(
             sys.stdout.flush()  # a pipe gets its answers before the next read can block
 
 
-def _chosen_table(per_token: bool, per_word: bool) -> str:
-    if per_token and per_word:
-        raise InputError("--per-token and --per-word are two different tables. Choose one.")
-    if per_token:
-        return "per_token"
-    return "per_word" if per_word else "per_text"
-
-
 def _needs_numbers(files: list[Path], reading: Reading, model: "LanguageModel") -> bool:
     """Whether the rows may fail to match the lines of the input one for one."""
     from rnnlm_cli.text.readers import bare_suffix
@@ -121,10 +116,8 @@ def _result_and_rows(
     totals = scored.totals() | {"text": scored.text, "record": number} | labelled
     if table == "per_text":
         return totals, [totals]
-    if table == "per_token":
-        parts = token_rows(scored, model.tokenizer)
-    else:
-        parts = word_rows(scored, model.tokenizer)
+    rows_of = token_rows if table == "per_token" else word_rows
+    parts = rows_of(scored, model.tokenizer)
     rows = [{"sentence_id": number} | part | labelled for part in parts]
     return totals | {table: parts}, rows
 

@@ -1,25 +1,17 @@
 """`rnnlm series train` and `rnnlm series forecast`"""
 
-import csv
-import io
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.common.parsing import App
-from rnnlm_cli.commands.common.spreadsheet import (
-    is_table_name,
-    require_table_or_plain_name,
-    table_writer,
-)
-from rnnlm_cli.commands.terminal.output import print_json, say, show
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_table
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.spreadsheet import is_table_name, require_table_or_plain_name, table_writer
+from rnnlm_cli.commands.terminal import print_chart, print_json, print_table, say, show
 from rnnlm_cli.errors import needing_extra, quoted
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.normalise import harmless
@@ -28,18 +20,14 @@ from rnnlm_cli.text.records.tables import defused
 if TYPE_CHECKING:
     from rnnlm_cli.signals.series import Forecast
 
-app = App(
-    "series",
-    """Forecast the numeric columns of a CSV file.
+HELP = """Forecast the numeric columns of a CSV file.
 
     rnnlm series train sales.csv
     rnnlm series forecast --steps 12
-    """,
-)
+    """
 _MOST_CHARTS = 4
 
 
-@app.command()
 @flags.signal_training(batch_size="Windows of the series in one step.")
 def train(
     settings: Settings,
@@ -88,7 +76,6 @@ def train(
     say(f"Next:\n  rnnlm series forecast --model {quoted(summary['run'])} --steps 12")
 
 
-@app.command()
 @flags.command()
 def forecast(
     running: Running,
@@ -107,28 +94,29 @@ def forecast(
     from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.files import write_atomically
     from rnnlm_cli.storage.outputs import require_safe_output
-    from rnnlm_cli.storage.run import Run
 
-    run = Run.open(model_path(model, display, "series"), "series")
+    path = model_path(model, display, "series")
     if out:
-        require_safe_output(out, models=[run.path])
+        require_safe_output(out, models=[path])
         require_table_or_plain_name(out)
     with needing_extra("signals"):
         from rnnlm_cli.signals import series
-    made = series.forecast(run, steps, running)
+    made = series.forecast(path, steps, running)
+    table = made.table()
+    text = table.rename(columns=defused).to_csv(float_format="%.7g", lineterminator="\n")
     if out and is_table_name(out):
-        with table_writer(out, _header(made)) as write_row:
-            for row in _rows(made):
-                write_row(row)
+        with table_writer(out, [table.index.name, *table.columns]) as write_row:
+            for date, *numbers in table.itertuples():
+                write_row([date, *(float(f"{number:.7g}") for number in numbers)])
     elif out:
-        write_atomically(out, _as_csv(made))
+        write_atomically(out, text)
     if as_json:
         print_json(_as_json(made))
         return
     if sys.stdout.isatty():
         _draw(made)
     if not out:
-        print(harmless(_as_csv(made)), end="")
+        print(harmless(text), end="")
 
 
 def _as_json(made: "Forecast") -> dict[str, Any]:
@@ -138,34 +126,7 @@ def _as_json(made: "Forecast") -> dict[str, Any]:
     return result
 
 
-def _header(made: "Forecast") -> list[str]:
-    header = ["step" if made.past.calendar.unit == "rows" else "date"]
-    for name in made.past.columns:
-        header += [name, f"{name} lower", f"{name} upper"]
-    return header
-
-
-def _rows(made: "Forecast") -> Iterator[list[str | float]]:
-    for step, date in enumerate(made.dates):
-        row: list[str | float] = [date]
-        for column in range(len(made.past.columns)):
-            for band in (made.values, made.lower, made.upper):
-                row.append(float(f"{band[step, column]:.7g}"))
-        yield row
-
-
-def _as_csv(made: "Forecast") -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(defused, _header(made)))
-    for date, *numbers in _rows(made):
-        writer.writerow([date, *(f"{number:.7g}" for number in numbers)])
-    return text.getvalue()
-
-
 def _draw(made: "Forecast") -> None:
-    from rnnlm_cli.commands.terminal.chart import print_chart
-
     steps = len(made.dates)
     shown = min(len(made.past.values), max(36, 3 * steps))
     past = range(1 - shown, 1)

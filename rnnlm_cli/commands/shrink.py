@@ -5,10 +5,9 @@ from pathlib import Path
 from rich.filesize import decimal
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import figure, print_json
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import figure, print_json, print_rows
 from rnnlm_cli.settings.inference import Shrinking
 
 _SCORED_TEXTS = {

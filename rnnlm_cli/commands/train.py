@@ -1,4 +1,4 @@
-"""`rnnlm train`"""
+"""`rnnlm train` and `rnnlm ngram`, which end with the same summary."""
 
 import math
 from pathlib import Path
@@ -6,15 +6,18 @@ from pathlib import Path
 from rich.filesize import decimal
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import duration, figure, print_json, say
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import duration, figure, print_json, print_rows, say
 from rnnlm_cli.errors import quoted, some_of
-from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
 from rnnlm_cli.storage.record import PACKED_FILE, Summary
 
 _LITTLE_OF_THE_TEXT = 0.25
+
+_NOT_FOR_NGRAMS = Settings.fields().keys() - (
+    Reading.fields() | Masking.fields() | Tokenizing.fields()
+)
 
 
 @flags.command(first=("time", "epochs", "max_size", "cell", "field", "label"))
@@ -48,9 +51,35 @@ def train(
         summary = train(
             Inputs(corpus or [], valid, test, init_from), settings, out, display, resume
         )
-    show_summary(summary, as_json)
+    _show_summary(summary, as_json)
     if settings.time:
         _say_if_time_was_short(summary)
+
+
+@flags.command(without=_NOT_FOR_NGRAMS, seed="Chooses which text is held out.")
+def ngram(
+    settings: Settings,
+    display: Display,
+    corpus: list[Path] = Argument(help="Files or folders; - is standard input."),
+    order: int = Option(3, min=1, max=6, metavar="N", help="Tokens in the longest n-gram."),
+    arpa: Path | None = Option(
+        None, metavar="FILE", help="Also write the model to this ARPA file."
+    ),
+    valid: flags.Valid = None,
+    test: flags.Test = None,
+    out: flags.Out = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Estimate a Kneser-Ney n-gram model. Use it as a baseline, or in a mixture.
+
+    rnnlm ngram corpus.txt --order 5 --arpa corpus.arpa
+    """
+    from rnnlm_cli.text.corpus.sources import Inputs
+    from rnnlm_cli.training.ngram_run import train_ngram
+
+    with display:
+        summary = train_ngram(Inputs(corpus, valid, test), settings, order, out, arpa, display)
+    _show_summary(summary, as_json)
 
 
 def _say_if_time_was_short(summary: Summary) -> None:
@@ -69,7 +98,7 @@ def _share_read(summary: Summary) -> str:
     return f"{min(99, 100 * summary.epochs):.2g}% of the text"
 
 
-def show_summary(summary: Summary, as_json: bool) -> None:
+def _show_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         print_json(summary)
         return

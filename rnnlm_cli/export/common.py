@@ -11,36 +11,32 @@ from rnnlm_cli.storage.files import cannot_write
 from rnnlm_cli.storage.packed.model_file import SUFFIX
 
 
-def default_path(model: Path, ending: str) -> Path:
-    return Path("export", model.resolve().name.removesuffix(SUFFIX) + ending)
-
-
-def require_network_alone(saved: SavedModel, using: Using, holder: str) -> None:
-    if "ngram" in saved.parts and not using.part:
+def open_exportable(path: Path, using: Using, allow_private: bool) -> SavedModel:
+    saved = SavedModel(path, "recurrent")
+    recited = 0 if allow_private else count_recited(saved)
+    if recited:
         raise InputError(
-            f"{saved.path} has an n-gram part, which {holder} cannot hold. Add --part recurrent to "
-            "export the network alone. To see how good that is, run "
-            f"`rnnlm eval --model {quoted(saved.path)} --part recurrent`."
-        )
-
-
-def require_standard_cell(saved: SavedModel, holder: str) -> None:
-    cell = saved.description.settings.cell
-    if not is_standard(cell):
-        raise InputError(
-            f"{saved.path} cannot be exported, because its cell, {cell}, was added or changed in "
-            f"network/cells.py. {holder} can hold only the standard lstm, gru and elman."
-        )
-
-
-def require_nothing_private(model: Path) -> None:
-    count = count_recited(SavedModel(model, "recurrent"))
-    if count:
-        raise InputError(
-            f"{model} recites private strings of its training text ({count:,} in all), such as "
+            f"{path} recites private strings of its training text ({recited:,} in all), such as "
             "e-mail addresses or passwords. Train it again with --mask private. If anyone may read "
             "them, add --allow-private."
         )
+    if "ngram" in saved.parts and not using.part:
+        raise InputError(
+            f"{path} has an n-gram part, which an export cannot hold. Add --part recurrent to "
+            "export the network alone. To see how good that is, run "
+            f"`rnnlm eval --model {quoted(path)} --part recurrent`."
+        )
+    cell = saved.settings.cell
+    if not is_standard(cell):
+        raise InputError(
+            f"{path} cannot be exported, because its cell, {cell}, was added or changed in "
+            "network/cells.py. An export can hold only the standard lstm, gru and elman."
+        )
+    return saved
+
+
+def default_path(model: Path, ending: str) -> Path:
+    return Path("export", model.resolve().name.removesuffix(SUFFIX) + ending)
 
 
 def make_folder(folder: Path) -> None:

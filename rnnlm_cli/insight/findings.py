@@ -1,8 +1,14 @@
-"""Everything that the report says about one run."""
+"""Everything that the report says about one run.
+
+Others will read the page, so model-written text that may copy the user's text is dropped.
+"""
 
 import contextlib
 import itertools
 import math
+import re
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,27 +16,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, RnnlmWarning
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
+from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.prompt import Sample
 from rnnlm_cli.inference.mixing import recall_fitted_text
-from rnnlm_cli.inference.probing import as_encoded, validation_or_written
+from rnnlm_cli.inference.probing import as_encoded, validation_or_written, written_samples
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text
 from rnnlm_cli.insight.units import TEXT_TOKENS, Units, examine_units
-from rnnlm_cli.insight.writing import Writer
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.models.mixed_model import Mixture, leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import opening, text_or_held_out
-from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.inference import Sampling, Using
 from rnnlm_cli.settings.training import Conditioning, Reading, read_config
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.seen import is_training_figure
+from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded, Tokenizer
 
@@ -39,6 +46,10 @@ _COLOURED_TOKENS = 400
 TEMPERATURES = (0.5, 0.8, 1.0, 1.3)
 # These hold the user's own words: a path, a field's name, or a pattern with someone's name in it.
 _PRIVATE_SETTINGS = ("tokenizer", "field", "extract", "exclude", *Conditioning.fields())
+
+_DRAWS = 64
+_PHRASE_BYTES = 24  # about five words, or eight Chinese characters
+_SHORTEST_PART_BYTES = 12  # a shorter one, such as "Yes.", is a sequence of any text
 
 
 class ShownToken(NamedTuple):
@@ -80,10 +91,11 @@ class Findings:
 
 def examine(run: Run, passage: Path | None, using: Using, watcher: Watcher) -> Findings:
     """`passage` is the text to colour. Without it, the model writes one."""
+    watcher.note(f"Examining {run.path}.")
     model = load_model(run.path, using)
     if isinstance(model, Mixture):
         recall_fitted_text(model, SavedModel(run.path))
-    writer = Writer(model, run)
+    writer = _Writer(model, run)
     if passage:
         files, reading = text_or_held_out([passage], using, run.path, watcher)
         text = opening(model, files, reading, _COLOURED_TOKENS)
@@ -123,7 +135,7 @@ def _validation_text(model: LanguageModel, run: Run) -> list[str]:
     return next(read_texts(files, Reading(), model.mode, _VALID_CHARACTERS, label=label))
 
 
-def _written_passage(writer: Writer) -> list[Sample]:
+def _written_passage(writer: "_Writer") -> list[Sample]:
     samples = []
     tokens = 0
     for sample in writer.samples(temperature=1.0, seed=1):
@@ -134,7 +146,7 @@ def _written_passage(writer: Writer) -> list[Sample]:
     return samples
 
 
-def _samples(writer: Writer) -> dict[float, list[str]]:
+def _samples(writer: "_Writer") -> dict[float, list[str]]:
     """Without their labels, which are the user's own words."""
     found = {}
     for temperature in TEMPERATURES:
@@ -180,3 +192,81 @@ def _neighbours(model: RecurrentModel) -> dict[str, list[str]]:
 
 def _label(tokenizer: Tokenizer, token: int) -> str:
     return tokenizer.tokens[token].replace(" ", "▁").replace("\n", "↵")
+
+
+class _Writer:
+    def __init__(self, model: LanguageModel, run: Run) -> None:
+        self._model = model
+        self._held_out_lines = _held_out_lines(model, run)
+        self._seen = run.seen()
+        self._filter = None
+        with (
+            contextlib.suppress(InputError),  # the run has neither its hashes nor its corpus
+            warnings.catch_warnings(action="ignore", category=RnnlmWarning),
+        ):
+            self._filter = SampleFilter(model, Sampling(new=True))
+
+    def samples(self, temperature: float, seed: int) -> Iterator[Sample]:
+        """Those of a fixed number of draws that are no copies. There may be none."""
+        tokens = 120 if self._model.tokenizer.kind == "char" else 50
+        options = Sampling(count=_DRAWS, max_tokens=tokens, temperature=temperature, unique=True)
+        shown = {""}
+        for sample in written_samples(self._model, options, seed):
+            if sample.text.strip() not in shown and not self._may_be_copy(sample):
+                shown.add(sample.text.strip())
+                yield sample
+
+    def _is_known(self, text: str) -> bool:
+        """Whether it is a training sequence, or a line of the held-out text."""
+        if _plain(text) in self._held_out_lines:
+            return True
+        return self._filter is not None and not self._filter.passes(text)
+
+    def _may_be_copy(self, sample: Sample) -> bool:
+        if any(map(self._is_known, _parts(sample.text))):
+            return True
+        if any(seen.knows_part_of(sample.text, self._model.mode) for seen in self._seen):
+            return True
+        # Hashes know only whole lines. A recited part shows in how sure the model is of it.
+        most_guessed = _PHRASE_BYTES
+        if self._filter is None:
+            size = len(sample.text.encode())
+            if size < _PHRASE_BYTES:  # too short to tell
+                return True
+            most_guessed = min(most_guessed, size // 3)
+        return self._longest_guessed(sample) >= most_guessed
+
+    def _longest_guessed(self, sample: Sample) -> int:
+        """The bytes in the longest stretch in which each token is the model's first guess."""
+        model = self._model
+        previous = model.starts(as_encoded(model, [sample]))[0]
+        state = None
+        longest = stretch = 0
+        for token in sample.ids:
+            logits, state = model.predict(np.array([[previous]]), state)
+            logits[0, model.tokenizer.unk] = -np.inf  # which a sample never holds
+            if logits[0, token] < logits[0].max():
+                stretch = 0
+            elif token != model.tokenizer.eos:
+                stretch += len(model.tokenizer.spelling(token))
+            longest = max(longest, stretch)
+            previous = token
+        return longest
+
+
+def _parts(text: str) -> list[str]:
+    """The text, its lines, beginnings and endings: a model may recite, and then go on."""
+    parts = text.split("\n")
+    for space in re.finditer(r"\s+", text):
+        parts += [text[: space.start()], text[space.end() :]]
+    return [text, *(part for part in parts if len(part.encode()) >= _SHORTEST_PART_BYTES)]
+
+
+def _held_out_lines(model: LanguageModel, run: Run) -> set[str]:
+    files = [run.held_out(part) for part in ("valid", "test") if run.held_out_path(part).exists()]
+    blocks = read_texts(files, Reading(), model.mode) if files else []
+    return {_plain(line) for block in blocks for line in "\n".join(block).split("\n")} - {""}
+
+
+def _plain(line: str) -> str:
+    return " ".join(normalise(line).lower().split())

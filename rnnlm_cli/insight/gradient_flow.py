@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +10,21 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.probing import written_text
+from rnnlm_cli.models.loading import load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import opening
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.texts import opening, text_or_held_out
 from rnnlm_cli.network.loss import plain_loss
 from rnnlm_cli.network.modules import LanguageNetwork
 from rnnlm_cli.network.runtime import computing
+from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 TEXT_TOKENS = 20_000  # that are worth reading
@@ -57,6 +61,28 @@ class GradientFlow:
         if self.one_percent_distance is None:
             return f"over {len(self.norm_by_distance) - 1} steps"
         return f"{self.one_percent_distance} steps"
+
+
+def gradient_flows(
+    paths: list[Path], texts: list[Path], length: int, using: Using, watcher: Watcher
+) -> dict[str, GradientFlow]:
+    """Of each model, on those texts or else on its `usual_text`."""
+    if len(paths) > 1 and STDIN in texts:
+        raise InputError("Standard input can be read only once. Give several models a file.")
+    on_cpu = replace(using, device="cpu")
+    models = {p: load_recurrent(SavedModel(p, "recurrent"), on_cpu, watcher) for p in paths}
+    flows = {}
+    for path, model in models.items():
+        if texts:
+            files, reading = text_or_held_out(texts, using, path, watcher)
+            text = opening(model, files, reading, TEXT_TOKENS + length)
+        else:
+            text = usual_text(model, path, length, watcher)
+        flows[str(path)] = gradient_flow(model, text, length)
+        reached = len(flows[str(path)].norm_by_distance)
+        if reached < length:
+            warn(f"The longest sequence has {reached} tokens, fewer than --length {length}.")
+    return flows
 
 
 def usual_text(model: RecurrentModel, path: Path, length: int, watcher: Watcher) -> Encoded:

@@ -1,12 +1,15 @@
 """What series and images share: the network, and its way through the training loop."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.loading import how_to_run
 from rnnlm_cli.network.modules import Network, RecurrentStack
@@ -17,6 +20,8 @@ from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.training.distributed.team import Team
+from rnnlm_cli.training.fit.batches import Batch
+from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.loop import Task, Trainer
 from rnnlm_cli.training.plan.cost import require_memory
 from rnnlm_cli.training.saving import run_keeper
@@ -31,11 +36,14 @@ class SignalNetwork(Network):
             Weight("head.bias", (outputs,), FROM_TORCH, VECTOR),
         ]
         super().__init__([*describe_layers(settings, features), *head])
-        self.stack = RecurrentStack(
-            settings.cell, features, settings.hidden, settings.layers, dropout=settings.dropout
-        )
-        self.head = nn.Linear(settings.hidden, outputs)
-        self.set_first_values()
+        self.threads = settings.threads
+        with computing(self.threads), torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.seed)
+            self.stack = RecurrentStack(
+                settings.cell, features, settings.hidden, settings.layers, dropout=settings.dropout
+            )
+            self.head = nn.Linear(settings.hidden, outputs)
+            self.set_first_values()
         self.to(choose_device(settings.device))
 
     def tensor(self, array: object) -> Tensor:
@@ -46,36 +54,51 @@ class SignalNetwork(Network):
         return self.head(self.stack(x)[0])
 
 
-def for_this_machine(settings: Settings) -> Settings:
-    choose_device(settings.device)
-    settings = settings.choose("one for each core that rnnlm may use", threads=cores_each(1))
-    return settings.choose("a network this small gains nothing from 16 bits", precision="fp32")
+class SignalTask(Task):
+    """Training on examples, each of which has a number, in a new order for each epoch."""
 
+    network: SignalNetwork
 
-def fit(
-    run: Run, settings: Settings, make_task: Callable[[], Task], data: str, watcher: Watcher
-) -> SignalNetwork:
-    """Returns the best network, in eval mode. `data` describes what it is trained on."""
-    require_memory(settings, 0, 64 * settings.batch_size)
-    write_atomically(run.config_path, settings.as_toml(SIGNAL_SETTINGS))
-    with computing(settings.threads), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
-        task = make_task()
-        parameters = sum(parameter.numel() for parameter in task.network.parameters())
+    def __init__(
+        self, settings: Settings, features: int, outputs: int, examples: Ids, targets_each: int
+    ) -> None:
+        settings = settings.choose("one for each core that rnnlm may use", threads=cores_each(1))
+        settings = settings.choose(
+            "a network this small gains nothing from 16 bits", precision="fp32"
+        )
+        require_memory(settings, 0, 64 * settings.batch_size)
+        self.settings = settings
+        self.sizes = [features, outputs]
+        self.network = SignalNetwork(settings, features, outputs)
+        self.tokens_per_epoch = len(examples) * targets_each
+        self.usual_batch_tokens = settings.batch_size * targets_each
+        self._examples = examples
+
+    @abstractmethod
+    def batch(self, examples: Ids) -> Batch: ...
+
+    def batches(self, at: Position) -> Iterator[Batch]:
+        order = np.random.default_rng([self.settings.seed, at.epoch]).permutation(self._examples)
+        size = self.settings.batch_size
+        for first in range(at.batch * size, len(order), size):
+            yield self.batch(order[first : first + size])
+
+    def fit(self, run: Run, data: str, watcher: Watcher) -> None:
+        """Leaves the best weights in the network. `data` describes what it is trained on."""
+        settings = self.settings
+        write_atomically(run.config_path, settings.as_toml(SIGNAL_SETTINGS))
+        parameters = sum(parameter.numel() for parameter in self.network.parameters())
         run.begin(parameters=parameters)
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
         watcher.planned(headline, settings.choices)
-        with run_keeper(run, settings) as keeper:
-            Trainer(task, settings, keeper, watcher, Team()).fit()
-    return cast(SignalNetwork, task.network)
+        with computing(settings.threads), run_keeper(run, settings) as keeper:
+            Trainer(self, settings, keeper, watcher, Team()).fit()
 
 
-def restore(run: Run, running: Running) -> tuple[SignalNetwork, int]:
-    """A run's network, and the threads to run it on."""
+def restore(path: Path, kind: str, running: Running) -> tuple[Run, SignalNetwork]:
+    run = Run.open(path, kind)
     weights = read_arrays(run.require_model())[0]
-    running = how_to_run(running)
-    settings = replace(run.settings(), **running.values(Running))
-    with torch.random.fork_rng(devices=[]):
-        network = SignalNetwork(settings, *run.record.features_and_outputs)
+    settings = replace(run.settings(), **how_to_run(running).values(Running))
+    network = SignalNetwork(settings, *run.record.features_and_outputs)
     network.load_weights(weights)
-    return network.eval(), running.threads
+    return run, network.eval()

@@ -25,7 +25,7 @@ class Levels:
 
     def __init__(self, real: Floats) -> None:
         self.real = real  # [time, columns], NaN where unknown
-        self.filled = filled_in(real)
+        self.filled = _filled_in(real)
         times = np.arange(len(real))[:, None]
         # At each time, the time of each column's latest real value.
         self.latest = np.maximum.accumulate(np.where(np.isnan(real), 0, times))
@@ -34,7 +34,7 @@ class Levels:
         return len(self.real)
 
 
-def filled_in(values: Floats) -> Floats:
+def _filled_in(values: Floats) -> Floats:
     return pd.DataFrame(values).interpolate(limit_direction="both").to_numpy(copy=True)
 
 
@@ -48,8 +48,12 @@ class Framing:
     window: int  # steps that the network reads before a prediction
 
     @classmethod
-    def learn(cls, training: Floats, logged: Floats, season: int) -> Self:
-        levels = np.log(training, out=training.copy(), where=logged.astype(bool))
+    def learn(cls, values: Floats, trained: int, season: int) -> Self:
+        training = _filled_in(values[:trained])
+        # The held-out part decides nothing, except that a value may have no logarithm.
+        well_above_zero = training.min(axis=0) > 0.02 * np.median(training, axis=0)
+        logged = well_above_zero & (np.nanmin(values, axis=0) > 0)
+        levels = np.log(training, out=training.copy(), where=logged)
         scale = np.sqrt(np.mean(np.diff(levels, axis=0) ** 2, axis=0))
         return cls(
             logged=logged.tolist(),

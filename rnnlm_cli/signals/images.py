@@ -17,15 +17,13 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.signals.fitting import SignalNetwork, fit, for_this_machine
-from rnnlm_cli.signals.image_files import Labelled
-from rnnlm_cli.signals.pictures import Pixels, Style
+from rnnlm_cli.signals.fitting import SignalNetwork, SignalTask
+from rnnlm_cli.signals.pictures import SUFFIXES, Labelled, Pixels, Style, open_picture
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.readers import expand
 from rnnlm_cli.training.fit.batches import Batch
-from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.loop import Task
 
 MAX_CLASSES = 1000
 _ROWS_TO_TRAIN = 3e6  # about half a minute on two cores
@@ -64,30 +62,22 @@ def _randomly_moved(pictures: Floats, shift: int, random: np.random.Generator) -
     return pictures[from_rows, np.arange(count)[:, None], from_columns]
 
 
-class ImageTask(Task):
-    network: SignalNetwork
-
+class ImageTask(SignalTask):
     def __init__(
         self, settings: Settings, pixels: Pixels, classes: Ids, valid: Ids, output: str, shift: int
     ) -> None:
         """Trains on all but the `valid` pictures, each moved by up to `shift` pixels."""
-        self._settings = settings
+        trained = np.setdiff1d(np.arange(len(pixels)), valid)
+        super().__init__(settings, pixels.shape[2], int(classes.max()) + 1, trained, 1)
         self._pixels = pixels
         self._classes = classes
-        self._train = np.setdiff1d(np.arange(len(pixels)), valid)
         self._valid = valid
         self._output = output
         self._shift = shift
-        self.network = SignalNetwork(settings, pixels.shape[2], int(classes.max()) + 1)
-        self.tokens_per_epoch = len(self._train)
-        self.usual_batch_tokens = settings.batch_size
 
-    def batches(self, at: Position) -> Iterator[Batch]:
-        order = np.random.default_rng([self._settings.seed, at.epoch]).permutation(self._train)
-        size = self._settings.batch_size
-        for first in range(at.batch * size, len(order), size):
-            some = order[first : first + size]
-            yield Batch(as_sequence(self._pixels[some]), self._classes[some][None], len(some))
+    def batch(self, examples: Ids) -> Batch:
+        inputs = as_sequence(self._pixels[examples])
+        return Batch(inputs, self._classes[examples][None], len(examples))
 
     def losses(
         self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
@@ -118,7 +108,6 @@ def train_images(
             f"needs from 2 to {MAX_CLASSES:,} classes, with at least two pictures each."
         )
     classes = _numbered(data.labels, names)
-    settings = for_this_machine(settings)
     hashes = _hashes(data.pixels)
     valid = _held_out(classes, hashes, settings.seed)
     if not len(valid):
@@ -129,21 +118,13 @@ def train_images(
     style = Style.learn(np.delete(data.pixels, valid, axis=0))
     shift = style.rows // 14 if style.extent else 0  # only centred drawings need to be moved about
     settings = _plan(settings, len(classes), style.rows)
-    facts = {
-        "features_and_outputs": [style.columns, len(names)],
-        "classes": names,
-        "style": vars(style),
-        "output": output,
-    }
-    with new_run(out, [source], "images", **facts) as run:
+    task = ImageTask(settings, data.pixels, classes, valid, output, shift)
+    facts = {"classes": names, "style": vars(style), "output": output}
+    with new_run(out, [source], "images", features_and_outputs=task.sizes, **facts) as run:
         write_atomically(run.seen_path, np.unique(np.delete(hashes, valid)).tobytes())
-        network = fit(
-            run, settings, lambda: ImageTask(settings, data.pixels, classes, valid, output, shift),
-            f"{len(classes) - len(valid):,} pictures of {style.rows} × {style.columns} in "
-            f"{len(names)} classes", watcher,
-        )  # fmt: skip
-        classifier = Classifier(run, network, settings.threads)
-        result = classifier.evaluate(Labelled(data.pixels[valid], data.labels[valid]))
+        shape = f"{style.rows} × {style.columns} in {len(names)} classes"
+        task.fit(run, f"{task.tokens_per_epoch:,} pictures of {shape}", watcher)
+        result = evaluate(run, task.network, Labelled(data.pixels[valid], data.labels[valid]))
         summary = {"accuracy": result["accuracy"], "images": len(valid)}
         run.finish(results=summary | {"seconds": watcher.clock()})
     return {"run": str(run.path)} | run.record.results
@@ -188,7 +169,7 @@ def _plan(settings: Settings, pictures: int, rows: int) -> Settings:
     return settings.choose("about a minute at most on two cores", epochs=epochs)
 
 
-def _numbered(labels: Any, names: list[str]) -> Ids:
+def _numbered(labels: NDArray[np.str_], names: list[str]) -> Ids:
     numbers = {name: number for number, name in enumerate(names)}
     unknown = sorted(set(labels.tolist()) - numbers.keys())
     if unknown:
@@ -198,34 +179,34 @@ def _numbered(labels: Any, names: list[str]) -> Ids:
     return np.array([numbers[label] for label in labels])
 
 
-class Classifier:
-    def __init__(self, run: Run, network: SignalNetwork, threads: int) -> None:
-        self._run = run
-        self._network = network
-        self._threads = threads
-        self._output = run.record.output
-        self.classes = list(run.record.classes)
-        self.style = Style(**run.record.style)
+def evaluate(run: Run, network: SignalNetwork, data: Labelled) -> dict[str, Any]:
+    names = list(run.record.classes)
+    truth = _numbered(data.labels, names)
+    guesses = _class_probabilities(run, network, data.pixels).argmax(1)
+    confusion = np.zeros((len(names), len(names)), np.int64)
+    np.add.at(confusion, (truth, guesses), 1)
+    trained = run.hashes(run.seen_path)
+    was_trained_on = np.isin(_hashes(data.pixels), trained)
+    return {
+        "accuracy": float((truth == guesses).mean()),
+        "images": len(truth),
+        "classes": names,
+        "confusion": confusion.tolist(),  # a row for each true class
+        "trained_share": float(was_trained_on.mean()) if len(trained) else None,
+    }
 
-    def probabilities(self, conformed: Pixels) -> Floats:
-        """`[pictures, classes]`, of pictures that have been through `style.conform`."""
-        with computing(self._threads):
-            return probabilities(_logits(self._network, conformed).double(), self._output).numpy()
 
-    def evaluate(self, data: Labelled) -> dict[str, Any]:
-        truth = _numbered(data.labels, self.classes)
-        conformed = np.stack([self.style.conform(picture) for picture in data.pixels])
-        guesses = self.probabilities(conformed).argmax(1)
-        confusion = np.zeros((len(self.classes), len(self.classes)), np.int64)
-        np.add.at(confusion, (truth, guesses), 1)
-        return {
-            "accuracy": float((truth == guesses).mean()),
-            "images": len(truth),
-            "classes": self.classes,
-            "confusion": confusion.tolist(),  # a row for each true class
-            "trained_share": self._trained_share(data.pixels),
-        }
+def classify(run: Run, network: SignalNetwork, paths: list[Path]) -> Iterator[dict[str, Any]]:
+    for file in expand(paths):
+        if file in paths or file.suffix.lower() in SUFFIXES:  # a folder may hold other files too
+            (by_class,) = _class_probabilities(run, network, open_picture(file)[None])
+            label = run.record.classes[by_class.argmax()]
+            yield {"file": str(file), "label": label, "probability": float(by_class.max())}
 
-    def _trained_share(self, pixels: Pixels) -> float | None:
-        trained = self._run.hashes(self._run.seen_path)
-        return float(np.isin(_hashes(pixels), trained).mean()) if len(trained) else None
+
+def _class_probabilities(run: Run, network: SignalNetwork, pictures: Pixels) -> Floats:
+    """`[pictures, classes]`. The pictures are first made to look like the run's own."""
+    style = Style(**run.record.style)
+    conformed = np.stack([style.conform(picture) for picture in pictures])
+    with computing(network.threads):
+        return probabilities(_logits(network, conformed).double(), run.record.output).numpy()

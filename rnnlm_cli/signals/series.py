@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,18 @@ import pandas as pd
 from torch import Tensor
 from torch.nn import functional
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.training import Running, Settings
-from rnnlm_cli.signals import forecaster
 from rnnlm_cli.signals.dates import Calendar
-from rnnlm_cli.signals.fitting import SignalNetwork, fit, for_this_machine, restore
+from rnnlm_cli.signals.fitting import SignalNetwork, SignalTask, restore
 from rnnlm_cli.signals.forecaster import (
+    FEATURES,
     Framing,
     Levels,
-    filled_in,
     half_widths,
     past_errors,
     roll_out,
@@ -32,10 +30,7 @@ from rnnlm_cli.signals.series_file import Series
 from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.outputs import source_hashes
-from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.batches import Batch
-from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.loop import Task
 
 _HISTORY_FILE = "series.safetensors"
 _HELD_OUT_SHARE = 0.15  # for validation, and again for the test
@@ -45,33 +40,23 @@ _COVERAGE_STEPS = 12  # how far ahead the intervals are tested
 _RIVALS = {"naive_mae": "naive", "drift_mae": "drift", "seasonal_naive_mae": "seasonal naive"}
 
 
-class SeriesTask(Task):
-    network: SignalNetwork
-
+class SeriesTask(SignalTask):
     def __init__(self, settings: Settings, framing: Framing, levels: Floats, trained: int) -> None:
         """The first `trained` levels are trained on, and the rest validate."""
-        self._settings = settings
+        columns = levels.shape[1]
+        window_ends = np.arange(framing.window, trained)
+        super().__init__(settings, FEATURES * columns, columns, window_ends, framing.window)
         self._framing = framing
         self._levels = Levels(levels)
         self._training = Levels(levels[:trained])
         # Only the change after a real value is learnt. Inside a gap it would repeat the last one.
         self._changes = _changes(levels[:trained])
         self._changes[np.isnan(levels[: trained - 1])] = np.nan
-        self._ends = np.arange(framing.window, trained)
-        columns = levels.shape[1]
-        self.network = SignalNetwork(settings, forecaster.FEATURES * columns, columns)
-        self.tokens_per_epoch = len(self._ends) * framing.window
-        self.usual_batch_tokens = settings.batch_size * framing.window
 
-    def batches(self, at: Position) -> Iterator[Batch]:
-        order = np.random.default_rng([self._settings.seed, at.epoch]).permutation(self._ends)
-        size = self._settings.batch_size
-        framing = self._framing
-        for first in range(at.batch * size, len(order), size):
-            ends = order[first : first + size]
-            inputs = framing.features(framing.histories(self._training, ends))
-            times = ends + np.arange(1 - framing.window, 1)[:, None]
-            yield Batch(inputs, self._changes[times - 1], times.size)
+    def batch(self, examples: Ids) -> Batch:
+        inputs = self._framing.features(self._framing.histories(self._training, examples))
+        times = examples + np.arange(1 - self._framing.window, 1)[:, None]
+        return Batch(inputs, self._changes[times - 1], times.size)
 
     def losses(
         self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
@@ -100,13 +85,12 @@ def train_series(
     trained = len(values) - 2 * held_out
     test_start = len(values) - held_out
     _require_values_in_each_part(series, trained, test_start)
-    training = filled_in(values[:trained])
-    framing = Framing.learn(training, _suit_ratios(training, values), series.calendar.season)
+    framing = Framing.learn(values, trained, series.calendar.season)
     levels = framing.levels(values)
     settings = _plan(settings, trained, framing.window)
-    columns = len(series.columns)
-    sizes = [forecaster.FEATURES * columns, columns]
-    with new_run(out, [source], "series", features_and_outputs=sizes) as run:
+    task = SeriesTask(settings, framing, levels[:test_start], trained)
+    network = task.network
+    with new_run(out, [source], "series", features_and_outputs=task.sizes) as run:
         about = {
             "columns": series.columns,
             "trained": trained,
@@ -115,11 +99,8 @@ def train_series(
         }
         write_arrays(run.path / _HISTORY_FILE, {"values": values}, about)
         write_atomically(run.sources_path, source_hashes([source.resolve()]).tobytes())
-        network = fit(
-            run, settings, lambda: SeriesTask(settings, framing, levels[:test_start], trained),
-            f"{trained:,} steps of {', '.join(series.columns)}", watcher,
-        )  # fmt: skip
-        with computing(settings.threads):
+        task.fit(run, f"{trained:,} steps of {', '.join(series.columns)}", watcher)
+        with computing(network.threads):
             test_times = np.arange(test_start, len(values))
             predicted = roll_out(network, framing, Levels(levels), test_times, 1)[0]
             coverage = _interval_coverage(network, framing, levels, trained, test_start)
@@ -150,19 +131,8 @@ def _require_values_in_each_part(series: Series, trained: int, test_start: int) 
             )
 
 
-def _suit_ratios(training: Floats, values: Floats) -> Floats:
-    """For each column, whether it is positive and its training part stays well above 0.
-
-    The held-out part decides nothing, except that a value without a logarithm rules ratios out.
-    """
-    well_above_zero = training.min(axis=0) > 0.02 * np.median(training, axis=0)
-    return well_above_zero & (np.nanmin(values, axis=0) > 0)
-
-
 def _plan(settings: Settings, trained: int, window: int) -> Settings:
-    settings = for_this_machine(settings).choose(
-        "a series has few numbers to learn from", hidden=32
-    )
+    settings = settings.choose("a series has few numbers to learn from", hidden=32)
     settings = settings.choose("a usual value for a series", dropout=0.1, weight_decay=0.3, lr=0.01)
     steps = min(5, max(1, trained // 2000)) * _TRAINING_STEPS
     epochs = round(steps * min(1.0, settings.batch_size / (trained - window)), 3)
@@ -216,9 +186,16 @@ class Forecast:
     lower: Floats
     upper: Floats
 
+    def table(self) -> pd.DataFrame:
+        """A row for each date, with the forecast and the bounds of each column."""
+        names = [name + end for name in self.past.columns for end in ("", " lower", " upper")]
+        numbers = np.stack([self.values, self.lower, self.upper], axis=2)
+        dates = pd.Index(self.dates, name="step" if self.past.calendar.unit == "rows" else "date")
+        return pd.DataFrame(numbers.reshape(len(dates), -1), dates, names)
 
-def forecast(run: Run, steps: int, running: Running) -> Forecast:
-    network, threads = restore(run, running)
+
+def forecast(path: Path, steps: int, running: Running) -> Forecast:
+    run, network = restore(path, "series", running)
     arrays, about = read_arrays(run.verified(run.path / _HISTORY_FILE))
     past = Series(about["columns"], arrays["values"], Calendar(**about["dates"]))
     framing = Framing(**about["framing"])
@@ -231,7 +208,7 @@ def forecast(run: Run, steps: int, running: Running) -> Forecast:
     origins, origin_of_column = np.unique(levels.latest[-1] + 1, return_inverse=True)
     ahead = np.arange(steps)[:, None] + len(levels) - origins[origin_of_column]
     farthest = int(ahead.max()) + 1
-    with computing(threads):
+    with computing(network.threads):
         rolled_out = roll_out(network, framing, levels, origins, farthest)
         measured = max(farthest, _COVERAGE_STEPS)  # with many gaps, the distances help each other
         errors = past_errors(network, framing, levels, about["trained"], measured)

@@ -56,7 +56,7 @@ def test_an_idle_flag_gets_a_warning_and_changes_nothing(cli, own_run, command, 
     without, given = cli(*command), cli(*command, *idle)
     assert "has no effect" not in without.err
     assert given.err.count(f"Warning: {idle[0]} has no effect") == 1
-    assert given.out == without.out or "--lm-weight" in idle
+    assert without.out and given.out == without.out
 
 
 @pytest.mark.parametrize(

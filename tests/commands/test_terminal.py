@@ -13,9 +13,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from rnnlm_cli.commands.app import app
-from rnnlm_cli.commands.terminal.output import TextStream, say, show
-from rnnlm_cli.commands.terminal.tables import print_table
-from rnnlm_cli.commands.terminal.wrapping import wrap, wrap_message
+from rnnlm_cli.commands.terminal import TextStream, print_table, say, show, wrap, wrap_message
 from tests.tools import CHINESE, ENGLISH, FIXTURES, QUICK, interrupt_at, write
 
 WIDTHS = [60, 80, 120]

@@ -12,9 +12,8 @@ import sentencepiece
 from onnxruntime import InferenceSession
 
 import rnnlm_cli
-from rnnlm_cli.export.onnx import bundle
-from rnnlm_cli.export.onnx.graph import build
-from rnnlm_cli.export.onnx.quantise import quantise
+from rnnlm_cli.export import onnx_files
+from rnnlm_cli.export.onnx_graph import build, quantise
 from rnnlm_cli.inference.score import Scorer
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.storage.files import write_together
@@ -50,7 +49,7 @@ def test_a_graph_that_disagrees_is_not_written(cli, word_run, monkeypatch):
         model.weights["gain"] = model.batched.network.gain.detach().numpy() * 1.1
         return build(model, form)
 
-    monkeypatch.setattr(bundle, "build", wrong)
+    monkeypatch.setattr(onnx_files, "build", wrong)
     assert "nothing was written" in cli("export", "-m", word_run, "--out", "o/m.onnx", status=1).err
     assert not list(Path("o").iterdir())
 
@@ -140,7 +139,7 @@ TEXTS = [
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_the_manuals_encode_gives_our_ids(name):
     tokenizer = TOKENIZERS[name]()
-    for file, content in bundle._tokenizer_files(tokenizer, Path("model.onnx")).items():
+    for file, content in onnx_files._tokenizer_files(tokenizer, Path("model.onnx")).items():
         write(file, content)
     for sequence in ("line", "paragraph", "stream", "document"):
         model = random_model(tokenizer=tokenizer, sequence=sequence)

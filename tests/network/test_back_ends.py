@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.export.onnx import check, graph
-from rnnlm_cli.export.onnx.quantise import quantise
+from rnnlm_cli.export import onnx_files, onnx_graph
+from rnnlm_cli.export.onnx_graph import quantise
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.weights import weight_shapes
@@ -18,7 +18,7 @@ TEXT = np.random.default_rng(0).integers(2, 8, 100)
 @pytest.fixture(autouse=True)
 def _few_batches(monkeypatch):
     """An export repeats its last shape only to read more text."""
-    monkeypatch.setattr(check, "_SHAPES", list(dict.fromkeys(check._SHAPES)))
+    monkeypatch.setattr(onnx_files, "_SHAPES", list(dict.fromkeys(onnx_files._SHAPES)))
 
 
 OPTIONS = [
@@ -47,8 +47,8 @@ def test_all_back_ends_agree(cell, layers, embedding, options):
         np.testing.assert_allclose(in_numpy, in_torch, atol=1e-5)
 
     for form in FORMS:
-        made = graph.build(model, form).SerializeToString()
-        assert check.compare(made, form, model, TEXT).largest_difference < 1e-4
+        made = onnx_graph.build(model, form).SerializeToString()
+        assert onnx_files.compare(made, form, model, TEXT).largest_difference < 1e-4
 
 
 @pytest.mark.parametrize("width", [0, 3])
@@ -66,14 +66,17 @@ def test_all_back_ends_read_rows_of_8_bits_as_their_plain_values(width):
     assert model.weights["lookup"].dtype == np.int8
     assert model.batched.network.lookup.element_size() == 1
     for form in FORMS:
-        made = graph.build(model, form)
-        assert check.compare(made.SerializeToString(), form, plain, TEXT).largest_difference < 1e-4
+        made = onnx_graph.build(model, form)
+        assert (
+            onnx_files.compare(made.SerializeToString(), form, plain, TEXT).largest_difference
+            < 1e-4
+        )
         # A number takes one byte in place of four, and each row has a step of four bytes.
         rows, columns = model.weights["lookup"].shape
-        saved_bytes = graph.build(plain, form).ByteSize() - made.ByteSize()
+        saved_bytes = onnx_graph.build(plain, form).ByteSize() - made.ByteSize()
         assert saved_bytes == pytest.approx(rows * (3 * columns - 4), abs=150)
         small = quantise(made, not model.settings.textbook).SerializeToString()
-        assert check.compare(small, form, plain, TEXT).perplexity_ratio == pytest.approx(
+        assert onnx_files.compare(small, form, plain, TEXT).perplexity_ratio == pytest.approx(
             1, abs=0.05
         )
 
@@ -87,6 +90,8 @@ def test_every_kind_of_weight_survives_8_bits(cell, options):
     for turn, form in enumerate(FORMS, first):
         layers, embedding = shapes[turn % len(shapes)]
         model = random_model(cell=cell, layers=layers, embedding=embedding, **options)
-        small = quantise(graph.build(model, form), not model.settings.textbook).SerializeToString()
-        found = check.compare(small, form, model, TEXT)
+        small = quantise(
+            onnx_graph.build(model, form), not model.settings.textbook
+        ).SerializeToString()
+        found = onnx_files.compare(small, form, model, TEXT)
         assert found.perplexity_ratio == pytest.approx(1, abs=0.05)

@@ -15,8 +15,8 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.export.onnx import check
-from rnnlm_cli.export.onnx.graph import build
+from rnnlm_cli.export.onnx_files import CHECKED_TOKENS, compare
+from rnnlm_cli.export.onnx_graph import build
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.probing import validation_or_written
 from rnnlm_cli.models.loading import load_recurrent
@@ -89,10 +89,10 @@ def test_it_exports(cli, case):
     # The command refuses these forms where the tokens are our own, but the graphs must be right.
     given = Using.of(label=case.get("label"))
     model = load_recurrent(SavedModel(Path("run")), given, Watcher())
-    text = validation_or_written(model, Run.open(Path("run")), check.TOKENS, 80).ids
+    text = validation_or_written(model, Run.open(Path("run")), CHECKED_TOKENS, 80).ids
     for form in ("sherpa-online", "sherpa-offline"):
         graph = build(model, form).SerializeToString()
-        assert check.compare(graph, form, model, text).largest_difference < 1e-4
+        assert compare(graph, form, model, text).largest_difference < 1e-4
 
 
 @pytest.mark.parametrize("name", ["v1/sentencepiece-elman-line", "v1/token-list-lstm-line"])

@@ -8,8 +8,8 @@ from PIL import Image
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.signals.image_files import read_labelled
 from rnnlm_cli.signals.images import _held_out, probabilities, summed_loss
+from rnnlm_cli.signals.pictures import read_labelled
 from tests.tools import write
 
 LABELS = np.arange(3).repeat(30)  # sorted, as files often are

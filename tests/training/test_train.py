@@ -103,7 +103,7 @@ def test_an_optimizer_gets_its_own_learning_rate(cli):
 def test_a_timed_run_ends_on_time_fully_decayed(cli, monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr("time.monotonic", lambda: next(ticks) * 0.02)
-    monkeypatch.setattr("rnnlm_cli.commands.common.flags.PROCESS_STARTED", 0)
+    monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", 0)
     flags = ["--time", "20s", "--hidden", 8, "--epochs", 1000, "--out", "r", "--json"]
     assert 18 < cli("train", ENGLISH, *flags).json["seconds"] <= 20
     assert Run.open(Path("r")).metrics()[-1]["lr"] == 0

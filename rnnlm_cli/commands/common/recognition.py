@@ -8,9 +8,8 @@ from typing import Annotated, Any, TextIO
 
 from typer import Option
 
-from rnnlm_cli.commands.common.spreadsheet import is_table_name, table_writer
-from rnnlm_cli.commands.terminal.output import print_json, say, show
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands.spreadsheet import is_table_name, table_writer
+from rnnlm_cli.commands.terminal import print_json, print_rows, say, show
 from rnnlm_cli.errors import warn
 from rnnlm_cli.settings.group import Group
 from rnnlm_cli.settings.training import Reading

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnnlm_cli.commands.common.recognition import row_writer, text_file
-from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.common.subtitles import srt
-from rnnlm_cli.commands.terminal.output import as_json_line
+from rnnlm_cli.commands.spreadsheet import require_table_or_plain_name
+from rnnlm_cli.commands.terminal import as_json_line
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Decoding
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from sentencepiece import SentencePieceTrainer
 
-from rnnlm_cli.export.web import sources
+from rnnlm_cli.export import web_files
 from rnnlm_cli.text.tokenizers.subword_proto import cuts_as_ours
 from tests.tools import ENGLISH, FIXTURES, QUICK, ROOT, write
 
@@ -23,7 +23,7 @@ def test_a_site_is_the_model_file_a_small_module_and_a_page(cli, bpe_run):
     assert result["bytes"] == sum(map(len, files.values())) and len(result["files"]) == 3
     assert files["model.rnnlm"] == (bpe_run / "model.rnnlm").read_bytes()
     assert len(files["rnnlm.mjs"]) <= 50_000
-    assert re.findall(r"(?m)^(?:import|export) .*\(", sources.library()) == [
+    assert re.findall(r"(?m)^(?:import|export) .*\(", web_files.library()) == [
         "export async function load("
     ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.export.web import sources
+from rnnlm_cli.export import web_files
 from rnnlm_cli.storage.packed import model_file
 from rnnlm_cli.text.tokenizers.outside import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
@@ -51,7 +51,7 @@ ODD_TEXT = [
 
 
 def in_node(*jobs):
-    library = write("rnnlm.mjs", sources.library())
+    library = write("rnnlm.mjs", web_files.library())
     command = ["node", Path(__file__).with_name("driver.mjs"), library]
     done = subprocess.run(
         command, input=json.dumps(jobs).encode(), capture_output=True, timeout=200

@@ -4,12 +4,14 @@ sherpa-onnx hands on just two arrays, h0 and c0. So a model with lookup tables p
 ids into them: each row ends with those ids + 1, newest first, and zeros are a fresh state.
 """
 
+import logging
 import math
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
 from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.models.recurrent_model import RecurrentModel
@@ -17,6 +19,7 @@ from rnnlm_cli.network.cells import CELLS
 from rnnlm_cli.network.forward import NORM_EPSILON
 from rnnlm_cli.network.lookup import UNUSED, remembered_ids
 from rnnlm_cli.network.weights import layer_names
+from rnnlm_cli.storage.files import scratch_folder
 
 GRAPH_NAME = "rnnlm"
 OUTPUT_TABLE, LOOK_UP = "output_table", "look_up"
@@ -54,9 +57,9 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
     """`form` is onnx, sherpa-online or sherpa-offline."""
     op = _Builder()
     settings, tokenizer = model.settings, model.tokenizer
-    start = model.start()
-    interface = _offline if form == "sherpa-offline" else _stateful
-    inputs, outputs = interface(op, model, form)
+    inputs, outputs = (
+        _offline(op, model) if form == "sherpa-offline" else _stateful(op, model, form)
+    )
     ports = [[helper.make_tensor_value_info(*port) for port in side] for side in (inputs, outputs)]
     graph = helper.make_graph(op.nodes, GRAPH_NAME, ports[0], ports[1], op.constants)
     made = helper.make_model(
@@ -68,7 +71,7 @@ def build(model: RecurrentModel, form: str) -> onnx.ModelProto:
         "num_layers": settings.layers,
         "hidden_size": _state_width(model),
         "vocab_size": len(tokenizer),
-        "sos_id": start,
+        "sos_id": model.start(),
         "eos_id": tokenizer.eos,
         "sequence": model.mode,
     }
@@ -101,16 +104,14 @@ def _stateful(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port
     return inputs, outputs
 
 
-def _offline(op: _Builder, model: RecurrentModel, form: str) -> tuple[list[Port], list[Port]]:
+def _offline(op: _Builder, model: RecurrentModel) -> tuple[list[Port], list[Port]]:
     """Zero-padded sentences with neither start nor end, to their summed losses."""
-    tokenizer = model.tokenizer
     lengths = op("Unsqueeze", "x_lens", [1])
     start = op("Expand", [[model.start()]], op("Shape", lengths))
     inputs = op("Concat", start, "x", axis=1)
     times = op("Range", 0, op("Gather", op("Shape", inputs), 1), 1)
-    targets = op(
-        "Where", op("Less", times, lengths), op("Concat", "x", start, axis=1), tokenizer.eos
-    )
+    padded = op("Concat", "x", start, axis=1)
+    targets = op("Where", op("Less", times, lengths), padded, model.tokenizer.eos)
     h = _features(op, model, inputs, [])
     log_probs = _softmax(op, model, op("Transpose", h, perm=[1, 0, 2]))
     picked = op("GatherElements", log_probs, op("Unsqueeze", targets, [2]), axis=2)
@@ -169,9 +170,8 @@ def _looked_up(
     times = op("Unsqueeze", op("Range", 0, op("Gather", op("Shape", ids), 1), 1), [1])
     digits = op("Gather", digits, op("Add", times, back), axis=1)  # [batch, time, order]
     keys = op("CumSum", op("Mul", digits, model.stepper.places), 2)
-    rows = _rows_of(
-        op, op("Where", op("Greater", digits, 0), keys, 0), model.weights["lookup_keys"]
-    )
+    keys = op("Where", op("Greater", digits, 0), keys, 0)
+    rows = _rows_of(op, keys, model.weights["lookup_keys"])
     summed = _summed(op, model.weights, op("Transpose", rows, perm=[2, 1, 0]))
     if not state or order == 1:
         return summed, None
@@ -202,9 +202,8 @@ def _rows_of(op: _Builder, keys: str, listed: Ids) -> str:
     block = op("Sub", op("ReduceSum", passed, [3], keepdims=0), 1)
     hits = op("Cast", op("Equal", op("Gather", blocks, block), keys), to=TensorProto.INT32)
     rows = op("Add", op("Mul", block, size), op("ArgMax", hits, axis=3, keepdims=0))
-    return op(
-        "Mul", rows, op("Cast", op("ReduceMax", hits, axes=[3], keepdims=0), to=TensorProto.INT64)
-    )
+    is_listed = op("ReduceMax", hits, axes=[3], keepdims=0)
+    return op("Mul", rows, op("Cast", is_listed, to=TensorProto.INT64))
 
 
 def _recurrence(
@@ -215,11 +214,9 @@ def _recurrence(
     operator, order, options = _OPERATORS[settings.cell]
     states: list[list[str]] = [[] for _ in parts]
     for depth in range(settings.layers):
+        by_gate = [np.split(model.weights[name], len(order)) for name in layer_names(depth)]
         w, u, b, b_recurrent = (
-            np.concatenate([np.split(model.weights[name], len(order))[gate] for gate in order])[
-                None
-            ]
-            for name in layer_names(depth)
+            np.concatenate([gates[n] for n in order])[None] for gates in by_gate
         )
         before = [
             op("Slice", part, [depth, 0], [depth + 1, settings.hidden], [0, 2]) for part in parts
@@ -237,3 +234,60 @@ def _recurrence(
 def _softmax(op: _Builder, model: RecurrentModel, h: str, out: str = "") -> str:
     logits = op("Add", op("MatMul", h, OUTPUT_TABLE), model.stepper.output_bias)
     return op("LogSoftmax", logits, axis=-1, out=out)
+
+
+def quantise(graph: onnx.ModelProto, tied: bool) -> onnx.ModelProto:
+    """With 8-bit weights, through ONNX Runtime."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))  # it gives advice that does not apply here
+    try:
+        with scratch_folder() as folder:
+            plain, small = folder / "plain.onnx", folder / "small.onnx"
+            onnx.save(graph, plain)
+            # A tied table is read by a MatMul too, and is dealt with below.
+            operators = ["MatMul", "LSTM"] if tied else ["MatMul", "LSTM", "Gather"]
+            quantize_dynamic(
+                plain,
+                small,
+                op_types_to_quantize=operators,
+                per_channel=True,
+                reduce_range=True,  # without VNNI, x86 saturates products of full 8-bit weights
+            )
+            graph = onnx.load(small)
+    finally:
+        logging.disable(disabled)
+    if tied:  # the quantiser would keep a second copy of the table, which is most of the model
+        _gather_bytes(graph.graph, LOOK_UP, OUTPUT_TABLE, axis=1)
+    _shrink_the_rows(graph.graph)
+    return graph
+
+
+def _shrink_the_rows(graph: onnx.GraphProto) -> None:
+    """The lookup rows, unless they are packed already, with a scale for each."""
+    for table in [tensor for tensor in graph.initializer if tensor.name == ROW_TABLE]:
+        rows = numpy_helper.to_array(table).astype(np.float32)
+        scales = np.abs(rows).max(1, keepdims=True) / 127 + np.float32(1e-12)
+        arrays = {"quantized": np.rint(rows / scales).astype(np.int8), "scale": scales}
+        graph.initializer.extend(
+            numpy_helper.from_array(array, f"{ROW_TABLE}_{name}") for name, array in arrays.items()
+        )
+        _gather_bytes(graph, FOUND_ROWS, ROW_TABLE, axis=0)
+
+
+def _gather_bytes(graph: onnx.GraphProto, name: str, table: str, axis: int) -> None:
+    """Make the Gather of that name read the table's 8-bit form, and drop the table."""
+    place, node = next((i, node) for i, node in enumerate(graph.node) if node.name == name)
+    ids = node.input[1]
+    bytes_, unscaled, scales = (f"{name}_{n}" for n in range(3))
+    nodes = [
+        helper.make_node("Gather", [f"{table}_quantized", ids], [bytes_], axis=axis),
+        helper.make_node("Cast", [bytes_], [unscaled], to=TensorProto.FLOAT),
+        helper.make_node("Gather", [f"{table}_scale", ids], [scales]),
+        helper.make_node("Mul", [unscaled, scales], [name]),
+    ]
+    del graph.node[place]
+    for node in reversed(nodes):
+        graph.node.insert(place, node)
+    graph.initializer.remove(next(tensor for tensor in graph.initializer if tensor.name == table))
+    for info in [info for info in graph.value_info if info.name == name]:
+        graph.value_info.remove(info)

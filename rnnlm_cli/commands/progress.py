@@ -10,9 +10,7 @@ from typing import Any, Self
 from rich import filesize
 from rich.cells import cell_len
 
-from rnnlm_cli.commands.terminal.output import duration, figure, say
-from rnnlm_cli.commands.terminal.tables import print_rows
-from rnnlm_cli.commands.terminal.wrapping import terminal_width, wrap
+from rnnlm_cli.commands.terminal import duration, figure, print_rows, say, terminal_width, wrap
 from rnnlm_cli.errors import RnnlmWarning
 from rnnlm_cli.events import Check, Watcher, perplexity
 from rnnlm_cli.text.normalise import harmless

@@ -22,11 +22,6 @@ def is_table_name(path: Path) -> bool:
     return path.suffix.lower() in _SEPARATORS
 
 
-def require_table_name(path: Path) -> None:
-    if not is_table_name(path):
-        raise InputError(f"--out must end in .csv or .tsv, and {path} does not.")
-
-
 def require_table_or_plain_name(path: Path, endings: str = ".csv, .tsv or .txt") -> None:
     """A file's ending is a promise to the program that opens it."""
     if path.suffix.lower() in _OTHER_FORMATS.split():

@@ -1,7 +1,5 @@
 """Flags that commands share, and the edge at which errors become a line and an exit status."""
 
-import contextlib
-import dataclasses
 import functools
 import glob
 import inspect
@@ -9,16 +7,17 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from rnnlm_cli.commands.terminal.output import PipeAware, say, silence
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import say, silence
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
-from rnnlm_cli.settings import group as settings_group
 from rnnlm_cli.settings.group import Group, flag
+from rnnlm_cli.settings.group import Texts as RepeatedText
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import (
@@ -30,26 +29,17 @@ from rnnlm_cli.settings.training import (
 )
 from rnnlm_cli.storage.modes import restoring_umask
 
-_NEWEST = "the newest run"
-Model = Annotated[
-    Path | None,
-    Option(
-        "--model",
-        "-m",
-        metavar="RUN",
-        help="A run folder, .rnnlm file or ARPA file.",
-        show_default=_NEWEST,
-    ),
+
+def _model_option(help: str) -> Any:
+    return Option("--model", "-m", metavar="RUN", help=help, show_default="the newest run")
+
+
+Model = Annotated[Path | None, _model_option("A run folder, .rnnlm file or ARPA file.")]
+Network = Annotated[Path | None, _model_option("A run folder or .rnnlm file.")]
+Networks = Annotated[
+    list[Path] | None, _model_option("A run folder or .rnnlm file. Repeat it to compare models.")
 ]
-Network = Annotated[
-    Path | None,
-    Option(
-        "--model", "-m", metavar="RUN", help="A run folder or .rnnlm file.", show_default=_NEWEST
-    ),
-]
-RunFolder = Annotated[
-    Path | None, Option("--model", "-m", metavar="RUN", help="A run folder.", show_default=_NEWEST)
-]
+RunFolder = Annotated[Path | None, _model_option("A run folder.")]
 Texts = Annotated[
     list[Path] | None,
     Argument(help="Files or folders; - is standard input.", show_default="held-out text"),
@@ -102,8 +92,8 @@ def command(
 ) -> Callable[[Command], Command]:
     """Give a command friendly errors, and a flag for each setting in the groups that it takes.
 
-    Its `display` is where its notes go. `helps` replace the help of settings that mean something
-    else here. Those in `first` lead the help, and those in `without` get no flag.
+    Its `display` shows its notes and its progress. `helps` replace the help of settings that mean
+    something else here. Those in `first` lead the help, and those in `without` get no flag.
     """
 
     def decorate(function: Command) -> Command:
@@ -128,12 +118,7 @@ def command(
                 display = Display(PROCESS_STARTED)
                 if "display" in wanted:
                     arguments["display"] = display
-                results: Any = PipeAware(sys.stdout)
-                with (
-                    restoring_umask(),
-                    display.showing_warnings(),
-                    contextlib.redirect_stdout(results),
-                ):
+                with restoring_umask(), display.showing_warnings():
                     _warn_of_idle_arguments(function.__name__, typed | own_arguments)
                     function(**arguments)
                     sys.stdout.flush()
@@ -144,7 +129,7 @@ def command(
 
         # Typer reads the flags from the signature.
         own = [
-            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            parameter.replace(kind=Parameter.KEYWORD_ONLY)
             for parameter in wanted.values()
             if parameter.name not in (*groups, "display")
         ]
@@ -224,33 +209,22 @@ def _decoded(name: str, value: Any) -> Any:
     return as_utf8(value) if value and name.removeprefix("like_") in _TEXT_SETTINGS else value
 
 
-def _parameter(group: type[Group], name: str, leads: bool, help: str | None) -> inspect.Parameter:
+def _parameter(group: type[Group], name: str, leads: bool, help: str | None) -> Parameter:
     """Its default is None, so that a command can tell which settings the user gave."""
     field = group.fields()[name]
     declarer = next(each for each in group.__mro__ if name in each.__annotations__)
     metavars: dict[Any, str] = {int: "N", float: "X"}
+    default = "" if field.type in (bool, RepeatedText) else str(field.default)
     option = Option(
         flag(field.name),
         metavar=metavars.get(field.type, field.metadata["metavar"]),
         help=help or field.metadata["help"],
-        show_default=_shown_default(field) or False,
+        show_default="automatic" if field.metadata["auto"] else default,
         rich_help_panel=None if leads else declarer.__doc__,
     )
-    kind: Any = list[str] if field.type == settings_group.Texts else field.type
-    return inspect.Parameter(
-        field.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
-
-
-def _shown_default(field: dataclasses.Field[Any]) -> str:
-    if field.metadata["auto"]:
-        return "automatic"
-    if field.type in (bool, settings_group.Texts):
-        return ""
-    return str(field.default)
+    kind: Any = list[str] if field.type == RepeatedText else field.type
+    annotation = Annotated[kind | None, option]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _report(error: BaseException) -> int:

@@ -1,1 +1,0 @@
-"""How results, messages and help are laid out."""

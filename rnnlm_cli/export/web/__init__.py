@@ -1,1 +1,0 @@
-"""A model for web pages. `library/` becomes rnnlm.mjs, and `page/` becomes index.html."""

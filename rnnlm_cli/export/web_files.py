@@ -1,0 +1,175 @@
+"""`rnnlm export` for the web: a folder to publish, or one page that holds everything.
+
+The files in web/library are joined into rnnlm.mjs, and those in web/page into the page.
+"""
+
+import base64
+import json
+import re
+import zlib
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from rnnlm_cli.errors import InputError, quoted
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.export.common import default_path, make_folder
+from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.recurrent_model import RecurrentModel
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.storage.files import write_together
+from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.packed.model_file import file_bytes
+from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
+from rnnlm_cli.text.tokenizers.subword_proto import cuts_as_ours
+
+_PAGE_ENDINGS = (".html", ".htm")
+_NOT_REPLACED = "so it is not replaced. Move it, or choose another --out."
+LIBRARY_NAME, MODEL_NAME, PAGE_NAME = "rnnlm.mjs", "model.rnnlm", "index.html"
+# In the order in which a person would read them.
+_LIBRARY_FILES = (
+    "model.js",
+    "network/cells.js",
+    "network/network.js",
+    "network/remembering.js",
+    "network/lookup.js",
+    "network/matrix.js",
+    "inference/sample.js",
+    "inference/reader.js",
+    "inference/prompt.js",
+    "inference/completion.js",
+    "text/normalise.js",
+    "text/tokenizer.js",
+    "text/subwords.js",
+    "text/spelling_cost.js",
+    "storage/model_file.js",
+    "storage/integers.js",
+    "network/simd.js",
+)
+_IMPORT = re.compile(r"^(import [^;]+;|/\*\* @import .*)\n", re.MULTILINE)
+# A JSDoc comment is some words and then some types. Either part may be missing.
+_JSDOC = re.compile(r"( *)/\*\*([^@]*?)(?:@.*?)?\*/\n", re.DOTALL)
+_STAMP = re.compile(rb"(?:// |<!-- )Written by `rnnlm export`, with checksum (\w{8})\.(?: -->)?\n")
+
+
+def export_web(
+    saved: SavedModel, named: Path | None, form: str, using: Using, watcher: Watcher
+) -> dict[str, Any]:
+    """`form` is web or html. `named` is the folder or the page, if the user chose one."""
+    _require_usable_tokenizer(saved)
+    model = load_recurrent(saved, using, watcher)
+    label = model.label or max(model.labels, key=lambda name: model.labels[name][1], default="")
+    if form == "html":
+        out = named or default_path(saved.path, ".html")
+        _require_safe_page(out, saved.path)
+        # The page holds both files in base64, so no text of the model can be read as HTML.
+        script = _data_url("text/javascript;charset=utf-8", library().encode())
+        data = _data_url("application/octet-stream", _model_file(saved, model, using, watcher))
+        files = {out: _page(script, data, label).encode()}
+    else:
+        out = named or default_path(saved.path, "")
+        _require_safe_site(out, saved.path)
+        files = {
+            out / PAGE_NAME: _page(LIBRARY_NAME, MODEL_NAME, label).encode(),
+            out / LIBRARY_NAME: library().encode(),
+            out / MODEL_NAME: _model_file(saved, model, using, watcher),
+        }
+    write_together(files)
+    return {"bytes": sum(map(len, files.values())), "files": list(map(str, files))}
+
+
+def _require_usable_tokenizer(saved: SavedModel) -> None:
+    tokenizer = saved.description.tokenizer
+    if isinstance(tokenizer, SubwordTokenizer) and not cuts_as_ours(tokenizer.model):
+        kind = "a SentencePiece model with other settings than rnnlm's"
+    elif tokenizer.kind == "piece":
+        kind = "a list of another tool's subwords"
+    else:
+        return
+    raise InputError(
+        f"The tokenizer of {saved.path} is {kind}, which a page cannot run. Train again with "
+        "--tokenizer bpe, char or word, or export it with --format onnx."
+    )
+
+
+def _model_file(saved: SavedModel, model: RecurrentModel, using: Using, watcher: Watcher) -> bytes:
+    """With the network alone."""
+    if not saved.file:
+        from rnnlm_cli.training.shrink.shrink import packed_network
+
+        watcher.note(f"{saved.path} has no {MODEL_NAME}, so its weights are packed now.")
+        return packed_network(saved, model, watcher).as_bytes()
+    warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=False)
+    if "ngram" not in saved.parts:
+        return saved.file.path.read_bytes()
+    return file_bytes(saved.file.description.network_alone(), saved.file.weights)
+
+
+def _require_safe_page(out: Path, model: Path) -> None:
+    if out.suffix.lower() not in _PAGE_ENDINGS:
+        raise InputError(f"--out names the page, and must end in .html. {out} does not.")
+    make_folder(out.parent)
+    _require_unchanged(out, model)
+
+
+def _require_safe_site(folder: Path, model: Path) -> None:
+    if folder.suffix.lower() in _PAGE_ENDINGS:
+        raise InputError(
+            f"--format web writes a folder. For one page, use --format html --out {quoted(folder)}."
+        )
+    if folder.is_file():
+        raise InputError(f"--format web writes a folder, and {folder} is a file. Choose another.")
+    make_folder(folder)
+    for name in (PAGE_NAME, LIBRARY_NAME):
+        _require_unchanged(folder / name, model)
+    require_safe_output(folder / MODEL_NAME, [], [model])
+    if (folder / MODEL_NAME).exists() and not (folder / LIBRARY_NAME).exists():
+        raise InputError(f"{folder / MODEL_NAME} is not from an export, {_NOT_REPLACED}")
+
+
+def _require_unchanged(path: Path, model: Path) -> None:
+    """Only a page or a library that some release wrote, and that nobody edited, is replaced."""
+    require_safe_output(path, [], [model])
+    if not path.exists():
+        return
+    data = path.read_bytes().replace(b"\r\n", b"\n")  # as git may have saved it
+    stamp = _STAMP.match(data)
+    if not stamp or stamp[1].decode() != f"{zlib.crc32(data[stamp.end() :]):08x}":
+        raise InputError(f"{path} is not from an export, or was edited since, {_NOT_REPLACED}")
+
+
+def library() -> str:
+    """One module. Only the first file keeps its exports. To save room, types go and tabs indent."""
+    texts = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
+    entry, *others = (_JSDOC.sub(_without_types, text) for text in texts)
+    others = [re.sub(r"(?m)^export ", "", text) for text in others]
+    text = re.sub(r"\n{3,}", "\n\n", "\n".join([entry, *others]))
+    text = re.sub(r"(?m)^(  )+", lambda indent: indent[0].replace("  ", "\t"), text)
+    return f"// {_stamp(text)}\n{text}"
+
+
+def _without_types(comment: re.Match[str]) -> str:
+    lines = (line.strip(" *") for line in comment[2].split("\n"))
+    return "".join(f"{comment[1]}// {line}\n" for line in lines if line)
+
+
+def _data_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def _page(library_url: str, model_url: str, label: str) -> str:
+    sources = {"library": library_url, "model": model_url, "label": label}
+    parts = {name: _read(f"page/{name}") for name in ("page.css", "worker.js", "page.js")}
+    parts["sources.json"] = json.dumps(sources).replace("<", "\\u003c")
+    text = re.sub(r" */\* (\S+) \*/", lambda mark: parts[mark[1]], _read("page/index.html"))
+    return f"<!-- {_stamp(text)} -->\n{text}"
+
+
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath("web", name).read_text("utf-8")
+
+
+def _stamp(text: str) -> str:
+    return f"Written by `rnnlm export`, with checksum {zlib.crc32(text.encode()):08x}."
