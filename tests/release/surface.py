@@ -92,10 +92,6 @@ def command_names():
     for name, command in leaves(typer.main.get_command(app), "rnnlm"):
         reference = sections(rf"^## {name}\n")
         yield Name(name, bool(reference))
-        for group in re.findall(
-            r"\[([^]]+)\]\(#", reference
-        ):  # the groups of flags that it links to
-            reference += sections(rf"^### {group}\n\n- `--")
         arguments = [p for p in command.params if not p.opts[0].startswith("-")]
         for place, argument in enumerate(arguments, 1):
             is_shown = has_word(reference, argument.name.upper())
