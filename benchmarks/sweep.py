@@ -20,11 +20,12 @@ from typing import Any, NamedTuple
 from benchmarks.corpora import READINGS, split_corpus
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.packed.model_file import file_bytes
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.system.machine import usable_cores
 from rnnlm_cli.system.process_tuning import keep_freed_memory
-from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.plan.automatic import FITTED, likely_passes, make_plan
 from rnnlm_cli.training.plan.facts import Budget
 from rnnlm_cli.training.plan.size import plan_limit
@@ -50,7 +51,8 @@ class Text:
         training, valid = split_corpus(source, corpora, work)
         given = Settings.of(**settings, threads=1, precision="fp32", device="cpu")
         files = {"train": [training], "valid": [valid]}
-        self.corpus, self.settings = prepare(files, given, None, work, Watcher())
+        with new_run(work / "run", [training], "recurrent") as run:
+            self.corpus, self.settings = prepare(run, files, given, None, Watcher())
         self.facts, self.ngrams = survey(self.corpus, self.settings, Start())
 
     def plan(self, seconds: float, trial: Trial) -> Settings:

@@ -23,7 +23,7 @@ from rnnlm_cli.settings.checks import (
     matching,
     one_of,
 )
-from rnnlm_cli.settings.group import CONFIGURED, Group, Texts, setting
+from rnnlm_cli.settings.group import CONFIGURED, LEARNT_TOKENIZERS, Group, Texts, setting
 from rnnlm_cli.settings.modes import Mode
 
 MAX_VOCAB_SIZE = 2_000_000
@@ -95,6 +95,12 @@ class Tokenizing(Group):
         one_of("auto", *Mode),
     )
     seed: int = setting(0, "Fixes the split and every other random choice.", SEED)
+
+    @property
+    def tokenizer_file(self) -> Path | None:
+        """What `--tokenizer` names. `word` is a keyword, and `./word` may be a run."""
+        is_keyword = self.tokenizer in ("auto", *LEARNT_TOKENIZERS)
+        return None if is_keyword else Path(self.tokenizer).expanduser()
 
     @property
     def mode(self) -> Mode:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_cli.errors import InputError, RnnlmError, warn
-from rnnlm_cli.storage.files import cannot_write
+from rnnlm_cli.storage.files import cannot_write, scratch_folder
 from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.record import Record
 from rnnlm_cli.storage.run import KINDS, LOCK_FILE, RECORD_FILE, Run, in_use
@@ -43,6 +43,15 @@ def new_run(out: Path | None, sources: list[Path], kind: str, **facts: Any) -> I
             if existed:
                 path.mkdir(exist_ok=True)
         raise
+
+
+@contextlib.contextmanager
+def scratch_run() -> Iterator[Run]:
+    """One to read a corpus into, which is then deleted."""
+    with scratch_folder() as folder:
+        run = Run(folder, Record(kind="recurrent", created=0, paths={}))
+        run.work.mkdir()
+        yield run
 
 
 def all_runs(folder: Path = RUNS) -> list[Run]:

@@ -32,7 +32,6 @@ from rnnlm_cli.storage.packed.model_file import SUFFIX, is_model_file
 from rnnlm_cli.storage.paths import portable, restored
 from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
 from rnnlm_cli.text.corpus.hashes import NONE, Hashes
-from rnnlm_cli.text.corpus.prepare import SPANS_FILE, WORK_FOLDER
 from rnnlm_cli.text.corpus.seen import Seen, is_training_figure
 from rnnlm_cli.text.corpus.split import Span
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
@@ -51,7 +50,7 @@ RUN_FILES = (
     RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
     PACKED_FILE, "model.safetensors", "ngram.safetensors", "series.safetensors",
     "valid.txt", "valid.jsonl", "test.txt", "test.jsonl",
-    "trained.hashes", "sequences.hashes", "sources.hashes", SPANS_FILE,
+    "trained.hashes", "sequences.hashes", "sources.hashes", "split.json",
     *(seen.file_name for seen in older.SEEN_BY_FORMAT.values()),
 )  # fmt: skip
 _CHECKED = re.compile(r"\.(toml|jsonl?|txt|rnnlm|safetensors|ids|offsets|starts|counts|hashes)")
@@ -73,9 +72,9 @@ class Run:
         self.seen_path = path / "trained.hashes"
         self.sequences_path = path / "sequences.hashes"
         self.sources_path = path / "sources.hashes"
-        self.spans_path = path / SPANS_FILE
+        self.spans_path = path / "split.json"
         self.metrics_path = path / "metrics.jsonl"
-        self.work = path / WORK_FOLDER  # deleted when the run finishes
+        self.work = path / "resume"  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"
         self.initial_path = self.work / "initial.safetensors"  # weights that do not start at random
 
@@ -248,6 +247,11 @@ class Run:
             if (self.path / kind.file_name).exists():
                 records.append(kind(self.hashes(self.path / kind.file_name)))
         return [*records, Seen(NONE)] if self.record.lacks_parent_record else records
+
+    @property
+    def has_all_sequences(self) -> bool:
+        """Whether sequences.hashes covers its own corpus and those of its parents."""
+        return self.sequences_path.exists() and not self.record.lacks_parent_hashes
 
     def tokens_read(self) -> int:
         """Of its text, in training it and any parents on the same text."""

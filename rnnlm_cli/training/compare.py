@@ -7,21 +7,20 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
-from rnnlm_cli.storage.files import scratch_folder
-from rnnlm_cli.storage.folders import usual_folders
+from rnnlm_cli.storage.folders import scratch_run, usual_folders
 from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system.machine import cores_each
 from rnnlm_cli.system.stopwatch import Stopwatch
-from rnnlm_cli.text.corpus.prepare import prepare
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.ngram_run import train_ngram
 from rnnlm_cli.training.plan.comparison import plan_comparison
 from rnnlm_cli.training.plan.facts import Budget
 from rnnlm_cli.training.plan.size import plan_limit
+from rnnlm_cli.training.saving import as_setting
 from rnnlm_cli.training.start.origin import Start
-from rnnlm_cli.training.start.parent.inheritance import as_earlier_run, as_setting, tokenizer_lender
 from rnnlm_cli.training.start.planning import survey
 from rnnlm_cli.training.start.speed import measure_speed, reference_machine
 from rnnlm_cli.training.train import train
@@ -69,12 +68,10 @@ def _planned(
     files = find_parts(inputs, asked.exclude, watcher.note)
     if any(file == STDIN or not file.is_file() for some in files.values() for file in some):
         raise InputError("compare reads the text once for each model. Save it in a file first.")
-    lender = tokenizer_lender(asked)
-    with scratch_folder() as folder:
+    with scratch_run() as run:
         began = watcher.clock()
-        earlier = as_earlier_run(lender, lends_weights=False) if lender else None
         settings = plan_limit(asked.without("time"), 0)
-        corpus, settings = prepare(files, settings, earlier, folder, Watcher())
+        corpus, settings = prepare(run, files, settings, None, Watcher())
         facts, _ = survey(corpus, settings, Start())
         reading_seconds = watcher.clock() - began
 

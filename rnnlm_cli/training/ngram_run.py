@@ -19,8 +19,8 @@ from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.training import ngram_part, saving
-from rnnlm_cli.training.start.parent.inheritance import tokenizer_lender
-from rnnlm_cli.training.start.resuming import without_absolute_paths
+from rnnlm_cli.training.corpus import prepare, tokenizer_lender
+from rnnlm_cli.training.saving import without_absolute_paths
 
 _MOST_VALID_TOKENS = 2_000_000
 
@@ -43,7 +43,7 @@ def train_ngram(
             )
         if arpa:
             _require_arpa_path(arpa, saving.all_inputs(inputs, files, settings), lender)
-        corpus, settings = saving.read_corpus(run, files, settings, None, watcher, bool(arpa))
+        corpus, settings = prepare(run, files, settings, None, watcher, bool(arpa))
         tokens, tokenizer, mode = corpus.train.tokens, corpus.tokenizer, settings.mode
         own_text = run.record.fingerprints["train"]
         has_same_text = (

@@ -15,15 +15,14 @@ from rnnlm_cli.events import Check, Watcher, perplexity
 from rnnlm_cli.inference.reciting import held_in_vocabulary, recited
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage import older
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
-from rnnlm_cli.storage.outputs import source_hashes
+from rnnlm_cli.storage.paths import portable
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.prepare import prepare
 from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.private import load_strings
@@ -31,20 +30,35 @@ from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
 from rnnlm_cli.training.ngram_part import UNFITTED_WEIGHT, NgramPart
 from rnnlm_cli.training.pack.packer import Packed
 from rnnlm_cli.training.start.origin import Start, watch_of_load
-from rnnlm_cli.training.start.parent.inheritance import (
-    as_earlier_run,
-    tokenizer_file,
-    tokenizer_lender,
-)
 
 _PACKED = "packed"  # among the first weights, the bytes of the parent's
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
 
+def as_setting(path: Path) -> str:
+    """A path as the value of `--tokenizer`: not absolute, and not one of its keywords."""
+    name = portable(path, Path()) if path.is_absolute() else str(path)
+    return f"./{name}" if name.lower() in ("auto", *LEARNT_TOKENIZERS) else name
+
+
+def without_absolute_paths(settings: Settings, inputs: Inputs) -> Settings:
+    """A run stores its settings."""
+
+    def within_corpus(glob: str) -> str:
+        for folder in filter(None, [*inputs.corpus, inputs.valid, inputs.test]):
+            if Path(glob).is_absolute() and Path(glob).is_relative_to(folder.absolute()):
+                return Path(glob).relative_to(folder.absolute()).as_posix()
+        return glob
+
+    if Path(settings.tokenizer).is_absolute():
+        settings = dataclasses.replace(settings, tokenizer=as_setting(Path(settings.tokenizer)))
+    return dataclasses.replace(settings, exclude=tuple(map(within_corpus, settings.exclude)))
+
+
 def all_inputs(inputs: Inputs, files: dict[str, list[Path]], settings: Settings) -> list[Path]:
     """All that a run is made from, with the corpus first."""
     texts = [file for some in files.values() for file in some]
-    return [*inputs.corpus, *texts, *filter(None, [inputs.init_from, tokenizer_file(settings)])]
+    return [*inputs.corpus, *texts, *filter(None, [inputs.init_from, settings.tokenizer_file])]
 
 
 def begin_run(
@@ -53,35 +67,6 @@ def begin_run(
     given = {name: getattr(settings, name) for name in settings.reasons}
     sources = all_inputs(inputs, files, settings)
     return new_run(out, sources, kind, paths=inputs.as_record(), given=given)
-
-
-def read_corpus(
-    run: Run,
-    files: dict[str, list[Path]],
-    settings: Settings,
-    parent: SavedModel | None,
-    watcher: Watcher,
-    for_arpa: bool = False,
-) -> tuple[Corpus, Settings]:
-    """Prepare the text in the run's folder, and record it there."""
-    lender = parent or tokenizer_lender(settings)
-    earlier = as_earlier_run(lender, lends_weights=bool(parent)) if lender else None
-    corpus, settings = prepare(files, settings, earlier, run.path, watcher, for_arpa)
-    tokens_from = tokenizer_file(settings)
-    has_fixed_tokens = bool(tokens_from) and not corpus.record["added_tokens"]
-    warn_of_idle_flags(
-        settings.flags(), tokenizer=settings.tokenizer, has_fixed_tokens=has_fixed_tokens
-    )
-
-    # By these, no command will replace a file that this run or an earlier one was made from.
-    sources = [file for some in files.values() for file in some]
-    hashes = source_hashes([*sources, tokens_from] if tokens_from and not lender else sources)
-    if lender and lender.run:
-        hashes = np.append(hashes, lender.run.hashes(lender.run.sources_path))
-    write_atomically(run.sources_path, hashes.tobytes())
-    run.save_tokenizer(corpus.tokenizer)
-    run.update(**corpus.record, preparation_seconds=watcher.clock())
-    return corpus, settings
 
 
 def save_start(run: Run, corpus: Corpus, settings: Settings, start: Start) -> None:

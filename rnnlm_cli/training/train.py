@@ -19,6 +19,7 @@ from rnnlm_cli.system.machine import torchrun_placement
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training import saving
+from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.plan.size import plan_limit
 from rnnlm_cli.training.start import resuming
 from rnnlm_cli.training.start.origin import Start
@@ -38,7 +39,7 @@ def train(
     if settings.tensorboard:
         with needing_extra("tensorboard"):
             importlib.import_module("tensorboard")
-    settings = resuming.without_absolute_paths(settings, inputs)
+    settings = saving.without_absolute_paths(settings, inputs)
     with restoring_umask(), watcher.stopwatch.skipping_pauses(), contextlib.ExitStack() as stack:
         run = resuming.find_run(inputs, out, watcher) if resume else None
         if run:
@@ -54,7 +55,7 @@ def train(
 
         if run:
             inputs, settings = resuming.restarted(run, inputs, settings, watcher)
-        else:
+        elif inputs.init_from:
             inputs, settings = inheritance.with_parents_text(inputs, settings, watcher)
         files = find_parts(inputs, settings.exclude, watcher.note)
         run = run or stack.enter_context(
@@ -81,11 +82,11 @@ def _read_and_plan(
         settings = inheritance.with_parents_shape(settings, parent)
     # The tokens must fit in the usual size. The limit itself is chosen when they are known.
     limited = plan_limit(settings, parse_seconds(settings.time or "0"))
-    corpus, read = saving.read_corpus(run, files, limited, parent, watcher)
+    corpus, read = prepare(run, files, limited, parent, watcher)
     settings = read.without("max_size") if settings.is_open("max_size") else read
     start = Start()
     if parent:
-        settings, start = inheritance.hand_over(parent, inputs, corpus, settings, watcher)
+        settings, start = inheritance.hand_over(parent, run, corpus, settings, watcher)
     return corpus, *plan_run(corpus, settings, start, watcher)
 
 

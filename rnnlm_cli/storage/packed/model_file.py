@@ -148,9 +148,11 @@ class ModelFile:
         """Around any unpacking: what does not fit together means a damaged file."""
         try:
             yield
-        except _SIGNS_OF_DAMAGE as error:
-            if isinstance(error, InputError) and str(self.path) in str(error):
+        except InputError as error:
+            if str(self.path) in str(error):
                 raise
+            raise InputError(f"{self.path} is damaged, or from a changed rnnlm. {error}") from error
+        except _SIGNS_OF_DAMAGE as error:
             raise InputError(
                 f"{self.path} is cut off or damaged. Restore it from a copy, or train again."
             ) from error

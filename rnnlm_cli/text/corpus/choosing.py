@@ -1,13 +1,10 @@
 """The choices that depend on what kind of text a corpus is: its sequences and its tokenizer."""
 
 import dataclasses
-from pathlib import Path
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.earlier_run import EarlierRun
 from rnnlm_cli.text.corpus.parts import Parts
 from rnnlm_cli.text.letter_case import small_i_of
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
@@ -17,17 +14,14 @@ from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
 
 
-def given_tokenizer(settings: Settings, earlier: EarlierRun | None) -> Tokenizer | None:
+def given_tokenizer(settings: Settings, lent: Tokenizer | None) -> Tokenizer | None:
     """None if one is to be learnt from the text."""
-    name = settings.tokenizer
-    if earlier:
-        tokenizer = earlier.tokenizer
-    elif name in ("auto", *LEARNT_TOKENIZERS):
-        return None
-    else:
-        tokenizer = load_outside(Path(name).expanduser())
-    if settings.vocab_size < len(tokenizer):
-        raise InputError(f"--tokenizer {name} fixes the vocabulary. Leave out --vocab-size.")
+    file = settings.tokenizer_file
+    tokenizer = lent or (load_outside(file) if file else None)
+    if tokenizer and settings.vocab_size < len(tokenizer):
+        raise InputError(
+            f"--tokenizer {settings.tokenizer} fixes the vocabulary. Leave out --vocab-size."
+        )
     return tokenizer
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -129,4 +129,3 @@ class Corpus:
     valid: TokenStore
     has_own_tokens: bool = True  # that did not come from another tool
     is_held_out: bool = True  # the validation text, and so fit for choosing a weight on
-    record: dict[str, Any] = field(default_factory=dict)  # what run.json keeps of its preparation

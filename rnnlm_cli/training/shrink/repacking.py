@@ -49,7 +49,7 @@ class Repacker:
     def _rounder(self) -> Rounder:
         model, running = self._model, self._model.running
         kept = model.settings.values(Shape) | running.values(Running)
-        settings = Settings(**kept, sequence=model.mode)
+        settings = Settings(**kept, sequence=model.settings.sequence)
         uses = expected_uses(self._corpus, settings, model.weights.get("lookup_keys"))
         with computing(running.threads), torch.random.fork_rng([]):
             task = LanguageTask(self._corpus, settings, Validation(1, 1, 1))

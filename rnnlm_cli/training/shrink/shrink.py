@@ -16,7 +16,8 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.packing import entries_of, write_table
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.inference import Shrinking
-from rnnlm_cli.storage.files import scratch_folder, write_atomically
+from rnnlm_cli.storage.files import write_atomically
+from rnnlm_cli.storage.folders import scratch_run
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.packed.model_file import SUFFIX, Description
 from rnnlm_cli.text.readers import expand
@@ -43,12 +44,12 @@ def shrink(path: Path, out: Path | None, options: Shrinking, watcher: Watcher) -
     whole = load_model(path, options)
     model = leading_network(whole)
     assert model
-    with scratch_folder() as folder, watcher.stopwatch.skipping_pauses():
-        texts = find_texts(saved, whole, options, folder, watcher)
+    with scratch_run() as scratch, watcher.stopwatch.skipping_pauses():
+        texts = find_texts(saved, whole, options, scratch, watcher)
         from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
         def perplexity_of(packed: Packed) -> float:
-            trial = folder / "model.rnnlm"
+            trial = scratch.packed_path
             write_atomically(trial, packed.as_bytes())
             return _perplexity(load_model(trial, options.without("label")), texts)
 
@@ -81,8 +82,8 @@ def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -
     """The network of a run that has no model file, rounded only as far as does no harm."""
     from rnnlm_cli.training.shrink import repacking  # late, as it imports torch
 
-    with scratch_folder() as folder:
-        texts = find_texts(saved, model, Shrinking(), folder, watcher)
+    with scratch_run() as scratch:
+        texts = find_texts(saved, model, Shrinking(), scratch, watcher)
         packer = Packer(_described(saved, "").network_alone())
         return repacking.Repacker(saved, model, texts.corpus).pack(packer)
 

@@ -25,14 +25,14 @@ from rnnlm_cli.settings.checks import parse_seconds
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Sampling, Shrinking
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
-from rnnlm_cli.text.corpus.prepare import prepare
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
 from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.start.ngram_counts import MOST_COUNTED_TOKENS
-from rnnlm_cli.training.start.parent.inheritance import as_earlier_run
 
 _MOST_VALID_TOKENS = 200_000
 _FEWEST_NAMED_TOKENS = 1000
@@ -50,7 +50,7 @@ class Texts(NamedTuple):
 
 
 def find_texts(
-    saved: SavedModel, model: LanguageModel, options: Shrinking, work: Path, watcher: Watcher
+    saved: SavedModel, model: LanguageModel, options: Shrinking, scratch: Run, watcher: Watcher
 ) -> Texts:
     """The run's corpus, another text from `--fit-on`, or else one that the model writes."""
     run = saved.run
@@ -65,7 +65,7 @@ def find_texts(
 
     if run:
         try:
-            found = _own_corpus(saved, options, work, watcher)
+            found = _own_corpus(saved, options, scratch, watcher)
         except InputError as error:
             problem = f"The corpus of {saved.path} {error}"
         else:
@@ -100,7 +100,7 @@ def find_texts(
     return Texts(corpus, fitted_on, scored_on)
 
 
-def _own_corpus(saved: SavedModel, options: Shrinking, work: Path, watcher: Watcher) -> Corpus:
+def _own_corpus(saved: SavedModel, options: Shrinking, scratch: Run, watcher: Watcher) -> Corpus:
     """Split as it was for training. The InputError says what has become of it."""
     run = saved.run
     assert run
@@ -119,9 +119,8 @@ def _own_corpus(saved: SavedModel, options: Shrinking, work: Path, watcher: Watc
     if "valid" in run.record.fingerprints and not run.held_out_path("valid").exists():
         raise InputError("has lost its validation text")
 
-    earlier = as_earlier_run(saved, lends_weights=True)
     with warnings.catch_warnings(action="ignore", category=RnnlmWarning):  # `train` has shown them
-        return prepare({"train": files}, settings, earlier, work, _Quiet(watcher))[0]
+        return prepare(scratch, {"train": files}, settings, saved, _Quiet(watcher))[0]
 
 
 class _Quiet(Watcher):

@@ -1,6 +1,5 @@
 """`--resume`: find the interrupted run, and make sure that it is asked for the same thing."""
 
-import dataclasses
 import shutil
 from pathlib import Path
 
@@ -14,21 +13,7 @@ from rnnlm_cli.system.machine import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN, expand
-from rnnlm_cli.training.start.parent.inheritance import as_setting
-
-
-def without_absolute_paths(settings: Settings, inputs: Inputs) -> Settings:
-    """A run stores its settings."""
-
-    def within_corpus(glob: str) -> str:
-        for folder in filter(None, [*inputs.corpus, inputs.valid, inputs.test]):
-            if Path(glob).is_absolute() and Path(glob).is_relative_to(folder.absolute()):
-                return Path(glob).relative_to(folder.absolute()).as_posix()
-        return glob
-
-    if Path(settings.tokenizer).is_absolute():
-        settings = dataclasses.replace(settings, tokenizer=as_setting(Path(settings.tokenizer)))
-    return dataclasses.replace(settings, exclude=tuple(map(within_corpus, settings.exclude)))
+from rnnlm_cli.training.saving import without_absolute_paths
 
 
 def find_run(inputs: Inputs, out: Path | None, watcher: Watcher) -> Run | None:

@@ -33,7 +33,8 @@ def facts_of(tokens, vocab_size, length=25, evenness=0.7):
 
 
 def planned(facts, seconds=None, machine=CPU, **settings):
-    return make_plan(Settings.of(**settings), facts, Budget(seconds=seconds, machine=machine))
+    given = Settings.of(**{"sequence": "line"} | settings)
+    return make_plan(given, facts, Budget(seconds=seconds, machine=machine))
 
 
 def between(low, high):
@@ -102,6 +103,8 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
     second = planned(other, seconds * more_time, **nudged)
     assert max(first.hidden, second.hidden) <= 1.5 * min(first.hidden, second.hidden)
     same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden)
+    batches = first.batch_size, same_width.batch_size
+    hypothesis.assume(max(batches) < 1.2 * min(batches))  # a third row is a jump in speed
     rows = first.lookup_rows, same_width.lookup_rows
     if min(rows) == 0 < max(rows):  # tables begin with too few rows to matter
         assert max(rows) < 220

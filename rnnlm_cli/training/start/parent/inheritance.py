@@ -1,28 +1,21 @@
 """What a run takes over from an earlier one: the text, the shape, the tokens and the weights."""
 
 import dataclasses
-import functools
-from pathlib import Path
 
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.models.texts import files_of_same_text, reread_corpus
-from rnnlm_cli.settings.group import CONFIGURED, LEARNT_TOKENIZERS, flag
+from rnnlm_cli.models.texts import files_of_same_text
+from rnnlm_cli.settings.group import CONFIGURED, flag
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Running, Settings, Shape
-from rnnlm_cli.storage.folders import is_run
 from rnnlm_cli.storage.packed.model_file import is_model_file
-from rnnlm_cli.storage.paths import portable
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.earlier_run import EarlierRun
-from rnnlm_cli.text.corpus.hashes import NONE
 from rnnlm_cli.text.corpus.sources import Inputs
-from rnnlm_cli.text.corpus.split import Split
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.readers import STDIN
-from rnnlm_cli.text.tokenizers.saved import RUN_FILE
 from rnnlm_cli.training.ngram_part import NgramPart
+from rnnlm_cli.training.saving import as_setting
 from rnnlm_cli.training.start.origin import Start
 from rnnlm_cli.training.start.parent.grown_weights import with_rows_for_new_tokens
 
@@ -32,53 +25,6 @@ _INHERITED = "as in the parent run"
 _CONTINUED_SETTINGS = (
     "seed", "batch_size", "batch_growth", "bptt", "with_ngram", "optimizer", "lookup_forgetting",
 )  # fmt: skip
-
-
-def as_setting(path: Path) -> str:
-    """A path as the value of `--tokenizer`: not absolute, and not one of its keywords."""
-    name = portable(path, Path()) if path.is_absolute() else str(path)
-    return f"./{name}" if name.lower() in ("auto", *LEARNT_TOKENIZERS) else name
-
-
-def tokenizer_file(settings: Settings) -> Path | None:
-    """What `--tokenizer` names. `word` is a keyword, and `./word` may be a run."""
-    if settings.tokenizer in ("auto", *LEARNT_TOKENIZERS):
-        return None
-    return Path(settings.tokenizer).expanduser()
-
-
-def tokenizer_lender(settings: Settings) -> SavedModel | None:
-    path = tokenizer_file(settings)
-    if path and path.name == RUN_FILE:
-        path = path.parent
-    if path and (is_run(path) or is_model_file(path)):
-        return SavedModel(path, "recurrent", "ngram")
-    return None
-
-
-def as_earlier_run(saved: SavedModel, lends_weights: bool) -> EarlierRun:
-    """What reading a text needs to know of it. A file alone knows nothing of its own text."""
-    run = saved.run
-    alone = EarlierRun(
-        path=saved.path,
-        tokenizer=saved.description.tokenizer,
-        has_own_tokens=saved.description.has_own_tokens,
-        lends_weights=lends_weights,
-    )
-    if not run:
-        return alone
-    files = {part: run.held_out_path(part) for part in ("valid", "test")}
-    return dataclasses.replace(
-        alone,
-        fingerprints=run.record.fingerprints,
-        split=Split(**run.record.split),
-        spans=run.spans(),
-        held_out={part: run.verified(file) for part, file in files.items() if file.exists()},
-        seen=run.seen(),
-        reread=functools.partial(reread_corpus, run),
-        sequence_hashes=run.hashes(run.sequences_path) if lends_weights else NONE,
-        lacks_sequence_hashes=run.record.lacks_parent_hashes or not run.sequences_path.exists(),
-    )
 
 
 def with_parents_shape(settings: Settings, parent: SavedModel) -> Settings:
@@ -103,7 +49,7 @@ def with_parents_shape(settings: Settings, parent: SavedModel) -> Settings:
 
 
 def hand_over(
-    parent: SavedModel, inputs: Inputs, corpus: Corpus, settings: Settings, watcher: Watcher
+    parent: SavedModel, child: Run, corpus: Corpus, settings: Settings, watcher: Watcher
 ) -> tuple[Settings, Start]:
     """On the parent's own text, training continues. On another, it fine-tunes."""
     model, run = parent.network(Running()), parent.run
@@ -116,10 +62,10 @@ def hand_over(
         file_bytes=parent.size_bytes if parent.file else 0,
         recited=count_recited(parent),
     )
-    ours, theirs = corpus.record["fingerprints"], run.record.fingerprints if run else {}
+    ours, theirs = child.record.fingerprints, run.record.fingerprints if run else {}
     same_text = ours["train"] == theirs.get("train")
     if not run or not same_text or ours.get("labels") != theirs.get("labels"):
-        _explain_fine_tuning(parent, same_text, inputs, watcher)
+        _explain_fine_tuning(parent, same_text, Inputs.from_record(child.record.paths), watcher)
         return settings, start
 
     continued = {name: getattr(model.settings, name) for name in _CONTINUED_SETTINGS}

@@ -1,5 +1,6 @@
 """From the user's files to a split, a tokenizer and token ids, in a few streaming passes."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,14 +11,19 @@ import numpy as np
 from rnnlm_cli.arrays import Mask
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
+from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.texts import reread_corpus
+from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading, Settings
+from rnnlm_cli.storage.folders import is_run
+from rnnlm_cli.storage.outputs import source_hashes
+from rnnlm_cli.storage.packed.model_file import is_model_file
+from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.choosing import choose_kinds, given_tokenizer, make_tokenizer, suited
 from rnnlm_cli.text.corpus.copies import WasTrained, held_out_spans
 from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.earlier_run import EarlierRun
-from rnnlm_cli.text.corpus.hashes import HashFile, hashes_of
+from rnnlm_cli.text.corpus.hashes import NONE, HashFile, hashes_of
 from rnnlm_cli.text.corpus.parts import Parts
 from rnnlm_cli.text.corpus.seen import (
     HASHES_FORMAT,
@@ -32,6 +38,7 @@ from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.corpus.unknowns import Unknowns
 from rnnlm_cli.text.labels import listed
 from rnnlm_cli.text.tokenizers.extending import with_labels
+from rnnlm_cli.text.tokenizers.saved import RUN_FILE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 _FEW_HELD_OUT_TOKENS = 500
@@ -39,56 +46,62 @@ _MANY_UNKNOWN = 0.05
 _NOTABLE_SHARE = 0.001
 
 
-WORK_FOLDER, SPANS_FILE = "resume", "split.json"  # in a run
-
-
 def prepare(
+    run: Run,
     files: dict[str, list[Path]],
     settings: Settings,
-    earlier: EarlierRun | None,
-    folder: Path,
+    parent: SavedModel | None,
     watcher: Watcher,
     for_arpa: bool = False,
 ) -> tuple[Corpus, Settings]:
-    """The corpus, and the settings with what reading has chosen.
+    """The corpus, and the settings with what reading has chosen. The run records its text.
 
-    `folder` gets the files that a run keeps of its text. The token ids go into its WORK_FOLDER.
+    The run that lends its tokens also lends its split, if it was trained on the same text.
     """
-    work = folder / WORK_FOLDER
-    work.mkdir(exist_ok=True)
-    given = given_tokenizer(settings, earlier)
-    copies = _read_files(files, settings, work, watcher)
+    lender = parent or tokenizer_lender(settings)
+    earlier = lender.run if lender else None  # a model file alone knows nothing of its text
+    given = given_tokenizer(settings, lender.description.tokenizer if lender else None)
+    copies = _read_files(files, settings, run.work, watcher)
     text, sample = copies["train"], copies["train"].sample()
-    text.private.save(work)
+    text.private.save(run.work)
     settings = choose_kinds(text, sample, settings, for_arpa)
     given = suited(given, sample, settings)
     watcher.was_read(text.first_sequences(settings.mode))
 
-    same_text = bool(earlier and earlier.fingerprints.get("train") == text.fingerprint)
-    parent = earlier if earlier and earlier.lends_weights else None
+    theirs = earlier.record.fingerprints if earlier else {}
+    same_text = theirs.get("train") == text.fingerprint
     repeats_split = same_text and "valid" not in files
-    inherited = parent.all_it_has_seen(repeats_split, work, watcher) if parent else []
+    inherited = _seen_by(parent, repeats_split, run.work, watcher) if parent else []
     if earlier and repeats_split:
-        split, spans = earlier.split, _repeat_split(earlier, copies, settings, work, watcher)
+        split, spans = _repeat_split(earlier, copies, settings, run.work, watcher)
     else:
         split, spans = _draw_split(inherited, copies, settings)
-    (folder / SPANS_FILE).write_text(json.dumps(spans, separators=(",", ":")), encoding="ascii")
+    run.spans_path.write_text(json.dumps(spans, separators=(",", ":")), encoding="ascii")
     _check_labels(copies, given, settings.label)
     fingerprints = _fingerprints(copies)
-    if parent and same_text and fingerprints.get("valid") != parent.fingerprints.get("valid"):
+    if parent and same_text and fingerprints.get("valid") != theirs.get("valid"):
         warn(f"The validation text is not that of {parent.path}, so do not compare their figures.")
-    parts = Parts(copies, spans, work, settings.mode, watcher)
+    parts = Parts(copies, spans, run.work, settings.mode, watcher)
 
-    grows = bool(parent and parent.can_grow and not same_text)
+    has_own_tokens = lender.description.has_own_tokens if lender else not given
+    # Subwords spell any text already, and new ones would change how old text is cut.
+    can_grow = bool(given and given.kind in ("word", "char")) and has_own_tokens
+    grows = bool(parent) and can_grow and not same_text
     tokenizer, settings = make_tokenizer(given, grows, parts, settings)
     added = list(tokenizer.tokens[len(given) :]) if given else []
     tokenizer = with_labels(tokenizer, settings.label, parts.label_counts())
+    has_fixed_tokens = bool(given) and not added
+    warn_of_idle_flags(
+        settings.flags(), tokenizer=settings.tokenizer, has_fixed_tokens=has_fixed_tokens
+    )
+
     in_train, in_valid = Unknowns(tokenizer), Unknowns(tokenizer)
     drawn = [part for part in parts.held_out if part not in copies]
-    train, seen = _encode_training_text(parts, in_train, drawn, parent, inherited, folder)
+    parent_run = parent.run if parent else None
+    train, seen = _encode_training_text(run, parts, in_train, drawn, parent_run, inherited)
     counter = TrainedShare([seen, *inherited], settings.mode)
     blocks = counter.watch(parts.blocks("valid", "Encoding held-out text"))
-    valid = TokenStore.write(work / "valid", map(in_valid.encode, blocks), len(tokenizer))
+    valid = TokenStore.write(run.work / "valid", map(in_valid.encode, blocks), len(tokenizer))
     trained_share = 1.0 if parts.validates_on_training_text else counter.share
 
     _report_split(parts, valid, trained_share, watcher)
@@ -98,23 +111,46 @@ def prepare(
     if in_valid.count and not parts.validates_on_training_text:
         say = warn if in_valid.share > _MANY_UNKNOWN else watcher.note
         say(in_valid.describe("validation"))
-    parts.keep_held_out(settings.label, folder)
 
-    has_own_tokens = earlier.has_own_tokens if earlier else settings.tokenizer in LEARNT_TOKENIZERS
-    knows_parents_text = all(len(seen.hashes) for seen in inherited)
-    record = {
-        "fingerprints": fingerprints,
-        "split": asdict(split),
-        "hashes_format": HASHES_FORMAT,
-        "trained_share": trained_share,
-        "lacks_parent_hashes": bool(parent and parent.lacks_sequence_hashes),
-        "lacks_parent_record": not knows_parents_text,
-        "outside_tokens": not has_own_tokens,
-        "added_tokens": len(added),
-        "added_examples": added[:10],
-    }
-    is_held_out = knows_parents_text and not is_training_figure(trained_share)
-    return Corpus(tokenizer, train, valid, has_own_tokens, is_held_out, record), settings
+    parts.keep_held_out(settings.label, run.path)
+    _record_sources(run, files, settings, lender)
+    run.save_tokenizer(tokenizer)
+    run.update(
+        fingerprints=fingerprints,
+        split=asdict(split),
+        hashes_format=HASHES_FORMAT,
+        trained_share=trained_share,
+        lacks_parent_hashes=bool(parent) and not (parent_run and parent_run.has_all_sequences),
+        lacks_parent_record=not all(len(seen.hashes) for seen in inherited),
+        outside_tokens=not has_own_tokens,
+        added_tokens=len(added),
+        added_examples=added[:10],
+        preparation_seconds=watcher.clock(),
+    )
+    return Corpus(tokenizer, train, valid, has_own_tokens, run.is_held_out), settings
+
+
+def tokenizer_lender(settings: Settings) -> SavedModel | None:
+    """The run or model file that `--tokenizer` names."""
+    path = settings.tokenizer_file
+    if path and path.name == RUN_FILE:
+        path = path.parent
+    if path and (is_run(path) or is_model_file(path)):
+        return SavedModel(path, "recurrent", "ngram")
+    return None
+
+
+def _record_sources(
+    run: Run, files: dict[str, list[Path]], settings: Settings, lender: SavedModel | None
+) -> None:
+    """By these, no command will replace a file that this run or an earlier one was made from."""
+    sources = [file for some in files.values() for file in some]
+    if settings.tokenizer_file and not lender:
+        sources.append(settings.tokenizer_file)
+    hashes = source_hashes(sources)
+    if lender and lender.run:
+        hashes = np.append(hashes, lender.run.hashes(lender.run.sources_path))
+    hashes.tofile(run.sources_path)
 
 
 def _read_files(
@@ -153,22 +189,49 @@ def _judge_by(records: list[Seen], mode: Mode, in_passages: bool) -> WasTrained 
 
 
 def _repeat_split(
-    earlier: EarlierRun, copies: dict[str, Copy], settings: Settings, work: Path, watcher: Watcher
-) -> list[Span]:
+    earlier: Run, copies: dict[str, Copy], settings: Settings, work: Path, watcher: Watcher
+) -> tuple[Split, list[Span]]:
     """Held-out texts that the earlier run was given as files are added to `copies`."""
-    if "valid" in earlier.fingerprints and "valid" not in earlier.held_out:
-        raise InputError(f"{earlier.path} has lost its validation text. Give it to --valid.")
+    for part in PARTS[1:]:
+        file = earlier.held_out_path(part)
+        if part in earlier.record.fingerprints and part not in copies:
+            if file.exists():
+                as_saved = settings.without(*Reading.fields())
+                copies[part] = Copy(
+                    [earlier.verified(file)], as_saved, work / f"{part}.all", watcher
+                )
+            elif part == "valid":
+                raise InputError(
+                    f"{earlier.path} has lost its validation text. Give it to --valid."
+                )
     watcher.note(f"{earlier.path} was trained on the same text, so its split is used again.")
-    spans = earlier.spans
+    split, spans = Split(**earlier.record.split), earlier.spans()
     if spans is None:
-        was_trained = _judge_by(earlier.seen, earlier.split.mode, in_passages=False)
-        spans = held_out_spans(copies["train"], earlier.split, was_trained)
-    spans = [span for span in spans if span[2] not in copies]
-    for part, file in earlier.held_out.items():
-        if part in earlier.fingerprints and part not in copies:
-            as_saved = settings.without(*Reading.fields())
-            copies[part] = Copy([file], as_saved, work / f"{part}.all", watcher)
-    return spans
+        was_trained = _judge_by(earlier.seen(), split.mode, in_passages=False)
+        spans = held_out_spans(copies["train"], split, was_trained)
+    return split, [span for span in spans if span[2] not in copies]
+
+
+def _seen_by(parent: SavedModel, same_split: bool, work: Path, watcher: Watcher) -> list[Seen]:
+    """If its own hashes are lost, those of the same split or of its corpus stand in."""
+    own, *inherited = parent.run.seen() if parent.run else [Seen(NONE)]
+    if own.is_complete:
+        return [own, *inherited]
+    if same_split:
+        return inherited
+    if parent.run:
+        with contextlib.suppress(InputError):  # its corpus has gone
+            blocks = reread_corpus(parent.run)
+            hashes = HashFile(work / "reread.hashes")
+            for block in blocks:
+                hashes.add(training_hashes(block, parent.settings.mode))
+            hashes.finish()
+            return [Seen(np.fromfile(hashes.path, "<u4")), *inherited]
+    watcher.note(
+        f"{parent.path} has no full record of its training text, so it may have seen "
+        "some of this text. If it has, give other text to --valid and --test."
+    )
+    return [Seen(NONE), *inherited, own]
 
 
 def _check_labels(copies: dict[str, Copy], given: Tokenizer | None, field: str) -> None:
@@ -192,26 +255,26 @@ def _fingerprints(copies: dict[str, Copy]) -> dict[str, str]:
 
 
 def _encode_training_text(
+    run: Run,
     parts: Parts,
     encoder: Unknowns,
     drawn: list[str],
-    parent: EarlierRun | None,
+    parent: Run | None,
     inherited: list[Seen],
-    folder: Path,
 ) -> tuple[TokenStore, Seen]:
     """Also write the hashes by which the run knows its text again."""
     tokenizer = encoder.tokenizer
     if parts.labels:
         parts.save_starts("train", tokenizer)
         parts.save_starts("valid", tokenizer)
-    trained, sequences = HashFile(folder / Seen.file_name), HashFile(folder / "sequences.hashes")
+    trained, sequences = HashFile(run.seen_path), HashFile(run.sequences_path)
     if parent:
-        sequences.add(parent.sequence_hashes)
+        sequences.add(parent.hashes(parent.sequences_path))
     for seen in inherited:
         if seen.file_name == Seen.file_name:
             trained.add(seen.hashes)
         elif len(seen.hashes):
-            seen.hashes.tofile(folder / seen.file_name)
+            seen.hashes.tofile(run.path / seen.file_name)
 
     def training_text() -> Iterator[Encoded]:
         for block in parts.blocks("train", "Encoding"):
@@ -220,7 +283,7 @@ def _encode_training_text(
             sequences.add(hashes_of(encoded))
             yield encoded
 
-    train = TokenStore.write(folder / WORK_FOLDER / "train", training_text(), len(tokenizer))
+    train = TokenStore.write(run.work / "train", training_text(), len(tokenizer))
     # These are of the corpus, so `sample --new` must not give them either.
     for part in [*drawn, LEFT_OUT]:
         for block in parts.blocks(part, "Encoding held-out text"):
