@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import usable_cores
 
 WIDTH = 200
 LAYERS = 2

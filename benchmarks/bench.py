@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import usable_cores
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -12,7 +12,7 @@ import torch
 
 import rnnlm_cli
 from benchmarks.bench import CONFIGS, Bench, Table, rnnlm
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import usable_cores
 
 Work = Callable[[], float]  # returns how much it did
 PAUSE_SECONDS = 0.2  # before each measurement, so that the threads of the last one fall asleep

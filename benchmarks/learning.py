@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.bench import CONFIGS, FP32, Bench, Table, rnnlm
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import usable_cores
 
 WINDOWS = (16, 32, 64, 128)  # the steps of the batches that `backprop` times
 

@@ -12,7 +12,7 @@ from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.storage.packed.model_file import file_bytes
+from rnnlm_cli.storage.model_file import file_bytes
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.ngram_part import pruned_to_fit

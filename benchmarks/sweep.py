@@ -19,18 +19,17 @@ from typing import Any, NamedTuple
 
 from benchmarks.corpora import READINGS, split_corpus
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.process_tuning import keep_freed_memory
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.folders import new_run
-from rnnlm_cli.storage.packed.model_file import file_bytes
+from rnnlm_cli.storage.model_file import file_bytes
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.system.machine import usable_cores
-from rnnlm_cli.system.process_tuning import keep_freed_memory
+from rnnlm_cli.system import usable_cores
 from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.plan.automatic import FITTED, likely_passes, make_plan
+from rnnlm_cli.training.plan.cost import plan_limit
 from rnnlm_cli.training.plan.facts import Budget
-from rnnlm_cli.training.plan.size import plan_limit
-from rnnlm_cli.training.start.origin import Start, describe
-from rnnlm_cli.training.start.planning import survey, with_counted_weights
+from rnnlm_cli.training.planning import Start, describe, survey, with_counted_weights
 
 # A text, and the seconds of training on the reference machine.
 FITTED_ON = "ptb:15 novels:30 shakespeare:30 kingdoms:30 botchan:20 names:20 molecules:20"

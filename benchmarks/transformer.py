@@ -23,14 +23,14 @@ from torch.nn import functional
 from rnnlm_cli.network.loss import candidate_chances, draw_candidates
 from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.packing import write_rounded
-from rnnlm_cli.storage.packed.integers import IntegerWriter
-from rnnlm_cli.system.machine import usable_cores
-from rnnlm_cli.system.process_tuning import tune_process
+from rnnlm_cli.process_tuning import tune_process
+from rnnlm_cli.storage.integers import IntegerWriter
+from rnnlm_cli.system import usable_cores
 from rnnlm_cli.training.fit.loop import lr_factor
 from rnnlm_cli.training.fit.optimizer import Memory, muon
-from rnnlm_cli.training.pack.importance import MEASURED_BATCHES
-from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder, least_for_which
-from rnnlm_cli.training.pack.uses import shares_of_uses
+from rnnlm_cli.training.fitting import MEASURED_BATCHES
+from rnnlm_cli.training.ngram_counts import shares_of_uses
+from rnnlm_cli.training.packing import COARSEST, Importance, Rounder, least_for_which
 
 HEAD = 32  # features
 CANDIDATES = 640
@@ -161,7 +161,7 @@ def loss_nats(network: Transformer, ids: Tensor, context: int) -> float:
 
 
 def measure_importance(network: Transformer, ids: Tensor, context: int) -> Importance:
-    """As rnnlm_cli/training/pack/importance.py does."""
+    """As `measure_importance` does."""
     windows = ids.unfold(0, context + 1, context)
     squares = {name: torch.zeros(()) for name, _ in network.named_parameters()}
     loss = tokens = 0

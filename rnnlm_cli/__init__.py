@@ -5,8 +5,8 @@ The names in `__all__` are the whole public interface. Every submodule is privat
 
 from typing import TYPE_CHECKING, Any
 
+from rnnlm_cli import system  # noqa: F401  (it must notice every fork from now on)
 from rnnlm_cli.errors import InputError, RnnlmError, RnnlmWarning
-from rnnlm_cli.system import forks  # noqa: F401  # it must be in place before the program forks
 
 if TYPE_CHECKING:
     from rnnlm_cli.api import (

@@ -1,11 +1,15 @@
 """What long work reports to whoever is watching. `Watcher` is silent; the commands draw."""
 
+import contextlib
 import math
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rnnlm_cli.system.stopwatch import Stopwatch
+_BEAT_SECONDS = 0.1
+_SHORTEST_PAUSE_SECONDS = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,3 +69,44 @@ class Watcher:
 def perplexity(loss_nats: float) -> float:
     """exp of the mean loss, which is 2 to the power of the cross-entropy in bits."""
     return math.inf if loss_nats > 709 else math.exp(loss_nats)
+
+
+class Stopwatch:
+    """The clock of `--time`. It stands still while the process is stopped or the machine sleeps."""
+
+    def __init__(self, started: float | None = None) -> None:
+        self._started = time.monotonic() if started is None else started
+        self._last_beat: tuple[float, float] | None = None  # wall and CPU time
+        self._lock = threading.Lock()
+
+    def read(self) -> float:
+        with self._lock:
+            now, cpu = time.monotonic(), time.process_time()
+            if self._last_beat:
+                then, cpu_then = self._last_beat
+                gap = now - then
+                worked = cpu - cpu_then
+                # A long call into C also delays a beat, but it uses the processor.
+                if gap > _SHORTEST_PAUSE_SECONDS and worked < gap / 2:
+                    self._started += gap - worked
+                self._last_beat = now, cpu
+            return now - self._started
+
+    @contextlib.contextmanager
+    def skipping_pauses(self) -> Iterator[None]:
+        """A thread reads the clock ten times a second. Where it could not, there was a pause."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(_BEAT_SECONDS):
+                self.read()
+
+        self._last_beat = time.monotonic(), time.process_time()
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self._last_beat = None

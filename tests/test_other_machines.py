@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from rnnlm_cli import system
 from rnnlm_cli.commands import app
 from rnnlm_cli.commands.common import flags
 from rnnlm_cli.errors import quoted
@@ -19,8 +20,7 @@ from rnnlm_cli.network.runtime import choose_device, full_precision
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.run import _is_locked
-from rnnlm_cli.system import machine
-from rnnlm_cli.system.load import LoadWatch
+from rnnlm_cli.system import LoadWatch
 from rnnlm_cli.training.distributed import launch
 from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import ENGLISH, QUICK, finish, precision, start, write
@@ -66,7 +66,7 @@ def test_a_mac_stays_on_its_performance_cores(monkeypatch):
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 10)
     monkeypatch.delattr("os.sched_getaffinity", raising=False)
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=b"6\n"))
-    assert machine.usable_cores(Path("no cgroup")) == 6
+    assert system.usable_cores(Path("no cgroup")) == 6
 
 
 @pytest.mark.parametrize(
@@ -130,14 +130,14 @@ main()
 
 
 def test_omp_num_threads_limits_the_threads_unless_torchrun_set_it(monkeypatch):
-    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
+    monkeypatch.setattr(system, "usable_cores", lambda: 8)
     monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
     for value, threads in [("1", 1), ("3,2", 3), ("99", 8), ("", 8)]:
         monkeypatch.setenv("OMP_NUM_THREADS", value)
-        assert machine.cores_each(1) == threads
+        assert system.cores_each(1) == threads
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(machine, "torchrun_placement", lambda: machine.Placement(0, 2, 0, 2))
-    assert machine.cores_each(1) == 4
+    monkeypatch.setattr(system, "torchrun_placement", lambda: system.Placement(0, 2, 0, 2))
+    assert system.cores_each(1) == 4
 
 
 @pytest.mark.parametrize("given, fewest", [([], 1), (["--threads", 2], 2)])
@@ -145,7 +145,7 @@ def test_a_timed_run_leaves_busy_cores_alone_and_says_how_little_it_read(
     cli, monkeypatch, given, fewest
 ):
     threads, step = [], Trainer.step
-    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    monkeypatch.setattr(system, "usable_cores", lambda: 2)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     monkeypatch.setattr(LoadWatch, "used_by_others", lambda _: 1.0 if len(threads) < 2 else 0.0)
     monkeypatch.setattr("rnnlm_cli.commands.common.flags.PROCESS_STARTED", time.monotonic())

@@ -19,12 +19,11 @@ from rnnlm_cli.network.modules import LanguageNetwork, Network
 from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
-from rnnlm_cli.storage.packed.model_file import Description
+from rnnlm_cli.storage.model_file import Description
 from rnnlm_cli.text.tokenizers.specials import SPECIALS
 from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
 from rnnlm_cli.training.fit.loop import Trainer
-from rnnlm_cli.training.pack.packer import Packer
-from rnnlm_cli.training.pack.rounding import Importance, Rounder
+from rnnlm_cli.training.packing import Importance, Packer, Rounder
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

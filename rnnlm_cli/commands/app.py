@@ -25,8 +25,8 @@ from rnnlm_cli.commands.select import select
 from rnnlm_cli.commands.shrink import shrink
 from rnnlm_cli.commands.terminal.output import Unbreakable
 from rnnlm_cli.commands.train import train
-from rnnlm_cli.system.interrupts import stop_signals
-from rnnlm_cli.system.process_tuning import tune_process
+from rnnlm_cli.process_tuning import tune_process
+from rnnlm_cli.system import stop_signals
 
 VERSION = "0.4.0"  # pyproject.toml reads it from here
 

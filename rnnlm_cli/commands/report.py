@@ -38,8 +38,7 @@ def report(
     """
     from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.storage.files import write_atomically
-    from rnnlm_cli.storage.folders import all_runs, is_run
-    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.storage.folders import all_runs, is_run, require_safe_output
     from rnnlm_cli.text.readers import STDIN, expand
 
     page = out or Path("report.html")

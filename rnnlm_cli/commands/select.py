@@ -27,7 +27,7 @@ def select(
     rnnlm select pool.jsonl --like mine.txt --keep 10% --out kept.jsonl
     """
     from rnnlm_cli.selection.select import select
-    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.storage.folders import require_safe_output
     from rnnlm_cli.text.readers import STDIN, chosen_files, expand
 
     if out == STDIN:

@@ -106,7 +106,7 @@ def forecast(
     """
     from rnnlm_cli.models.loading import model_path
     from rnnlm_cli.storage.files import write_atomically
-    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.storage.folders import require_safe_output
     from rnnlm_cli.storage.run import Run
 
     run = Run.open(model_path(model, display, "series"), "series")

@@ -40,7 +40,7 @@ def shrink(
     rnnlm shrink --model runs/corpus --max-size 500kB --time 1m
     """
     from rnnlm_cli.models.loading import model_path
-    from rnnlm_cli.training.shrink.shrink import shrink
+    from rnnlm_cli.training.shrink import shrink
 
     with display:
         result = shrink(model_path(model, display, "recurrent"), out, options, display)

@@ -8,7 +8,7 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.forward import is_standard
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import cannot_write
-from rnnlm_cli.storage.packed.model_file import SUFFIX
+from rnnlm_cli.storage.model_file import SUFFIX
 
 
 def default_path(model: Path, ending: str) -> Path:

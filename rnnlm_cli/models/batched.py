@@ -10,7 +10,7 @@ from rnnlm_cli.network.loss import target_log_probs
 from rnnlm_cli.network.modules import LanguageNetwork
 from rnnlm_cli.network.runtime import choose_device, computing, full_precision
 from rnnlm_cli.settings.training import Running, Settings
-from rnnlm_cli.system.forks import is_forked_copy
+from rnnlm_cli.system import is_forked_copy
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 

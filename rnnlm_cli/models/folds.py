@@ -7,7 +7,7 @@ half gets what was fitted on the other. Sequences are known by their tokens, wha
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
-from rnnlm_cli.text.corpus.hashes import Hashes, contains, hashes_of
+from rnnlm_cli.text.corpus.seen import Hashes, contains, hashes_of
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 HALVES = (0, 1)

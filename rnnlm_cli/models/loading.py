@@ -15,7 +15,7 @@ from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.storage.folders import newest_run
-from rnnlm_cli.system.machine import cores_each
+from rnnlm_cli.system import cores_each
 
 Model = TypeVar("Model", bound=LanguageModel)
 

@@ -13,7 +13,7 @@ from rnnlm_cli.ngram.packing import read_table
 from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.training import Running, Settings, Shape
 from rnnlm_cli.storage.files import read_arrays
-from rnnlm_cli.storage.packed.model_file import Description, ModelFile, is_model_file
+from rnnlm_cli.storage.model_file import Description, ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
 
 _ENTRY_BYTES = 16  # of an n-gram in memory: its key, its probability and its back-off

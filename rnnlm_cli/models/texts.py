@@ -11,12 +11,11 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.folders import is_run
-from rnnlm_cli.storage.packed.model_file import ModelFile, is_model_file
+from rnnlm_cli.storage.model_file import ModelFile, is_model_file
 from rnnlm_cli.storage.record import PACKED_FILE
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
-from rnnlm_cli.text.corpus.hashes import NONE
-from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure
+from rnnlm_cli.text.corpus.seen import NONE, Seen, TrainedShare, is_training_figure
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.items import RecalledReading
 from rnnlm_cli.text.readers import STDIN, chosen_files

@@ -14,7 +14,7 @@ from rnnlm_cli.arrays import Arrays, Floats, Ids
 from rnnlm_cli.network.lookup import place_values
 from rnnlm_cli.network.weights import Weight, describe_weights
 from rnnlm_cli.settings.training import Shape
-from rnnlm_cli.storage.packed.integers import IntegerReader, Integers, IntegerWriter
+from rnnlm_cli.storage.integers import IntegerReader, Integers, IntegerWriter
 
 LEVELS_TO_DOUBLE = 2
 _MOST_LEVEL = 250  # above or below 0; past it, a step is no float32

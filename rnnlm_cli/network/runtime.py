@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rnnlm_cli.errors import InputError, RnnlmError
-from rnnlm_cli.system.forks import is_forked_copy, usable_threads
+from rnnlm_cli.system import is_forked_copy, usable_threads
 
 
 def choose_device(name: str) -> torch.device:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.ngram.table import Level, Table
-from rnnlm_cli.storage.packed.integers import IntegerReader, IntegerWriter
+from rnnlm_cli.storage.integers import IntegerReader, IntegerWriter
 
 _STEPS_IN_A_LOG10 = 2**14  # about the four decimals that many ARPA files have
 

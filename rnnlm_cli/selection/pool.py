@@ -12,8 +12,7 @@ import numpy as np
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
-from rnnlm_cli.text.extract import Extractor
-from rnnlm_cli.text.items import Note
+from rnnlm_cli.text.items import Extractor, Note
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import OPENERS, bare_suffix, display_name, lines_of
 from rnnlm_cli.text.records.fields import FieldReader

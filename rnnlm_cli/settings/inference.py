@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.checks import (
+from rnnlm_cli.settings.group import (
     DURATION,
     ENCODING,
     FINITE,
     NOT_NEGATIVE,
     PATTERN,
     SIZE,
+    Group,
     Rule,
     between,
     matching,
     one_of,
+    setting,
 )
-from rnnlm_cli.settings.group import Group, setting
 from rnnlm_cli.settings.training import Reading, Running
 
 FRAME_SECONDS = Rule(lambda value: 0 < value <= 1, "in seconds, above 0 and at most 1")

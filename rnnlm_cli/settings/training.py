@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.checks import (
+from rnnlm_cli.settings.group import (
     CELL,
+    CONFIGURED,
     DURATION,
     ENCODING,
+    LEARNT_TOKENIZERS,
     NOT_HUGE,
     NOT_NEGATIVE,
     PATTERN,
@@ -19,11 +21,13 @@ from rnnlm_cli.settings.checks import (
     PROBABILITY,
     SEED,
     SIZE,
+    Group,
+    Texts,
     between,
     matching,
     one_of,
+    setting,
 )
-from rnnlm_cli.settings.group import CONFIGURED, LEARNT_TOKENIZERS, Group, Texts, setting
 from rnnlm_cli.settings.modes import Mode
 
 MAX_VOCAB_SIZE = 2_000_000

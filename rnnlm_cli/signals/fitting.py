@@ -15,7 +15,7 @@ from rnnlm_cli.network.weights import FROM_TORCH, MATRIX, VECTOR, Weight, descri
 from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Running, Settings
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import cores_each
+from rnnlm_cli.system import cores_each
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.loop import Task, Trainer
 from rnnlm_cli.training.plan.cost import require_memory

@@ -30,8 +30,7 @@ from rnnlm_cli.signals.forecaster import (
 )
 from rnnlm_cli.signals.series_file import Series
 from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
-from rnnlm_cli.storage.folders import new_run
-from rnnlm_cli.storage.outputs import source_hashes
+from rnnlm_cli.storage.folders import new_run, source_hashes
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.checkpoint import Position

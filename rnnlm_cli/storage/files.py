@@ -5,10 +5,12 @@ import errno
 import json
 import os
 import shutil
+import stat
+import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,13 @@ from safetensors import SafetensorError, safe_open
 
 from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.readers import STDIN
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TEXT = (".toml", ".json", ".jsonl", ".txt")
 _RETRY_SECONDS = (0.05, 0.2, 1.0)
+
+_GROUP, _OTHERS = 0o070, 0o007
 
 
 @contextlib.contextmanager
@@ -217,3 +222,40 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
 def read_facts(path: Path) -> dict[str, Any]:
     with _opened(path) as (_, facts):
         return facts
+
+
+@contextlib.contextmanager
+def restoring_umask() -> Iterator[None]:
+    """Around any work that calls `keep_as_closed_as`."""
+    usual = os.umask(0o077)
+    os.umask(usual)
+    try:
+        yield
+    finally:
+        os.umask(usual)
+
+
+def keep_as_closed_as(sources: Iterable[Path], out: Path) -> None:
+    """Whoever cannot read all of `sources` cannot read `out`, or any file that is made later."""
+    if sys.platform == "win32":  # where a file takes its rights from its folder
+        return
+    around_out = set(out.resolve().parents)
+    closed = 0
+    for source in sources:
+        with contextlib.suppress(OSError):  # whoever reads it reports that
+            facts = os.fstat(sys.stdin.fileno()) if source == STDIN else source.stat()
+            closed |= _closed_to(facts, stat.S_IROTH)
+            for folder in set(source.resolve().parents) - around_out:
+                closed |= _closed_to(folder.stat(), stat.S_IXOTH)
+    os.umask(os.umask(0o077) | closed)
+    with contextlib.suppress(OSError):
+        if out.stat().st_mode & closed:
+            out.chmod(stat.S_IMODE(out.stat().st_mode) & ~closed)
+
+
+def _closed_to(facts: os.stat_result, right_of_others: int) -> int:
+    """The bits of a mode that a copy must not have."""
+    if facts.st_mode & right_of_others:
+        return 0
+    is_open_to_our_group = facts.st_mode & right_of_others << 3 and facts.st_gid == os.getegid()
+    return _OTHERS if is_open_to_our_group else _GROUP | _OTHERS

@@ -13,9 +13,7 @@ from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.record import Record
-from rnnlm_cli.text.corpus.hashes import contains
-from rnnlm_cli.text.corpus.passages import keys_of
-from rnnlm_cli.text.corpus.seen import Seen, hashed
+from rnnlm_cli.text.corpus.seen import Seen, contains, hashed, keys_of
 from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE
 

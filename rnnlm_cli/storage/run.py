@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -28,12 +29,11 @@ from rnnlm_cli.storage.files import (
     naming_full_disk,
     write_atomically,
 )
-from rnnlm_cli.storage.packed.model_file import SUFFIX, is_model_file
-from rnnlm_cli.storage.paths import portable, restored
+from rnnlm_cli.storage.model_file import SUFFIX, is_model_file
 from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
-from rnnlm_cli.text.corpus.hashes import NONE, Hashes
-from rnnlm_cli.text.corpus.seen import Seen, is_training_figure
+from rnnlm_cli.text.corpus.seen import NONE, Hashes, Seen, is_training_figure
 from rnnlm_cli.text.corpus.split import Span
+from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -324,3 +324,23 @@ def _is_locked(path: Path) -> bool:
 
 def in_use(path: Path) -> InputError:
     return InputError(f"Another trainer is using {path}. Wait for it, or choose another --out.")
+
+
+def portable(path: Path, base: Path) -> str:
+    """Relative to `base`, or to ~. An absolute path would tell whoever gets a run who made it."""
+    if path == STDIN:
+        return str(path)
+    path, base, home = path.resolve(), base.resolve(), Path.home().resolve()
+    if path.is_relative_to(home) and not base.is_relative_to(home):
+        return Path("~", path.relative_to(home)).as_posix()
+    try:
+        return Path(os.path.relpath(path, base)).as_posix()
+    except ValueError:  # Windows has no way from one drive to another
+        return path.name
+
+
+def restored(stored: str, base: Path) -> str:
+    """The inverse of `portable`."""
+    if Path(stored) == STDIN:
+        return stored
+    return os.path.normpath(base.resolve() / os.path.expanduser(stored))  # noqa: PTH111

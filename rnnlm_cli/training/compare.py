@@ -4,25 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.events import Stopwatch, Watcher
+from rnnlm_cli.network.runtime import choose_device
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
+from rnnlm_cli.storage.files import keep_as_closed_as
 from rnnlm_cli.storage.folders import scratch_run, usual_folders
-from rnnlm_cli.storage.modes import keep_as_closed_as
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import cores_each
-from rnnlm_cli.system.stopwatch import Stopwatch
+from rnnlm_cli.system import cores_each
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.ngram_run import train_ngram
 from rnnlm_cli.training.plan.comparison import plan_comparison
-from rnnlm_cli.training.plan.facts import Budget
-from rnnlm_cli.training.plan.size import plan_limit
+from rnnlm_cli.training.plan.cost import plan_limit
+from rnnlm_cli.training.plan.facts import Budget, reference_machine
+from rnnlm_cli.training.planning import Start, survey
 from rnnlm_cli.training.saving import as_setting
-from rnnlm_cli.training.start.origin import Start
-from rnnlm_cli.training.start.planning import survey
-from rnnlm_cli.training.start.speed import measure_speed, reference_machine
+from rnnlm_cli.training.speed import measure_speed
 from rnnlm_cli.training.train import train
 
 TRIGRAM = "trigram"
@@ -77,7 +76,7 @@ def _planned(
 
     seconds = parse_seconds(asked.time) if asked.time else _USUAL_SECONDS
     left = seconds - len(cells) * _SECONDS_EACH
-    machine, speed = reference_machine(settings), 1.0
+    machine, speed = reference_machine(choose_device(settings.device).type), 1.0
     if asked.time:
         machine, speed = measure_speed(
             settings.choose("to be timed", threads=cores_each(1)), seconds

@@ -1,6 +1,7 @@
 """From the user's files to a split, a tokenizer and token ids, in a few streaming passes."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -16,30 +17,38 @@ from rnnlm_cli.models.texts import reread_corpus
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading, Settings
-from rnnlm_cli.storage.folders import is_run
-from rnnlm_cli.storage.outputs import source_hashes
-from rnnlm_cli.storage.packed.model_file import is_model_file
+from rnnlm_cli.storage.folders import is_run, source_hashes
+from rnnlm_cli.storage.model_file import is_model_file
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.choosing import choose_kinds, given_tokenizer, make_tokenizer, suited
-from rnnlm_cli.text.corpus.copies import WasTrained, held_out_spans
-from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.hashes import NONE, HashFile, hashes_of
-from rnnlm_cli.text.corpus.parts import Parts
+from rnnlm_cli.text.corpus.copy import Copy, Parts
 from rnnlm_cli.text.corpus.seen import (
     HASHES_FORMAT,
+    NONE,
+    HashFile,
     Seen,
     TrainedShare,
+    hashes_of,
     is_training_figure,
     training_hashes,
 )
 from rnnlm_cli.text.corpus.sources import PARTS
-from rnnlm_cli.text.corpus.split import LEFT_OUT, Span, Split, fair_split
-from rnnlm_cli.text.corpus.store import Corpus, TokenStore
-from rnnlm_cli.text.corpus.unknowns import Unknowns
+from rnnlm_cli.text.corpus.split import (
+    LEFT_OUT,
+    Span,
+    Split,
+    WasTrained,
+    fair_split,
+    held_out_spans,
+)
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore, Unknowns
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.tokenizers.extending import with_labels
+from rnnlm_cli.text.letter_case import small_i_of
+from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
+from rnnlm_cli.text.tokenizers.extending import with_labels, with_new_tokens
+from rnnlm_cli.text.tokenizers.outside import load_outside, require_cut_text
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, ListTokenizer, Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
 
 _FEW_HELD_OUT_TOKENS = 500
 _MANY_UNKNOWN = 0.05
@@ -312,3 +321,59 @@ def _report_split(
     copied_bytes = parts.texts[LEFT_OUT].stat().st_size
     if copied_bytes > _NOTABLE_SHARE * parts.texts["train"].stat().st_size:
         watcher.note(f"Left out of training: {copied_bytes:,} bytes that repeat held-out text.")
+
+
+def given_tokenizer(settings: Settings, lent: Tokenizer | None) -> Tokenizer | None:
+    """None if one is to be learnt from the text."""
+    file = settings.tokenizer_file
+    tokenizer = lent or (load_outside(file) if file else None)
+    if tokenizer and settings.vocab_size < len(tokenizer):
+        raise InputError(
+            f"--tokenizer {settings.tokenizer} fixes the vocabulary. Leave out --vocab-size."
+        )
+    return tokenizer
+
+
+def choose_kinds(corpus: Copy, sample: list[str], settings: Settings, for_arpa: bool) -> Settings:
+    """Choose the kind of tokens and of sequences."""
+    kind, why = choose_tokenizer(sample)
+    if for_arpa and kind == "bpe":
+        kind, why = "word", "other tools read an ARPA file as words"
+    settings = settings.choose(why, tokenizer=kind)
+
+    if for_arpa:
+        mode, why = "line", "other tools give an ARPA model one sentence at a time"
+    elif corpus.why_documents():
+        mode, why = "document", corpus.why_documents()
+    elif corpus.labels:
+        mode, why = "line", "each record is a line with a label"
+    else:
+        mode, why = choose_sequence(sample)
+    return settings.choose(why, sequence=mode)
+
+
+def suited(given: Tokenizer | None, sample: list[str], settings: Settings) -> Tokenizer | None:
+    """A given tokenizer, as it suits this text."""
+    if given:
+        require_cut_text(given, "\n".join(sample))
+    text = "".join(sample)
+    if given and settings.lowercase and not given.lowercase:
+        given = dataclasses.replace(given, lowercase=small_i_of(text))
+    if isinstance(given, ListTokenizer) and "|" in text and " " not in text:
+        return dataclasses.replace(given, separator=None)  # here the bar is a character
+    return given
+
+
+def make_tokenizer(
+    given: Tokenizer | None, grows: bool, parts: Parts, settings: Settings
+) -> tuple[Tokenizer, Settings]:
+    """The run's tokenizer, still without labels."""
+    blocks = parts.blocks("train", "Counting")
+    if given is None:
+        size_bytes = parts.texts["train"].stat().st_size
+        return learn_tokenizer(settings.tokenizer, blocks, size_bytes, settings)
+    if not grows:
+        return given, settings
+    least = 2 if given.kind == "word" else 1
+    settings = settings.choose("rarer new tokens stay <unk>", min_count=least)
+    return with_new_tokens(given, blocks, settings), settings

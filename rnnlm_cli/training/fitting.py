@@ -1,39 +1,49 @@
 """Fit a network, pack it, and measure the result."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from rnnlm_cli.arrays import Floats
+from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.packing import read_weights
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.network.weights import TOKEN_TABLE
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from rnnlm_cli.training.distributed.team import Team
-from rnnlm_cli.training.fit.checkpoint import Keeper
+from rnnlm_cli.training.fit.checkpoint import Keeper, Position
 from rnnlm_cli.training.fit.language_task import LanguageTask, RoundedTask
 from rnnlm_cli.training.fit.loop import Trainer
+from rnnlm_cli.training.fit.optimizer import coalesced
+from rnnlm_cli.training.ngram_counts import Uses, expected_uses
 from rnnlm_cli.training.ngram_part import Mixer, trigram_perplexity
-from rnnlm_cli.training.pack.importance import MEASURED_BATCHES, measure_importance
-from rnnlm_cli.training.pack.packer import Packed, Packer, likely_seconds
-from rnnlm_cli.training.pack.rounding import Importance, Rounder
-from rnnlm_cli.training.pack.uses import expected_uses
-from rnnlm_cli.training.plan.size import allowed_bytes, as_size
+from rnnlm_cli.training.packing import Importance, Packed, Packer, Rounder, likely_seconds
+from rnnlm_cli.training.plan.cost import allowed_bytes, as_size, rounded_up_size
+from rnnlm_cli.training.planning import Start, describe
 from rnnlm_cli.training.saving import summarise
-from rnnlm_cli.training.start.origin import Start, describe
-from rnnlm_cli.training.start.parent.comparison import BLEND_CHECKS, no_worse_than_parent, try_blend
 
 _SECOND_ROUNDING = 8  # how much more it costs a weight that has learnt to suit its steps
 _NEARLY_FULL, _NOTABLE_LOSS_NATS = 0.8, 0.02
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
+
+MEASURED_BATCHES = 12
+# A row points where its gradients have pointed, so losing it costs more than a random error does.
+_LOOKUP_FACTOR = 2
+
+BLEND_CHECKS = 4  # trying the blend takes about as long as so many validations
+_PARENTS_SHARE = 0.4
 
 
 def fit_and_pack(
@@ -157,3 +167,108 @@ def _cheap_trigram(corpus: Corpus, settings: Settings, text: Encoded) -> float |
     if corpus.train.tokens > most_tokens or settings.with_ngram:
         return None
     return trigram_perplexity(corpus, settings.sequence, text)
+
+
+def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
+    """How much each weight matters: its mean squared gradient F for one token of training text.
+
+    An error of e in the weight adds about F e² / 2 nats to the loss of a token. A few batches meet
+    only a few rows of a table, so its rows share their sum by `uses`.
+    """
+    network = task.network.for_probing()
+    squares: dict[str, Tensor] = {}
+    loss = 0.0
+    tokens = 0
+    state = None
+    random = np.random.default_rng(0)
+    epochs = (task.batches(Position(epoch=epoch)) for epoch in itertools.count())
+    batches = itertools.chain.from_iterable(epochs)
+    for batch in itertools.islice(batches, MEASURED_BATCHES):
+        terms, state = task.losses(batch, state if batch.continues else None, 1.0, random)
+        total = torch.stack(terms).sum()
+        total.backward()
+        loss += total.item()
+        tokens += batch.tokens
+        state = state.map(Tensor.detach) if state else None
+        for name, weight in network.named_parameters():
+            assert weight.grad is not None
+            squares[name] = squares.get(name, 0) + _squares_by_row(weight.grad)
+            weight.grad = None
+    network.eval()
+
+    by_row = {}
+    for name, summed in squares.items():
+        by_row[name] = summed.cpu().double().numpy() / tokens
+        update = network.described[name].update
+        assert update
+        if update.is_lookup:
+            by_row[name] = _LOOKUP_FACTOR * by_row[name].sum() * uses.lookup_rows
+        elif update.rule == TOKEN_TABLE.rule:
+            by_row[name] = by_row[name].sum() * uses.tokens
+    return Importance(by_row, loss / tokens)
+
+
+def _squares_by_row(gradient: Tensor) -> Tensor:
+    """The mean square in each row. Of a sparse gradient, only their sum is needed."""
+    if gradient.is_sparse:
+        return coalesced(gradient).values().square().mean(1).sum()
+    return torch.atleast_2d(gradient).square().mean(1)
+
+
+@torch.no_grad()
+def try_blend(task: LanguageTask, parent: Arrays, keeper: Keeper, watcher: Watcher) -> None:
+    """Each has memorised other things, so an average of the two often beats both."""
+    for name, weight in task.network.named_parameters():
+        weight.lerp_(torch.from_numpy(parent[name]).to(weight), _PARENTS_SHARE)
+    if task.validate() < keeper.best_loss:
+        watcher.note("An average of the new weights and the earlier ones does best.")
+    else:
+        task.network.load_weights(keeper.best_weights())
+
+
+def no_worse_than_parent(
+    trained: Packed,
+    after: Floats,
+    before: Floats,
+    start: Start,
+    packer: Packer,
+    mixer: Mixer,
+    importance: Importance,
+    log_probs_of: Callable[[Packed], Floats],
+) -> tuple[Packed, Floats]:
+    """The trained model or the parent in the same size, and its log probabilities.
+
+    `after` holds the trained model's, and `before` those of the weights that it started from.
+    """
+    fits = packer.fits(trained)
+
+    def beats(other: Floats) -> bool:
+        mixed = mixer.mixed
+        return fits and after.mean() >= other.mean() and mixed(after).mean() >= mixed(other).mean()
+
+    if beats(before):
+        return trained, after
+    parent = _packed_parent(start, packer, importance)
+    parents_log_probs = log_probs_of(parent)
+    if beats(parents_log_probs):
+        return trained, after
+    if fits:
+        cause = "More training did not help"
+        remedy = "More text, more time or a larger --max-size may help."
+    else:
+        cause = "The new weights do not fit in the size"
+        remedy = f"They need --max-size {rounded_up_size(packer.size_of(trained))}."
+    warn(f"{cause}, so the earlier weights are kept. {remedy}")
+    return parent, parents_log_probs
+
+
+def _packed_parent(start: Start, packer: Packer, importance: Importance) -> Packed:
+    """As it is, if that fits. Rounding it a second time would lose a little more."""
+    if start.packed_weights:
+        description = packer.description
+        packed = packer.holding(
+            read_weights(start.packed_weights, description.settings, len(description.tokenizer))
+        )
+        if packer.fits(packed):
+            return packed
+    return packer.pack(Rounder(start.weights, importance))

@@ -13,13 +13,13 @@ from rnnlm_cli.models.texts import first_tokens
 from rnnlm_cli.ngram.estimate import Pruning, estimate
 from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
 from rnnlm_cli.ngram.table import Table
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.system.machine import free_bytes
+from rnnlm_cli.system import free_bytes
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.training.plan.cost import allowed_bytes, as_size, rounded_up_size
 from rnnlm_cli.training.plan.facts import entropy_bits
-from rnnlm_cli.training.plan.size import allowed_bytes, as_size, rounded_up_size
 
 MAX_TOKENS = 50_000_000
 _ORDER, _ORDER_FOR_LETTERS, _LOWEST_ORDER = 5, 6, 3

@@ -13,7 +13,7 @@ from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
 from rnnlm_cli.storage.files import write_arrays, write_atomically
-from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.folders import require_safe_output
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.private import load_strings

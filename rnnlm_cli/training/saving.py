@@ -7,31 +7,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rnnlm_cli.arrays import Arrays, Floats
 from rnnlm_cli.errors import InputError, RnnlmError, quoted
 from rnnlm_cli.events import Check, Watcher, perplexity
 from rnnlm_cli.inference.reciting import held_in_vocabulary, recited
-from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.group import LEARNT_TOKENIZERS
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage import older
 from rnnlm_cli.storage.files import read_arrays, read_facts, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run
-from rnnlm_cli.storage.paths import portable
 from rnnlm_cli.storage.record import Summary
-from rnnlm_cli.storage.run import Run
+from rnnlm_cli.storage.run import Run, portable
 from rnnlm_cli.text.corpus.sources import Inputs
-from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
-from rnnlm_cli.training.ngram_part import UNFITTED_WEIGHT, NgramPart
-from rnnlm_cli.training.pack.packer import Packed
-from rnnlm_cli.training.start.origin import Start, watch_of_load
+from rnnlm_cli.training.packing import Packed
 
-_PACKED = "packed"  # among the first weights, the bytes of the parent's
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
 
@@ -67,46 +59,6 @@ def begin_run(
     given = {name: getattr(settings, name) for name in settings.reasons}
     sources = all_inputs(inputs, files, settings)
     return new_run(out, sources, kind, paths=inputs.as_record(), given=given)
-
-
-def save_start(run: Run, corpus: Corpus, settings: Settings, start: Start) -> None:
-    """From now on, the run can be resumed without its text."""
-    write_atomically(run.config_path, settings.as_toml(Settings.fields()))
-    if start.weights:
-        packed = {_PACKED: np.frombuffer(start.packed_weights, np.uint8)}
-        write_arrays(run.initial_path, start.weights | packed, {})
-    if start.ngram:
-        write_arrays(run.ngram_path, start.ngram.table().as_arrays(), {})
-        run.update(order=len(start.ngram.entries), ngram_weight=UNFITTED_WEIGHT)
-    run.begin(
-        parameters=count_parameters(settings, len(corpus.tokenizer)),
-        validation=start.validation,
-        continues=start.continues,
-        earlier_tokens=start.earlier_tokens,
-        parent_recited=start.recited,
-    )
-
-
-def load_start(run: Run, settings: Settings) -> tuple[Corpus, Start]:
-    record, saved = run.record, SavedModel(run.path)
-    assert record.validation  # `save_start` put it there
-    tokenizer = saved.description.tokenizer
-    train, valid = (TokenStore.open(run.work / part, len(tokenizer)) for part in ("train", "valid"))
-    corpus = Corpus(tokenizer, train, valid, saved.description.has_own_tokens, run.is_held_out)
-
-    weights = read_arrays(run.initial_path)[0] if run.initial_path.exists() else {}
-    packed_weights = weights.pop(_PACKED).tobytes() if _PACKED in weights else b""
-    has_ngram = run.ngram_path.exists()  # a helper on another machine has no copy of it
-    return corpus, Start(
-        weights=weights,
-        ngram=NgramPart.of(saved.ngram().table) if has_ngram else None,
-        validation=record.validation,
-        load=watch_of_load(settings),
-        inherited="init_from" in record.paths,
-        continues=record.continues,
-        earlier_tokens=record.earlier_tokens,
-        packed_weights=packed_weights,
-    )
 
 
 def save_model(run: Run, packed: Packed, tokens_trained: int) -> dict[str, str]:

@@ -10,21 +10,18 @@ from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.storage.modes import keep_as_closed_as, restoring_umask
+from rnnlm_cli.storage.files import keep_as_closed_as, restoring_umask
 from rnnlm_cli.storage.record import Summary, Validation
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import torchrun_placement
+from rnnlm_cli.system import torchrun_placement
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training import saving
+from rnnlm_cli.training import inheritance, resuming, saving
 from rnnlm_cli.training.corpus import prepare
-from rnnlm_cli.training.plan.size import plan_limit
-from rnnlm_cli.training.start import resuming
-from rnnlm_cli.training.start.origin import Start
-from rnnlm_cli.training.start.parent import inheritance
-from rnnlm_cli.training.start.planning import plan_run
+from rnnlm_cli.training.plan.cost import plan_limit
+from rnnlm_cli.training.planning import Start, load_start, plan_run, save_start
 
 
 def train(
@@ -50,7 +47,7 @@ def train(
                 return saving.finished_summary(run, watcher)
             watcher.note(f"Resuming {run.path}.")
             settings = resuming.resumed_settings(run, settings)
-            corpus, start = saving.load_start(run, settings)
+            corpus, start = load_start(run, settings)
             return _fit_and_save(run, corpus, settings, start, watcher)
 
         if run:
@@ -63,7 +60,7 @@ def train(
         )
         corpus, settings, start = _read_and_plan(run, inputs, files, settings, watcher)
         start = dataclasses.replace(start, validation=validation or start.validation)
-        saving.save_start(run, corpus, settings, start)
+        save_start(run, corpus, settings, start)
         return _fit_and_save(run, corpus, settings, start, watcher)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.storage.packed.integers import IntegerReader, IntegerWriter
+from rnnlm_cli.storage.integers import IntegerReader, IntegerWriter
 
 
 @st.composite

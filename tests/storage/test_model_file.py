@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rnnlm_cli
-from rnnlm_cli.storage.packed.model_file import _checksum
+from rnnlm_cli.storage.model_file import _checksum
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from tests.tools import ENGLISH, FIXTURES, write
 

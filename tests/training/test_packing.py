@@ -14,7 +14,7 @@ from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.tokenizers.subword_proto import put_together, taken_apart
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder
+from rnnlm_cli.training.packing import COARSEST, Importance, Rounder
 from tests.tools import CELLS, ENGLISH, packer_of, random_model, rounder_of, write
 
 SHAPES = st.fixed_dictionaries(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.storage.packed.model_file import ModelFile
+from rnnlm_cli.storage.model_file import ModelFile
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from tests.tools import (
     CASES,

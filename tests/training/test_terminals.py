@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rnnlm_cli.system.stopwatch import Stopwatch
+from rnnlm_cli.events import Stopwatch
 from tests.tools import ENGLISH, RNNLM, finish, start, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
@@ -23,7 +23,7 @@ def test_the_stopwatch_skips_a_pause_but_not_long_work(monkeypatch):
     now = {"wall": 0.0, "cpu": 0.0}
     monkeypatch.setattr("time.monotonic", lambda: now["wall"])
     monkeypatch.setattr("time.process_time", lambda: now["cpu"])
-    monkeypatch.setattr("rnnlm_cli.system.stopwatch._BEAT_SECONDS", 100)
+    monkeypatch.setattr("rnnlm_cli.events._BEAT_SECONDS", 100)
     watch = Stopwatch()
     with watch.skipping_pauses():
         for wall, cpu, expected in [(0.3, 0, 0.3), (60, 0.1, 0.4), (5, 5, 5.4)]:

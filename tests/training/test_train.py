@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 
+from rnnlm_cli import system
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Settings, read_config
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import machine
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fitting import fit_and_pack
-from rnnlm_cli.training.start.origin import Start
+from rnnlm_cli.training.planning import Start
 from tests.tools import (
     CELLS,
     CHINESE,
@@ -153,7 +153,7 @@ def test_the_last_model_wins_only_a_tie_within_the_noise_of_a_sample(
 
     losses = itertools.chain([3.0], itertools.repeat(3.0 + worse_by))
     monkeypatch.setattr(LanguageTask, "validate", lambda self: next(losses))
-    monkeypatch.setattr("rnnlm_cli.training.start.planning.plan_validation", validation)
+    monkeypatch.setattr("rnnlm_cli.training.planning.plan_validation", validation)
     text = write("p.txt", PATTERN)
     cli("train", text, "--valid", text, *LEARN_PATTERN)
     assert [row["best"] for row in Run.open(Path("r")).metrics()] == [True, False, last_wins]
@@ -194,8 +194,8 @@ def test_tensorboard_gets_the_same_rows(cli):
 def test_a_container_quota_limits_the_threads(monkeypatch):
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 16)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
-    assert machine.usable_cores(write("v2/cpu.max", "250000 100000").parent) == 2
-    assert machine.usable_cores(write("free/cpu.max", "max 100000").parent) == 8
+    assert system.usable_cores(write("v2/cpu.max", "250000 100000").parent) == 2
+    assert system.usable_cores(write("free/cpu.max", "max 100000").parent) == 8
 
 
 def test_running_out_of_device_memory_names_the_flag(cli, monkeypatch):

@@ -28,7 +28,7 @@ from rnnlm_cli.settings.training import (
     Reading,
     Settings,
 )
-from rnnlm_cli.storage.modes import restoring_umask
+from rnnlm_cli.storage.files import restoring_umask
 
 _NEWEST = "the newest run"
 Model = Annotated[
@@ -186,7 +186,7 @@ def signal_training(**helps: str) -> Callable[[Command], Command]:
 
 def require_out(out: Path, inputs: Sequence[Path | None], model: Path, using: Using) -> None:
     """For a command that also reads `--mix` and `--fit-on`."""
-    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.storage.folders import require_safe_output
     from rnnlm_cli.text.readers import expand
 
     models = [model, Path(using.mix)] if using.mix else [model]

@@ -25,7 +25,7 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.storage.files import write_together
-from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.folders import require_safe_output
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 from rnnlm_cli.text.tokenizers.subword_proto import without_origins
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer

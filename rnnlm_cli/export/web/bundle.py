@@ -19,8 +19,8 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
-from rnnlm_cli.storage.outputs import require_safe_output
-from rnnlm_cli.storage.packed.model_file import file_bytes
+from rnnlm_cli.storage.folders import require_safe_output
+from rnnlm_cli.storage.model_file import file_bytes
 from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
 from rnnlm_cli.text.tokenizers.subword_proto import cuts_as_ours
 
@@ -78,7 +78,7 @@ def _commonest_label(model: RecurrentModel) -> str:
 def _model_file(saved: SavedModel, model: RecurrentModel, using: Using, watcher: Watcher) -> bytes:
     """With the network alone."""
     if not saved.file:
-        from rnnlm_cli.training.shrink.shrink import packed_network
+        from rnnlm_cli.training.shrink import packed_network
 
         watcher.note(f"{saved.path} has no {MODEL_NAME}, so its weights are packed now.")
         return packed_network(saved, model, watcher).as_bytes()

@@ -15,7 +15,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import reread_corpus
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.hashes import Hashes, hashes_of
+from rnnlm_cli.text.corpus.seen import Hashes, hashes_of
 from rnnlm_cli.text.normalise import normalise, normalised_lines
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 

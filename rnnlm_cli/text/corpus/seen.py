@@ -1,23 +1,37 @@
-"""The hashes that a run keeps of its training text, and how much of another text they know."""
+"""The hashes that a run keeps of its training text, and how much of another text they know.
 
+Two texts count as the same if they have the same letters and digits, in any case, whatever their
+punctuation, spacing and line breaks. Runs keep these hashes, so no formula may change.
+"""
+
+import functools
+import math
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.text.corpus.hashes import Hashes, contains
-from rnnlm_cli.text.corpus.passages import (
-    NEARLY_ALL,
-    PASSAGE_BYTES,
-    keys_of,
-    letters_of,
-    openings,
-    passage_hashes,
-)
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+
+Hashes = NDArray[np.uint32]
+NONE: Hashes = np.zeros(0, "<u4")
+
+_AT_ONCE = 2_000_000
+_MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], np.uint64)
+
+PASSAGE_BYTES = 48  # of letters: about ten English words, or 16 Chinese characters
+NEARLY_ALL = 0.75  # a text is a copy if this much of it is
+_STREAM_LINE_BYTES = 24  # a shorter line, such as "Yes.", recurs in any running text
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_APART = b"\r"  # normalised text has none
+_ASCII_NON_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum() and byte != 13)
 
 # A figure is called a training figure if more of its sequences than this were trained on.
 TRAINING_SHARE = 0.1
@@ -25,6 +39,108 @@ HASHES_FORMAT = 4
 
 _IN_A_ROW = 4  # so many of those must be known. Fewer may be only a set phrase
 _NEAR = 3  # sequences on each side
+
+
+def hashes_of(text: Encoded) -> Hashes:
+    """One for each sequence's token ids. Runs keep these, so the formula must never change."""
+    if not len(text.lengths):
+        return NONE
+    starts = text.lengths.cumsum() - text.lengths
+    places = np.arange(1, len(text.ids) + 1) - starts.repeat(text.lengths)
+    mixed = (places << 32 | text.ids).view(np.uint64)
+    for mixer in _MIXERS:
+        mixed *= mixer
+        mixed ^= mixed >> np.uint64(29)
+    return (np.add.reduceat(mixed, starts) >> np.uint64(32)).astype("<u4")
+
+
+def contains(sorted_hashes: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+    if not len(sorted_hashes):
+        return np.zeros(len(wanted), bool)
+    return sorted_hashes[sorted_hashes[:-1].searchsorted(wanted)] == wanted
+
+
+class HashFile:
+    """Collects hashes on disk, and then leaves them in `path`, sorted and each once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._unsorted = path.with_suffix(".unsorted")
+        self._unsorted.write_bytes(b"")
+
+    def add(self, hashes: Hashes) -> None:
+        with self._unsorted.open("ab") as file:
+            file.write(distinct(hashes).tobytes())
+
+    def finish(self) -> None:
+        """One range of values at a time. Hashes are spread evenly, so each range is small."""
+        ranges = 1 + self._unsorted.stat().st_size // (4 * _AT_ONCE)
+        width = math.ceil(2**32 / ranges)
+        with self.path.open("wb") as file:
+            for index in range(ranges):
+                found = [some[some.astype(np.int64) // width == index] for some in self._blocks()]
+                file.write(distinct(np.concatenate([NONE, *found])).tobytes())
+        self._unsorted.unlink()
+
+    def _blocks(self) -> Iterator[Hashes]:
+        with self._unsorted.open("rb") as file:
+            while data := file.read(_AT_ONCE):
+                yield np.frombuffer(data, "<u4")
+
+
+def distinct(hashes: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, which is several times slower."""
+    ordered = np.sort(hashes)
+    is_new = np.ones(len(ordered), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
+
+
+def letters_of(texts: Sequence[bytes]) -> list[bytes]:
+    """The letters and digits of each text, in lower case."""
+    data = _APART.join(texts).translate(None, _ASCII_NON_LETTERS).lower()
+    if not data.isascii():
+        folded = data.decode(errors="ignore").casefold().replace("ı", "i")
+        codes = np.frombuffer(folded.encode("utf-32-le"), "<u4")
+        data = codes[_is_kept().take(codes, mode="clip")].tobytes().decode("utf-32-le").encode()
+    return data.split(_APART)
+
+
+@functools.cache
+def _is_kept() -> Mask:
+    """For each code point. The last entry serves all higher ones, which are Chinese characters."""
+    kept = np.array([unicodedata.category(chr(code))[0] in "LMN" for code in range(0x20001)])
+    kept[ord(_APART)] = True
+    kept[[ord("ʼ"), 0x307]] = False  # an apostrophe, and the dot that İ leaves in lower case
+    return kept
+
+
+def keys_of(texts: Sequence[bytes], letters: Sequence[bytes], mode: Mode) -> list[bytes]:
+    """What whole sequences are compared by. One with an empty key is known only in its passage."""
+    if not mode.restarts:
+        return [own if len(own) >= _STREAM_LINE_BYTES else b"" for own in letters]
+    # A sequence that is nearly all symbols is compared as it is.
+    return [
+        own if 4 * len(own) >= len(text) else b"".join(text.split())
+        for text, own in zip(texts, letters, strict=True)
+    ]
+
+
+def openings(letters: bytes) -> NDArray[np.uint64]:
+    """For each place, a quick hash of the eight bytes that begin there."""
+    return _eight_bytes_at(letters) * _MIXER
+
+
+def passage_hashes(letters: bytes, starts: Ids) -> NDArray[np.uint64]:
+    eight_bytes_at = _eight_bytes_at(letters)
+    hashes = np.zeros(len(starts), np.uint64)
+    for offset in range(0, PASSAGE_BYTES, 8):
+        hashes = ((hashes >> np.uint64(29)) ^ hashes ^ eight_bytes_at[starts + offset]) * _MIXER
+    return hashes
+
+
+def _eight_bytes_at(data: bytes) -> NDArray[np.uint64]:
+    return np.ndarray((max(0, len(data) - 7),), "<u8", data, strides=(1,))
 
 
 def training_hashes(texts: Sequence[str], mode: Mode) -> Hashes:

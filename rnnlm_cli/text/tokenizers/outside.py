@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.text.foreign import SENTENCEPIECE
+from rnnlm_cli.text.readers import SENTENCEPIECE
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named, with_specials
 from rnnlm_cli.text.tokenizers.subword import from_sentencepiece

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.group import parse_bytes
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.letter_case import small_i_of
 from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS

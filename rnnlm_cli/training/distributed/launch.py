@@ -22,7 +22,7 @@ from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import Placement, torchrun_placement
+from rnnlm_cli.system import Placement, torchrun_placement
 from rnnlm_cli.training.distributed.team import NO_START, Team, WorkerLostError, noticing_losses
 
 # Helpers wait this long while the leader prepares or validates. gloo notices a death at once.

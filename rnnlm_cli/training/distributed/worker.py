@@ -13,12 +13,13 @@ from torch import distributed
 from rnnlm_cli.errors import RnnlmError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.system.machine import Placement, cores_each
+from rnnlm_cli.system import Placement, cores_each
 from rnnlm_cli.training.distributed.launch import joined, receive_run
 from rnnlm_cli.training.distributed.team import WorkerLostError
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fitting import make_task
-from rnnlm_cli.training.saving import RunKeeper, load_start
+from rnnlm_cli.training.planning import load_start
+from rnnlm_cli.training.saving import RunKeeper
 
 
 def help_train(placement: Placement, device: str, store: distributed.Store | None = None) -> None:

@@ -24,8 +24,7 @@ from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.system.forks import usable_threads
-from rnnlm_cli.system.load import LoadWatch
+from rnnlm_cli.system import LoadWatch, usable_threads
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer

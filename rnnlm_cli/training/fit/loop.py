@@ -14,9 +14,9 @@ from rnnlm_cli.events import Check, Watcher
 from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.modules import Network, to_arrays
 from rnnlm_cli.network.runtime import mixed_precision, seed_torch
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.system.interrupts import deferred_interrupts
+from rnnlm_cli.system import deferred_interrupts
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper, Position, Tally

@@ -78,6 +78,10 @@ GPU = Machine(
 )
 
 
+def reference_machine(device_type: str) -> Machine:
+    return GPU if device_type == "cuda" else CPU
+
+
 @dataclass(frozen=True, kw_only=True)
 class Budget:
     machine: Machine = CPU

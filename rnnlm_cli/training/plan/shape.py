@@ -5,7 +5,7 @@ import math
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.lookup import longest_order
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.plan import cost, size
+from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.facts import Budget, Constants, Facts
 
 USUAL_WIDTH = 128
@@ -84,7 +84,7 @@ def plan_shape(
         return _plan_batches(_plan_softmax(trial, facts, budget, k), facts, budget, k)
 
     def fits(trial: Settings, share: float) -> bool:
-        return size.network_bytes(trial, facts.vocab_size) <= share * room
+        return cost.network_bytes(trial, facts.vocab_size) <= share * room
 
     width, why = settings.hidden, ""
     if settings.is_open("hidden"):
@@ -134,7 +134,7 @@ def _plan_embedding(settings: Settings, facts: Facts, room: float, k: Constants)
     share = _EMBEDDING_SHARE
     if has_tables(settings):  # on a long text, rows use the room better than wide vectors do
         share *= min(1, max(0.5, (max(0, room) / facts.tokens) ** 0.25))
-    fitting = share * room / (size.TOKEN_TABLE_BITS / 8 * facts.vocab_size * token_tables)
+    fitting = share * room / (cost.TOKEN_TABLE_BITS / 8 * facts.vocab_size * token_tables)
     features = _FEW_FEATURES * (width / _FEW_FEATURES) ** (k.embedding_growth * facts.wordiness)
     useful = width if settings.textbook else min(width, 8 * int(features / 8))
 
@@ -194,8 +194,8 @@ def plan_rows(
     """With no limit on the size, the rows get as much room as in a usual run."""
     if not has_tables(settings):
         return settings
-    has_room = size.network_bytes(settings, facts.vocab_size) <= room
-    room = size.USUAL_LIMIT_BYTES if math.isinf(room) else max(1, room)
+    has_room = cost.network_bytes(settings, facts.vocab_size) <= room
+    room = cost.USUAL_LIMIT_BYTES if math.isinf(room) else max(1, room)
     fitting = settings.lookup_rows or min(facts.frequent_ngrams, room / _BYTES_FOR_A_ROW)
     if settings.is_open("lookup_rows") and (fitting < _FEWEST_ROWS or not has_room):
         if not settings.is_given("direct_path"):
@@ -203,7 +203,7 @@ def plan_rows(
         return settings.choose("too few n-grams repeat, or fit in the size", lookup_rows=0)
 
     # Many narrow rows do better than a few full ones.
-    if_crowded = k.row_numbers * min(1, room / size.USUAL_LIMIT_BYTES) ** _NARROWING
+    if_crowded = k.row_numbers * min(1, room / cost.USUAL_LIMIT_BYTES) ** _NARROWING
     affordable = _NUMBERS_IN_A_BYTE * room / fitting
     if_roomy = min(affordable, k.row_numbers) * max(1, affordable / k.row_numbers) ** _WIDENING
     width = round(max(8, if_crowded, if_roomy))

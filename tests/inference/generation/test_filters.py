@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.text.corpus.hashes import hashes_of
+from rnnlm_cli.text.corpus.seen import hashes_of
 from tests.tools import ENGLISH, FIXTURES, QUICK, random_model, write
 
 EVERY = {"".join(letters) for letters in itertools.product("abc", repeat=3)}

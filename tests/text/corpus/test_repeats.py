@@ -16,13 +16,10 @@ from hypothesis import strategies as st
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.text.corpus import hashes
-from rnnlm_cli.text.corpus.copies import held_out_spans
-from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.passages import keys_of, letters_of
-from rnnlm_cli.text.corpus.seen import Seen
-from rnnlm_cli.text.corpus.split import Split, fair_split
+from rnnlm_cli.text.corpus import seen
+from rnnlm_cli.text.corpus.copy import Copy, Parts
+from rnnlm_cli.text.corpus.seen import Seen, keys_of, letters_of
+from rnnlm_cli.text.corpus.split import Split, fair_split, held_out_spans
 from tests.tools import ENGLISH, FIXTURES, write
 
 WORDS = sorted(set(ENGLISH.read_text("utf-8").lower().replace(".", "").split()))[:150]
@@ -293,9 +290,9 @@ def test_a_folders_split_is_kept_beside_other_files(cli):
 
 
 def test_hashes_are_sorted_a_range_at_a_time(monkeypatch):
-    monkeypatch.setattr(hashes, "_AT_ONCE", 64)
+    monkeypatch.setattr(seen, "_AT_ONCE", 64)
     values = np.random.default_rng(0).integers(2**32, size=500).astype("<u4")
-    file = hashes.HashFile(Path("h"))
+    file = seen.HashFile(Path("h"))
     for some in (values[:300], values[200:], np.array([0, 2**32 - 1], "<u4")):
         file.add(some)
     file.finish()

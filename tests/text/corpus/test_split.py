@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.text.corpus.copies import held_out_spans
-from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.split import Split, fair_split
+from rnnlm_cli.text.corpus.copy import Copy, Parts
+from rnnlm_cli.text.corpus.split import Split, fair_split, held_out_spans
 from tests.tools import CASES, ENGLISH, FIXTURES, QUICK, write
 
 MODES = ["line", "paragraph", "stream"]

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from rnnlm_cli.network.lookup import row_width
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.group import parse_bytes
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import likely_passes, make_plan
+from rnnlm_cli.training.plan.cost import network_bytes, plan_limit
 from rnnlm_cli.training.plan.facts import CPU, GPU, Budget, Facts
-from rnnlm_cli.training.plan.size import network_bytes, plan_limit
 
 
 def facts_of(tokens, vocab_size, length=25, evenness=0.7):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from rnnlm_cli.settings.training import Settings
+from rnnlm_cli.training import speed as probe
 from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.loop import Budget
-from rnnlm_cli.training.start import speed as probe
 
 
 def simulate(step_seconds, seconds, tokens=1e12, check_seconds=0.5):

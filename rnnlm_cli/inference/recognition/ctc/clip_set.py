@@ -19,7 +19,7 @@ from rnnlm_cli.inference.recognition.guard import TRIAL_TEXTS
 from rnnlm_cli.inference.recognition.tuning import Weights, coarse_grid, tune
 from rnnlm_cli.settings.inference import Decoding, Labelling, with_room_for_list
 from rnnlm_cli.settings.training import Running
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import usable_cores
 
 _MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the model
 _FRAMES_PER_PROCESS = 2500  # fewer would not repay its start

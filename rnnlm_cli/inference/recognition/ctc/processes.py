@@ -22,7 +22,7 @@ from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels
 from rnnlm_cli.inference.recognition.ctc.search import Found
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Decoding
-from rnnlm_cli.system.interrupts import stop_signals
+from rnnlm_cli.system import stop_signals
 from rnnlm_cli.text.buckets import in_groups
 
 _MOST_FRAMES = 40_000  # in a task. With more clips, the model's batches are larger

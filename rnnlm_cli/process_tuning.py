@@ -15,8 +15,7 @@ import platform
 import threading
 import time
 
-from rnnlm_cli.system.load import LoadWatch
-from rnnlm_cli.system.machine import cores_each, usable_cores
+from rnnlm_cli.system import LoadWatch, cores_each, usable_cores
 
 _LOOK_EVERY_SECONDS = 0.25
 # We give way once other programs use this many of our cores, and until they use under half that.

@@ -10,24 +10,21 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.runtime import computing
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.inference import Shrinking
 from rnnlm_cli.settings.training import Running, Settings, Shape
-from rnnlm_cli.storage.packed.model_file import KEPT_SETTINGS
+from rnnlm_cli.storage.model_file import KEPT_SETTINGS
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.fitting import fit_and_pack
+from rnnlm_cli.training.fitting import fit_and_pack, measure_importance
+from rnnlm_cli.training.ngram_counts import expected_uses
 from rnnlm_cli.training.ngram_part import NgramPart
-from rnnlm_cli.training.pack.importance import measure_importance
-from rnnlm_cli.training.pack.packer import Packed, Packer
-from rnnlm_cli.training.pack.rounding import Rounder
-from rnnlm_cli.training.pack.uses import expected_uses
-from rnnlm_cli.training.shrink.texts import Texts
-from rnnlm_cli.training.start.origin import Start
-from rnnlm_cli.training.start.planning import plan_run
+from rnnlm_cli.training.packing import Packed, Packer, Rounder
+from rnnlm_cli.training.planning import Start, plan_run
+from rnnlm_cli.training.shrink import Texts
 
 _LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not forget its own text
 

@@ -9,7 +9,7 @@ from rnnlm_cli.settings.group import CONFIGURED, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import cores_each, torchrun_placement
+from rnnlm_cli.system import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN, expand

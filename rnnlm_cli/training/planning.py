@@ -4,28 +4,108 @@ import contextlib
 import dataclasses
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.network.weights import count_parameters
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.storage.packed.model_file import file_bytes
-from rnnlm_cli.system.load import LoadWatch
-from rnnlm_cli.system.machine import cores_each, torchrun_placement
-from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.ngram_part import estimate_part
-from rnnlm_cli.training.pack.packer import NGRAM_FACTS_BYTES, RECITED_BYTES
-from rnnlm_cli.training.plan import cost, size
+from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
+from rnnlm_cli.storage.model_file import Description, file_bytes
+from rnnlm_cli.storage.record import Validation
+from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system import LoadWatch, cores_each, torchrun_placement
+from rnnlm_cli.text.corpus.store import Corpus, TokenStore
+from rnnlm_cli.training.ngram_counts import FrequentNgrams, frequent_ngrams
+from rnnlm_cli.training.ngram_part import UNFITTED_WEIGHT, NgramPart, estimate_part
+from rnnlm_cli.training.packing import NGRAM_FACTS_BYTES, RECITED_BYTES
+from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import make_plan, plan_validation, usual_seconds
-from rnnlm_cli.training.plan.facts import Budget, Facts, entropy_bits
+from rnnlm_cli.training.plan.facts import Budget, Facts, entropy_bits, reference_machine
 from rnnlm_cli.training.plan.shape import has_tables, plan_ngrams
-from rnnlm_cli.training.start.ngram_counts import FrequentNgrams, frequent_ngrams
-from rnnlm_cli.training.start.origin import Start, describe, watch_of_load
 
 _LEAST_COUNT = 3  # the lookup row of a rarer n-gram mostly memorises it
 _MUCH_WIDER = 1.5
+_PACKED = "packed"  # among the first weights, the bytes of the parent's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    weights: Arrays = field(default_factory=dict)  # any that are not random
+    ngram: NgramPart | None = None  # of a run trained --with-ngram
+    validation: Validation = field(default_factory=lambda: Validation(1, 1, 1))
+    load: LoadWatch | None = None  # given if it may use fewer threads while the machine is busy
+    row_counts: Ids | None = None  # of the lookup rows, if planning has counted them
+
+    inherited: bool = False  # the weights are a trained model's
+    file_bytes: int = 0  # the size of the file that they came from, if they were packed
+    recited: int = 0  # private strings of other texts, which they give away
+    continues: bool = False  # they were trained on this same text
+    earlier_tokens: int = 0  # that they read of it
+    packed_weights: bytes = b""  # the same weights as a model file holds them
+    stays_rounded: bool = False  # to the steps of `packed_weights`, all through training
+
+
+def describe(corpus: Corpus, settings: Settings) -> Description:
+    return Description(
+        settings=settings, tokenizer=corpus.tokenizer, has_own_tokens=corpus.has_own_tokens
+    )
+
+
+def watch_of_load(settings: Settings) -> LoadWatch | None:
+    """A run that is planned in epochs keeps its threads, since its exact result depends on them.
+
+    So do workers, which would take each other for other programs.
+    """
+    is_alone = settings.workers == 1 and not torchrun_placement()
+    return LoadWatch() if settings.time and is_alone and not settings.is_given("threads") else None
+
+
+def save_start(run: Run, corpus: Corpus, settings: Settings, start: Start) -> None:
+    """From now on, the run can be resumed without its text."""
+    write_atomically(run.config_path, settings.as_toml(Settings.fields()))
+    if start.weights:
+        packed = {_PACKED: np.frombuffer(start.packed_weights, np.uint8)}
+        write_arrays(run.initial_path, start.weights | packed, {})
+    if start.ngram:
+        write_arrays(run.ngram_path, start.ngram.table().as_arrays(), {})
+        run.update(order=len(start.ngram.entries), ngram_weight=UNFITTED_WEIGHT)
+    run.begin(
+        parameters=count_parameters(settings, len(corpus.tokenizer)),
+        validation=start.validation,
+        continues=start.continues,
+        earlier_tokens=start.earlier_tokens,
+        parent_recited=start.recited,
+    )
+
+
+def load_start(run: Run, settings: Settings) -> tuple[Corpus, Start]:
+    record, saved = run.record, SavedModel(run.path)
+    assert record.validation  # `save_start` put it there
+    tokenizer = saved.description.tokenizer
+    train, valid = (TokenStore.open(run.work / part, len(tokenizer)) for part in ("train", "valid"))
+    corpus = Corpus(tokenizer, train, valid, saved.description.has_own_tokens, run.is_held_out)
+
+    weights = read_arrays(run.initial_path)[0] if run.initial_path.exists() else {}
+    packed_weights = weights.pop(_PACKED).tobytes() if _PACKED in weights else b""
+    has_ngram = run.ngram_path.exists()  # a helper on another machine has no copy of it
+    return corpus, Start(
+        weights=weights,
+        ngram=NgramPart.of(saved.ngram().table) if has_ngram else None,
+        validation=record.validation,
+        load=watch_of_load(settings),
+        inherited="init_from" in record.paths,
+        continues=record.continues,
+        earlier_tokens=record.earlier_tokens,
+        packed_weights=packed_weights,
+    )
 
 
 def plan_run(
@@ -40,9 +120,9 @@ def plan_run(
 
     with ThreadPoolExecutor(1) as other_thread:  # it counts while this one imports torch
         surveyed = other_thread.submit(survey, corpus, settings, start)
-        from rnnlm_cli.training.start.speed import reference_machine
+        from rnnlm_cli.network.runtime import choose_device
 
-        machine = reference_machine(settings)
+        machine = reference_machine(choose_device(settings.device).type)
         facts, ngrams = surveyed.result()
     settings, start, other_bytes = _share_out_the_file(corpus, settings, start, watcher)
     budget = Budget(machine=machine, other_bytes=other_bytes, workers=workers)
@@ -93,7 +173,7 @@ def _labels_fix_lengths(corpus: Corpus) -> bool:
 def with_counted_weights(
     start: Start, corpus: Corpus, settings: Settings, ngrams: FrequentNgrams | None
 ) -> Start:
-    from rnnlm_cli.training.start.first_embedding import first_embedding
+    from rnnlm_cli.training.first_embedding import first_embedding
 
     text = corpus.train
     first_batch = cost.first_batch_tokens(settings, text.tokens, text.sequences)
@@ -113,11 +193,11 @@ def _share_out_the_file(
 ) -> tuple[Settings, Start, int]:
     """Set its limit, and add any n-gram part. Also returns the bytes that are not for weights."""
     other_bytes = len(file_bytes(describe(corpus, settings), b"")) + RECITED_BYTES
-    least_bytes = other_bytes + size.narrowest_bytes(settings, len(corpus.tokenizer))
+    least_bytes = other_bytes + cost.narrowest_bytes(settings, len(corpus.tokenizer))
     seconds = parse_seconds(settings.time) if settings.time else usual_seconds(corpus.train.tokens)
-    settings = size.plan_limit(settings, seconds, max(2 * least_bytes, start.file_bytes))
+    settings = cost.plan_limit(settings, seconds, max(2 * least_bytes, start.file_bytes))
     if settings.with_ngram and not start.ngram:
-        spare_bytes = size.allowed_bytes(settings) - least_bytes
+        spare_bytes = cost.allowed_bytes(settings) - least_bytes
         start = dataclasses.replace(
             start, ngram=estimate_part(corpus, settings, spare_bytes, watcher)
         )
@@ -128,7 +208,7 @@ def _share_out_the_file(
 
 def _timed(budget: Budget, settings: Settings, load: LoadWatch | None, watcher: Watcher) -> Budget:
     """With what `--time` leaves, in seconds of a reference machine."""
-    from rnnlm_cli.training.start.speed import measure_speed
+    from rnnlm_cli.training.speed import measure_speed
 
     allowed = parse_seconds(settings.time)
     if load:

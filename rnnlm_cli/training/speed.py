@@ -9,7 +9,7 @@ import torch
 from rnnlm_cli.network.modules import RecurrentStack
 from rnnlm_cli.network.runtime import choose_device, computing, mixed_precision
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.plan.facts import CPU, GPU, Machine
+from rnnlm_cli.training.plan.facts import Machine, reference_machine
 
 _WIDTH, _STEPS, _ROWS = 128, 16, 32
 _FEWEST_TIMINGS = 24
@@ -18,13 +18,10 @@ _PRODUCT_SIZE = 4096
 _PRODUCT_SHARE = 0.3  # of the rate of one large product, which the products of a step reach
 
 
-def reference_machine(settings: Settings) -> Machine:
-    return GPU if choose_device(settings.device).type == "cuda" else CPU
-
-
 def measure_speed(settings: Settings, run_seconds: float) -> tuple[Machine, float]:
     """A machine to plan for, and this machine's speed over that one's."""
-    machine, device = reference_machine(settings), choose_device(settings.device)
+    device = choose_device(settings.device)
+    machine = reference_machine(device.type)
     with computing(settings.threads), torch.random.fork_rng([]):
         # New threads can run at half speed for half a second. A long run waits for that to pass:
         # it would otherwise plan for half of its epochs, with too little dropout.

@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings, Shape
 from rnnlm_cli.storage.record import FORMAT_VERSION
-from rnnlm_cli.system.machine import free_bytes
-from rnnlm_cli.text.foreign import foreign_kind
+from rnnlm_cli.system import free_bytes
+from rnnlm_cli.text.readers import foreign_kind
 from rnnlm_cli.text.tokenizers.saved import as_brief_dict, from_dict
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 

@@ -1,0 +1,177 @@
+"""The machine and the process: the cores and memory that are really free, forks, and signals."""
+
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+_is_copy = False
+
+
+def usable_cores(cgroup: Path = _CGROUP) -> int:
+    """Physical cores, less what CPU affinity or a container's quota rules out."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if sys.platform == "darwin":
+        limits += _performance_cores()
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    quota = _numbers(cgroup / "cpu.max") or _numbers(
+        cgroup / "cpu/cpu.cfs_quota_us", cgroup / "cpu/cpu.cfs_period_us"
+    )
+    if quota and quota[0] > 0:
+        limits.append(math.floor(quota[0] / quota[1]))
+    return max(1, min(limits))
+
+
+def _performance_cores() -> list[int]:
+    """Of Apple silicon, where a thread on an efficiency core would hold up all the others."""
+    command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    try:
+        return [int(subprocess.run(command, capture_output=True).stdout)]
+    except (OSError, ValueError):
+        return []
+
+
+class Placement(NamedTuple):
+    """A worker's place among all workers, and among those on its machine."""
+
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+
+    @property
+    def on_first_machine(self) -> bool:
+        return self.rank == self.local_rank
+
+
+def torchrun_placement() -> Placement | None:
+    """None unless torchrun started this process, and others with it."""
+    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+    if not all(name in os.environ for name in names) or os.environ["WORLD_SIZE"] == "1":
+        return None
+    return Placement(*(int(os.environ[name]) for name in names))
+
+
+def cores_each(workers: int) -> int:
+    """The threads for each worker on this machine. Under torchrun, it says how many are here."""
+    placement = torchrun_placement()
+    if placement and placement.local_size > 1:  # torchrun sets OMP_NUM_THREADS to 1 unasked
+        return max(1, usable_cores() // placement.local_size)
+    limits = [usable_cores() if placement else usable_cores() // workers]
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        first = os.environ.get(name, "").split(",")[0].strip()
+        if first.isdecimal() and int(first) > 0:
+            limits.append(int(first))
+    return max(1, min(limits))
+
+
+def free_bytes(cgroup: Path = _CGROUP) -> int:
+    limit = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().available, *limit])
+
+
+def _numbers(*paths: Path) -> list[int]:
+    """The numbers in control-group files; none where a file is absent or says 'max'."""
+    try:
+        return [int(word) for path in paths for word in path.read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
+class LoadWatch:
+    """How many cores other programs leave free, from each reading to the next.
+
+    Threads that share a core wait for each other at every operation. So on one free core, two
+    threads do about a third of the work of one.
+    """
+
+    def __init__(self) -> None:
+        self.cpus = set(range(os.cpu_count() or 1))
+        if hasattr(os, "sched_getaffinity"):
+            self.cpus = set(os.sched_getaffinity(0))
+        self._time = time.perf_counter()
+        self._others_seconds = self._seconds_used_by_others()
+        self._used = 0.0
+
+    def used_by_others(self, shortest_seconds: float = 1.0) -> float:
+        """In cores. The last answer stands until that much time has passed."""
+        now = time.perf_counter()
+        if now - self._time >= shortest_seconds:
+            others_seconds = self._seconds_used_by_others()
+            self._used = (others_seconds - self._others_seconds) / (now - self._time)
+            self._time = now
+            self._others_seconds = others_seconds
+        return self._used
+
+    def threads_that_fit(self, most: int) -> int:
+        free_cores = round(len(self.cpus) - self.used_by_others())
+        return max(1, min(most, free_cores))
+
+    def _seconds_used_by_others(self) -> float:
+        busy_seconds = 0.0
+        for cpu, times in enumerate(psutil.cpu_times(percpu=True)):
+            if cpu in self.cpus:
+                busy_seconds += times.user + times.system + getattr(times, "nice", 0.0)
+        return busy_seconds - time.process_time()
+
+
+def is_forked_copy() -> bool:
+    """Whether this process is a forked copy of one that had loaded torch.
+
+    Such a child inherits OpenMP's pool without its threads, and would wait for them for ever in
+    its first parallel operation. So it must compute on one thread. It cannot use CUDA either.
+    """
+    return _is_copy
+
+
+def usable_threads(wanted: int) -> int:
+    return 1 if _is_copy else wanted
+
+
+def _in_child() -> None:
+    global _is_copy
+    _is_copy = "torch" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Those besides Ctrl-C. Windows has no SIGHUP, and under nohup it stays ignored."""
+    known = (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGBREAK"))
+    return [number for number in known if number and signal.getsignal(number) != signal.SIG_IGN]
+
+
+@contextlib.contextmanager
+def deferred_interrupts() -> Iterator[threading.Event]:
+    """So that a step ends whole. The first signal sets the event, and a second one interrupts."""
+    requested = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield requested
+        return
+
+    def request(number: int, _: object) -> None:
+        # A terminal that closes may send its signal twice, and that is no sign of impatience.
+        if requested.is_set() and number in (signal.SIGINT, signal.SIGTERM):
+            raise KeyboardInterrupt
+        requested.set()
+
+    before = {number: signal.signal(number, request) for number in (signal.SIGINT, *stop_signals())}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,1 +1,0 @@
-"""The machine and the process: cores, memory, the clock, forks and signals."""

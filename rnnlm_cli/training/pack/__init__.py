@@ -1,1 +1,0 @@
-"""From trained weights to a small file: how much each matters, and how it is rounded."""

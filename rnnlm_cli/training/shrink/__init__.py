@@ -1,1 +1,0 @@
-"""`rnnlm shrink`: a smaller file from a trained model."""

@@ -1,1 +1,0 @@
-"""The ways in which a run starts: anew, from where it was interrupted, or from a parent."""
