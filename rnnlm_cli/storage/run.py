@@ -31,8 +31,8 @@ from rnnlm_cli.storage.files import (
 )
 from rnnlm_cli.storage.model_file import SUFFIX, is_model_file
 from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
+from rnnlm_cli.text.corpus.copy import Span
 from rnnlm_cli.text.corpus.seen import NONE, Hashes, Seen, is_training_figure
-from rnnlm_cli.text.corpus.split import Span
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_saved
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer

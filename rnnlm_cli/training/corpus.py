@@ -20,7 +20,7 @@ from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.folders import is_run, source_hashes
 from rnnlm_cli.storage.model_file import is_model_file
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.corpus.copy import Copy, Parts
+from rnnlm_cli.text.corpus.copy import LEFT_OUT, Copy, Parts, Span
 from rnnlm_cli.text.corpus.seen import (
     HASHES_FORMAT,
     NONE,
@@ -32,14 +32,7 @@ from rnnlm_cli.text.corpus.seen import (
     training_hashes,
 )
 from rnnlm_cli.text.corpus.sources import PARTS
-from rnnlm_cli.text.corpus.split import (
-    LEFT_OUT,
-    Span,
-    Split,
-    WasTrained,
-    fair_split,
-    held_out_spans,
-)
+from rnnlm_cli.text.corpus.split import Split, WasTrained, fair_split, held_out_spans
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore, Unknowns
 from rnnlm_cli.text.labels import listed
 from rnnlm_cli.text.letter_case import small_i_of

@@ -20,13 +20,15 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.sources import PARTS
-from rnnlm_cli.text.corpus.split import LEFT_OUT, Span
 from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
 from rnnlm_cli.text.private import PrivateStrings, masked
 from rnnlm_cli.text.readers import display_name
 from rnnlm_cli.text.sequences import require_short_document
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+
+Span = tuple[int, int, str]  # start, stop and part
+LEFT_OUT = "copies"  # the part for copies of held-out text
 
 _BLOCK_BYTES, _BLOCK_UNITS = 2 << 20, 100_000
 _SHOWN_SEQUENCES = 3

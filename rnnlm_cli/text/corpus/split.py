@@ -17,7 +17,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Ids, Mask
 from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.text.corpus.copy import Copy
+from rnnlm_cli.text.corpus.copy import LEFT_OUT, Copy, Span
 from rnnlm_cli.text.corpus.seen import (
     NEARLY_ALL,
     PASSAGE_BYTES,
@@ -35,8 +35,6 @@ _MOST_HELD_OUT_BYTES = 500_000
 _STREAM_BLOCKS = 8  # in each held-out part
 _TOLERANCE, _TOLERANCE_BYTES = 0.2, 100  # how far a part's size may be from its share
 _PIECE_BYTES, _MOST_PIECES = 2000, 50
-Span = tuple[int, int, str]  # start, stop and part
-LEFT_OUT = "copies"  # the part for copies of held-out text
 
 WasTrained = Callable[[list[str]], Mask]  # for some neighbouring sequences
 Places = list[tuple[int, int]]  # starts and stops
