@@ -27,7 +27,7 @@ from rnnlm_cli.settings.training import (
     Reading,
     Settings,
 )
-from rnnlm_cli.storage.modes import restoring_umask
+from rnnlm_cli.storage.files import restoring_umask
 
 
 def _model_option(help: str) -> Any:
@@ -171,7 +171,7 @@ def signal_training(**helps: str) -> Callable[[Command], Command]:
 
 def require_out(out: Path, inputs: Sequence[Path | None], model: Path, using: Using) -> None:
     """For a command that also reads `--mix` and `--fit-on`."""
-    from rnnlm_cli.storage.outputs import require_safe_output
+    from rnnlm_cli.storage.folders import require_safe_output
     from rnnlm_cli.text.readers import expand
 
     models = [model, Path(using.mix)] if using.mix else [model]

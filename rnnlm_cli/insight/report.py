@@ -20,8 +20,7 @@ from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import FAIR_SIZE_RATIO
 from rnnlm_cli.storage.files import write_atomically
-from rnnlm_cli.storage.folders import all_runs, is_run
-from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.folders import all_runs, is_run, require_safe_output
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.normalise import harmless
 from rnnlm_cli.text.readers import STDIN, expand

@@ -22,10 +22,9 @@ from rnnlm_cli.selection.judge import SPAM, Judge, sample_lines, text_hash
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
-from rnnlm_cli.storage.outputs import require_safe_output
+from rnnlm_cli.storage.folders import require_safe_output
 from rnnlm_cli.text.buckets import in_groups
-from rnnlm_cli.text.extract import Extractor
-from rnnlm_cli.text.items import Note, RecalledReading, read_items
+from rnnlm_cli.text.items import Extractor, Note, RecalledReading, read_items
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import (
     JSON_LINES_ADVICE,

@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings, Shape
 from rnnlm_cli.storage.record import FORMAT_VERSION
-from rnnlm_cli.system.machine import free_bytes
-from rnnlm_cli.text.foreign import foreign_kind
+from rnnlm_cli.system import free_bytes
+from rnnlm_cli.text.readers import foreign_kind
 from rnnlm_cli.text.tokenizers.saved import as_brief_dict, from_dict
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -148,9 +148,11 @@ class ModelFile:
         """Around any unpacking: what does not fit together means a damaged file."""
         try:
             yield
-        except _SIGNS_OF_DAMAGE as error:
-            if isinstance(error, InputError) and str(self.path) in str(error):
+        except InputError as error:
+            if str(self.path) in str(error):
                 raise
+            raise InputError(f"{self.path} is damaged, or from a changed rnnlm. {error}") from error
+        except _SIGNS_OF_DAMAGE as error:
             raise InputError(
                 f"{self.path} is cut off or damaged. Restore it from a copy, or train again."
             ) from error
