@@ -27,7 +27,6 @@ from rnnlm_cli.settings.training import (
     Reading,
     Settings,
 )
-from rnnlm_cli.storage.files import restoring_umask
 
 
 def _model_option(help: str) -> Any:
@@ -108,6 +107,8 @@ def command(
 
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
+            from rnnlm_cli.storage.files import restoring_umask  # late, as it imports numpy
+
             try:
                 if sys.platform == "win32":
                     arguments = expanded_paths(arguments)
