@@ -1,12 +1,17 @@
-"""`rnnlm series`: training a forecaster, judging it against simple rules, and using it."""
+"""`rnnlm series`: training a forecaster, judging it against simple rules, and using it.
+
+The network predicts a series' next change, and forecasts by feeding each one back in.
+"""
 
 import dataclasses
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,18 +23,18 @@ from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.signals.dates import Calendar
 from rnnlm_cli.signals.fitting import SignalNetwork, SignalTask, restore
-from rnnlm_cli.signals.forecaster import (
-    FEATURES,
-    Framing,
-    Levels,
-    half_widths,
-    past_errors,
-    roll_out,
-)
 from rnnlm_cli.signals.series_file import Series
 from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.folders import new_run, source_hashes
 from rnnlm_cli.training.fit.batches import Batch
+
+_COVERAGE = 0.9  # of the prediction interval
+_FEATURES = 3  # for each column
+_RECENT = 12  # steps in the average that a value is compared with
+_NUMBERS_AT_ONCE = 500_000
+_MOST_ORIGINS = 1000  # points in the past from which forecasts are tried
+_ENOUGH_ORIGINS = 16
+_MOST_MEASURED_STEPS = 60
 
 _HISTORY_FILE = "series.safetensors"
 _HELD_OUT_SHARE = 0.15  # for validation, and again for the test
@@ -39,12 +44,183 @@ _COVERAGE_STEPS = 12  # how far ahead the intervals are tested
 _RIVALS = {"naive_mae": "naive", "drift_mae": "drift", "seasonal_naive_mae": "seasonal naive"}
 
 
+class Levels:
+    """A series on the network's scale. Its gaps are filled in, but only for the network to read."""
+
+    def __init__(self, real: Floats) -> None:
+        self.real = real  # [time, columns], NaN where unknown
+        self.filled = _filled_in(real)
+        times = np.arange(len(real))[:, None]
+        # At each time, the time of each column's latest real value.
+        self.latest = np.maximum.accumulate(np.where(np.isnan(real), 0, times))
+
+    def __len__(self) -> int:
+        return len(self.real)
+
+
+def _filled_in(values: Floats) -> Floats:
+    return pd.DataFrame(values).interpolate(limit_direction="both").to_numpy(copy=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framing:
+    """How values become the network's input. All of it is learnt on the training part."""
+
+    logged: list[bool]  # for each column, whether it is modelled by its logarithm
+    scale: list[float]  # for each column, the usual size of a change
+    season: int
+    window: int  # steps that the network reads before a prediction
+
+    @classmethod
+    def learn(cls, values: Floats, trained: int, season: int) -> Self:
+        training = _filled_in(values[:trained])
+        # The held-out part decides nothing, except that a value may have no logarithm.
+        well_above_zero = training.min(axis=0) > 0.02 * np.median(training, axis=0)
+        logged = well_above_zero & (np.nanmin(values, axis=0) > 0)
+        levels = np.log(training, out=training.copy(), where=logged)
+        scale = np.sqrt(np.mean(np.diff(levels, axis=0) ** 2, axis=0))
+        return cls(
+            logged=logged.tolist(),
+            scale=np.where(scale > 0, scale, 1).tolist(),
+            season=season if 2 * season < len(training) else 1,
+            window=min(36, len(training) // 3),
+        )
+
+    def levels(self, values: Floats) -> Floats:
+        """Values on the network's scale, on which a usual change is 1."""
+        return np.log(values, out=values.copy(), where=self.logged) / self.scale
+
+    def values(self, levels: Floats) -> Floats:
+        """The inverse of `levels`."""
+        levels = levels * self.scale
+        return np.exp(levels.clip(max=700), out=levels, where=self.logged)
+
+    def histories(self, levels: Levels, ends: Ids) -> Floats:
+        """`[time, batch, columns]`: what a prediction of each step in `ends` may look at."""
+        span = self.window + max(self.season, _RECENT)
+        times = ends + np.arange(-span, 0)[:, None]
+        # The first value also stands for those before it. And the latest real value stands for
+        # those after it, because a filled-in one would give away the value that comes next.
+        known_times = times[..., None].clip(0, levels.latest[ends - 1])
+        return levels.filled[known_times, np.arange(levels.real.shape[1])]
+
+    def features(self, histories: Floats) -> Floats:
+        """The last change, the distance from the recent average, and the change a season ago.
+
+        None depends on how far a trend has gone.
+        """
+
+        def steps_ago(steps: int) -> Floats:
+            end = len(histories) - steps
+            return histories[end - self.window : end]
+
+        last_change = steps_ago(0) - steps_ago(1)
+        recent_average = sum(steps_ago(steps) for steps in range(_RECENT)) / _RECENT
+        distance = (steps_ago(0) - recent_average) / 3
+        seasonal_change = steps_ago(self.season - 1) - steps_ago(self.season)
+        return np.concatenate([last_change, distance, seasonal_change], axis=-1)
+
+
+@torch.no_grad()
+def _roll_out(
+    network: SignalNetwork, framing: Framing, levels: Levels, ends: Ids, steps: int
+) -> Floats:
+    """`[steps, origins, columns]` levels, each forecast from only what comes before its origin."""
+    forecasts = []
+    numbers = len(ends) * framing.window * levels.real.shape[1]
+    batches = min(len(ends), 1 + numbers // _NUMBERS_AT_ONCE)
+    for batch_ends in np.array_split(ends, batches):
+        history = framing.histories(levels, batch_ends)
+        predicted = []
+        for _ in range(steps):
+            change = network(network.tensor(framing.features(history)))[-1].cpu().numpy()
+            next_level = history[-1] + change
+            predicted.append(next_level)
+            history = np.concatenate([history[1:], next_level[None]])
+        forecasts.append(np.stack(predicted))
+    return np.concatenate(forecasts, axis=1)
+
+
+def _past_errors(
+    network: SignalNetwork, framing: Framing, levels: Levels, first: int, steps: int
+) -> Floats:
+    """`[steps ahead, origins, columns]`: the sizes of the errors made from `first` on.
+
+    An error is NaN unless the forecast both starts from a real value and is compared with one.
+    """
+    origins, fewest_steps = _origins(levels, first)
+    # The further ahead, the fewer origins have a true value to compare with.
+    length = len(levels) - first
+    measurable_steps = max(length // 2, length - _ENOUGH_ORIGINS)
+    steps = max(fewest_steps, min(steps, _MOST_MEASURED_STEPS, measurable_steps))
+    real = np.pad(levels.real, [(0, steps), (0, 0)], constant_values=np.nan)
+    actual = real[origins + np.arange(steps)[:, None]]
+    errors = np.abs(_roll_out(network, framing, levels, origins, steps) - actual)
+    return np.where(np.isnan(real[origins - 1]), np.nan, errors)
+
+
+def _origins(levels: Levels, first: int) -> tuple[Ids, int]:
+    """Times that follow a real value, and the steps within which each column has another."""
+    origins = []
+    fewest_steps = 1
+    for column in levels.real.T:
+        real_times = np.flatnonzero(~np.isnan(column))
+        real_times = real_times[real_times >= first - 1]
+        stride = 1 + (len(real_times) - 1) // _MOST_ORIGINS
+        origins.append(real_times[:-1:stride] + 1)
+        fewest_steps = max(fewest_steps, int(np.diff(real_times)[::stride].min()))
+    return np.unique(np.concatenate(origins)), fewest_steps
+
+
+def _half_widths(errors: Floats, steps: int) -> Floats:
+    """`[steps, columns]`: the size that _COVERAGE of `_past_errors` stayed within."""
+    by_column = [_column_widths(column, steps) for column in np.moveaxis(errors, 2, 0)]
+    return np.stack(by_column, axis=1)
+
+
+def _column_widths(errors: Floats, steps: int) -> Floats:
+    """Beyond the distances with errors on record, the width grows as a random walk's would."""
+    by_distance = {
+        distance: sizes[~np.isnan(sizes)]
+        for distance, sizes in enumerate(errors, 1)
+        if not np.isnan(sizes).all()
+    }
+    farthest = max(by_distance)
+    has_many_gaps = len(by_distance) < farthest or np.isnan(errors[0]).mean() > 0.25
+    if has_many_gaps:
+        widths = _pooled_widths(by_distance)
+    else:
+        widths = [_covering(sizes) for sizes in by_distance.values()]
+    for distance in range(farthest + 1, steps + 1):
+        widths.append(widths[farthest - 1] * math.sqrt(distance / farthest))
+    return np.maximum.accumulate(widths)[:steps]  # an interval never narrows with distance
+
+
+def _pooled_widths(by_distance: dict[int, Floats]) -> list[float]:
+    """With few errors at each distance, all share one curve: width = a × distance ^ growth."""
+    distances = np.array(list(by_distance))
+    growth = 0.5
+    if len(distances) > 1:
+        means = np.array([sizes.mean() + 1e-12 for sizes in by_distance.values()])
+        slope, _ = np.polyfit(np.log(distances), np.log(means), 1)
+        growth = float(np.clip(slope, 0, 1))
+    pooled = np.concatenate([sizes / distance**growth for distance, sizes in by_distance.items()])
+    first_width = _covering(pooled)
+    return [first_width * distance**growth for distance in range(1, distances.max() + 1)]
+
+
+def _covering(sizes: Floats) -> float:
+    # A little more than _COVERAGE, since a new error can fall on either side of all of these.
+    share = min(1, math.ceil((len(sizes) + 1) * _COVERAGE) / len(sizes))
+    return float(np.quantile(sizes, share))
+
+
 class SeriesTask(SignalTask):
     def __init__(self, settings: Settings, framing: Framing, levels: Floats, trained: int) -> None:
         """The first `trained` levels are trained on, and the rest validate."""
         columns = levels.shape[1]
         window_ends = np.arange(framing.window, trained)
-        super().__init__(settings, FEATURES * columns, columns, window_ends, framing.window)
+        super().__init__(settings, _FEATURES * columns, columns, window_ends, framing.window)
         self._framing = framing
         self._levels = Levels(levels)
         self._training = Levels(levels[:trained])
@@ -67,7 +243,7 @@ class SeriesTask(SignalTask):
         return [loss * batch.tokens / max(1, int(is_known.sum()))], None
 
     def validate(self) -> float:
-        errors = past_errors(self.network, self._framing, self._levels, len(self._training), 1)
+        errors = _past_errors(self.network, self._framing, self._levels, len(self._training), 1)
         return math.inf if np.isnan(errors).all() else float(np.nanmean(errors))
 
 
@@ -101,7 +277,7 @@ def train_series(
         task.fit(run, f"{trained:,} steps of {', '.join(series.columns)}", watcher)
         with computing(network.threads):
             test_times = np.arange(test_start, len(values))
-            predicted = roll_out(network, framing, Levels(levels), test_times, 1)[0]
+            predicted = _roll_out(network, framing, Levels(levels), test_times, 1)[0]
             coverage = _interval_coverage(network, framing, levels, trained, test_start)
         errors = _errors(series, framing.values(predicted), trained, framing.season)
         summary = {
@@ -143,9 +319,9 @@ def _interval_coverage(
 ) -> float:
     """The share of test values inside intervals whose width is set on the validation part."""
     before_test = Levels(levels[:test_start])
-    valid_errors = past_errors(network, framing, before_test, trained, _COVERAGE_STEPS)
-    test_errors = past_errors(network, framing, Levels(levels), test_start, _COVERAGE_STEPS)
-    inside = test_errors <= half_widths(valid_errors, len(test_errors))[:, None]
+    valid_errors = _past_errors(network, framing, before_test, trained, _COVERAGE_STEPS)
+    test_errors = _past_errors(network, framing, Levels(levels), test_start, _COVERAGE_STEPS)
+    inside = test_errors <= _half_widths(valid_errors, len(test_errors))[:, None]
     return float(inside[~np.isnan(test_errors)].mean())
 
 
@@ -208,12 +384,12 @@ def forecast(path: Path, steps: int, running: Running) -> Forecast:
     ahead = np.arange(steps)[:, None] + len(levels) - origins[origin_of_column]
     farthest = int(ahead.max()) + 1
     with computing(network.threads):
-        rolled_out = roll_out(network, framing, levels, origins, farthest)
+        rolled_out = _roll_out(network, framing, levels, origins, farthest)
         measured = max(farthest, _COVERAGE_STEPS)  # with many gaps, the distances help each other
-        errors = past_errors(network, framing, levels, about["trained"], measured)
+        errors = _past_errors(network, framing, levels, about["trained"], measured)
     columns = np.arange(len(past.columns))
     predicted = rolled_out[ahead, origin_of_column, columns]
-    widths = half_widths(errors, farthest)[ahead, columns]
+    widths = _half_widths(errors, farthest)[ahead, columns]
     floor = np.where(np.nanmin(past.values, 0) >= 0, 0, -np.inf)  # what was never negative stays so
     return Forecast(
         past,

@@ -51,7 +51,7 @@ def read_columns(path: Path, reading: Reading) -> Table:
     width = max(map(len, cells.values()))
     if width > MAX_COLUMNS:
         raise InputError(f"{name} has {width:,} columns, over the limit of {MAX_COLUMNS}.")
-    frame = pd.DataFrame(list(cells.values()), list(cells)).fillna("")
+    frame = pd.DataFrame([row + [""] * (width - len(row)) for row in cells.values()], list(cells))
     return _data_under_headings(Table(name, frame[(frame != "").any(axis=1)], separator))
 
 
