@@ -50,6 +50,7 @@ def restarted(
     elif str(STDIN) in paths["corpus"]:
         raise InputError(f"{run.path} was reading standard input. Pipe the text to `-` again.")
     shutil.rmtree(run.work, ignore_errors=True)
+    run.work.mkdir(exist_ok=True)
     asked = Settings.checked(run.record.given)
     return Inputs.from_record(paths), settings.choose(CONFIGURED, **asked)
 

@@ -12,9 +12,8 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.text.corpus.store import TokenStore
-from rnnlm_cli.training import fitting
+from rnnlm_cli.training import fitting, shrink
 from rnnlm_cli.training.fit.loop import Trainer
-from rnnlm_cli.training.shrink import shrink
 from tests.tools import CASES, ENGLISH, QUICK, interrupt_at, write
 
 PLAIN = CASES / "plain.txt"

@@ -18,7 +18,9 @@ def gradients(folder, inputs=INPUTS, targets=TARGETS, **settings):
     """Returns the network, the number of backward passes, and the gradients that they left."""
     tokenizer = random_model().tokenizer
     store = TokenStore.write(folder / "t", [tokenizer.encode(["a b c d e"])], len(tokenizer))
-    settings = Settings(**{"hidden": 5, "embedding": 4, "device": "cpu"} | settings)
+    settings = Settings(
+        **{"hidden": 5, "embedding": 4, "device": "cpu", "sequence": "line"} | settings
+    )
     torch.manual_seed(0)
     task = LanguageTask(Corpus(tokenizer, store, store), settings, Validation(1, 10, 10))
     task.network.double()

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus import seen
 from rnnlm_cli.text.corpus.copy import Copy, Parts
@@ -54,7 +55,7 @@ def test_equal_sequences_go_to_one_part_and_none_is_lost(numbers, mode, seed):
         copy = Copy([source], Settings(), folder / "all", Watcher())
         split = Split(seed=seed, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
         spans = held_out_spans(copy, fair_split(copy, split))
-        paths = Parts({"train": copy}, spans, folder, mode, Watcher()).texts.values()
+        paths = Parts({"train": copy}, spans, folder, split.mode, Watcher()).texts.values()
         parts = [path.read_text().split() for path in paths if path.exists()]
     assert Counter(line for part in parts for line in part) == Counter(lines)
     assert sum(len(set(part)) for part in parts) == len(set(lines)) and len(parts) > 1
@@ -113,7 +114,7 @@ def test_no_held_out_passage_is_trained_on_whatever_a_copy_looks_like(copy, mode
     corpus = Copy(files, Settings(), Path("all"), Watcher())
     split = Split(seed=0, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
     spans = held_out_spans(corpus, fair_split(corpus, split))
-    parts = Parts({"train": corpus}, spans, Path(), mode, Watcher()).texts
+    parts = Parts({"train": corpus}, spans, Path(), split.mode, Watcher()).texts
 
     def letters(text):
         return "".join(filter(str.isalnum, text.lower()))
@@ -145,7 +146,7 @@ def test_training_text_is_known_whatever_its_copy_looks_like(cli, copy):
 )
 def test_only_letters_and_digits_tell_texts_apart_unless_there_are_none(alike, other):
     texts = [text.encode() for text in [*alike, other]]
-    first, second, third = keys_of(texts, letters_of(texts), "line")
+    first, second, third = keys_of(texts, letters_of(texts), Mode.LINE)
     assert first == second != third
 
 

@@ -42,7 +42,7 @@ def test_every_character_lands_in_exactly_one_part(sizes, mode, seed):
         copy = Copy([write(folder / "in", text)], Settings(), folder / "all", Watcher())
         split = Split(seed=seed, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
         spans = held_out_spans(copy, fair_split(copy, split))
-        made = Parts({"train": copy}, spans, folder, mode, Watcher())
+        made = Parts({"train": copy}, spans, folder, split.mode, Watcher())
         parts = [made.texts[part].read_text("utf-8") for part in ["train", *made.held_out]]
     assert Counter("".join("".join(parts).split())) == Counter("".join(text.split()))
     assert parts[0].strip()

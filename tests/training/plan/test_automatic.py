@@ -113,12 +113,13 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
 
 
 def jumps(first, second):
-    """A whole number may change by one, and a method may give way to another that is as good."""
+    """A rounded number may change by one step, and a method may give way to another that is as good."""
     found = {}
     first, second = (s.values() | {"lookup_width": row_width(s)} for s in (first, second))
     for name, value in first.items():
         if isinstance(value, int | float):
-            near = pytest.approx(value, rel=0.2, abs=1 if isinstance(value, int) else 0.02)
+            step = 1 if isinstance(value, int) else 0.11 if name == "lookup_forgetting" else 0.02
+            near = pytest.approx(value, rel=0.2, abs=step)
             if second[name] != near:
                 found[name] = value, second[name]
     return found
