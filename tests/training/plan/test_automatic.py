@@ -113,7 +113,7 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
 
 
 def jumps(first, second):
-    """A rounded number may change by one step, and a method may give way to another that is as good."""
+    """A rounded number may change by a step, and a method may give way to an equal one."""
     found = {}
     first, second = (s.values() | {"lookup_width": row_width(s)} for s in (first, second))
     for name, value in first.items():
