@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_cli.commands.app import VERSION
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import usable_cores
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

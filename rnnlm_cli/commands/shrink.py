@@ -5,10 +5,9 @@ from pathlib import Path
 from rich.filesize import decimal
 from typer import Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.terminal.output import figure, print_json
-from rnnlm_cli.commands.terminal.progress import Display
-from rnnlm_cli.commands.terminal.tables import print_rows
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.terminal import figure, print_json, print_rows
 from rnnlm_cli.settings.inference import Shrinking
 
 _SCORED_TEXTS = {
@@ -40,7 +39,7 @@ def shrink(
     rnnlm shrink --model runs/corpus --max-size 500kB --time 1m
     """
     from rnnlm_cli.models.loading import model_path
-    from rnnlm_cli.training.shrink.shrink import shrink
+    from rnnlm_cli.training.shrink import shrink
 
     with display:
         result = shrink(model_path(model, display, "recurrent"), out, options, display)

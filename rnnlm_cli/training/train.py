@@ -10,20 +10,18 @@ from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.checks import parse_seconds
+from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.storage.modes import keep_as_closed_as, restoring_umask
+from rnnlm_cli.storage.files import keep_as_closed_as, restoring_umask
 from rnnlm_cli.storage.record import Summary, Validation
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import torchrun_placement
+from rnnlm_cli.system import torchrun_placement
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training import saving
-from rnnlm_cli.training.plan.size import plan_limit
-from rnnlm_cli.training.start import resuming
-from rnnlm_cli.training.start.origin import Start
-from rnnlm_cli.training.start.parent import inheritance
-from rnnlm_cli.training.start.planning import plan_run
+from rnnlm_cli.training import inheritance, resuming, saving
+from rnnlm_cli.training.corpus import prepare
+from rnnlm_cli.training.plan.cost import plan_limit
+from rnnlm_cli.training.planning import Start, load_start, plan_run, save_start
 
 
 def train(
@@ -38,7 +36,7 @@ def train(
     if settings.tensorboard:
         with needing_extra("tensorboard"):
             importlib.import_module("tensorboard")
-    settings = resuming.without_absolute_paths(settings, inputs)
+    settings = saving.without_absolute_paths(settings, inputs)
     with restoring_umask(), watcher.stopwatch.skipping_pauses(), contextlib.ExitStack() as stack:
         run = resuming.find_run(inputs, out, watcher) if resume else None
         if run:
@@ -49,12 +47,12 @@ def train(
                 return saving.finished_summary(run, watcher)
             watcher.note(f"Resuming {run.path}.")
             settings = resuming.resumed_settings(run, settings)
-            corpus, start = saving.load_start(run, settings)
+            corpus, start = load_start(run, settings)
             return _fit_and_save(run, corpus, settings, start, watcher)
 
         if run:
             inputs, settings = resuming.restarted(run, inputs, settings, watcher)
-        else:
+        elif inputs.init_from:
             inputs, settings = inheritance.with_parents_text(inputs, settings, watcher)
         files = find_parts(inputs, settings.exclude, watcher.note)
         run = run or stack.enter_context(
@@ -62,7 +60,7 @@ def train(
         )
         corpus, settings, start = _read_and_plan(run, inputs, files, settings, watcher)
         start = dataclasses.replace(start, validation=validation or start.validation)
-        saving.save_start(run, corpus, settings, start)
+        save_start(run, corpus, settings, start)
         return _fit_and_save(run, corpus, settings, start, watcher)
 
 
@@ -81,11 +79,11 @@ def _read_and_plan(
         settings = inheritance.with_parents_shape(settings, parent)
     # The tokens must fit in the usual size. The limit itself is chosen when they are known.
     limited = plan_limit(settings, parse_seconds(settings.time or "0"))
-    corpus, read = saving.read_corpus(run, files, limited, parent, watcher)
+    corpus, read = prepare(run, files, limited, parent, watcher)
     settings = read.without("max_size") if settings.is_open("max_size") else read
     start = Start()
     if parent:
-        settings, start = inheritance.hand_over(parent, inputs, corpus, settings, watcher)
+        settings, start = inheritance.hand_over(parent, run, corpus, settings, watcher)
     return corpus, *plan_run(corpus, settings, start, watcher)
 
 

@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.text.corpus.copies import held_out_spans
-from rnnlm_cli.text.corpus.copy import Copy
-from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.corpus.split import Split, fair_split
+from rnnlm_cli.text.corpus.copy import Copy, Parts
+from rnnlm_cli.text.corpus.split import Split, fair_split, held_out_spans
 from tests.tools import CASES, ENGLISH, FIXTURES, QUICK, write
 
 MODES = ["line", "paragraph", "stream"]
@@ -44,7 +42,7 @@ def test_every_character_lands_in_exactly_one_part(sizes, mode, seed):
         copy = Copy([write(folder / "in", text)], Settings(), folder / "all", Watcher())
         split = Split(seed=seed, sequence=mode, parts=["valid", "test"], keeps_copies_together=True)
         spans = held_out_spans(copy, fair_split(copy, split))
-        made = Parts({"train": copy}, spans, folder, mode, Watcher())
+        made = Parts({"train": copy}, spans, folder, split.mode, Watcher())
         parts = [made.texts[part].read_text("utf-8") for part in ["train", *made.held_out]]
     assert Counter("".join("".join(parts).split())) == Counter("".join(text.split()))
     assert parts[0].strip()

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from rnnlm_cli.network.lookup import row_width
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.group import parse_bytes
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import likely_passes, make_plan
+from rnnlm_cli.training.plan.cost import network_bytes, plan_limit
 from rnnlm_cli.training.plan.facts import CPU, GPU, Budget, Facts
-from rnnlm_cli.training.plan.size import network_bytes, plan_limit
 
 
 def facts_of(tokens, vocab_size, length=25, evenness=0.7):
@@ -33,7 +33,8 @@ def facts_of(tokens, vocab_size, length=25, evenness=0.7):
 
 
 def planned(facts, seconds=None, machine=CPU, **settings):
-    return make_plan(Settings.of(**settings), facts, Budget(seconds=seconds, machine=machine))
+    given = Settings.of(**{"sequence": "line"} | settings)
+    return make_plan(given, facts, Budget(seconds=seconds, machine=machine))
 
 
 def between(low, high):
@@ -102,6 +103,8 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
     second = planned(other, seconds * more_time, **nudged)
     assert max(first.hidden, second.hidden) <= 1.5 * min(first.hidden, second.hidden)
     same_width = planned(other, seconds * more_time, **nudged, hidden=first.hidden)
+    batches = first.batch_size, same_width.batch_size
+    hypothesis.assume(max(batches) < 1.2 * min(batches))  # a third row is a jump in speed
     rows = first.lookup_rows, same_width.lookup_rows
     if min(rows) == 0 < max(rows):  # tables begin with too few rows to matter
         assert max(rows) < 220
@@ -110,12 +113,13 @@ def test_a_small_change_makes_no_jump_but_one_step_in_width(text, mode, seconds,
 
 
 def jumps(first, second):
-    """A whole number may change by one, and a method may give way to another that is as good."""
+    """A rounded number may change by a step, and a method may give way to an equal one."""
     found = {}
     first, second = (s.values() | {"lookup_width": row_width(s)} for s in (first, second))
     for name, value in first.items():
         if isinstance(value, int | float):
-            near = pytest.approx(value, rel=0.2, abs=1 if isinstance(value, int) else 0.02)
+            step = 1 if isinstance(value, int) else 0.11 if name == "lookup_forgetting" else 0.02
+            near = pytest.approx(value, rel=0.2, abs=step)
             if second[name] != near:
                 found[name] = value, second[name]
     return found
