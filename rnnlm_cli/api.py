@@ -54,7 +54,6 @@ from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
-from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
 
 if TYPE_CHECKING:
@@ -294,8 +293,7 @@ class Model:
         options = reading_for(self._model.paths[0], Reading.of(**reading))
         note = Watcher().note
         files = chosen_files([Path(name) for name in (file, *more)], options, note)
-        label = self._model.label_field()
-        texts = read_texts(files, options, self._model.mode, note=note, label=label)
+        texts = self._model.read_texts(files, options, note=note)
         result = evaluate(self._model, texts)
         warn_of_unknown_tokens(result)
         return result

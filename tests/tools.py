@@ -20,8 +20,8 @@ from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.packed.model_file import Description
-from rnnlm_cli.text.tokenizers.specials import SPECIALS
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
+from rnnlm_cli.text.tokenizers.lists import LIST_KINDS
+from rnnlm_cli.text.tokenizers.tokenizer import SPECIALS
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.pack.packer import Packer
 from rnnlm_cli.training.pack.rounding import Importance, Rounder
@@ -70,7 +70,7 @@ def same_weights(first, second):
 def random_model(words="abcde", kind="word", tokenizer=None, **settings):
     """An untrained model whose every weight matters."""
     tokens = [*SPECIALS, *words]
-    tokenizer = tokenizer or ListTokenizer(kind=kind, tokens=tokens, unk=0, bos=1, eos=2)
+    tokenizer = tokenizer or LIST_KINDS[kind](tokens=tokens, unk=0, bos=1, eos=2)
     settings = Settings(**{"hidden": 6, "embedding": 6, "sequence": "line"} | settings)
     torch.manual_seed(0)
     network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)

@@ -37,7 +37,6 @@ def eval_command(
     from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.models.texts import text_or_held_out
     from rnnlm_cli.storage.run import Run
-    from rnnlm_cli.text.sequences import read_texts
 
     method = _adaptive_method(cache, dynamic)
     with display:
@@ -52,13 +51,12 @@ def eval_command(
 
             scorer, tuned, fitted_on = adapt(loaded, path, method, using, display)
         note = display.note if text else None
-        blocks = read_texts(files, reading, loaded.mode, note=note, label=loaded.label_field())
+        blocks = loaded.read_texts(files, reading, note=note)
         result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
         warn_of_unknown_tokens(result)
     if as_json:
         extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": loaded.mix_weight}
-        if loaded.labels:
-            extras["label"] = loaded.label
+        extras |= loaded.labels.column()
         extras["fitted_on"] = str(fitted_on) if fitted_on else None
         print_json(dataclasses.asdict(result) | extras)
         return

@@ -139,7 +139,7 @@ def _print_samples(
             _print_json(item)
         else:
             stream.write("\n")
-            if item.label and not model.label:  # the label was drawn too
+            if model.labels.lack_choice:  # the label was drawn too
                 say(f"  (label: {item.label})", "dim")
             stream.write(_separator(model, options))
 

@@ -62,8 +62,7 @@ def score(
     loaded = load_mixed(path, using, display)
 
     columns = _COLUMNS[table].split()
-    if loaded.labels:
-        columns.append("label")
+    columns += loaded.labels.column()
     note = display.note if text else None
     blocks = Scorer(loaded, entropy=per_token).of_files(files, reading, context, note)
     header_is_due = not (out or as_json)
@@ -116,8 +115,7 @@ def _result_and_rows(
     """One text's scores, as an object for JSON and as the rows of the table."""
     from rnnlm_cli.inference.breakdown import token_rows, word_rows
 
-    label = getattr(scored.text, "label", model.label)
-    labelled = {"label": model.tokenizer.known_label(label)} if label else {}
+    labelled = model.labels.column(scored.text)
     totals = scored.totals() | {"text": scored.text, "record": number} | labelled
     if table == "per_text":
         return totals, [totals]

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from rnnlm_cli.inference.score import Scored
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer, prepared
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
 def token_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
@@ -47,7 +47,7 @@ def token_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
 def _pieces(sequence: str, tokenizer: Tokenizer) -> list[tuple[str, str]]:
     """Each token's characters, and their letters as typed, where lower-casing kept their number."""
     as_read = tokenizer.prepared(sequence)
-    as_typed = prepared(sequence, tokenizer.kind, lowercase=False)
+    as_typed = tokenizer.without_markers(sequence)
     shown = as_typed if len(as_typed) == len(as_read) else as_read
     typed_letters = iter("".join(shown.split()))
     pieces = []

@@ -52,7 +52,7 @@ def evaluate(
         loss_nats -= float(log_probs.sum())
         oov_loss_nats -= float(log_probs[encoded.oov].sum())
         if encoded.oov.any():
-            spelling_loss_nats -= float(model.spelling_cost.of_unknown_tokens(block).sum())
+            spelling_loss_nats -= float(tokenizer.spelling_log_probs(block).sum())
         tokens += len(encoded.ids)
         oov += int(encoded.oov.sum())
         unk_tokens += int((encoded.ids == tokenizer.unk).sum())

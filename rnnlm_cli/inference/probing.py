@@ -42,5 +42,5 @@ def as_encoded(model: LanguageModel, samples: Sequence[Sample]) -> Encoded:
     """With the very tokens that were drawn. So a sample that was cut off has no <eos>."""
     ids = np.array([token for sample in samples for token in sample.ids], np.int64)
     lengths = np.array([len(sample.ids) for sample in samples], np.int64)
-    starts = [model.tokenizer.label_id(s.label) if s.label else model.start() for s in samples]
+    starts = [model.start(label=sample.label) for sample in samples]
     return Encoded(ids, lengths, np.zeros(len(ids), bool), np.array(starts, np.int64))

@@ -12,8 +12,7 @@ from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.private import Context, PrivateString, PrivateStrings, load_strings
-from rnnlm_cli.text.tokenizers.specials import WORD_START
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Tokenizer
 
 # Of the string's usual token. A repeated string that gets even this little comes out within a few
 # tries, once its first letters are typed. One that appears once may only be easy to spell.
@@ -52,8 +51,7 @@ def recited(
                 tried.append(found)
                 rows.append(ids)
                 targets.append(np.append(np.full(len(ids) - len(own), PAD), own))
-                label = context.label
-                starts.append(model.tokenizer.label_id(label) if model.labels else model.start())
+                starts.append(model.start(label=context.label))
         if tokens_left < 0:
             break
 
@@ -67,7 +65,7 @@ def recited(
 
 def _in_context(model: LanguageModel, text: str, context: Context) -> tuple[Ids, Ids]:
     """The ids of the context with the string, and the last ones, which are the string's own."""
-    if model.tokenizer.kind == "word":  # whose tokens have their punctuation
+    if model.tokenizer.tokens_are_words:  # whose tokens have their punctuation
         text += context.after
     texts = model.mode.remembered(model.mode.sequences_of(context.before + text))
     ids = model.tokenizer.encode(texts).ids[:-1]

@@ -82,11 +82,10 @@ class Scorer:
         With `context`, each follows on from the one before it, up to an empty one.
         """
         mode = self._model.mode
-        label = self._model.label_field()
-        has_own_labels = label is not None and not label.overruled
+        has_own_labels = self._model.labels.lack_choice
         if context:
             self._warn_if_context_is_useless(has_own_labels)
-        all_blocks = read_items(files, reading, note, label)
+        all_blocks = read_items(files, reading, note, self._model.labels.field_to_read())
         for _, blocks in itertools.groupby(all_blocks, key=lambda block: block.file):
             last_line = None  # it waits, because how a paragraph's line ends depends on the next
             for block in _in_small_blocks(documents(blocks) if mode == Mode.DOCUMENT else blocks):
@@ -182,7 +181,7 @@ class Scorer:
         for index, row in enumerate(by_text.rows(np.concatenate(scores or [no_scores]))):
             log_probs = row[:, 0] if self._entropy else row
             if self._spells and oov[index].any():
-                spellings = self._model.spelling_cost.of_unknown_tokens(sequences[index])
+                spellings = self._model.tokenizer.spelling_log_probs(sequences[index])
                 log_probs = log_probs.astype(np.float64)
                 log_probs[oov[index]] += spellings
             entropies = row[:, 1] if self._entropy else None

@@ -136,7 +136,7 @@ class WordStepper:
 
     def _spellings_log_prob(self, text: str, at_start: bool) -> float:
         pieces = self._splitter.unknown_pieces(text, at_start)
-        return sum(map(self._model.spelling_cost.log_prob, pieces))
+        return sum(map(self._model.tokenizer.spelling_log_prob, pieces))
 
     def _score(self, moves: list[_Move]) -> None:
         """The first token of every move at once, then the second, and so on."""

@@ -31,7 +31,6 @@ from rnnlm_cli.settings.training import Conditioning, Reading, read_config
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.seen import is_training_figure
-from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded, Tokenizer
 
 _VALID_CHARACTERS = 500_000
@@ -119,8 +118,7 @@ def _validation_text(model: LanguageModel, run: Run) -> list[str]:
     if not run.held_out_path("valid").exists():
         return []
     files = [run.held_out("valid")]
-    label = model.label_field()
-    return next(read_texts(files, Reading(), model.mode, _VALID_CHARACTERS, label=label))
+    return next(model.read_texts(files, Reading(), _VALID_CHARACTERS))
 
 
 def _written_passage(writer: Writer) -> list[Sample]:

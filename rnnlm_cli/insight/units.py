@@ -128,6 +128,6 @@ def _properties(tokenizer: Tokenizer, text: Encoded) -> Iterator[tuple[int, ...]
                 yield (0,) * len(_PROPERTIES)
             else:
                 # Larger tokens show their own length, which takes no memory.
-                is_in_word = tokenizer.kind == "char"
+                is_in_word = tokenizer.tokens_are_characters
                 in_quotes = is_quoted or is_singly_quoted
                 yield in_quotes, open_brackets > 0, in_line, in_sentence, in_word * is_in_word

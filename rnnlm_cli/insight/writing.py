@@ -37,7 +37,7 @@ class Writer:
 
     def samples(self, temperature: float, seed: int) -> Iterator[Sample]:
         """Those of a fixed number of draws that are no copies. There may be none."""
-        tokens = 120 if self._model.tokenizer.kind == "char" else 50
+        tokens = 120 if self._model.tokenizer.tokens_are_characters else 50
         options = Sampling(count=_DRAWS, max_tokens=tokens, temperature=temperature, unique=True)
         shown = {""}
         for sample in written_samples(self._model, options, seed):

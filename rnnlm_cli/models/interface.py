@@ -3,20 +3,19 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.errors import InputError
 from rnnlm_cli.models.scoring import State, TextScorer, text_scorer
-from rnnlm_cli.models.spelling_cost import SpellingCost
 from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.text.labels import LabelField, listed
-from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.items import Note
+from rnnlm_cli.text.labels import Labels
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 
@@ -26,9 +25,9 @@ class LanguageModel(ABC):
     order = 0  # tokens in its longest n-gram; 0 where the context has no limit
     mix_weight: float | None = None  # of a mixture's second model
     fitted_on: Path | None = None  # the text that this weight was fitted on
-    label: str | None = None  # the category that it writes in and scores by
+    labels = Labels()
     paths: tuple[Path, ...] = ()  # the run folders and files that it was loaded from
-    # Whether Python's KenLM-style methods add `spelling_cost`. With an ARPA file they equal KenLM.
+    # Whether Python's KenLM-style methods charge for spellings. With an ARPA file they equal KenLM.
     scores_spellings = True
 
     @abstractmethod
@@ -59,27 +58,13 @@ class LanguageModel(ABC):
     def fingerprint(self) -> int:
         """The same wherever this model is loaded, and almost surely not that of another."""
 
-    @cached_property
-    def spelling_cost(self) -> SpellingCost:
-        """What an unknown token pays on top of <unk>. No method of the model adds it."""
-        return SpellingCost(self.tokenizer)
-
-    def start(self, bos: bool = True) -> int:
+    def start(self, bos: bool = True, label: str | None = None) -> int:
         """The first input. Without `bos` it gives no context, if the model can do without."""
-        if self.label:
-            return self.tokenizer.label_id(self.label)
-        if self.labels:
-            raise InputError(f"This model needs a label. {self._give_a_label}")
-        return self.tokenizer.start(self.mode)
+        return self.labels.first_input(label, self.tokenizer.start(self.mode))
 
     def starts(self, text: Encoded) -> Ids:
         """The first input of each sequence."""
         return np.full(len(text.lengths), self.start()) if text.starts is None else text.starts
-
-    @property
-    def labels(self) -> Mapping[str, Sequence[int]]:
-        """Each one's token and its count of training sequences."""
-        return self.tokenizer.labels
 
     @property
     def label_blind_share(self) -> float:
@@ -87,24 +72,21 @@ class LanguageModel(ABC):
         return 0.0 if self.labels else 1.0
 
     def with_label(self, label: str, name: str = "This model") -> Self:
-        if not self.labels:
-            raise InputError(
-                f"{name} has no labels, so leave out --label. `train --label` learns them."
-            )
         chosen = copy.copy(self)
-        chosen.label = self.tokenizer.known_label(" ".join(normalise(label).split()))
+        chosen.labels = self.labels.choose(label, name)
         return chosen
 
-    def label_field(self, always: bool = False) -> LabelField | None:
-        """Where the records to score have their labels. A chosen label outranks them."""
-        if not self.labels:
-            return None
-        overruled = bool(self.label) and not always
-        return LabelField(self.tokenizer.label_field, self._give_a_label, False, overruled)
-
-    @property
-    def _give_a_label(self) -> str:
-        return f"Give --label one of {listed(self.labels)}."
+    def read_texts(
+        self,
+        paths: Sequence[Path],
+        reading: Reading,
+        most_characters: int = 200_000,
+        note: Note = None,
+        own_labels: bool = False,
+    ) -> Iterator[list[str]]:
+        """Blocks of sequences for this model. With `own_labels`, a chosen label is ignored."""
+        label = self.labels.field_to_read(always=own_labels)
+        return read_texts(paths, reading, self.mode, most_characters, note, label)
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         """A new pass through a text. `adapted` takes the place of the recurrent part."""

@@ -1,22 +1,72 @@
-"""Two models interpolated token by token."""
+"""Two models interpolated token by token, and fitting the weight between them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.models.folds import HALVES, NEW, Folds
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
-from rnnlm_cli.models.widened import Widened
+from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT
+from rnnlm_cli.text.corpus.hashes import Hashes, contains, hashes_of
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 TUNING_TOKENS = 100_000
+HALVES = (0, 1)
+NEW = 2  # the fold of a token that was not fitted on
+
+_OPENING_TOKENS = 32  # a sequence is known by these, since only a part may have been fitted on
+_STRETCH_TOKENS = 64  # a long sequence is shared between the halves in such stretches
+_CHANCE_OVERLAP = 0.1  # any two texts have a few sequences in common
+
+
+class _View:
+    """One model of a mixture, in the mixture's tokens. After fine-tuning, those may be more.
+
+    The tokens that the model lacks, and <unk> itself, get equal shares of its <unk>.
+    """
+
+    def __init__(self, model: LanguageModel, tokenizer: Tokenizer) -> None:
+        own = model.tokenizer
+        self._model, self._never_predicted = model, tokenizer.never_predicted
+        is_same = own.as_dict() == tokenizer.as_dict()
+        ids = np.arange(len(own)) if is_same else tokenizer.ids_in(own)
+        shared = ids == own.unk
+        shared[self._never_predicted] = False
+        self._log_shares = np.where(shared, -math.log(shared.sum()), 0).astype(np.float32)
+        for label, token in tokenizer.labels.tokens.items():
+            ids[token] = model.labels.tokens.get(label, own.start(model.mode))
+        # PAD and ABSENT are -1, and so pick the last item. Each model has its own start without
+        # <bos>, unless it has labels.
+        self._targets = np.append(ids, PAD)
+        self._inputs = np.append(ids, ABSENT if model.labels else model.start(bos=False))
+
+    def score(
+        self, way: ScoreFunction, inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, State]:
+        log_probs, state = way(self._inputs[inputs], self._targets[targets], state)
+        return log_probs + self._log_shares[targets], state
+
+    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
+        """Log probabilities, not only logits."""
+        logits, state = self._model.predict(self._inputs[inputs], state)
+        logits = logits.take(self._targets[:-1], axis=1) + self._log_shares
+        logits[:, self._never_predicted] = IMPOSSIBLE
+        return log_softmax(logits), state
+
+    def score_text(self, scorer: TextScorer, text: Encoded) -> Floats:
+        starts = None if text.starts is None else self._inputs[text.starts]
+        own = Encoded(self._targets[text.ids], text.lengths, text.oov, starts)
+        return scorer(own) + self._log_shares[text.ids]
+
+    def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
+        return self._model.matched_lengths(self._targets[ids], bos)
 
 
 class Mixture(LanguageModel):
@@ -25,15 +75,13 @@ class Mixture(LanguageModel):
     mix_weight: float
 
     def __init__(self, first: LanguageModel, second: LanguageModel, weight: float = 0.5) -> None:
-        lacking = [label for label in first.labels if label not in second.labels]
+        lacking = [label for label in first.labels if label not in second.labels.tokens]
         if second.labels and lacking:
             warn(f"The second model of the mixture has not learnt the labels {listed(lacking)}.")
-        if _predicted_tokens(first) < _predicted_tokens(second):
-            first = Widened(first, second.tokenizer)
-        elif first.tokenizer.as_dict() != second.tokenizer.as_dict():
-            second = Widened(second, first.tokenizer)
         self.first, self.second, self.mix_weight = first, second, weight
-        self.tokenizer, self.mode, self.label = first.tokenizer, first.mode, first.label
+        self.tokenizer = max(first.tokenizer, second.tokenizer, key=_predicted_tokens)
+        self._first, self._second = _View(first, self.tokenizer), _View(second, self.tokenizer)
+        self.mode, self.labels = first.mode, self.tokenizer.labels.shared_with(first.labels)
         self.paths = first.paths + second.paths
         # Reads the text that the weight was fitted on. It is needed only to score a whole text.
         self.read_fitted_text: Callable[[], Encoded] | None = None
@@ -47,62 +95,12 @@ class Mixture(LanguageModel):
             )
 
     @property
-    def labels(self) -> Mapping[str, Sequence[int]]:
-        return self.first.labels
-
-    @property
     def label_blind_share(self) -> float:
         first, second = (model.label_blind_share for model in (self.first, self.second))
         return (1 - self.mix_weight) * first + self.mix_weight * second
 
-    def start(self, bos: bool = True) -> int:
-        return super().start() if bos or self.labels else ABSENT
-
-    def _inputs(self, inputs: Ids) -> list[Ids]:
-        """Each model's own. Each has its own way to start without <bos>."""
-        bare = inputs == ABSENT
-        if not bare.any():
-            return [inputs, inputs]
-        return [np.where(bare, model.start(False), inputs) for model in (self.first, self.second)]
-
-    def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
-        return np.maximum(
-            self.first.matched_lengths(ids, bos), self.second.matched_lengths(ids, bos)
-        )
-
-    def fit_weight(self) -> None:
-        self.mix_weight = float(self._weights_by_fold[NEW])
-
-    @cached_property
-    def _fitted_text(self) -> Encoded:
-        assert self.read_fitted_text
-        return self.started(self.read_fitted_text())
-
-    @cached_property
-    def _folds(self) -> Folds:
-        return Folds(self._fitted_text)
-
-    @cached_property
-    def _weights_by_fold(self) -> Floats:
-        text = self._fitted_text
-        first, second = (model.text_scorer()(text) for model in (self.first, self.second))
-        return weights_by_fold(first, second, self._folds.of(text))
-
-    def mix(self, first: Floats, second: Floats) -> Floats:
-        return mixed(first, second, self.mix_weight)
-
-    def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
-        first, second = self.first.text_scorer(adapted), self.second.text_scorer()
-
-        def score(text: Encoded) -> Floats:
-            text = self.started(text)
-            in_fold = self._folds.of(text) if self.read_fitted_text else None
-            if in_fold is None:
-                return self.mix(first(text), second(text))
-            weights = np.where(in_fold == NEW, self.mix_weight, self._weights_by_fold[in_fold])
-            return mixed(first(text), second(text), weights)
-
-        return score
+    def start(self, bos: bool = True, label: str | None = None) -> int:
+        return super().start(label=label) if bos or self.labels else ABSENT
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         return self._score((self.first.score, self.second.score), inputs, targets, state)
@@ -114,18 +112,16 @@ class Mixture(LanguageModel):
         self, ways: Sequence[ScoreFunction], inputs: Ids, targets: Ids, state: State
     ) -> tuple[Floats, State]:
         states = state or (None, None)
-        own, other = self._inputs(inputs)
-        first, first_state = ways[0](own, targets, states[0])
-        second, second_state = ways[1](other, targets, states[1])
-        return np.where(targets == PAD, 0, self.mix(first, second)), (first_state, second_state)
+        first, first_state = self._first.score(ways[0], inputs, targets, states[0])
+        second, second_state = self._second.score(ways[1], inputs, targets, states[1])
+        log_probs = mixed(first, second, self.mix_weight)
+        return np.where(targets == PAD, 0, log_probs), (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         states = state or (None, None)
-        own, other = self._inputs(inputs)
-        first, first_state = self.first.predict(own, states[0])
-        second, second_state = self.second.predict(other, states[1])
-        logits = self.mix(log_softmax(first), log_softmax(second))
-        return logits, (first_state, second_state)
+        first, first_state = self._first.predict(inputs, states[0])
+        second, second_state = self._second.predict(inputs, states[1])
+        return mixed(first, second, self.mix_weight), (first_state, second_state)
 
     def select(self, state: State, columns: Ids | slice) -> State:
         return self.first.select(state[0], columns), self.second.select(state[1], columns)
@@ -140,16 +136,64 @@ class Mixture(LanguageModel):
     def fingerprint(self) -> int:
         return self.first.fingerprint() * 2**32 + self.second.fingerprint()
 
+    def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
+        return np.maximum(
+            self._first.matched_lengths(ids, bos), self._second.matched_lengths(ids, bos)
+        )
 
-def _predicted_tokens(model: LanguageModel) -> int:
-    return len(model.tokenizer) - len(model.tokenizer.never_predicted)
+    def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
+        scorers = self.first.text_scorer(adapted), self.second.text_scorer()
+
+        def score(text: Encoded) -> Floats:
+            text = self.started(text)
+            first = self._first.score_text(scorers[0], text)
+            second = self._second.score_text(scorers[1], text)
+            in_fold = self._folds.of(text) if self.read_fitted_text else None
+            if in_fold is None:
+                return mixed(first, second, self.mix_weight)
+            weights = np.where(in_fold == NEW, self.mix_weight, self._weights_by_fold[in_fold])
+            return mixed(first, second, weights)
+
+        return score
+
+    def fit_weight(self) -> None:
+        self.mix_weight = float(self._weights_by_fold[NEW])
+
+    @cached_property
+    def _fitted_text(self) -> Encoded:
+        assert self.read_fitted_text
+        return self.started(self.read_fitted_text())
+
+    @cached_property
+    def _folds(self) -> "Folds":
+        return Folds(self._fitted_text)
+
+    @cached_property
+    def _weights_by_fold(self) -> Floats:
+        text = self._fitted_text
+        first = self._first.score_text(self.first.text_scorer(), text)
+        second = self._second.score_text(self.second.text_scorer(), text)
+        return weights_by_fold(first, second, self._folds.of(text))
+
+
+def _predicted_tokens(tokenizer: Tokenizer) -> int:
+    return len(tokenizer) - len(tokenizer.never_predicted)
 
 
 def leading_network(model: LanguageModel) -> RecurrentModel | None:
-    """The recurrent model that `model` is, or that comes first in its mixture."""
-    while isinstance(model, Mixture):
+    """The recurrent model that `model` is, or that comes first in its mixture with all tokens."""
+    while isinstance(model, Mixture) and model.first.tokenizer is model.tokenizer:
         model = model.first
     return model if isinstance(model, RecurrentModel) else None
+
+
+def mixed(first: Floats, second: Floats, weight: float | Floats) -> Floats:
+    """`weight` is that of the second: one for all tokens, or one for each."""
+    if not isinstance(weight, np.ndarray) and weight in (0, 1):
+        return second if weight else first
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(np.array([1 - weight, weight])).astype(np.result_type(first, second))
+    return np.logaddexp(first + log_weights[0], second + log_weights[1])
 
 
 def likeliest_weight(first: Floats, second: Floats) -> float:
@@ -168,10 +212,33 @@ def weights_by_fold(first: Floats, second: Floats, in_fold: Ids | None) -> Float
     return np.array([*by_half, likeliest_weight(first, second)])
 
 
-def mixed(first: Floats, second: Floats, weight: float | Floats) -> Floats:
-    """`weight` is that of the second: one for all tokens, or one for each."""
-    if not isinstance(weight, np.ndarray) and weight in (0, 1):
-        return second if weight else first
-    with np.errstate(divide="ignore"):
-        log_weights = np.log(np.array([1 - weight, weight])).astype(np.result_type(first, second))
-    return np.logaddexp(first + log_weights[0], second + log_weights[1])
+class Folds:
+    """Cross-fitting: no token is scored with a weight or a setting that was fitted on it.
+
+    The text that something is fitted on is cut into two halves. If that same text is then scored,
+    each half gets what was fitted on the other. Sequences are known by their tokens.
+    """
+
+    def __init__(self, fitted_on: Encoded) -> None:
+        self._known = np.sort(_opening_hashes(fitted_on))
+
+    def of(self, text: Encoded) -> Ids | None:
+        """0, 1 or NEW for each token. None if the text is not the one that was fitted on."""
+        hashes = _opening_hashes(text)
+        was_fitted = contains(self._known, hashes).repeat(text.lengths)
+        if was_fitted.mean() <= _CHANCE_OVERLAP:
+            return None
+        halves = (hashes.repeat(text.lengths) + _places(text) // _STRETCH_TOKENS) % 2
+        return np.where(was_fitted, halves, NEW)
+
+
+def _places(text: Encoded) -> Ids:
+    """Of each token in its sequence."""
+    starts = text.lengths.cumsum() - text.lengths
+    return np.arange(len(text.ids)) - starts.repeat(text.lengths)
+
+
+def _opening_hashes(text: Encoded) -> Hashes:
+    kept = _places(text) < _OPENING_TOKENS
+    lengths = text.lengths.clip(max=_OPENING_TOKENS)
+    return hashes_of(Encoded(text.ids[kept], lengths, text.oov[kept]))

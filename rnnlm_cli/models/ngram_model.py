@@ -17,7 +17,10 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 
 class NgramModel(LanguageModel):
-    """The state is the last `[order - 1, batch]` inputs. Every <eos> starts a new sentence."""
+    """The state is the last `[order - 1, batch]` inputs. Every <eos> starts a new sentence.
+
+    It is a model of all labels together, and so has none.
+    """
 
     def __init__(
         self, table: Table, tokenizer: Tokenizer, sequence: str, from_run: bool = False
@@ -33,13 +36,8 @@ class NgramModel(LanguageModel):
 
     step = score
 
-    @property
-    def labels(self) -> dict[str, Sequence[int]]:
-        """It is of all labels together."""
-        return {}
-
-    def start(self, bos: bool = True) -> int:
-        return super().start() if bos else ABSENT
+    def start(self, bos: bool = True, label: str | None = None) -> int:
+        return self.tokenizer.start(self.mode) if bos else ABSENT
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         """Since every <eos> starts anew, sequences need no columns of their own."""
@@ -79,8 +77,6 @@ class NgramModel(LanguageModel):
         if state is None:
             state = self.empty_state().repeat(inputs.shape[1], axis=1)
         opens = (inputs == self.tokenizer.bos) | (inputs == self.tokenizer.eos)
-        if self.tokenizer.labels:
-            opens |= np.isin(inputs, [token for token, _ in self.tokenizer.labels.values()])
         history = np.concatenate([state, np.where(opens, start, inputs)])
         contexts = [history] if kept else []
         for level in table.levels[1:-1]:

@@ -24,7 +24,7 @@ class RecurrentModel(LanguageModel):
         self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running
     ) -> None:
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
-        self.mode = settings.mode
+        self.mode, self.labels = settings.mode, tokenizer.labels
         self.running = running
         self.stepper = Stepper(settings, weights, tokenizer.never_predicted)
         self._batched: BatchedNetwork | None = None

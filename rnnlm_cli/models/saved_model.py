@@ -12,6 +12,7 @@ from rnnlm_cli.network.weights import weight_shapes
 from rnnlm_cli.ngram.packing import read_table
 from rnnlm_cli.ngram.table import Table
 from rnnlm_cli.settings.training import Running, Settings, Shape
+from rnnlm_cli.storage import older
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.packed.model_file import Description, ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
@@ -52,7 +53,7 @@ class SavedModel:
         return Description(
             settings=settings,
             tokenizer=tokenizer,
-            has_own_tokens=tokenizer.is_learnt and not record.outside_tokens,
+            has_own_tokens=older.has_own_tokens(record, tokenizer),
             ngram_weight=record.ngram_weight,
         )
 

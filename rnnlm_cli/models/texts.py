@@ -63,8 +63,7 @@ def trained_share_of(model: LanguageModel) -> TrainedShare:
 
 def why_not_to_fit(model: LanguageModel, run: Path) -> str:
     """On the validation text of `run`, which is the first part of the model. Empty if it may be."""
-    label = model.label_field(always=True)
-    blocks = read_texts([_validation_text(run)], Reading(), model.mode, label=label)
+    blocks = model.read_texts([_validation_text(run)], Reading(), own_labels=True)
     counter = trained_share_of(model)
     next(counter.watch(blocks))
     if is_training_figure(counter.share):
@@ -147,11 +146,8 @@ def opening(
     own_labels: bool = False,
 ) -> Encoded:
     """About the first `tokens` tokens of a text, for tuning or probing."""
-    label = model.label_field(always=own_labels)
-    text = model.tokenizer.encode(
-        next(read_texts(paths, reading, model.mode, 8 * tokens, label=label))
-    )
-    return first_tokens(text, tokens)
+    block = next(model.read_texts(paths, reading, 8 * tokens, own_labels=own_labels))
+    return first_tokens(model.tokenizer.encode(block), tokens)
 
 
 def first_tokens(text: Encoded, tokens: int) -> Encoded:

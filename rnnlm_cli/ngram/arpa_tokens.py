@@ -6,10 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, ListTokenizer, Tokenizer, prepared
+from rnnlm_cli.text.normalise import folded, is_unspaced
+from rnnlm_cli.text.tokenizers.lists import (
+    CharacterTokenizer,
+    WordTokenizer,
+    without_sentence_markers,
+)
+from rnnlm_cli.text.tokenizers.tokenizer import (
+    SEPARATORS,
+    WORD_START,
+    Encoded,
+    Tokenizer,
+    first_named,
+)
 
 _CODE_POINT = re.compile(r"<U\+([0-9A-F]{4})>")  # how `write_arpa` spells whitespace
 _MARKER = re.compile(r"<.+>|\[.+\]")
@@ -29,28 +38,27 @@ def arpa_tokenizer(words: list[str]) -> Tokenizer:
         if len(marked) > max(1, _MARKED_SHARE * len(ordinary)) or (
             mark == _BYTE and len(marked) == 256
         ):
-            return _Parts(kind="word", tokens=words, unk=0, bos=1, eos=2, mark=mark)
+            return _Parts(tokens=words, unk=0, bos=1, eos=2, mark=mark)
     if any(len(word) > 1 for word in ordinary):
-        return ListTokenizer(kind="word", tokens=words, unk=0, bos=1, eos=2)
+        return WordTokenizer(tokens=words, unk=0, bos=1, eos=2)
 
     tokens = list(map(_unescaped, words))
     space = first_named(tokens, (" ", WORD_START, *SEPARATORS))
     if space is None and not is_unspaced("".join(ordinary)):  # they may be words, such as digits
-        return _Parts(kind="word", tokens=words, unk=0, bos=1, eos=2)
+        return _Parts(tokens=words, unk=0, bos=1, eos=2)
     separator = None if " " in tokens else space
-    return _Characters(kind="char", tokens=tokens, unk=0, bos=1, eos=2, separator=separator)
+    return _Characters(tokens=tokens, unk=0, bos=1, eos=2, separator=separator)
 
 
 def _unescaped(word: str) -> str:
     return _CODE_POINT.sub(lambda match: chr(int(match[1], 16)), word)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Characters(ListTokenizer):
+class _Characters(CharacterTokenizer):
     """It reads plain text, and also text with a space after each token, as other tools need it."""
 
     def prepared(self, text: str) -> str:
-        fields = prepared(text, "word", lowercase=False).split()
+        fields = without_sentence_markers(text).split()
         if len(fields) > 1 and all(len(f) == 1 or _MARKER.fullmatch(f) for f in fields):
             return "".join(map(self._character, fields))
         return text if " " in self._ids else text.replace(" ", "")
@@ -63,7 +71,7 @@ class _Characters(ListTokenizer):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Parts(ListTokenizer):
+class _Parts(WordTokenizer):
     """Parts of words. Only the tool that made them can cut a text into them, so it must be cut."""
 
     mark: str = ""  # a pattern for the tokens that show them to be subwords

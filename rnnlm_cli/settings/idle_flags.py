@@ -41,7 +41,7 @@ _TABLE: list[tuple[str, dict[str, Any], str]] = [
     ("seed", {"draws_split": False}, "it only chooses the held-out text, which is already chosen"),
     ("candidates", {"softmax": "exact"}, "this run uses the exact softmax"),
     (_LOOKUP, {"lookup_rows": 0}, "this network has no lookup tables; --lookup-rows adds them"),
-    ("spelling_pace", {"token_kind": "char"}, "each token is one character"),
+    ("spelling_pace", {"tokens_are_characters": True}, "each token is one character"),
     ("batch_growth", {"ends_before_growth": True}, "this run ends before a batch would grow"),
     ("lookup_forgetting", {"ends_before_relearning": True}, "this run learns its rows only once"),
     ("embedding_start", {"is_inherited": True}, "--init-from gives the starting weights"),

@@ -18,6 +18,7 @@ from rnnlm_cli.text.corpus.passages import keys_of
 from rnnlm_cli.text.corpus.seen import Seen, hashed
 from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 # A run that was saved before these existed has their defaults.
 LATER_SETTINGS = (
@@ -94,3 +95,8 @@ class _SeenInFormat2(Seen):
 
 
 SEEN_BY_FORMAT: dict[int, type[Seen]] = {2: _SeenInFormat2, 3: _SeenInFormat3}
+
+
+def has_own_tokens(record: Record, tokenizer: Tokenizer) -> bool:
+    """An older record may not say that its tokens are another tool's, but their names show it."""
+    return tokenizer.is_learnt and not record.outside_tokens

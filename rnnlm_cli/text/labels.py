@@ -1,9 +1,11 @@
 """Texts that have a category, such as an author or a verse form."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.normalise import folded, normalise
 
 MAX_LABELS = 10_000
 _MOST_LISTED = 50
@@ -40,6 +42,92 @@ class LabelField(NamedTuple):
         if not path:
             return None
         return cls(path, "--label needs a field of JSON, CSV or Parquet.", skips_unlabelled=True)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Those of a tokenizer or a model. A label's token takes the place of <bos>.
+
+    Most models have none. Every method but `choose` works for them too.
+    """
+
+    path: str = ""  # of the field that holds the label in a record
+    tokens: Mapping[str, int] = field(default_factory=dict)
+    counts: Mapping[str, int] = field(default_factory=dict)  # of training sequences
+    chosen: str | None = None  # the one that a model writes in and scores by
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tokens)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @classmethod
+    def from_saved(cls, path: str, rows: Mapping[str, Sequence[int]]) -> Self:
+        tokens = {label: token for label, (token, _) in rows.items()}
+        return cls(path, tokens, {label: count for label, (_, count) in rows.items()})
+
+    def as_saved(self) -> dict[str, object]:
+        """Its keys in `tokenizer.json`."""
+        rows = {label: [self.tokens[label], self.counts[label]] for label in self}
+        return {"labels": rows, "label_field": self.path} if rows else {}
+
+    def known(self, label: str) -> str:
+        """The label as the model spells it. Letter case matters only where it tells two apart."""
+        if label in self.tokens:
+            return label
+        alike = [known for known in self if folded(known) == folded(label)]
+        if len(alike) != 1:
+            raise InputError(f"The model has no label {label!r}. It has {listed(self.tokens)}.")
+        return alike[0]
+
+    def token(self, label: str) -> int:
+        return self.tokens[self.known(label)]
+
+    def choose(self, label: str, model_name: str) -> Self:
+        if not self:
+            raise InputError(
+                f"{model_name} has no labels, so leave out --label. `train --label` learns them."
+            )
+        return replace(self, chosen=self.known(" ".join(normalise(label).split())))
+
+    @property
+    def lack_choice(self) -> bool:
+        """Whether each text must bring a label of its own."""
+        return bool(self) and not self.chosen
+
+    @property
+    def usual(self) -> str:
+        """The chosen one, or else the commonest."""
+        return self.chosen or max(self, key=self.counts.__getitem__, default="")
+
+    def shared_with(self, other: "Labels") -> Self:
+        """Only those that `other` has too, and its choice."""
+        tokens = {label: token for label, token in self.tokens.items() if label in other.tokens}
+        return replace(self, tokens=tokens, chosen=other.chosen)
+
+    def first_input(self, own_label: str | None, unlabelled: int) -> int:
+        """The token of a sequence's own label, or else that of the chosen one."""
+        if not (self or self.chosen):
+            return unlabelled
+        label = own_label or self.chosen
+        if not label:
+            raise InputError(f"This model needs a label. {self._give_one}")
+        return self.token(label)
+
+    def field_to_read(self, always: bool = False) -> LabelField | None:
+        """Where the records to score have their labels. A chosen label outranks them."""
+        overruled = bool(self.chosen) and not always
+        return LabelField(self.path, self._give_one, False, overruled) if self else None
+
+    def column(self, text: str = "") -> dict[str, str | None]:
+        """What a row of results adds, to say which label the text was scored with."""
+        label = self.known(text.label) if isinstance(text, Labelled) else self.chosen
+        return {"label": label} if self else {}
+
+    @property
+    def _give_one(self) -> str:
+        return f"Give --label one of {listed(self.tokens)}."
 
 
 def listed(labels: Collection[str]) -> str:

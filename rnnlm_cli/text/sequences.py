@@ -12,7 +12,7 @@ from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, like
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.readers import display_name, expand
-from rnnlm_cli.text.tokenizers.specials import UNKNOWN_WORDS
+from rnnlm_cli.text.tokenizers.tokenizer import UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.vocabulary import LEAST_UNKNOWN_SHARE
 
 

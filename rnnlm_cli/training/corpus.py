@@ -37,9 +37,9 @@ from rnnlm_cli.text.corpus.split import LEFT_OUT, Span, Split, fair_split
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.text.corpus.unknowns import Unknowns
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.tokenizers.extending import with_labels
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import with_labels
 
 _FEW_HELD_OUT_TOKENS = 500
 _MANY_UNKNOWN = 0.05
@@ -85,7 +85,7 @@ def prepare(
 
     has_own_tokens = lender.description.has_own_tokens if lender else not given
     # Subwords spell any text already, and new ones would change how old text is cut.
-    can_grow = bool(given and given.kind in ("word", "char")) and has_own_tokens
+    can_grow = bool(given and given.can_grow) and has_own_tokens
     grows = bool(parent) and can_grow and not same_text
     tokenizer, settings = make_tokenizer(given, grows, parts, settings)
     added = list(tokenizer.tokens[len(given) :]) if given else []

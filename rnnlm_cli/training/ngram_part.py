@@ -6,8 +6,14 @@ from typing import NamedTuple, Self
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.models.folds import NEW, Folds
-from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed, weights_by_fold
+from rnnlm_cli.models.mixed_model import (
+    NEW,
+    TUNING_TOKENS,
+    Folds,
+    likeliest_weight,
+    mixed,
+    weights_by_fold,
+)
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.texts import first_tokens
 from rnnlm_cli.ngram.estimate import Pruning, estimate

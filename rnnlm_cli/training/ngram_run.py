@@ -90,7 +90,7 @@ def _require_arpa_path(arpa: Path, inputs: list[Path], lender: SavedModel | None
 
 
 def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, mode: Mode, order: int) -> None:
-    if tokenizer.kind != "word":
+    if not tokenizer.tokens_are_words:
         warn(
             f"{arpa} will hold {tokenizer.kind} tokens, so other tools need text that is already "
             "cut into those. For a model of words, use --tokenizer word."

@@ -19,9 +19,9 @@ from rnnlm_cli.inference.score import Scorer
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.tokenizers.specials import with_specials
+from rnnlm_cli.text.tokenizers.lists import LIST_KINDS
 from rnnlm_cli.text.tokenizers.subword import from_sentencepiece, learn_subwords
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import with_specials
 from tests.tools import ENGLISH, FIXTURES, QUICK, ROOT, advice, random_model, write
 
 PAGE = (ROOT / "docs/export.md").read_text("utf-8")
@@ -108,7 +108,7 @@ def test_a_run_without_its_held_out_text_exports_and_no_file_holds_a_path(cli, t
 
 
 def listed(kind, tokens, **more):
-    return ListTokenizer(kind=kind, **with_specials(tokens), **more)
+    return LIST_KINDS[kind](**with_specials(tokens), **more)
 
 
 def outside_subwords():

@@ -51,7 +51,7 @@ def test_all_commands_and_methods_agree(cli, tokenizer, mode):
         words = len(text.split()) + whole["sequences"]
         log10_prob = -words * math.log10(whole["word_perplexity"])
         total = pytest.approx(log10_prob, rel=1e-5)
-        spellings = model._model.spelling_cost.of_unknown_tokens(Mode(mode).sequences_of(text))
+        spellings = model._model.tokenizer.spelling_log_probs(Mode(mode).sequences_of(text))
         assert len(spellings) == whole["oov"]
         assert whole["log10_prob"] + spellings.sum() / math.log(10) == total
         assert mix or trained[run]["valid_perplexity"] == pytest.approx(whole["perplexity"], 1e-5)

@@ -48,7 +48,7 @@ def test_a_uniform_model_and_every_counting_rule():
     assert result.perplexity == pytest.approx(7) == result.perplexity_without_oov  # all but <bos>
     assert (result.tokens, result.oov, result.sequences, result.unk_tokens) == (6, 1, 2, 2)
     assert result.cross_entropy_bits == pytest.approx(math.log2(7))
-    bits = 6 * math.log2(7) - model.spelling_cost.log_prob("zz") / math.log(2)
+    bits = 6 * math.log2(7) - model.tokenizer.spelling_log_prob("zz") / math.log(2)
     assert result.bits_per_character == pytest.approx(bits / 13)
     assert result.word_perplexity == pytest.approx(2 ** (bits / 6))
     assert result.log10_prob == pytest.approx(-6 * math.log10(7))

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.models.folds import Folds
 from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.models.mixed_model import Folds
 from rnnlm_cli.settings.inference import Using
 from tests.tools import CASES, ENGLISH, QUICK, write
 

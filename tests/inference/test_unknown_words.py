@@ -16,7 +16,7 @@ from rnnlm_cli.text.tokenizers.subword import from_sentencepiece
 from tests.tools import CHINESE, ENGLISH, random_model, write
 
 STORY = ENGLISH.read_text("utf-8")
-WORDS = random_model(sorted(set(STORY.split()))).spelling_cost
+WORDS = random_model(sorted(set(STORY.split()))).tokenizer
 REAL = "the boats stay in the harbour."
 GIBBERISH = ["zxq vvk qqp wwx", "q z x j k v", "жщф ъыь ююя", "龘" * 30]
 
@@ -47,7 +47,7 @@ def all_characters():
 @pytest.mark.parametrize("words", [[], ["a"], ["the", "then", "sea", "thé"]])
 @pytest.mark.parametrize("begun", ["", "t", "th", "the", "q龘"])
 def test_a_word_goes_on_or_ends_with_a_total_probability_of_one(words, begun):
-    cost = random_model(words).spelling_cost._letters
+    cost = random_model(words).tokenizer._letter_model
     goes_on = sum(n * math.exp(cost.next_letter(begun, c)) for c, n in all_characters())
     ends = math.exp(cost.word_end) if begun else 0
     assert goes_on + ends == pytest.approx(1)
@@ -55,19 +55,25 @@ def test_a_word_goes_on_or_ends_with_a_total_probability_of_one(words, begun):
 
 @pytest.mark.parametrize("kind", ["char", "piece"])
 def test_unknown_characters_have_a_total_probability_of_one(kind):
-    cost = random_model(kind=kind).spelling_cost
-    assert sum(n * math.exp(cost.log_prob(c)) for c, n in all_characters()) == pytest.approx(1)
+    log_prob = random_model(kind=kind).tokenizer.spelling_log_prob
+    assert sum(n * math.exp(log_prob(c)) for c, n in all_characters()) == pytest.approx(1)
 
 
 @given(st.text(min_size=1), st.characters())
 def test_the_letters_add_up_to_the_word_and_each_one_costs(word, letter):
-    letters = [WORDS._letters.next_letter(word[:n], word[n]) for n in range(len(word))]
-    assert sum(letters) + WORDS._letters.word_end == pytest.approx(WORDS.log_prob(word))
-    assert WORDS.log_prob(word + letter) < WORDS.log_prob(word)
+    letters = [WORDS._letter_model.next_letter(word[:n], word[n]) for n in range(len(word))]
+    assert sum(letters) + WORDS._letter_model.word_end == pytest.approx(
+        WORDS.spelling_log_prob(word)
+    )
+    assert WORDS.spelling_log_prob(word + letter) < WORDS.spelling_log_prob(word)
 
 
 def test_a_word_that_looks_like_the_vocabulary_costs_less():
-    assert WORDS.log_prob("boating") > WORDS.log_prob("gntbaoi") > WORDS.log_prob("лодками")
+    assert (
+        WORDS.spelling_log_prob("boating")
+        > WORDS.spelling_log_prob("gntbaoi")
+        > WORDS.spelling_log_prob("лодками")
+    )
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "char", "bpe", "pieces.txt", "outside.model"])

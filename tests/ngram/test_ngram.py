@@ -71,7 +71,9 @@ def test_the_estimate_equals_the_formulas_and_sums_to_one(cli, order):
         words = ("<s>", *line.split(), "</s>")
         expected = [p(words[i], words[max(0, i - order + 1) : i]) for i in range(1, len(words))]
         if "z" in words:
-            expected[words.index("z") - 1] *= math.exp(model._model.spelling_cost.log_prob("z"))
+            expected[words.index("z") - 1] *= math.exp(
+                model._model.tokenizer.spelling_log_prob("z")
+            )
         found = [10**s for s, _, _ in model.full_scores(line)]
         assert found == pytest.approx(expected, rel=1e-5, abs=0)
         assert sum(p for _, p in model.next_tokens(line, top=None)) == pytest.approx(1)
@@ -98,7 +100,7 @@ def test_kenlm_loads_our_arpa_and_scores_identically(cli, kenlm, order):
     # The run differs only in that an unknown word also pays for its spelling.
     run = rnnlm_cli.load("n")
     for sentence in SENTENCES:
-        spellings = run._model.spelling_cost.of_unknown_tokens([sentence]).sum() / math.log(10)
+        spellings = run._model.tokenizer.spelling_log_probs([sentence]).sum() / math.log(10)
         for ends in ({}, {"bos": False}, {"eos": False}):
             expected = theirs.score(sentence, **ends) + spellings
             assert run.score(sentence, **ends) == pytest.approx(expected, abs=1e-3)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rnnlm_cli
-from rnnlm_cli.text.letter_case import folded, lowered, uppered
+from rnnlm_cli.text.normalise import folded, lowered, uppered
 from rnnlm_cli.text.tokenizers.saved import from_dict
 from tests.tools import CASES, ENGLISH, write
 

@@ -11,11 +11,11 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
-from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.lists import END, indexed_words
+from rnnlm_cli.text.tokenizers.saved import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
-from rnnlm_cli.text.tokenizers.words import END, indexed_words
 from tests.tools import CHINESE, ENGLISH, QUICK, write
 
 LINES = ENGLISH.read_text(encoding="utf-8").splitlines()

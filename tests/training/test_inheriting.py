@@ -146,7 +146,7 @@ def test_new_tokens_are_added_and_the_run_still_mixes_with_its_parent(cli, kind,
         parent = rnnlm_cli.load(other)
         scores, _, oov = map(np.array, zip(*parent.full_scores(sentence), strict=True))
         if other != "n.arpa":  # a mixture shares out <unk> itself, without the spelling
-            scores[oov] -= parent._model.spelling_cost.of_unknown_tokens([sentence]) / math.log(10)
+            scores[oov] -= parent._model.tokenizer.spelling_log_probs([sentence]) / math.log(10)
         expected = np.log10(
             0.5 * 10**child + 0.5 * 10**scores / np.where(oov, len(new) + 1, 1)
         ).sum()

@@ -12,7 +12,8 @@ from rnnlm_cli.network.packing import read_weights
 from rnnlm_cli.ngram.estimate import estimate
 from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
 from rnnlm_cli.settings.training import Running
-from rnnlm_cli.text.tokenizers.subword_proto import put_together, taken_apart
+from rnnlm_cli.text.tokenizers.saved import from_dict
+from rnnlm_cli.text.tokenizers.subword import from_sentencepiece
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder
 from tests.tools import CELLS, ENGLISH, packer_of, random_model, rounder_of, write
@@ -123,19 +124,15 @@ def test_an_ngram_table_comes_back_to_four_decimals(ids, order, is_pruned):
         np.testing.assert_allclose(after.log10_backoffs, before.log10_backoffs, atol=5e-5)
 
 
-def test_a_subword_model_is_taken_apart_as_the_protobuf_library_reads_it(bpe_run):
+def test_a_subword_model_is_saved_whole_but_for_its_paths_and_its_text(bpe_run):
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-    proto = ModelProto.FromString(rnnlm_cli.load(bpe_run)._model.tokenizer.model)
+    model = rnnlm_cli.load(bpe_run)._model.tokenizer.model
+    proto = ModelProto.FromString(model)
     proto.trainer_spec.input.append("/home/me/diary.txt")
     proto.trainer_spec.model_prefix = "/home/me/model"
-    found = ModelProto.FromString(put_together(taken_apart(proto.SerializeToString())))
-    assert [(p.piece, p.score, p.type) for p in found.pieces] == [
-        (p.piece, p.score, p.type) for p in proto.pieces
-    ]
-    proto.trainer_spec.ClearField("input")
-    proto.trainer_spec.ClearField("model_prefix")
-    assert (found.trainer_spec, found.normalizer_spec) == (
-        proto.trainer_spec,
-        proto.normalizer_spec,
-    )
+    proto.normalizer_spec.normalization_rule_tsv = "/home/me/rules.tsv"
+    self_test = b"\x22\x09\x0a\x07\x0a\x05diary"  # field 4, which newer versions do not know
+    tokenizer = from_sentencepiece(proto.SerializeToString() + self_test, lowercase=False)
+    for saved in (tokenizer.as_dict(), tokenizer.as_brief_dict()):
+        assert from_dict(saved).model == model

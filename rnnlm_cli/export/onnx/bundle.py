@@ -1,6 +1,5 @@
 """`rnnlm export`: the graph, once it has proved itself, and the files that go beside it."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -26,8 +25,6 @@ from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
-from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
-from rnnlm_cli.text.tokenizers.subword_proto import without_origins
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
@@ -116,7 +113,7 @@ def _require_safe_outputs(out: Path, model: Path, tokenizer: Tokenizer) -> None:
     make_folder(out.parent)
     require_safe_output(out, [], [model], ownership.is_our_graph)
     beside = {".onnx.txt": ownership.is_our_note, ".tokenizer.json": ownership.is_our_tokenizer}
-    if isinstance(tokenizer, SubwordTokenizer):
+    if tokenizer.subword_model:
         beside[".spm.model"] = ownership.is_our_subword_model
     for suffix, is_ours in beside.items():
         require_safe_output(out.with_suffix(suffix), [], [model], is_ours)
@@ -124,10 +121,8 @@ def _require_safe_outputs(out: Path, model: Path, tokenizer: Tokenizer) -> None:
 
 def _tokenizer_files(tokenizer: Tokenizer, out: Path) -> dict[Path, bytes | str]:
     files: dict[Path, bytes | str] = {}
-    if isinstance(tokenizer, SubwordTokenizer):
-        subword_model = without_origins(tokenizer.model)
-        tokenizer = dataclasses.replace(tokenizer, model=subword_model)
-        files[out.with_suffix(".spm.model")] = subword_model
+    if tokenizer.subword_model:
+        files[out.with_suffix(".spm.model")] = tokenizer.subword_model
     tokens = json.dumps(tokenizer.as_dict(), ensure_ascii=False)
     return {out.with_suffix(".tokenizer.json"): tokens} | files
 
@@ -150,8 +145,8 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, i
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             lines.append(f"{side} {port.name}: {kind} [{shape}]")
     tokenizer = model.tokenizer
-    if model.label:
-        lines.append(f"\nThe start id stands for the label {model.label!r}.")
+    if model.labels:
+        lines.append(f"\nThe start id stands for the label {model.labels.chosen!r}.")
     usage = (
         "x holds zero-padded sentences with no start or end token; the graph adds both.\n"
         "nll is each sentence's negated natural-log probability."
@@ -160,12 +155,7 @@ def _note(graph: onnx.ModelProto, form: str, model: RecurrentModel, out: Path, i
         "next_ state back in to go on.\nThe first output is the natural-log probability of every "
         f"token coming next; id {tokenizer.eos} ends a text."
     )
-    cutting = {
-        "word": "Split text at whitespace",
-        "char": "Split text into characters" + _separator(tokenizer),
-        "piece": "Split each word, with ▁ before it, into the longest listed pieces",
-        "bpe": f"Encode each line with SentencePiece and {out.stem}.spm.model",
-    }[tokenizer.kind]
+    cutting = tokenizer.how_to_cut(f"{out.stem}.spm.model")
     lower = " and lower-casing" if tokenizer.lowercase else ""
     tokens = (
         f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
@@ -184,8 +174,3 @@ def _line_breaks(model: RecurrentModel) -> str:
     ids = tokenizer.encode(["\n"]).ids[:-1]
     line_break = f"is the id {ids[0]}" if len(ids) else "only separates words"
     return f"{rule} Inside one, a line break {line_break}."
-
-
-def _separator(tokenizer: Tokenizer) -> str:
-    id_ = tokenizer.as_dict().get("separator")
-    return "" if id_ is None else f", with the id {id_} for a space"

@@ -21,8 +21,6 @@ from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.outputs import require_safe_output
 from rnnlm_cli.storage.packed.model_file import file_bytes
-from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
-from rnnlm_cli.text.tokenizers.subword_proto import cuts_as_ours
 
 _PAGE_ENDINGS = (".html", ".htm")
 
@@ -36,7 +34,7 @@ def export(
     require_standard_cell(saved, "A page")
     _require_usable_tokenizer(saved)
     model = load_recurrent(saved, using, watcher)
-    label = model.label or _commonest_label(model)
+    label = model.labels.usual
 
     files: dict[Path, bytes]
     if form == "html":
@@ -58,21 +56,12 @@ def export(
 
 
 def _require_usable_tokenizer(saved: SavedModel) -> None:
-    tokenizer = saved.description.tokenizer
-    if isinstance(tokenizer, SubwordTokenizer) and not cuts_as_ours(tokenizer.model):
-        kind = "a SentencePiece model with other settings than rnnlm's"
-    elif tokenizer.kind == "piece":
-        kind = "a list of another tool's subwords"
-    else:
-        return
-    raise InputError(
-        f"The tokenizer of {saved.path} is {kind}, which a page cannot run. Train again with "
-        "--tokenizer bpe, char or word, or export it with --format onnx."
-    )
-
-
-def _commonest_label(model: RecurrentModel) -> str:
-    return max(model.labels, key=lambda label: model.labels[label][1], default="")
+    rules = saved.description.tokenizer.foreign_rules
+    if rules:
+        raise InputError(
+            f"The tokenizer of {saved.path} is {rules}, which a page cannot run. Train again with "
+            "--tokenizer bpe, char or word, or export it with --format onnx."
+        )
 
 
 def _model_file(saved: SavedModel, model: RecurrentModel, using: Using, watcher: Watcher) -> bytes:

@@ -11,9 +11,8 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.adaptive.cache import Cache
 from rnnlm_cli.inference.adaptive.dynamic import Dynamic
-from rnnlm_cli.models.folds import HALVES, Folds
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.mixed_model import leading_network
+from rnnlm_cli.models.mixed_model import HALVES, Folds, leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import TextScorer
 from rnnlm_cli.models.texts import text_to_fit

@@ -17,8 +17,8 @@ from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import State
 from rnnlm_cli.text.normalise import CONTROL, UNSPACED, is_unspaced
-from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START
 
 _LONGEST_WORD = 200  # characters
 _BATCH = 16
@@ -81,7 +81,7 @@ class WordSearch:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._spellings = model.tokenizer.spellings
-        self._tokens_are_words = model.tokenizer.kind == "word"
+        self._tokens_are_words = model.tokenizer.tokens_are_words
         if self._tokens_are_words:
             self.word_pattern = re.compile(r"\S+")
             self._word_break = re.compile(r"\s")

@@ -35,7 +35,7 @@ def draw(
             f"{model.label_blind_share:.0%} of this mixture knows no labels, so samples may not "
             f"keep to theirs. {remedy}"
         )
-    if model.labels and not model.label:
+    if model.labels.lack_choice:
         yield from _with_drawn_labels(model, typed, options, seed, endless)
     else:
         yield from generate(model, _checked_prompt(model, typed), options, seed, endless)
@@ -52,7 +52,7 @@ def _with_drawn_labels(
 ) -> Iterator[str | Sample]:
     """A label is drawn by its share of the training sequences."""
     labels = list(model.labels)
-    sequence_counts = np.array([count for _, count in model.labels.values()])
+    sequence_counts = np.array([model.labels.counts[label] for label in labels])
     shares = sequence_counts / sequence_counts.sum()
     random = np.random.default_rng(seed)
     prompts: dict[str, Prompt] = {}

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.inference.generation.automaton import CODE_POINTS, DEAD, START, compiled, too_large
-from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Tokenizer
 
 Counts = NDArray[np.int32]  # of tokens
 _NEVER = 1 << 30  # the count where no match can be reached

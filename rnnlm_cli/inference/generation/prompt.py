@@ -179,7 +179,7 @@ class Continuation:
         self.ids: list[int] = []
         self.parts = [prompt.typed]
         self._end_token = end_token
-        self._label = model.label
+        self._label = model.labels.chosen
         self._detokenizer = Detokenizer(model.tokenizer, at_line_start=False)
 
     def push(self, token: int, shown: bytes = b"") -> None:

@@ -11,9 +11,13 @@ from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import trained_share_of
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.word_ends import has_word_spaces, is_chinese_or_japanese, is_punctuation
+from rnnlm_cli.text.normalise import (
+    folded,
+    has_word_spaces,
+    is_chinese_or_japanese,
+    is_punctuation,
+    is_unspaced,
+)
 
 _RESAMPLES = 2000
 _BETWEEN_WORDS = re.compile(r"[—…，。、]|--|\.\.\.")  # often with no space beside them

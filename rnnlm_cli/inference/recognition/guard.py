@@ -14,7 +14,7 @@ from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels
 from rnnlm_cli.inference.recognition.tree.prefixes import Prefixes
-from rnnlm_cli.text.letter_case import folded
+from rnnlm_cli.text.normalise import folded
 
 TRIAL_TEXTS = 20  # are enough to judge by
 _TRIAL_CHARACTERS = 200  # of each

@@ -129,7 +129,7 @@ def _scores(model: LanguageModel, hypotheses: list[Hypothesis], watcher: Watcher
         rows = encoded.rows(encoded.ids)
         log_probs = score_rows(model.score, rows, model.start())
         spellings = np.zeros(len(encoded.ids))
-        spellings[encoded.oov] = model.spelling_cost.of_unknown_tokens(block)
+        spellings[encoded.oov] = model.tokenizer.spelling_log_probs(block)
         columns = zip(block, rows, log_probs, encoded.rows(spellings), strict=True)
         for text, row, of_tokens, of_spellings in columns:
             unknown = int((row == model.tokenizer.unk).sum())

@@ -9,9 +9,8 @@ from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Sampling
-from rnnlm_cli.text.letter_case import lowered, small_i_of, uppered
+from rnnlm_cli.text.normalise import has_word_spaces, lowered, small_i_of, uppered
 from rnnlm_cli.text.tokenizers.unfinished.words import WordSplitter
-from rnnlm_cli.text.word_ends import has_word_spaces
 
 _STRAY_SHARE = 0.005  # of the letters: a text with fewer in one case does not use that case
 

@@ -17,7 +17,7 @@ from rnnlm_cli.settings.training import Settings, Shape
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from rnnlm_cli.system.machine import free_bytes
 from rnnlm_cli.text.foreign import foreign_kind
-from rnnlm_cli.text.tokenizers.saved import as_brief_dict, from_dict
+from rnnlm_cli.text.tokenizers.saved import from_dict
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 SUFFIX = ".rnnlm"
@@ -51,7 +51,7 @@ class Description:
     def as_bytes(self) -> bytes:
         saved = vars(self) | {
             "settings": {name: getattr(self.settings, name) for name in KEPT_SETTINGS},
-            "tokenizer": as_brief_dict(self.tokenizer),
+            "tokenizer": self.tokenizer.as_brief_dict(),
         }
         return zlib.compress(json.dumps(saved, ensure_ascii=False, separators=(",", ":")).encode())
 

@@ -6,12 +6,11 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.copy import Copy
 from rnnlm_cli.text.corpus.parts import Parts
-from rnnlm_cli.text.letter_case import small_i_of
+from rnnlm_cli.text.normalise import small_i_of
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
-from rnnlm_cli.text.tokenizers.extending import with_new_tokens
-from rnnlm_cli.text.tokenizers.outside import load_outside, require_cut_text
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Tokenizer
-from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
+from rnnlm_cli.text.tokenizers.saved import load_outside
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer, with_new_tokens
 
 
 def given_tokenizer(settings: Settings, lent: Tokenizer | None) -> Tokenizer | None:
@@ -45,14 +44,9 @@ def choose_kinds(corpus: Copy, sample: list[str], settings: Settings, for_arpa: 
 
 def suited(given: Tokenizer | None, sample: list[str], settings: Settings) -> Tokenizer | None:
     """A given tokenizer, as it suits this text."""
-    if given:
-        require_cut_text(given, "\n".join(sample))
-    text = "".join(sample)
     if given and settings.lowercase and not given.lowercase:
-        given = dataclasses.replace(given, lowercase=small_i_of(text))
-    if isinstance(given, ListTokenizer) and "|" in text and " " not in text:
-        return dataclasses.replace(given, separator=None)  # here the bar is a character
-    return given
+        given = dataclasses.replace(given, lowercase=small_i_of("".join(sample)))
+    return given.suited_to("\n".join(sample)) if given else None
 
 
 def make_tokenizer(
@@ -65,6 +59,4 @@ def make_tokenizer(
         return learn_tokenizer(settings.tokenizer, blocks, size_bytes, settings)
     if not grows:
         return given, settings
-    least = 2 if given.kind == "word" else 1
-    settings = settings.choose("rarer new tokens stay <unk>", min_count=least)
-    return with_new_tokens(given, blocks, settings), settings
+    return with_new_tokens(given, blocks, settings)

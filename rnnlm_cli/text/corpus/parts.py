@@ -97,7 +97,7 @@ class Parts:
 
     def save_starts(self, part: str, tokenizer: Tokenizer) -> None:
         """Each sequence's label token, where `TokenStore` looks for it."""
-        ids = np.array([tokenizer.label_id(label) for label in self.labels], "<i4")
+        ids = np.array([tokenizer.labels.token(label) for label in self.labels], "<i4")
         with (self._work / f"{part}.starts").open("wb") as file:
             for numbers in self._numbers(part):
                 file.write(ids[numbers].tobytes())

@@ -2,27 +2,42 @@
 
 import base64
 import io
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.tokenizers.specials import SPECIALS, WORD_START, with_specials
-from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Detokenizer, Lowercase, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import (
+    MISSING,
+    SPECIALS,
+    WORD_START,
+    Detokenizer,
+    Lowercase,
+    Tokenizer,
+    with_specials,
+)
 
 # SentencePiece would read a literal U+2581 as a space. Normalised text never holds U+FEFF, so
 # that stands in for it.
 STAND_IN = "\ufeff"
 # The trainer skips longer lines.
 _TRAINING_CHUNK = re.compile(r".{1,1000}(?: |$)|.{1000}")
+# SentencePiece records the paths that it was trained with, and may keep some of the text.
+_PRIVATE_FIELDS = (
+    "input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SubwordTokenizer(Tokenizer):
+    kind = "bpe"
+
     model: bytes
 
     @cached_property
@@ -37,6 +52,10 @@ class SubwordTokenizer(Tokenizer):
     @cached_property
     def marks_line_start(self) -> bool:
         return bool(self._processor.encode("a", out_type=str)[0].startswith(WORD_START))
+
+    @cached_property
+    def writes_space_in_bytes(self) -> bool:
+        return not any(WORD_START in token for token in self.tokens)
 
     def look_up(self, texts: list[str]) -> list[list[int]]:
         # Line by line, so that a word is the same tokens wherever the line happened to wrap.
@@ -77,8 +96,74 @@ class SubwordTokenizer(Tokenizer):
             return bytes([int(piece[1:-1], 16)])  # such as <0x0A>
         return piece.replace(WORD_START, " ").encode()
 
+    def spelling_log_prob(self, piece: str) -> float:
+        # SentencePiece makes one <unk> of a run of characters. After each, it ends or it goes on.
+        return super().spelling_log_prob(piece) + len(piece) * math.log(0.5)
+
+    def how_to_cut(self, subword_file: str) -> str:
+        return f"Encode each line with SentencePiece and {subword_file}"
+
+    @cached_property
+    def subword_model(self) -> bytes:
+        proto = _proto().FromString(self.model)
+        proto.DiscardUnknownFields()
+        for message in (proto, proto.trainer_spec, proto.normalizer_spec, proto.denormalizer_spec):
+            for field, _ in message.ListFields():
+                if field.name in _PRIVATE_FIELDS:
+                    message.ClearField(field.name)
+        return proto.SerializeToString()
+
+    @property
+    def foreign_rules(self) -> str:
+        """Ours is plain bpe that changes no text, falls back on bytes, and keeps words apart."""
+        proto = _proto().FromString(self.model)
+        training, normalising = proto.trainer_spec, proto.normalizer_spec
+        is_as_ours = (
+            training.model_type == training.BPE
+            and training.byte_fallback
+            and not training.treat_whitespace_as_suffix
+            and not normalising.precompiled_charsmap
+            and not normalising.remove_extra_whitespaces
+            and normalising.escape_whitespaces
+            and not any(piece.type in (piece.USER_DEFINED, piece.UNUSED) for piece in proto.pieces)
+            and not any(WORD_START in piece.piece.lstrip(WORD_START) for piece in proto.pieces)
+        )
+        return "" if is_as_ours else "a SentencePiece model with other settings than rnnlm's"
+
     def as_dict(self) -> dict[str, Any]:
-        return super().as_dict() | {"model": base64.b64encode(self.model).decode()}
+        return super().as_dict() | {"model": base64.b64encode(self.subword_model).decode()}
+
+    def as_brief_dict(self) -> dict[str, Any]:
+        """The SentencePiece model repeats the tokens, so only the rest of it is kept."""
+        proto = _proto().FromString(self.subword_model)
+        score_bits = np.array([piece.score for piece in proto.pieces], "<f4").view("<i4")
+        types = [piece.type for piece in proto.pieces]
+        proto.ClearField("pieces")
+        subwords = {
+            # The scores of bpe are 0, −1, −2..., so these repeat and compress well.
+            "score_bit_steps": np.diff(score_bits.astype(np.int64), prepend=0).tolist(),
+            "types": types,
+            "settings": base64.b64encode(proto.SerializeToString()).decode(),
+        }
+        return super().as_dict() | {"subwords": subwords}
+
+
+def model_from_brief(subwords: dict[str, Any], tokens: list[str]) -> bytes:
+    proto = _proto()()
+    scores = np.cumsum(subwords["score_bit_steps"]).astype("<i4").view("<f4").tolist()
+    own_tokens = tokens[: len(scores)]  # others were added after them
+    for token, score, type_ in zip(own_tokens, scores, subwords["types"], strict=True):
+        piece = proto.pieces.add(piece=token, score=score)
+        if type_ != piece.NORMAL:  # which SentencePiece does not write
+            piece.type = type_
+    return proto.SerializeToString() + base64.b64decode(subwords["settings"])
+
+
+def _proto() -> Any:
+    """The class of SentencePiece's models. It is imported late, since only subwords need it."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    return ModelProto
 
 
 def from_sentencepiece(model: bytes, lowercase: Lowercase) -> SubwordTokenizer:
@@ -92,7 +177,7 @@ def from_sentencepiece(model: bytes, lowercase: Lowercase) -> SubwordTokenizer:
     declared = {role: id_ for role, id_ in ids.items() if id_ >= 0}  # -1 means that it has none
     tokens = [processor.id_to_piece(token) for token in range(len(processor))]
     fields = with_specials(tokens, declared)
-    return SubwordTokenizer(kind="bpe", model=model, lowercase=lowercase, **fields)
+    return SubwordTokenizer(model=model, lowercase=lowercase, **fields)
 
 
 def learn_subwords(lines: list[str], vocab_size: int, lowercase: Lowercase) -> SubwordTokenizer:

@@ -1,33 +1,39 @@
-"""What every tokenizer does, and those that look tokens up in a list."""
+"""What every tokenizer does. The kinds are in lists.py and subword.py."""
 
 import codecs
 import itertools
+import math
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnlm_cli.arrays import Ids
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.text.labels import Labelled, listed
-from rnnlm_cli.text.letter_case import folded, lowered
-from rnnlm_cli.text.normalise import is_unspaced
-from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS, WORD_START
-from rnnlm_cli.text.tokenizers.spellings import Spellings
-from rnnlm_cli.text.tokenizers.words import END, indexed_words
+from rnnlm_cli.text.labels import Labelled, Labels
+from rnnlm_cli.text.normalise import lowered
+from rnnlm_cli.text.tokenizers.spellings import Spellings, any_character_prob
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
-_SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$", re.MULTILINE)
-_LONGEST_UNSPACED_WORD = 4  # in Chinese or Japanese, few are longer
+SPECIALS = ("<unk>", "<bos>", "<eos>")
+UNKNOWN_WORDS = ("<unk>", "<UNK>")  # how a text writes its own, as KenLM reads it
+WORD_START = "\u2581"  # how SentencePiece writes a space
+SEPARATORS = ("<space>", "[space]", "|", "<sp>")  # how a list of characters writes one
+_USUAL_NAMES = {
+    "unk": ("<unk>", "[unk]"),
+    "bos": ("<bos>", "<s>", "<sos>", "<sos/eos>"),
+    "eos": ("<eos>", "</s>", "<sos/eos>"),
+}
+_PADDING_NAMES = ("<pad>", "[pad]", "<blk>", "<blank>", "[blank]", "<eps>", "<epsilon>")
 _LIKE_QUOTES = {"’": "'", "‘": "'", "ʼ": "'’", "'": "’", "“": '"', "”": '"'}
-# False, or else the small letter that I becomes. Formats 1 to 3 have True: Unicode's rule alone.
+# False, or else the small letter that I becomes. True is Unicode's rule alone, which keeps İ's dot.
 Lowercase = bool | str
 
 
@@ -63,16 +69,19 @@ class Encoded:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tokenizer(ABC):
-    kind: str
+    kind: ClassVar[str]  # its name, in files and messages
+    tokens_are_words: ClassVar[bool] = False
+    tokens_are_characters: ClassVar[bool] = False
+    # Subwords spell any text already, and new ones would change how old text is cut.
+    can_grow: ClassVar[bool] = False
+
     tokens: Sequence[str]
     unk: int
     bos: int
     eos: int
     padding: Sequence[int] = ()
     lowercase: Lowercase = False
-    # A label's token takes the place of <bos>. Each has its id, and its count of training texts.
-    labels: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    label_field: str = ""
+    labels: Labels = field(default_factory=Labels)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -81,93 +90,27 @@ class Tokenizer(ABC):
     def never_predicted(self) -> list[int]:
         return sorted({self.bos, *self.padding} - {self.eos, self.unk})
 
-    @cached_property
-    def spellings(self) -> Spellings:
-        """The spellings of the tokens that stand for text. Among words, <unk> is such a token."""
-        silent = {self.eos, *self.never_predicted}
-        if self.kind != "word":
-            silent.add(self.unk)
-        return Spellings({t: self.spelling(t) for t in range(len(self)) if t not in silent})
-
-    @cached_property
-    def pairs_in_tokens(self) -> set[str]:
-        """Each two characters that follow each other inside some token."""
-        pairs: set[str] = set()
-        for spelling in self.spellings.by_token.values():
-            text = spelling.decode(errors="ignore")
-            pairs.update(text[index : index + 2] for index in range(len(text) - 1))
-        return pairs
-
-    @cached_property
-    def known_quotes(self) -> dict[int, str]:
-        """For `str.translate`: each apostrophe or quote that no token has, to one that some has.
-
-        Phones and word processors type curly ones, whatever the training text had.
-        """
-        characters = set("".join(self.tokens))
-        table = {}
-        for typed, others in _LIKE_QUOTES.items():
-            known = [other for other in others if other in characters]
-            if known and typed not in characters:
-                table[ord(typed)] = known[0]
-        return table
-
     def start(self, mode: Mode) -> int:
         """The first input. A stream starts as if a line had just ended."""
         return self.bos if mode.restarts else self.eos
-
-    def label_id(self, label: str) -> int:
-        return self.labels[self.known_label(label)][0]
-
-    def known_label(self, label: str) -> str:
-        """The label as the model spells it. Letter case matters only where it tells two apart."""
-        if label in self.labels:
-            return label
-        alike = [known for known in self.labels if folded(known) == folded(label)]
-        if len(alike) != 1:
-            raise InputError(f"The model has no label {label!r}. It has {listed(self.labels)}.")
-        return alike[0]
 
     @property
     def is_learnt(self) -> bool:
         """Whether rnnlm made it, in whichever run, going by the names of its special tokens."""
         return tuple(self.tokens[:3]) == SPECIALS
 
-    def pieces_lacking(self, text: str, oov: NDArray[np.bool_]) -> list[str]:
-        """The words or characters behind the tokens of `text` that `oov` marks."""
-        pieces = self.split(self.prepared(text))
-        return [piece.strip() or piece for piece in itertools.compress(pieces, oov.tolist())]
-
-    def unknown_pieces(self, text: str) -> list[str]:
-        """The word or the characters behind each token of a prepared text that is MISSING."""
-        (ids,) = self.look_up([text])
-        if MISSING not in ids:
-            return []
-        pairs = zip(ids, self.split(text), strict=True)
-        return [piece.strip() or piece for token, piece in pairs if token == MISSING]
-
-    def require_cut(self, texts: Sequence[str]) -> None:
-        """A model of words takes a whole sentence without spaces for one unknown word."""
-        if self.kind != "word":
-            return
-        sample = self.prepared(" ".join(texts[:100]))
-        uncut = [word for word in self.unknown_pieces(sample) if len(word) > _LONGEST_UNSPACED_WORD]
-        uncut = [word for word in uncut if is_unspaced(word)]
-        if sum(map(len, uncut)) > len(sample) / 2:
-            raise InputError(
-                f"This model reads words, and the text ({uncut[0][:20]!r}) has no spaces between "
-                "its words. Cut it into words, or use a model with --tokenizer char or bpe."
-            )
-
-    def has_marker(self, text: str, marker: str) -> bool:
-        """Whether a text of words writes out its start, <s>, or its end, </s>."""
-        words = text.lower().split() if self.lowercase else text.split()
-        if self.kind != "word" or not words:
-            return False
-        return marker == (words[0] if marker == "<s>" else words[-1])
+    # From text to ids
 
     def prepared(self, text: str) -> str:
-        return prepared(text, self.kind, self.lowercase)
+        """The text that is tokenized, and counted for bits per character."""
+        return self.without_markers(in_case(text, self.lowercase))
+
+    def without_markers(self, text: str) -> str:
+        """Only a text of words may write out its start, <s>, and its end, </s>."""
+        return text
+
+    def has_marker(self, text: str, marker: str) -> bool:
+        return False
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         """Encode normalised texts."""
@@ -183,23 +126,8 @@ class Tokenizer(ABC):
         ids[oov] = self.unk
         if not texts or not isinstance(texts[0], Labelled):
             return Encoded(ids, lengths, oov)
-        starts = [self.label_id(text.label) for text in cast(Sequence[Labelled], texts)]
+        starts = [self.labels.token(text.label) for text in cast(Sequence[Labelled], texts)]
         return Encoded(ids, lengths, oov, np.array(starts))
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `tokenizer.json` holds."""
-        saved = {
-            "kind": self.kind,
-            "lowercase": self.lowercase,
-            "unk": self.unk,
-            "bos": self.bos,
-            "eos": self.eos,
-            "padding": list(self.padding),
-            "tokens": list(self.tokens),
-        }
-        if self.labels:
-            return saved | {"labels": self.labels, "label_field": self.label_field}
-        return saved
 
     @abstractmethod
     def look_up(self, texts: list[str]) -> list[list[int]]:
@@ -209,6 +137,58 @@ class Tokenizer(ABC):
     def split(self, text: str) -> list[str]:
         """The characters behind each token of a prepared text, with the space before them."""
 
+    def suited_to(self, sample: str) -> Self:
+        """A tokenizer that was made elsewhere, as it should read a corpus with such a text."""
+        return self
+
+    def require_cut(self, texts: Sequence[str]) -> None:
+        """Refuse texts that a model with these tokens cannot score sensibly."""
+        return
+
+    # What the vocabulary lacks
+
+    def pieces_lacking(self, text: str, oov: NDArray[np.bool_]) -> list[str]:
+        """The words or characters behind the tokens of `text` that `oov` marks."""
+        pieces = self.split(self.prepared(text))
+        return [piece.strip() or piece for piece in itertools.compress(pieces, oov.tolist())]
+
+    def unknown_pieces(self, text: str) -> list[str]:
+        """The word or the characters behind each token of a prepared text that is MISSING."""
+        (ids,) = self.look_up([text])
+        if MISSING not in ids:
+            return []
+        pairs = zip(ids, self.split(text), strict=True)
+        return [piece.strip() or piece for token, piece in pairs if token == MISSING]
+
+    def spelling_log_prob(self, piece: str) -> float:
+        """ln P(piece | <unk>): what the text of an unknown token pays on top of <unk>.
+
+        Most kinds lack only characters, and the vocabulary says nothing about those.
+        """
+        return sum(math.log(any_character_prob(character)) for character in piece)
+
+    def spelling_log_probs(self, texts: Iterable[str]) -> Floats:
+        """Of each unknown token of those normalised texts, in order."""
+        pieces = [piece for text in texts for piece in self.unknown_pieces(self.prepared(text))]
+        log_probs = {piece: self.spelling_log_prob(piece) for piece in set(pieces)}
+        return np.array([log_probs[piece] for piece in pieces], np.float64)
+
+    @cached_property
+    def known_quotes(self) -> dict[int, str]:
+        """For `str.translate`: each apostrophe or quote that no token has, to one that some has.
+
+        Phones and word processors type curly ones, whatever the training text had.
+        """
+        characters = set("".join(self.tokens))
+        table = {}
+        for typed, others in _LIKE_QUOTES.items():
+            known = [other for other in others if other in characters]
+            if known and typed not in characters:
+                table[ord(typed)] = known[0]
+        return table
+
+    # From ids to text
+
     @abstractmethod
     def spelling(self, token: int) -> bytes:
         """The UTF-8 that a token adds to a text, with its leading space."""
@@ -216,110 +196,84 @@ class Tokenizer(ABC):
     @property
     def marks_line_start(self) -> bool:
         """Whether the first token of a line is spelt with a space that the text does not have."""
-        return self.kind != "char"
+        return True
 
-    @cached_property
+    @property
     def writes_space_in_bytes(self) -> bool:
         """Subwords that were learnt without spaces write one as the three bytes of WORD_START."""
-        return self.kind == "bpe" and not any(WORD_START in token for token in self.tokens)
+        return False
 
+    @cached_property
+    def spellings(self) -> Spellings:
+        """The spellings of the tokens that stand for text. Among words, <unk> is such a token."""
+        silent = {self.eos, *self.never_predicted}
+        if not self.tokens_are_words:
+            silent.add(self.unk)
+        return Spellings({t: self.spelling(t) for t in range(len(self)) if t not in silent})
 
-def prepared(text: str, kind: str, lowercase: Lowercase) -> str:
-    """The text that is tokenized, and counted for bits per character."""
-    if lowercase:
-        text = text.lower() if lowercase is True else lowered(text, lowercase)
-        text = unicodedata.normalize("NFC", text)
-    if kind == "word" and "s>" in text:
-        text = _SENTENCE_MARKERS.sub("", text)
-    return text
+    @cached_property
+    def pairs_in_tokens(self) -> set[str]:
+        """Each two characters that follow each other inside some token."""
+        pairs: set[str] = set()
+        for spelling in self.spellings.by_token.values():
+            text = spelling.decode(errors="ignore")
+            pairs.update(text[index : index + 2] for index in range(len(text) - 1))
+        return pairs
 
-
-def all_prepared(texts: Sequence[str], kind: str, lowercase: Lowercase) -> list[str]:
-    """`prepared` for many texts, skipped where it could change none of them."""
-    if lowercase or (kind == "word" and "s>" in "".join(texts)):
-        return [prepared(text, kind, lowercase) for text in texts]
-    return list(texts)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ListTokenizer(Tokenizer):
-    """`word`, `char`, or `piece`: the longest match in someone's list of subwords."""
-
-    separator: int | None = None  # the token that a list of characters has for whitespace
+    # For files and other programs
 
     def as_dict(self) -> dict[str, Any]:
-        saved = super().as_dict()
-        if self.separator is not None:
-            saved["separator"] = self.separator
-        return saved
+        """What `tokenizer.json` holds."""
+        return {
+            "kind": self.kind,
+            "lowercase": self.lowercase,
+            "unk": self.unk,
+            "bos": self.bos,
+            "eos": self.eos,
+            "padding": list(self.padding),
+            "tokens": list(self.tokens),
+            **self.labels.as_saved(),
+        }
 
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        """The id for each spelling. A literal '<eos>' is ordinary text, but '<unk>' is <unk>."""
-        specials = {self.bos, self.eos, *self.padding}
-        index = {token: id_ for id_, token in enumerate(self.tokens) if id_ not in specials}
-        if self.kind == "word":
-            index = dict.fromkeys(UNKNOWN_WORDS, self.unk) | index
-        elif self.separator is not None:
-            index = dict.fromkeys(" \t\n", self.separator) | index
-        elif self.kind == "char" and "<space>" in index:
-            index[" "] = index["<space>"]
-        return index
+    def as_brief_dict(self) -> dict[str, Any]:
+        """What a model file holds."""
+        return self.as_dict()
 
-    @cached_property
-    def _longest_token(self) -> int:
-        return max(map(len, self.tokens))
+    @property
+    def subword_model(self) -> bytes:
+        """Any SentencePiece model that it needs, without what that says of its origin."""
+        return b""
 
-    def encode(self, texts: Sequence[str]) -> Encoded:
-        if self.kind != "word" or len(texts) < 100:
-            return super().encode(texts)
-        # For many texts, it is quicker to look up each distinct word only once.
-        words, indices = indexed_words(all_prepared(texts, self.kind, self.lowercase))
-        ids = np.array(self._ids_of(words), np.int64)[indices]
-        is_end = np.array(words, object) == END
-        ends = np.flatnonzero(is_end[indices])
-        ids[ends] = self.eos
-        return self._encoded(texts, ids, lengths=np.diff(ends, prepend=-1))
+    @property
+    def foreign_rules(self) -> str:
+        """What it is, if it cuts text in a way that no tokenizer learnt by rnnlm does."""
+        return ""
 
-    def look_up(self, texts: list[str]) -> list[list[int]]:
-        if self.kind == "word":
-            return [self._ids_of(text.split()) for text in texts]
-        if self.kind == "char":
-            return [self._ids_of(text) for text in texts]
-        return [self._ids_of(self._pieces(text)) for text in texts]
+    @abstractmethod
+    def how_to_cut(self, subword_file: str) -> str:
+        """An instruction for someone who tokenizes in another program."""
 
-    def _ids_of(self, tokens: Iterable[str]) -> list[int]:
-        # This is `self._ids.get(token, MISSING)` for each token, and quicker than a loop.
-        return list(map(self._ids.get, tokens, itertools.repeat(MISSING)))
+    def ids_in(self, narrow: "Tokenizer") -> Ids:
+        """Each token's id in a tokenizer that this one grew from, or else that of its <unk>.
 
-    def split(self, text: str) -> list[str]:
-        if self.kind == "word":
-            return [" " + word for word in text.split()]
-        if self.kind == "char":
-            return list(text)
-        return [piece.replace(WORD_START, " ") for piece in self._pieces(text)]
+        It may also have the same tokens in another order, as an ARPA file does.
+        """
+        names = self._names()
+        ids = {name: id_ for id_, name in enumerate(narrow._names())}
+        cut_alike = self.kind == narrow.kind and self.subword_model == narrow.subword_model
+        # Tokens are only added at the end. An ARPA file leaves out those that are never predicted.
+        unlisted = {names[token] for token in self.padding} - ids.keys()
+        opening = [name for name in names if name not in unlisted][: len(ids)]
+        if not cut_alike or set(opening) != ids.keys():
+            raise InputError(
+                f"Their tokens differ: {len(self):,} {self.kind} tokens against {len(narrow):,} "
+                f"{narrow.kind} tokens."
+            )
+        return np.array([ids.get(name, narrow.unk) for name in names])
 
-    def spelling(self, token: int) -> bytes:
-        text = self.tokens[token]
-        if self.kind == "word":
-            text = " " + text
-        elif self.kind == "piece":
-            text = text.replace(WORD_START, " ")
-        elif text == "<space>" or token == self.separator:
-            text = " "
-        return text.encode()
-
-    def _pieces(self, text: str) -> Iterator[str]:
-        """Each word as the longest pieces in the list, or single characters where none fits."""
-        for word in text.split():
-            word = WORD_START + word
-            start = 0
-            while start < len(word):
-                end = min(len(word), start + self._longest_token)
-                while end > start + 1 and word[start:end] not in self._ids:
-                    end -= 1
-                yield word[start:end]
-                start = end
+    def _names(self) -> list[str]:
+        roles = {self.unk: " unk", self.bos: " bos", self.eos: " eos"}
+        return [roles.get(id_, token) for id_, token in enumerate(self.tokens)]
 
 
 class Detokenizer:
@@ -341,3 +295,44 @@ class Detokenizer:
         if self._tokenizer.writes_space_in_bytes:
             text = text.replace(WORD_START, " ")
         return text.replace("\ufeff", WORD_START)  # see `subword.STAND_IN`
+
+
+def in_case(text: str, lowercase: Lowercase) -> str:
+    if not lowercase:
+        return text
+    text = text.lower() if lowercase is True else lowered(text, lowercase)
+    return unicodedata.normalize("NFC", text)
+
+
+def first_named(tokens: Iterable[str], names: Iterable[str]) -> int | None:
+    """The id of the token that has the earliest of the names, in any letter case."""
+    lowered = [token.lower() for token in tokens]
+    return next((lowered.index(name) for name in names if name in lowered), None)
+
+
+def with_specials(tokens: list[str], declared: dict[str, int] | None = None) -> dict[str, Any]:
+    """The fields `tokens`, `unk`, `bos`, `eos` and `padding` of a tokenizer with those tokens.
+
+    A special token that is not `declared` is found by its usual names, or else appended.
+    """
+    tokens = list(tokens)
+    declared = declared or {}
+    ids_by_name = {token.lower(): id_ for id_, token in enumerate(tokens) if token[:1] in "<["}
+    special_ids = {}
+    for role, names in _USUAL_NAMES.items():
+        found = [ids_by_name[name] for name in names if name in ids_by_name]
+        if role in declared:
+            special_ids[role] = declared[role]
+        elif found:
+            special_ids[role] = found[0]
+        else:
+            special_ids[role] = len(tokens)
+            tokens.append(names[0])
+
+    padding = {ids_by_name[name] for name in _PADDING_NAMES if name in ids_by_name}
+    if "pad" in declared:
+        padding.add(declared["pad"])
+    if "#0" in tokens or ("<eps>" in tokens and "#1" in tokens):  # Kaldi's disambiguation symbols
+        padding |= {id_ for id_, token in enumerate(tokens) if re.fullmatch(r"#\d+", token)}
+    padding -= set(special_ids.values())
+    return {"tokens": tokens, "padding": sorted(padding), **special_ids}

@@ -1,20 +1,26 @@
-"""Learning a tokenizer from the training text."""
+"""Learning a tokenizer from the training text, and adding tokens to one that exists."""
 
 import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
-import numpy as np
-
-from rnnlm_cli.errors import InputError
+from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.checks import parse_bytes
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.text.letter_case import small_i_of
-from rnnlm_cli.text.tokenizers.specials import SPECIALS, UNKNOWN_WORDS
+from rnnlm_cli.text.labels import Labels, listed
+from rnnlm_cli.text.normalise import folded, small_i_of
+from rnnlm_cli.text.tokenizers.lists import LIST_KINDS, ListTokenizer
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer, Lowercase, Tokenizer, all_prepared
-from rnnlm_cli.text.tokenizers.words import END, indexed_words
+from rnnlm_cli.text.tokenizers.tokenizer import (
+    MISSING,
+    SPECIALS,
+    UNKNOWN_WORDS,
+    Lowercase,
+    Tokenizer,
+    in_case,
+)
 
 # Past this many distinct words the rarest are forgotten, so that counting has bounded memory.
 MAX_COUNTED_TYPES = 2_500_000
@@ -35,7 +41,8 @@ def learn_tokenizer(
     blocks = itertools.chain([first_block], blocks)
     if kind == "bpe":
         return _learn_bpe(blocks, size_bytes, lowercase, settings)
-    return _learn_list(kind, blocks, lowercase, settings)
+    empty = LIST_KINDS[kind](tokens=SPECIALS, unk=0, bos=1, eos=2, lowercase=lowercase)
+    return _learn_list(empty, blocks, settings)
 
 
 def _learn_bpe(
@@ -43,7 +50,7 @@ def _learn_bpe(
 ) -> tuple[Tokenizer, Settings]:
     texts = itertools.chain.from_iterable(blocks)
     step = math.ceil(size_bytes / _BPE_SAMPLE_BYTES)
-    sample = all_prepared(list(itertools.islice(texts, 0, None, step)), "bpe", lowercase)
+    sample = [in_case(text, lowercase) for text in itertools.islice(texts, 0, None, step)]
 
     size = round(3 * math.sqrt(size_bytes), -2)
     size = min(8000, max(500, size))
@@ -58,11 +65,11 @@ def _learn_bpe(
 
 
 def _learn_list(
-    kind: str, blocks: Iterable[list[str]], lowercase: Lowercase, settings: Settings
+    empty: ListTokenizer, blocks: Iterable[list[str]], settings: Settings
 ) -> tuple[Tokenizer, Settings]:
     """The commonest words or characters."""
-    counts = count_tokens(blocks, kind, lowercase)
-    if kind == "word":
+    counts = _count_tokens(empty, blocks)
+    if empty.tokens_are_words:
         own_unknown_words = sum(counts.pop(word, 0) for word in UNKNOWN_WORDS)
         if own_unknown_words > LEAST_UNKNOWN_SHARE * counts.total():
             settings = settings.choose("the text has its own <unk>, so all words stay", min_count=1)
@@ -77,24 +84,58 @@ def _learn_list(
     kept = [token for token, count in frequent if count >= min_count]
     if not kept:
         raise InputError(f"No token appears {min_count} times in the text. Lower --min-count.")
-    tokens = [*SPECIALS, *kept]
-    learnt = ListTokenizer(kind=kind, tokens=tokens, unk=0, bos=1, eos=2, lowercase=lowercase)
-    return learnt, settings
+    return replace(empty, tokens=[*SPECIALS, *kept]), settings
 
 
-def count_tokens(blocks: Iterable[list[str]], kind: str, lowercase: Lowercase) -> Counter[str]:
+def _count_tokens(tokenizer: ListTokenizer, blocks: Iterable[list[str]]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
-        block = all_prepared(block, kind, lowercase)
-        if kind == "word":
-            words, indices = indexed_words(block)
-            for word, count in zip(words, np.bincount(indices).tolist(), strict=True):
-                counts[word] = counts.get(word, 0) + count
-            del counts[END]
-        else:
-            counts.update("".join(block))
+        tokenizer.count(block, counts)
         rarest = 1
         while len(counts) > MAX_COUNTED_TYPES:
             counts = Counter({token: n for token, n in counts.items() if n > rarest})
             rarest += 1
     return counts
+
+
+def with_new_tokens(
+    tokenizer: Tokenizer, blocks: Iterable[list[str]], settings: Settings
+) -> tuple[Tokenizer, Settings]:
+    """Add the words or characters of a text that the tokenizer lacks, the commonest first."""
+    assert isinstance(tokenizer, ListTokenizer)  # as are all that `can_grow`
+    settings = settings.choose(
+        "rarer new tokens stay <unk>", min_count=2 if tokenizer.tokens_are_words else 1
+    )
+    counts = _count_tokens(tokenizer, blocks)
+    frequent = [token for token, count in counts.most_common() if count >= settings.min_count]
+    looked_up = zip(frequent, tokenizer.look_up(frequent), strict=True)
+    new = [token for token, ids in looked_up if ids == [MISSING]]
+    room = max(0, settings.vocab_size - len(tokenizer))
+    return replace(tokenizer, tokens=[*tokenizer.tokens, *new[:room]]), settings
+
+
+def with_labels(tokenizer: Tokenizer, field: str, counts: dict[str, int]) -> Tokenizer:
+    """A token for each new label. With no `field`, the tokens of old labels are left unused."""
+    names = sorted({*tokenizer.labels, *counts}) if field else []
+    tokens = list(tokenizer.tokens)
+    # A label's token is never predicted, so it is listed with the padding.
+    padding_ids = {tokens[id_]: id_ for id_ in tokenizer.padding}
+    ids = {}
+    for label in names:
+        token = f"<label {label}>"
+        ids[label] = padding_ids.setdefault(token, len(tokens))
+        if ids[label] == len(tokens):
+            tokens.append(token)
+
+    unseen = [
+        label for label in counts if not counts[label] and label not in tokenizer.labels.tokens
+    ]
+    if unseen:
+        warn(f"These labels are only in held-out text, so they are not learnt: {listed(unseen)}.")
+    alike = Counter(map(folded, names))
+    twins = [label for label in names if alike[folded(label)] > 1]
+    if twins:
+        warn(f"These labels differ only in letter case, and are learnt apart: {listed(twins)}.")
+    labels = Labels(field, ids, {label: counts.get(label, 0) for label in names})
+    padding = sorted({*tokenizer.padding, *ids.values()})
+    return replace(tokenizer, tokens=tokens, padding=padding, labels=labels)

@@ -27,8 +27,7 @@ from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.system.forks import usable_threads
 from rnnlm_cli.system.load import LoadWatch
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.text.tokenizers.specials import WORD_START
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Encoded, Tokenizer
 from rnnlm_cli.training.fit.batches import Batch, TextBatches
 from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.loop import Task
@@ -155,7 +154,9 @@ class LanguageTask(Task):
     def preview(self) -> str:
         weights = to_arrays(self.network.state_dict())
         model = RecurrentModel(self._settings, self._corpus.tokenizer, weights, Running())
-        options = Sampling(max_tokens=60 if model.tokenizer.kind == "char" else 20, temperature=0.8)
+        options = Sampling(
+            max_tokens=60 if model.tokenizer.tokens_are_characters else 20, temperature=0.8
+        )
         pieces = draw(model, "", options, self._settings.seed)
         return "".join(piece for piece in pieces if isinstance(piece, str))
 

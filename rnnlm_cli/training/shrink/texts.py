@@ -139,7 +139,7 @@ def _named_text(
 ) -> Encoded:
     """The opening of the text of `--fit-on`, which must not hold the `held_out` one."""
     files, reading = files_to_fit(path, options)
-    blocks = read_texts(files, reading, model.mode, note=watcher.note, label=model.label_field())
+    blocks = model.read_texts(files, reading, note=watcher.note)
     parts, hashes = [], []
     for block in watcher.counting("Reading", blocks):
         parts.append(model.tokenizer.encode(block))

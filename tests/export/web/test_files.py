@@ -10,7 +10,7 @@ import pytest
 from sentencepiece import SentencePieceTrainer
 
 from rnnlm_cli.export.web import sources
-from rnnlm_cli.text.tokenizers.subword_proto import cuts_as_ours
+from rnnlm_cli.text.tokenizers.subword import from_sentencepiece
 from tests.tools import ENGLISH, FIXTURES, QUICK, ROOT, write
 
 WEB = ["--format", "web", "--out", "site"]
@@ -107,4 +107,4 @@ def test_only_sentencepiece_with_our_settings_is_taken(change):
     ours |= {"remove_extra_whitespaces": False, "vocab_size": 500, "minloglevel": 2}
     model = io.BytesIO()
     SentencePieceTrainer.train(input=str(ENGLISH), model_writer=model, **ours | change)
-    assert cuts_as_ours(model.getvalue()) == (not change)
+    assert bool(from_sentencepiece(model.getvalue(), False).foreign_rules) == bool(change)

@@ -13,7 +13,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.export.web import sources
 from rnnlm_cli.storage.packed import model_file
-from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.saved import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.tools import (
     CELLS,

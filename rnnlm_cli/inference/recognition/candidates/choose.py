@@ -18,10 +18,9 @@ from rnnlm_cli.inference.recognition.tree.prefixes import Prefix, Prefixes
 from rnnlm_cli.inference.recognition.tree.pruning import SCORE, Ranked, pruned
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Choosing
-from rnnlm_cli.text.normalise import normalised_prompt, tidy
+from rnnlm_cli.text.normalise import is_chinese_or_japanese, needs_no_space, normalised_prompt, tidy
 from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
 from rnnlm_cli.text.tokenizers.unfinished.words import WordSplitter
-from rnnlm_cli.text.word_ends import is_chinese_or_japanese, needs_no_space
 
 Position = Sequence[str] | Mapping[str, float]
 _tidy = functools.lru_cache(20_000)(tidy)

@@ -11,11 +11,9 @@ from typing import NamedTuple
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.recognition.candidates.choose import Candidates, checked_position
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import normalised_lines
+from rnnlm_cli.text.normalise import folded, is_punctuation, normalised_lines
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
-from rnnlm_cli.text.word_ends import is_punctuation
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?%?", re.IGNORECASE | re.ASCII)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,\d+%")

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from rnnlm_cli.inference.recognition.ctc.inputs.labels import Labels
 from rnnlm_cli.inference.recognition.tree.prefixes import is_byte
-from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.word_ends import needs_no_space
+from rnnlm_cli.text.normalise import needs_no_space, normalise
 
 _Utf8 = codecs.getincrementaldecoder("utf-8")
 

@@ -16,9 +16,8 @@ from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
 from rnnlm_cli.inference.recognition.tree.prefixes import Prefix, Prefixes, Waiting
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Decoding
-from rnnlm_cli.text.normalise import tidy
+from rnnlm_cli.text.normalise import is_punctuation, tidy
 from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
-from rnnlm_cli.text.word_ends import is_punctuation
 
 _CONTEXTS_PER_SEARCH = 40  # whose predictions it may soon need again
 _MOST_SEARCHES = 24  # at once. With more, the processor's cache no longer holds their beams

@@ -8,10 +8,14 @@ from typing import NamedTuple
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import tidy
+from rnnlm_cli.text.normalise import (
+    folded,
+    is_chinese_or_japanese,
+    is_punctuation,
+    needs_no_space,
+    tidy,
+)
 from rnnlm_cli.text.sequences import read_texts
-from rnnlm_cli.text.word_ends import is_chinese_or_japanese, is_punctuation, needs_no_space
 
 _LONGEST = 200
 

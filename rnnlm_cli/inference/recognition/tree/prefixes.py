@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 
 from rnnlm_cli.inference.recognition.tree.contexts import Context, Contexts
 from rnnlm_cli.inference.recognition.tree.hotwords import NO_HOTWORDS, NO_MATCHES, Hotwords, Matches
+from rnnlm_cli.text.normalise import needs_no_space
 from rnnlm_cli.text.tokenizers.unfinished.letters import (
     CACHED_TEXTS,
     NO_TEXT,
     LetterSplit,
     LetterSplitter,
 )
-from rnnlm_cli.text.word_ends import needs_no_space
 
 _RECENT_CHARACTERS = 6
 
@@ -101,8 +101,8 @@ class Prefixes:
 
     def _spelling_anew(self, open_text: str) -> float:
         """The log probability of the spellings of its unknown tokens."""
-        cost = self._contexts.model.spelling_cost
-        return sum(map(cost.log_prob, self._splitter.unknown_pieces(open_text)))
+        tokenizer = self._contexts.model.tokenizer
+        return sum(map(tokenizer.spelling_log_prob, self._splitter.unknown_pieces(open_text)))
 
     def _spelling_log_prob(self, prefix: Prefix, open_tokens: list[int]) -> float:
         """An unknown word pays as it grows, or the beam would fill with words that never end."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rnnlm_cli.text.normalise import normalised_prompt
+from rnnlm_cli.text.normalise import needs_no_space, normalised_prompt
 from rnnlm_cli.text.tokenizers.spellings import NO_SPELLING
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.text.tokenizers.unfinished.words import (
@@ -14,7 +14,6 @@ from rnnlm_cli.text.tokenizers.unfinished.words import (
     WordSplitter,
     split_off_open_end,
 )
-from rnnlm_cli.text.word_ends import needs_no_space
 
 CACHED_TEXTS = 20_000
 _LONGEST_WORD = 8  # characters, where unspaced text is cut into a tokenizer's words

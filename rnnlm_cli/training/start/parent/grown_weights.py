@@ -30,8 +30,8 @@ def with_rows_for_new_tokens(
         return weights, settings
 
     random = np.random.default_rng(settings.seed)
-    old_labels = [token for token, _ in old.labels.values()] or [old.bos]
-    new_labels = [token - len(old) for token, _ in new.labels.values() if token >= len(old)]
+    old_labels = list(old.labels.tokens.values()) or [old.bos]
+    new_labels = [token - len(old) for token in new.labels.tokens.values() if token >= len(old)]
     for weight in describe_weights(model.settings, len(old)):
         if weight.update and weight.update.rule == TOKEN_TABLE.rule:
             table = weights[weight.name]

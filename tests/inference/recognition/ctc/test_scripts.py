@@ -9,7 +9,7 @@ import pytest
 import srt
 
 import rnnlm_cli
-from rnnlm_cli.text.letter_case import uppered
+from rnnlm_cli.text.normalise import uppered
 from tests.inference.recognition.ctc.test_search import spoken
 from tests.tools import CASES, write
 

@@ -30,7 +30,7 @@ def brute_force(model, probs, labels, weight, bonus, hotwords=(), unspaced=False
     for text, score in zip(sums, model.score_batch(sums), strict=True):
         log_prob = score * math.log(10)
         if not model._model.scores_spellings:  # as with an ARPA file
-            log_prob += model._model.spelling_cost.of_unknown_tokens([text]).sum()
+            log_prob += model._model.tokenizer.spelling_log_probs([text]).sum()
         words = text if unspaced else text.split()
         scores[text] = math.log(sums[text]) + weight * log_prob + bonus * len(words)
         scores[text] += 3 * sum(len(re.findall(rf"(?=\b{h}\b)", text)) for h in hotwords)

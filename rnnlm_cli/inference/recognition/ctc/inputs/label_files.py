@@ -8,14 +8,14 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START
-from rnnlm_cli.text.tokenizers.token_lists import (
+from rnnlm_cli.text.tokenizers.saved import (
     by_ids,
     in_order,
     listed_tokens,
     parsed_json,
     token_list_text,
 )
+from rnnlm_cli.text.tokenizers.tokenizer import SEPARATORS, WORD_START
 
 # PaddleOCR may add a space to its list of characters. Only the width of the scores can tell.
 OPTIONAL_SPACE = "<optional space>"

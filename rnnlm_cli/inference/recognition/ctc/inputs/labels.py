@@ -15,11 +15,9 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.recognition.ctc.inputs import label_files
 from rnnlm_cli.inference.recognition.error_rates import counts_characters
 from rnnlm_cli.inference.recognition.tree.prefixes import is_byte
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import tidy
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named
-from rnnlm_cli.text.tokenizers.token_lists import by_ids, in_order
-from rnnlm_cli.text.word_ends import has_word_spaces, needs_no_space
+from rnnlm_cli.text.normalise import folded, has_word_spaces, needs_no_space, tidy
+from rnnlm_cli.text.tokenizers.saved import by_ids, in_order
+from rnnlm_cli.text.tokenizers.tokenizer import SEPARATORS, WORD_START, first_named
 
 LabelSource = str | os.PathLike[str] | Sequence[str] | Mapping[str, int]
 GivenLabel = str | int | None  # a label or its column, if the user gave one
