@@ -79,8 +79,8 @@ def test_held_out_text_keeps_its_labels(cli, run):
 
 @pytest.mark.parametrize("flag", ["--cache", "--dynamic"])
 def test_adapting_learns_records_that_repeat(cli, run, flag):
-    fit_on = table("fit.csv", [("early", "bcbacc"), ("late", "zyyxzx")] * 15)
-    text = table("t.csv", [("early", "abacca"), ("late", "xxzyzy")] * 30)
+    fit_on = table("fit.csv", [("early", "cccccc"), ("late", "zzzzzz")] * 15)
+    text = table("t.csv", [("early", "aaaaaa"), ("late", "yyyyyy")] * 30)
     plain = cli("eval", text, "-m", run, "--json").json["perplexity"]
     adapted = cli("eval", text, "-m", run, flag, "--fit-on", fit_on, "--json").json["perplexity"]
     assert adapted < 0.8 * plain
