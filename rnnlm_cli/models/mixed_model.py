@@ -13,7 +13,7 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT
-from rnnlm_cli.text.corpus.hashes import Hashes, contains, hashes_of
+from rnnlm_cli.text.corpus.seen import Hashes, contains, hashes_of
 from rnnlm_cli.text.labels import listed
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 

@@ -15,7 +15,7 @@ from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.tokenizers.saved import from_dict
 from rnnlm_cli.text.tokenizers.subword import from_sentencepiece
 from rnnlm_cli.training.fit.language_task import LanguageTask
-from rnnlm_cli.training.pack.rounding import COARSEST, Importance, Rounder
+from rnnlm_cli.training.packing import COARSEST, Importance, Rounder
 from tests.tools import CELLS, ENGLISH, packer_of, random_model, rounder_of, write
 
 SHAPES = st.fixed_dictionaries(

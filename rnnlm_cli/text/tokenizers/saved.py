@@ -9,9 +9,8 @@ from typing import Any
 
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
-from rnnlm_cli.text.foreign import SENTENCEPIECE
 from rnnlm_cli.text.labels import Labels
-from rnnlm_cli.text.readers import byte_blocks
+from rnnlm_cli.text.readers import SENTENCEPIECE, byte_blocks
 from rnnlm_cli.text.tokenizers.lists import (
     LIST_KINDS,
     USE_OTHER_SUBWORDS,

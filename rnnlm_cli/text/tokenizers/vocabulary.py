@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.settings.checks import parse_bytes
+from rnnlm_cli.settings.group import parse_bytes
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.labels import Labels, listed
 from rnnlm_cli.text.normalise import folded, small_i_of
