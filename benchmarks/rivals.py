@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.bench import FP32, Bench, Table, Timed, as_size, run_module, validation
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.ngram_model import NgramModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.model_file import file_bytes

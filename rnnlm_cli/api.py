@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.keyboard import Keyboard
 from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_options
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.inside import network_of, read_through
-from rnnlm_cli.inference.mixing import load_mixed
+from rnnlm_cli.inference.probing import network_of, read_through
 from rnnlm_cli.inference.recognition.candidates.choose import Chooser, Position, checked_position
 from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, trial_paths
 from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_log_probs
@@ -38,6 +37,7 @@ from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.loading import load_mixed
 from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
@@ -60,12 +60,6 @@ if TYPE_CHECKING:
     from rnnlm_cli.network.modules import StandaloneNetwork
 
 StrPath = str | os.PathLike[str]
-
-
-class _ScoredSentence(NamedTuple):
-    scored: Scored  # always with a last <eos>
-    has_bos: bool
-    counted_tokens: int  # all of them, or all but that <eos>
 
 
 class Model:
@@ -151,8 +145,8 @@ class Model:
         if isinstance(sentences, str | bytes):
             raise InputError("score_batch takes a list of sentences. For one, use score.")
         return [
-            float(scored.log_probs[:counted_tokens].sum()) / math.log(10)
-            for scored, _, counted_tokens in self._scored(sentences, bos, eos)
+            float(scored.log_probs[: self._counted(scored, eos)].sum()) / math.log(10)
+            for scored in self._scored(sentences, bos)
         ]
 
     def full_scores(
@@ -162,7 +156,8 @@ class Model:
 
         A recurrent model uses all that came before, so its n-gram grows by one with each token.
         """
-        scored, has_bos, counted_tokens = self._scored([sentence], bos, eos)[0]
+        (scored,) = self._scored([sentence], bos)
+        has_bos = bos or self._tokenizer.has_marker(scored.text, "<s>")
         sequences = [scored.ids]
         if self._model.mode.restarts:
             sequence_ends = np.flatnonzero(scored.ids[:-1] == self._tokenizer.eos) + 1
@@ -170,12 +165,27 @@ class Model:
         lengths = np.concatenate([self._model.matched_lengths(ids, has_bos) for ids in sequences])
         log10_probs = scored.log_probs / math.log(10)
         rows = list(zip(log10_probs.tolist(), lengths.tolist(), scored.oov.tolist(), strict=True))
-        return iter(rows[:counted_tokens])
+        return iter(rows[: self._counted(scored, eos)])
 
     def perplexity(self, sentence: str | bytes) -> float:
         """Of one sentence, per token, with its end counted."""
-        (found,) = self._scored([sentence], bos=True, eos=True)
-        return found.scored.totals()["perplexity"]
+        return self._scored([sentence], bos=True)[0].totals()["perplexity"]
+
+    def _scored(self, sentences: Iterable[str | bytes], bos: bool) -> list[Scored]:
+        """A sentence that writes out its own <s> has it, whatever `bos` says."""
+        texts = [_normalised(sentence) for sentence in sentences]
+        have_bos = [bos or self._tokenizer.has_marker(text, "<s>") for text in texts]
+        batches = {}  # those with <bos> are scored together, and so are those without
+        for wanted in set(have_bos):
+            scorer = Scorer(self._model, bos=wanted, spells=self._model.scores_spellings)
+            batch = [text for text, has in zip(texts, have_bos, strict=True) if has == wanted]
+            batches[wanted] = iter(scorer.alone(batch))
+        return [next(batches[has_bos]) for has_bos in have_bos]
+
+    def _counted(self, scored: Scored, eos: bool) -> int:
+        """All its tokens, or all but its last <eos>. One that it writes out, as </s>, counts."""
+        has_eos = eos or self._tokenizer.has_marker(scored.text, "</s>")
+        return len(scored.ids) if has_eos else len(scored.ids) - 1
 
     def start(self, prompt: str = "") -> State:
         """The state before a sentence, or after the words of `prompt`."""
@@ -354,26 +364,6 @@ class Model:
         probs = np.exp(log_softmax(logits[0, tokens].astype(np.float64)))
         ranked = np.argsort(-probs, kind="stable")[:top]
         return [(self._tokenizer.tokens[tokens[index]], float(probs[index])) for index in ranked]
-
-    def _scored(
-        self, sentences: Iterable[str | bytes], bos: bool, eos: bool
-    ) -> list[_ScoredSentence]:
-        """A sentence that writes out its own <s> or </s> has it, whatever `bos` and `eos` say."""
-        texts = [_normalised(sentence) for sentence in sentences]
-        # Those with <bos> are scored together, and so are those without.
-        indices_by_bos: dict[bool, list[int]] = {}
-        for index, text in enumerate(texts):
-            has_bos = bos or self._tokenizer.has_marker(text, "<s>")
-            indices_by_bos.setdefault(has_bos, []).append(index)
-        results = {}
-        for has_bos, indices in indices_by_bos.items():
-            scorer = Scorer(self._model, bos=has_bos, spells=self._model.scores_spellings)
-            batch = scorer.alone([texts[index] for index in indices])
-            for index, scored in zip(indices, batch, strict=True):
-                has_eos = eos or self._tokenizer.has_marker(scored.text, "</s>")
-                counted_tokens = len(scored.ids) if has_eos else len(scored.ids) - 1
-                results[index] = _ScoredSentence(scored, has_bos, counted_tokens)
-        return [results[index] for index in range(len(texts))]
 
 
 def _hotword_names(hotwords: StrPath | Iterable[str], options: dict[str, Any]) -> list[str]:

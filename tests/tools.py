@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values, with_plain_rows
 from rnnlm_cli.network.modules import LanguageNetwork, Network
 from rnnlm_cli.network.weights import ZEROS, Weight

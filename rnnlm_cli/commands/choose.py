@@ -44,14 +44,13 @@ def choose(
 
     rnnlm choose keys.txt --map pinyin.map
     """
-    from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.inference.recognition.candidates.choose import Chooser
     from rnnlm_cli.inference.recognition.candidates.key_map import (
         KeyMap,
         read_lines,
         without_markers,
     )
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     if [text, map_file, reference].count(Path("-")) > 1:
         raise InputError("Standard input can be read only once. Name files for the others.")

@@ -37,8 +37,7 @@ def complete(
     rnnlm complete --prompt "See you tom" --count 3
     """
     from rnnlm_cli.inference.generation.keyboard import Keyboard
-    from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
     from rnnlm_cli.text.readers import chosen_files
     from rnnlm_cli.text.sequences import read_texts
 

@@ -33,8 +33,7 @@ def eval_command(
     rnnlm eval test.txt --model runs/corpus --cache
     """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
-    from rnnlm_cli.inference.mixing import load_mixed
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out
     from rnnlm_cli.storage.run import Run
 
@@ -47,7 +46,7 @@ def eval_command(
         tuned = None
         fitted_on = loaded.fitted_on
         if method:
-            from rnnlm_cli.inference.adaptive.tuning import adapt
+            from rnnlm_cli.inference.adaptive import adapt
 
             scorer, tuned, fitted_on = adapt(loaded, path, method, using, display)
         note = display.note if text else None

@@ -48,8 +48,7 @@ def gradients(
 
     rnnlm gradients --model runs/elman --model runs/lstm
     """
-    from rnnlm_cli.models.loading import load_recurrent, model_path
-    from rnnlm_cli.models.saved_model import SavedModel
+    from rnnlm_cli.models.loading import SavedModel, load_recurrent, model_path
 
     paths = model or [model_path(None, display, "recurrent")]
     if len(paths) > 1 and Path("-") in (text or []):

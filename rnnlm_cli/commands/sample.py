@@ -44,8 +44,7 @@ def sample(
     rnnlm sample --model runs/names --count 20 --new --unique
     """
     from rnnlm_cli.inference.generation.labelled_samples import sampling_options
-    from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     loaded = load_to_generate(language_model_path(model, using, display), using, display)
     options = sampling_options(loaded, sampling)

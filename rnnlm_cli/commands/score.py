@@ -48,9 +48,8 @@ def score(
     rnnlm score sentences.txt
     rnnlm score sentences.txt --per-word --out surprisal.csv
     """
-    from rnnlm_cli.inference.mixing import load_mixed
     from rnnlm_cli.inference.score import Scorer
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out
 
     table = _chosen_table(per_token, per_word)
@@ -113,7 +112,7 @@ def _result_and_rows(
     scored: "Scored", number: int, table: str, model: "LanguageModel"
 ) -> tuple[Row, list[Row]]:
     """One text's scores, as an object for JSON and as the rows of the table."""
-    from rnnlm_cli.inference.breakdown import token_rows, word_rows
+    from rnnlm_cli.inference.score import token_rows, word_rows
 
     labelled = model.labels.column(scored.text)
     totals = scored.totals() | {"text": scored.text, "record": number} | labelled

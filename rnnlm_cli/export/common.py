@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.inference.reciting import count_recited
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.forward import is_standard
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import cannot_write

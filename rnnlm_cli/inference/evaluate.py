@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import TextScorer
+from rnnlm_cli.models.interface import LanguageModel, TextScorer
 from rnnlm_cli.models.texts import trained_share_of
 from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.text.normalise import is_unspaced

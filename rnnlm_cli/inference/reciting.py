@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Ids
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.interface import LanguageModel, score_rows
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.private import Context, PrivateString, PrivateStrings, load_strings
 from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Tokenizer

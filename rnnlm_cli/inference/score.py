@@ -1,4 +1,4 @@
-"""A score for every line or record of a text, in order."""
+"""A score for every line or record of a text, and its parts, token by token and word by word."""
 
 import itertools
 import math
@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State, Stream, score_rows
+from rnnlm_cli.models.interface import LanguageModel, State, Stream, score_rows
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.items import Block, Note, read_items
 from rnnlm_cli.text.labels import like
 from rnnlm_cli.text.sequences import documents
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 _ENTROPY_LOGITS = 1 << 20
 _TEXTS_AT_ONCE = 4096
@@ -226,3 +226,73 @@ def _in_small_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
         for first in range(0, len(block.texts), _TEXTS_AT_ONCE):
             some = slice(first, first + _TEXTS_AT_ONCE)
             yield block._replace(texts=block.texts[some], numbers=block.numbers[some])
+
+
+def token_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
+    """Each token's surprisal and entropy in bits, its text, and which word it belongs to."""
+    pieces = []
+    for sequence in scored.sequences:
+        pieces += _pieces(sequence, tokenizer)
+    special_names = {tokenizer.eos: "<eos>", tokenizer.unk: "<unk>"}
+    rows = []
+    word_id = 0
+    at_sequence_start = True
+    word_is_open = False
+    for index, token in enumerate(scored.ids.tolist()):
+        _, letters = pieces[index]
+        last_byte = index
+        while not pieces[last_byte][0]:  # a character in several tokens appears with the last
+            last_byte += 1
+        piece, _ = pieces[last_byte]
+        # A space counts towards the word after it, and so does a token that is only a space.
+        if at_sequence_start or (word_is_open and piece[0].isspace()):
+            word_id += 1
+        at_sequence_start = token == tokenizer.eos
+        word_is_open = not piece.isspace()
+        entropy = None if scored.entropies is None else float(scored.entropies[index]) / math.log(2)
+        rows.append(
+            {
+                "token_id": index + 1,
+                "token": special_names.get(token, tokenizer.tokens[token]),
+                "surprisal": -float(scored.log_probs[index]) / math.log(2),
+                "entropy": entropy,
+                "text": letters,
+                "word_id": word_id,
+                "oov": int(scored.oov[index]),
+            }
+        )
+    return rows
+
+
+def _pieces(sequence: str, tokenizer: Tokenizer) -> list[tuple[str, str]]:
+    """Each token's characters, and their letters as typed, where lower-casing kept their number."""
+    as_read = tokenizer.prepared(sequence)
+    as_typed = tokenizer.without_markers(sequence)
+    shown = as_typed if len(as_typed) == len(as_read) else as_read
+    typed_letters = iter("".join(shown.split()))
+    pieces = []
+    for piece in tokenizer.split(as_read):
+        letters = [next(typed_letters, letter) for letter in piece if not letter.isspace()]
+        pieces.append((piece, "".join(letters)))
+    return [*pieces, (" <eos>", "")]
+
+
+def word_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
+    """Tokens summed into whitespace-separated words. <eos> keeps a row, so the rows add up."""
+    rows = []
+    by_word = itertools.groupby(token_rows(scored, tokenizer), key=lambda row: row["word_id"])
+    for word_id, group in by_word:
+        tokens = list(group)
+        word = "".join(token["text"] for token in tokens)
+        if not word:  # a line end within a paragraph is also a token with no letters
+            word = "<eos>" if tokens[-1]["token"] == "<eos>" else "\n"
+        rows.append(
+            {
+                "word_id": word_id,
+                "word": word,
+                "surprisal": sum(token["surprisal"] for token in tokens),
+                "tokens": len(tokens),
+                "oov": max(token["oov"] for token in tokens),
+            }
+        )
+    return rows

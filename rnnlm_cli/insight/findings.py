@@ -14,17 +14,15 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.prompt import Sample
-from rnnlm_cli.inference.mixing import recall_fitted_text
 from rnnlm_cli.inference.probing import as_encoded, validation_or_written
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text
 from rnnlm_cli.insight.units import TEXT_TOKENS, Units, examine_units
 from rnnlm_cli.insight.writing import Writer
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.models.loading import SavedModel, load_model, recall_fitted_text
 from rnnlm_cli.models.mixed_model import Mixture, leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import opening, text_or_held_out
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Conditioning, Reading, read_config

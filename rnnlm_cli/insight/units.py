@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Floats
-from rnnlm_cli.inference.inside import read_through
+from rnnlm_cli.inference.probing import read_through
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer, Encoded, Tokenizer
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.arrays import PAD, Arrays, Floats, Ids
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import State
 from rnnlm_cli.network.loss import target_log_probs
 from rnnlm_cli.network.modules import LanguageNetwork
 from rnnlm_cli.network.runtime import choose_device, computing, full_precision

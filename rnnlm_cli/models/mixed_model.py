@@ -8,9 +8,8 @@ import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.interface import LanguageModel, ScoreFunction, State, TextScorer
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.scoring import ScoreFunction, State, TextScorer
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT
 from rnnlm_cli.text.corpus.seen import Hashes, contains, hashes_of

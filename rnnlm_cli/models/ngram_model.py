@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State, TextScorer
+from rnnlm_cli.models.interface import LanguageModel, State, TextScorer
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT, Table
 from rnnlm_cli.settings.modes import Mode

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.network.forward import NetworkState, Stepper
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer

@@ -13,7 +13,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.models.ngram_model import NgramModel
-from rnnlm_cli.ngram.estimate import estimate
+from rnnlm_cli.ngram.table import estimate
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.sequences import choose_tokenizer
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer

@@ -12,7 +12,7 @@ import numpy as np
 from rnnlm_cli.arrays import Mask
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.texts import reread_corpus
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode

@@ -10,8 +10,8 @@ from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.reciting import count_recited
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import files_of_same_text
 from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values, with_plain_rows
 from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights

@@ -16,9 +16,7 @@ from rnnlm_cli.models.mixed_model import (
 )
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.texts import first_tokens
-from rnnlm_cli.ngram.estimate import Pruning, estimate
-from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
-from rnnlm_cli.ngram.table import Table
+from rnnlm_cli.ngram.table import Pruning, Table, entries_of, estimate, read_table, write_table
 from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system import free_bytes

@@ -5,10 +5,10 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.reciting import recited
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.ngram_model import NgramModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.arpa import write_arpa
-from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
+from rnnlm_cli.ngram.table import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing

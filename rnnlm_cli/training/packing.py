@@ -27,7 +27,7 @@ from rnnlm_cli.network.packing import (
     write_weights,
 )
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.ngram.packing import read_table
+from rnnlm_cli.ngram.table import read_table
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.storage.integers import IntegerWriter
 from rnnlm_cli.storage.model_file import Description, file_bytes

@@ -11,7 +11,7 @@ import numpy as np
 from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.group import parse_seconds

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.lookup import with_plain_rows
 from rnnlm_cli.network.runtime import computing
 from rnnlm_cli.settings.group import parse_seconds

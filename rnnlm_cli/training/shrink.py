@@ -15,10 +15,9 @@ from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.inference.probing import as_encoded, written_samples
 from rnnlm_cli.inference.reciting import count_recited
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.models.loading import SavedModel, load_model
 from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import (
     corpus_files,
     files_of_same_text,
@@ -27,7 +26,7 @@ from rnnlm_cli.models.texts import (
     opening,
 )
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.ngram.packing import entries_of, write_table
+from rnnlm_cli.ngram.table import entries_of, write_table
 from rnnlm_cli.settings.group import parse_bytes, parse_seconds
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Sampling, Shrinking

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings

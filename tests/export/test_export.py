@@ -16,7 +16,7 @@ from rnnlm_cli.export.onnx import bundle
 from rnnlm_cli.export.onnx.graph import build
 from rnnlm_cli.export.onnx.quantise import quantise
 from rnnlm_cli.inference.score import Scorer
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.interface import score_rows
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.tokenizers.lists import LIST_KINDS

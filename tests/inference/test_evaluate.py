@@ -8,10 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.inference.adaptive.cache import Cache, CacheSettings
-from rnnlm_cli.inference.adaptive.dynamic import Dynamic, DynamicSettings
+from rnnlm_cli.inference.adaptive import Cache, CacheSettings, Dynamic, DynamicSettings
 from rnnlm_cli.inference.evaluate import evaluate
-from rnnlm_cli.models import scoring
+from rnnlm_cli.models import interface
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.settings.inference import Using
 from tests.tools import CHINESE, ENGLISH, QUICK, random_model, write
@@ -32,8 +31,8 @@ def one_pass(model, ids):
 def test_scores_do_not_depend_on_batching(lines, batch_tokens, window, block):
     blocks = [lines[first : first + block] for first in range(0, len(lines), block)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scoring, "BATCH_TOKENS", batch_tokens)
-        patch.setattr(scoring, "_WINDOW", window)
+        patch.setattr(interface, "BATCH_TOKENS", batch_tokens)
+        patch.setattr(interface, "_WINDOW", window)
         apart, together = (evaluate(model, blocks).log10_prob for model in (MODEL, STREAM))
     text = MODEL.tokenizer.encode(lines)
     assert apart == pytest.approx(sum(one_pass(MODEL, row) for row in text.rows(text.ids)), 1e-5)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import rnnlm_cli
 from rnnlm_cli import InputError, Model
-from rnnlm_cli.inference.inside import read_through
+from rnnlm_cli.inference.probing import read_through
 from tests.inference.generation.brute_force import tiny
 from tests.tools import CELLS, random_model
 

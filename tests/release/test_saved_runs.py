@@ -19,9 +19,8 @@ from rnnlm_cli.export.onnx import check
 from rnnlm_cli.export.onnx.graph import build
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.probing import validation_or_written
-from rnnlm_cli.models.loading import load_recurrent
-from rnnlm_cli.models.saved_model import SavedModel
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.interface import score_rows
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from rnnlm_cli.storage.run import Run

@@ -179,7 +179,7 @@ def test_a_cut_or_a_changed_byte_is_refused_by_name(run, share, is_cut):
 )
 def test_a_claim_of_a_huge_size_is_refused_before_unpacking(cli, alone, monkeypatch, change):
     with_description(alone, change)
-    monkeypatch.setattr("rnnlm_cli.models.saved_model.read_table", None)
+    monkeypatch.setattr("rnnlm_cli.models.loading.read_table", None)
     message = cli("sample", "-m", alone, status=2).err
     assert "alone.rnnlm says that it unpacks to" in message
 

@@ -12,8 +12,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.onnx.graph import build
-from rnnlm_cli.models.loading import load_recurrent
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.settings.inference import Using
 from tests.tools import QUICK, interrupt_at, same_weights, write
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import rnnlm_cli
 from rnnlm_cli.network.packing import read_weights
-from rnnlm_cli.ngram.estimate import estimate
-from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
+from rnnlm_cli.ngram.table import entries_of, estimate, read_table, write_table
 from rnnlm_cli.settings.training import Running
 from rnnlm_cli.text.tokenizers.saved import from_dict
 from rnnlm_cli.text.tokenizers.subword import from_sentencepiece

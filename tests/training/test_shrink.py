@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rnnlm_cli
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.packing import Rounded
 from rnnlm_cli.training.fit.language_task import _RoundedWeight
 from tests.tools import ENGLISH, write

@@ -18,9 +18,8 @@ from rnnlm_cli.export.onnx import check, ownership
 from rnnlm_cli.export.onnx.graph import build
 from rnnlm_cli.export.onnx.quantise import quantise
 from rnnlm_cli.inference.probing import validation_or_written
-from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.storage.files import write_together

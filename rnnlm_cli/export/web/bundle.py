@@ -13,9 +13,8 @@ from rnnlm_cli.export.common import (
 )
 from rnnlm_cli.export.web import sources
 from rnnlm_cli.export.web.sources import LIBRARY_NAME, MODEL_NAME, PAGE_NAME
-from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.inference.generation.prompt import Prompt
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.text.normalise import CONTROL, UNSPACED, is_unspaced
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
 from rnnlm_cli.text.tokenizers.tokenizer import WORD_START

@@ -13,8 +13,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
 from rnnlm_cli.errors import some_of, warn
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.text.normalise import normalised_prompt
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
 from rnnlm_cli.text.tokenizers.unfinished.prompts import OpenWord, split_prompt

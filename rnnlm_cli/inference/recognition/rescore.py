@@ -21,8 +21,7 @@ from rnnlm_cli.inference.recognition.tree.contexts import LEAST_UNK_LOG_PROB, Co
 from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
 from rnnlm_cli.inference.recognition.tree.prefixes import Prefixes
 from rnnlm_cli.inference.recognition.tuning import Ranking, Weights, fine_grid, tune
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.interface import LanguageModel, score_rows
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter

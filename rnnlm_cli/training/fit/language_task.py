@@ -13,8 +13,8 @@ from torch import Tensor
 from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.inference.generation.labelled_samples import draw
 from rnnlm_cli.models.batched import BatchedNetwork
+from rnnlm_cli.models.interface import text_scorer
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.scoring import text_scorer
 from rnnlm_cli.network import loss
 from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN

@@ -7,10 +7,10 @@ import numpy as np
 
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.models.interface import score_rows
 from rnnlm_cli.models.mixed_model import Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
-from rnnlm_cli.models.scoring import score_rows
-from rnnlm_cli.ngram.estimate import estimate
+from rnnlm_cli.ngram.table import estimate
 from rnnlm_cli.settings.inference import Sampling
 from tests.tools import random_model
 

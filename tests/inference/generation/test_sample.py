@@ -8,7 +8,7 @@ import pytest
 from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.generation.sample import choose
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.interface import score_rows
 from rnnlm_cli.settings.inference import Sampling
 from tests.inference.generation.brute_force import samples
 from tests.tools import CELLS, finish, random_model, start, with_flag

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import ENGLISH, finish, start, wait_for, with_flag, write
 

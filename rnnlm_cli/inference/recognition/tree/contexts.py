@@ -8,8 +8,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.inference.generation.prompt import Bookmark
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 
 _KEPT_NUMBERS = 16_000_000  # older predictions are dropped, and made again if they are needed
 _MOST_KEPT = 4000

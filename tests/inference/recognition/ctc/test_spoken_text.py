@@ -154,7 +154,7 @@ def test_a_model_of_chinese_words_takes_only_text_that_is_cut(cli, ngram, model)
 
 
 def test_subwords_of_chinese_have_no_marks_and_are_still_known(cli, ngram, monkeypatch):
-    monkeypatch.setattr("rnnlm_cli.ngram.arpa_tokens._MARKED_SHARE", 1)  # as in a large vocabulary
+    monkeypatch.setattr("rnnlm_cli.ngram.arpa._MARKED_SHARE", 1)  # as in a large vocabulary
     ngram("bpe", CHINESE)
     assert "holds tokens, not words" in cli("eval", CHINESE, "-m", "n.arpa", status=2).err
 

@@ -1,1 +1,0 @@
-"""Scoring that learns from the text already scored."""
