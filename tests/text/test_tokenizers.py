@@ -11,7 +11,6 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
-from rnnlm_cli.text.tokenizers.lists import END, indexed_words
 from rnnlm_cli.text.tokenizers.saved import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
@@ -45,21 +44,9 @@ def test_char_gives_back_any_normalised_text(text):
     assert decode(tokenizer, tokenizer.encode([text]).ids[:-1].tolist()) == text
 
 
-@given(
-    st.lists(TEXTS | st.sampled_from(["a\0", "a", "eight ch\u3000ninechars 喜欢喜欢"]), max_size=6)
-)
-def test_words_in_bulk_equal_words_one_text_at_a_time(texts):
-    tokenizer = learnt("word", ["the the", *texts], min_count=1)
-    assert set(tokenizer.tokens) >= set(" ".join(texts).split())
-    few, many = tokenizer.encode([*texts, "zz"]), tokenizer.encode([*texts, "zz"] * 100)
-    for name in ("ids", "lengths", "oov"):
-        assert getattr(many, name).tolist() == getattr(few, name).tolist() * 100
-
-
-def test_words_in_bulk_survive_collisions():
-    texts = [f"w{n} {n * 7919}" for n in range(20_000)]
-    words, indices = indexed_words(texts)
-    assert [words[i] for i in indices if words[i] != END] == " ".join(texts).split()
+def test_equally_common_words_keep_their_order_from_release_to_release():
+    tokenizer = learnt("word", ["watermelon ab blackberry ba z the the"], min_count=1)
+    assert tokenizer.tokens[3:] == ["the", "z", "ba", "ab", "watermelon", "blackberry"]
 
 
 def test_normalising_is_nfc_and_leaves_chinese_punctuation():

@@ -3,16 +3,11 @@
 import itertools
 import re
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.tokenizers.spellings import LetterModel
@@ -20,7 +15,6 @@ from rnnlm_cli.text.tokenizers.tokenizer import (
     MISSING,
     UNKNOWN_WORDS,
     WORD_START,
-    Encoded,
     Tokenizer,
 )
 
@@ -33,14 +27,6 @@ _OTHER_SUBWORDS = {
 _SENTENCE_MARKERS = re.compile(r"^\s*<s>(?:\s+|$)|(?:^|\s|(?<=<s> ))</s>$", re.MULTILINE)
 _LONGEST_UNSPACED_WORD = 4  # in Chinese or Japanese, few are longer
 
-END = "\udcff"  # follows each text. No text holds it: it stands for a byte that UTF-8 never uses
-_WIDE_SPACES = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
-_IS_SPACE = np.array([byte < 128 and chr(byte).isspace() for byte in range(256)])
-_FIRST_BYTES = np.array([256**length - 1 for length in range(9)], np.uint64)  # a mask by length
-_HASH_BITS = 19
-_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 divided by the golden ratio
-Keys = NDArray[np.uint64]
-
 
 class ListTokenizer(Tokenizer):
     @abstractmethod
@@ -48,11 +34,9 @@ class ListTokenizer(Tokenizer):
         """The tokens of a prepared text, whether the list has them or not."""
 
     def look_up(self, texts: list[str]) -> list[list[int]]:
-        return [self._ids_of(self.cut(text)) for text in texts]
-
-    def _ids_of(self, tokens: Iterable[str]) -> list[int]:
         # This is `self._ids.get(token, MISSING)` for each token, and quicker than a loop.
-        return list(map(self._ids.get, tokens, itertools.repeat(MISSING)))
+        get, missing = self._ids.get, itertools.repeat(MISSING)
+        return [list(map(get, self.cut(text), missing)) for text in texts]
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -62,10 +46,6 @@ class ListTokenizer(Tokenizer):
         """A literal '<eos>' is ordinary text."""
         specials = {self.bos, self.eos, *self.padding}
         return {token: id_ for id_, token in enumerate(self.tokens) if id_ not in specials}
-
-    def count(self, texts: Sequence[str], counts: Counter[str]) -> None:
-        """Add the tokens of those normalised texts to `counts`."""
-        counts.update(itertools.chain.from_iterable(self.cut(self.prepared(t)) for t in texts))
 
 
 class WordTokenizer(ListTokenizer):
@@ -124,27 +104,6 @@ class WordTokenizer(ListTokenizer):
                 f"This model reads words, and the text ({uncut[0][:20]!r}) has no spaces between "
                 "its words. Cut it into words, or use a model with --tokenizer char or bpe."
             )
-
-    def encode(self, texts: Sequence[str]) -> Encoded:
-        if len(texts) < 100:
-            return super().encode(texts)
-        # For many texts, it is quicker to look up each distinct word only once.
-        words, indices = self._indexed_words(texts)
-        ids = np.array(self._ids_of(words), np.int64)[indices]
-        is_end = np.array(words, object) == END
-        ends = np.flatnonzero(is_end[indices])
-        ids[ends] = self.eos
-        return self._encoded(texts, ids, lengths=np.diff(ends, prepend=-1))
-
-    def count(self, texts: Sequence[str], counts: Counter[str]) -> None:
-        words, indices = self._indexed_words(texts)
-        for word, count in zip(words, np.bincount(indices).tolist(), strict=True):
-            counts[word] = counts.get(word, 0) + count
-        del counts[END]
-
-    def _indexed_words(self, texts: Sequence[str]) -> tuple[list[str], Ids]:
-        may_change = self.lowercase or "s>" in "".join(texts)
-        return indexed_words(list(map(self.prepared, texts)) if may_change else texts)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -223,61 +182,3 @@ LIST_KINDS: dict[str, type[ListTokenizer]] = {
 
 def without_sentence_markers(text: str) -> str:
     return _SENTENCE_MARKERS.sub("", text) if "s>" in text else text
-
-
-def indexed_words(texts: Sequence[str]) -> tuple[list[str], Ids]:
-    """A list of words, and an index into it for each word of the texts and each END.
-
-    This is `str.split` in numpy. A dictionary look-up for every word is most of the time that
-    preparing a corpus takes. Here a word of up to eight bytes is one integer, and only the
-    distinct ones become strings.
-    """
-    text = " " + f" {END} ".join([*texts, ""])
-    if "\0" in text:  # which the integers could not tell from their padding
-        words = text.split()
-        return words, np.arange(len(words))
-    if not all(map(str.isascii, texts)):
-        text = _WIDE_SPACES.sub(" ", text)
-    data = text.encode(errors="surrogateescape") + b" " * 8
-    starts, ends = _word_spans(data)
-    lengths = ends - starts
-    is_short = lengths <= 8
-
-    keys, key_indices = _distinct(_as_integers(data, starts[is_short], lengths[is_short]))
-    short_words = keys.astype("<u8").view("S8").tolist()
-    long_spans = zip(starts[~is_short].tolist(), ends[~is_short].tolist(), strict=True)
-    long_words = [data[start:end] for start, end in long_spans]  # these are listed each time
-    indices = np.empty(len(starts), np.int64)
-    indices[is_short] = key_indices
-    indices[~is_short] = len(short_words) + np.arange(len(long_words))
-    return b" ".join(short_words + long_words).decode(errors="surrogateescape").split(), indices
-
-
-def _word_spans(data: bytes) -> tuple[Ids, Ids]:
-    """Where each word starts and ends. The data must begin and end with a space."""
-    is_space = _IS_SPACE[np.frombuffer(data, np.uint8)]
-    changes = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
-    return changes[0::2], changes[1::2]
-
-
-def _as_integers(data: bytes, starts: Ids, lengths: Ids) -> Keys:
-    # A view whose item i is the eight bytes from byte i on, read as one integer.
-    eight_bytes = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-    return eight_bytes[starts] & _FIRST_BYTES[lengths]
-
-
-def _distinct(keys: Keys) -> tuple[Keys, NDArray[np.int32]]:
-    """`np.unique` with its inverse, which a hash table finds sooner than an indirect sort does."""
-    ordered = np.sort(keys)
-    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-    table = np.zeros(2**_HASH_BITS, np.int32)
-    table[_slots(distinct)] = np.arange(len(distinct))
-    inverse = table[_slots(keys)]
-    collided = distinct[inverse] != keys
-    inverse[collided] = np.searchsorted(distinct, keys[collided])
-    return distinct, inverse
-
-
-def _slots(keys: Keys) -> Ids:
-    """Each key's place in the hash table: the top bits of its product with a large odd number."""
-    return ((keys * _HASH_MULTIPLIER) >> np.uint64(64 - _HASH_BITS)).view(np.int64)
