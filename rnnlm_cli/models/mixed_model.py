@@ -34,7 +34,7 @@ class _View:
     def __init__(self, model: LanguageModel, tokenizer: Tokenizer) -> None:
         own = model.tokenizer
         self._model, self._never_predicted = model, tokenizer.never_predicted
-        is_same = own.as_dict() == tokenizer.as_dict()
+        is_same = own is tokenizer or own.as_dict() == tokenizer.as_dict()
         ids = np.arange(len(own)) if is_same else tokenizer.ids_in(own)
         shared = ids == own.unk
         shared[self._never_predicted] = False

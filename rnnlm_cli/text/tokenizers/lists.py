@@ -11,12 +11,7 @@ from typing import Any, Self
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.tokenizers.spellings import LetterModel
-from rnnlm_cli.text.tokenizers.tokenizer import (
-    MISSING,
-    UNKNOWN_WORDS,
-    WORD_START,
-    Tokenizer,
-)
+from rnnlm_cli.text.tokenizers.tokenizer import MISSING, UNKNOWN_WORDS, WORD_START, Tokenizer
 
 USE_OTHER_SUBWORDS = "Give a SentencePiece model, or learn subwords with --tokenizer bpe."
 _OTHER_SUBWORDS = {
