@@ -2,13 +2,7 @@
 
 import typer.main
 
-from rnnlm_cli.commands.app import app
-from rnnlm_cli.commands.terminal.help import (
-    description_and_examples,
-    in_help_order,
-    is_argument,
-    shown_default,
-)
+from rnnlm_cli.commands.app import app, arguments_first, description_and_examples, help_row, panel
 from tests.tools import ROOT
 
 PATH = ROOT / "docs" / "commands.md"
@@ -21,6 +15,8 @@ only, one object a line, with `null` for what is not a finite number. The exit s
 done, 2 for a fault in the input or flags, 130 when interrupted and 1 for anything else.
 `RNNLM_DEBUG=1` turns an error into a traceback. On a terminal, long lines are wrapped between
 words; output to a pipe or a file is not. `rnnlm --version` prints the version.
+
+Defaults are in [brackets]. A flag that several commands take is described under the first.
 """
 
 
@@ -31,36 +27,23 @@ def leaves(command, name):
         yield from leaves(child, f"{name} {word}")
 
 
-def _name(parameter):
-    return parameter.name.upper() if is_argument(parameter) else parameter.opts[0]
-
-
-def _row(parameter):
-    if is_argument(parameter) or parameter.is_flag:
-        usage = _name(parameter)
-    else:
-        usage = f"{_name(parameter)} {parameter.metavar}".replace("|", "\\|")
-    return f"| `{usage}` | {parameter.help} | {shown_default(parameter)} |".replace("<", "\\<")
-
-
 def reference():
     lines = [OPENING]
-    seen = set()
+    described = set()
     for name, command in leaves(typer.main.get_command(app), "rnnlm"):
         description, examples = description_and_examples(command)
-        lines += [f"## {name}", "", description, ""]
-        lines += [f"    {example}" for example in examples]
-        lines += ["", "| | Meaning | Default |", "|---|---|---|"]
+        lines += [f"## {name}", "", description, "", *(f"    {line}" for line in examples), ""]
         shared = []
-        for parameter in in_help_order(command):
-            row = _row(parameter)
-            if row in seen:
-                shared.append(f"`{_name(parameter)}`")
+        for parameter in sorted(arguments_first(command), key=lambda p: bool(panel(p))):
+            usage, meaning = help_row(parameter)
+            usage = usage.split(", ")[-1]  # without the short flag
+            if (usage, meaning) in described:
+                shared.append(f"`{usage.split()[0]}`")
             else:
-                lines.append(row)
-                seen.add(row)
+                lines.append(f"- `{usage}`: " + meaning.replace("<", "\\<"))
+                described.add((usage, meaning))
         if shared:
-            lines += ["", f"As above: {', '.join(shared)}."]
+            lines.append(f"- As above: {', '.join(shared)}.")
         lines.append("")
     return "\n".join(lines)
 
