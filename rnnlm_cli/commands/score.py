@@ -48,9 +48,8 @@ def score(
     rnnlm score sentences.txt
     rnnlm score sentences.txt --per-word --out surprisal.csv
     """
-    from rnnlm_cli.inference.mixing import load_mixed
     from rnnlm_cli.inference.score import Scorer
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out
 
     if per_token and per_word:
@@ -65,8 +64,7 @@ def score(
     loaded = load_mixed(path, using, display)
 
     columns = _COLUMNS[table].split()
-    if loaded.labels:
-        columns.append("label")
+    columns += loaded.labels.column()
     note = display.note if text else None
     blocks = Scorer(loaded, entropy=per_token).of_files(files, reading, context, note)
     header_is_due = not (out or as_json)
@@ -109,10 +107,9 @@ def _result_and_rows(
     scored: "Scored", number: int, table: str, model: "LanguageModel"
 ) -> tuple[Row, list[Row]]:
     """One text's scores, as an object for JSON and as the rows of the table."""
-    from rnnlm_cli.inference.breakdown import token_rows, word_rows
+    from rnnlm_cli.inference.score import token_rows, word_rows
 
-    label = getattr(scored.text, "label", model.label)
-    labelled = {"label": model.tokenizer.known_label(label)} if label else {}
+    labelled = model.labels.column(scored.text)
     totals = scored.totals() | {"text": scored.text, "record": number} | labelled
     if table == "per_text":
         return totals, [totals]

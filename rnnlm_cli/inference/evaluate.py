@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import TextScorer
+from rnnlm_cli.models.interface import LanguageModel, TextScorer
 from rnnlm_cli.models.texts import trained_share_of
 from rnnlm_cli.text.corpus.seen import is_training_figure
 from rnnlm_cli.text.normalise import is_unspaced
@@ -52,7 +51,7 @@ def evaluate(
         loss_nats -= float(log_probs.sum())
         oov_loss_nats -= float(log_probs[encoded.oov].sum())
         if encoded.oov.any():
-            spelling_loss_nats -= float(model.spelling_cost.of_unknown_tokens(block).sum())
+            spelling_loss_nats -= float(tokenizer.spelling_log_probs(block).sum())
         tokens += len(encoded.ids)
         oov += int(encoded.oov.sum())
         unk_tokens += int((encoded.ids == tokenizer.unk).sum())

@@ -21,16 +21,14 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.prompt import Sample
-from rnnlm_cli.inference.mixing import recall_fitted_text
 from rnnlm_cli.inference.probing import as_encoded, validation_or_written, written_samples
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text
 from rnnlm_cli.insight.units import TEXT_TOKENS, Units, examine_units
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.loading import load_model
+from rnnlm_cli.models.loading import SavedModel, load_model, recall_fitted_text
 from rnnlm_cli.models.mixed_model import Mixture, leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import opening, text_or_held_out
 from rnnlm_cli.settings.inference import Sampling, Using
 from rnnlm_cli.settings.training import Conditioning, Reading, read_config
@@ -131,8 +129,7 @@ def _validation_text(model: LanguageModel, run: Run) -> list[str]:
     if not run.held_out_path("valid").exists():
         return []
     files = [run.held_out("valid")]
-    label = model.label_field()
-    return next(read_texts(files, Reading(), model.mode, _VALID_CHARACTERS, label=label))
+    return next(model.read_texts(files, Reading(), _VALID_CHARACTERS))
 
 
 def _written_passage(writer: "_Writer") -> list[Sample]:
@@ -208,7 +205,7 @@ class _Writer:
 
     def samples(self, temperature: float, seed: int) -> Iterator[Sample]:
         """Those of a fixed number of draws that are no copies. There may be none."""
-        tokens = 120 if self._model.tokenizer.kind == "char" else 50
+        tokens = 120 if self._model.tokenizer.tokens_are_characters else 50
         options = Sampling(count=_DRAWS, max_tokens=tokens, temperature=temperature, unique=True)
         shown = {""}
         for sample in written_samples(self._model, options, seed):

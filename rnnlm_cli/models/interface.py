@@ -1,23 +1,34 @@
-"""The one interface behind `eval`, `score`, `sample` and `rescore`. It does not import torch."""
+"""The one interface behind `eval`, `score`, `sample` and `rescore`. It does not import torch.
+
+After it come the functions that take any number of sequences, of any length, through a model in
+bounded batches.
+"""
 
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.errors import InputError
-from rnnlm_cli.models.scoring import State, TextScorer, text_scorer
-from rnnlm_cli.models.spelling_cost import SpellingCost
+from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.text.labels import LabelField, listed
-from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.buckets import length_buckets, rounded_up
+from rnnlm_cli.text.items import Note
+from rnnlm_cli.text.labels import Labels
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+
+BATCH_TOKENS = 4096
+_WINDOW = 256
+
+State = Any  # what a model remembers of each column of a batch; None before the first input
+ScoreFunction = Callable[[Ids, Ids, State], tuple[Floats, State]]
+# Takes a text block after block, and gives each token's natural-log probability.
+TextScorer = Callable[[Encoded], Floats]
 
 
 class LanguageModel(ABC):
@@ -26,9 +37,9 @@ class LanguageModel(ABC):
     order = 0  # tokens in its longest n-gram; 0 where the context has no limit
     mix_weight: float | None = None  # of a mixture's second model
     fitted_on: Path | None = None  # the text that this weight was fitted on
-    label: str | None = None  # the category that it writes in and scores by
+    labels = Labels()
     paths: tuple[Path, ...] = ()  # the run folders and files that it was loaded from
-    # Whether Python's KenLM-style methods add `spelling_cost`. With an ARPA file they equal KenLM.
+    # Whether Python's KenLM-style methods charge for spellings. With an ARPA file they equal KenLM.
     scores_spellings = True
 
     @abstractmethod
@@ -59,27 +70,13 @@ class LanguageModel(ABC):
     def fingerprint(self) -> int:
         """The same wherever this model is loaded, and almost surely not that of another."""
 
-    @cached_property
-    def spelling_cost(self) -> SpellingCost:
-        """What an unknown token pays on top of <unk>. No method of the model adds it."""
-        return SpellingCost(self.tokenizer)
-
-    def start(self, bos: bool = True) -> int:
+    def start(self, bos: bool = True, label: str | None = None) -> int:
         """The first input. Without `bos` it gives no context, if the model can do without."""
-        if self.label:
-            return self.tokenizer.label_id(self.label)
-        if self.labels:
-            raise InputError(f"This model needs a label. {self._give_a_label}")
-        return self.tokenizer.start(self.mode)
+        return self.labels.first_input(label, self.tokenizer.start(self.mode))
 
     def starts(self, text: Encoded) -> Ids:
         """The first input of each sequence."""
         return np.full(len(text.lengths), self.start()) if text.starts is None else text.starts
-
-    @property
-    def labels(self) -> Mapping[str, Sequence[int]]:
-        """Each one's token and its count of training sequences."""
-        return self.tokenizer.labels
 
     @property
     def label_blind_share(self) -> float:
@@ -87,24 +84,21 @@ class LanguageModel(ABC):
         return 0.0 if self.labels else 1.0
 
     def with_label(self, label: str, name: str = "This model") -> Self:
-        if not self.labels:
-            raise InputError(
-                f"{name} has no labels, so leave out --label. `train --label` learns them."
-            )
         chosen = copy.copy(self)
-        chosen.label = self.tokenizer.known_label(" ".join(normalise(label).split()))
+        chosen.labels = self.labels.choose(label, name)
         return chosen
 
-    def label_field(self, always: bool = False) -> LabelField | None:
-        """Where the records to score have their labels. A chosen label outranks them."""
-        if not self.labels:
-            return None
-        overruled = bool(self.label) and not always
-        return LabelField(self.tokenizer.label_field, self._give_a_label, False, overruled)
-
-    @property
-    def _give_a_label(self) -> str:
-        return f"Give --label one of {listed(self.labels)}."
+    def read_texts(
+        self,
+        paths: Sequence[Path],
+        reading: Reading,
+        most_characters: int = 200_000,
+        note: Note = None,
+        own_labels: bool = False,
+    ) -> Iterator[list[str]]:
+        """Blocks of sequences for this model. With `own_labels`, a chosen label is ignored."""
+        label = self.labels.field_to_read(always=own_labels)
+        return read_texts(paths, reading, self.mode, most_characters, note, label)
 
     def text_scorer(self, adapted: TextScorer | None = None) -> TextScorer:
         """A new pass through a text. `adapted` takes the place of the recurrent part."""
@@ -118,3 +112,58 @@ class LanguageModel(ABC):
     def matched_lengths(self, ids: Ids, bos: bool) -> Ids:
         """The length of the n-gram that gives each token of a sentence its probability."""
         return np.arange(len(ids)) + 1 + bos
+
+
+def score_rows(
+    score: ScoreFunction, rows: Sequence[Ids], start: int | Ids, wanted: Sequence[Ids] | None = None
+) -> list[Floats]:
+    """Score each row from a zero state: fed `start w1 .. wn-1`, the model predicts `w1 .. wn`.
+
+    `start` is one input, or one for each row.
+    `wanted` is `rows` with PAD for any token whose score is not needed.
+    """
+    lengths = np.array([len(row) for row in rows], np.int64)
+    results: dict[int, Floats] = {}
+    starts = np.broadcast_to(start, len(rows))
+    for group in length_buckets(lengths, BATCH_TOKENS, _WINDOW):
+        inputs = np.full((rounded_up(int(lengths[group[0]])), len(group)), starts[group])
+        targets = np.full_like(inputs, PAD)
+        for column, index in enumerate(group):
+            inputs[1 : lengths[index], column] = rows[index][:-1]
+            targets[: lengths[index], column] = (wanted or rows)[index]
+        scores, _ = _in_windows(score, inputs, targets, None)
+        results |= {index: scores[: lengths[index], column] for column, index in enumerate(group)}
+    return [results[index] for index in range(len(rows))]
+
+
+def _in_windows(
+    score: ScoreFunction, inputs: Ids, targets: Ids, state: State
+) -> tuple[Floats, State]:
+    window = max(_WINDOW, BATCH_TOKENS // inputs.shape[1])
+    parts = []
+    for time in range(0, len(inputs), window):
+        part, state = score(inputs[time : time + window], targets[time : time + window], state)
+        parts.append(part)
+    return np.concatenate(parts), state
+
+
+class Stream:
+    """One pass through a text from a zero state, however it is cut into blocks."""
+
+    def __init__(self, score: ScoreFunction, start: int) -> None:
+        self._score, self._previous, self._state = score, start, None
+
+    def read(self, ids: Ids) -> Floats:
+        inputs = np.concatenate([[self._previous], ids[:-1]])
+        scores, self._state = _in_windows(self._score, inputs[:, None], ids[:, None], self._state)
+        self._previous = ids[-1]
+        return scores[:, 0]
+
+
+def text_scorer(score: ScoreFunction, start: int, mode: Mode) -> TextScorer:
+    if not mode.restarts:
+        stream = Stream(score, start)
+        return lambda text: stream.read(text.ids)
+    return lambda text: np.concatenate(
+        score_rows(score, text.rows(text.ids), start if text.starts is None else text.starts)
+    )

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.network.forward import NetworkState, Stepper
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -24,7 +23,7 @@ class RecurrentModel(LanguageModel):
         self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running
     ) -> None:
         self.settings, self.tokenizer, self.weights = settings, tokenizer, weights
-        self.mode = settings.mode
+        self.mode, self.labels = settings.mode, tokenizer.labels
         self.running = running
         self.stepper = Stepper(settings, weights, tokenizer.never_predicted)
         self._batched: BatchedNetwork | None = None

@@ -16,6 +16,7 @@ from rnnlm_cli.storage.record import Record
 from rnnlm_cli.text.corpus.seen import Seen, contains, hashed, keys_of
 from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 # A run that was saved before these existed has their defaults.
 LATER_SETTINGS = (
@@ -92,3 +93,8 @@ class _SeenInFormat2(Seen):
 
 
 SEEN_BY_FORMAT: dict[int, type[Seen]] = {2: _SeenInFormat2, 3: _SeenInFormat3}
+
+
+def has_own_tokens(record: Record, tokenizer: Tokenizer) -> bool:
+    """An older record may not say that its tokens are another tool's, but their names show it."""
+    return tokenizer.is_learnt and not record.outside_tokens

@@ -12,7 +12,7 @@ import numpy as np
 from rnnlm_cli.arrays import Mask
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.texts import reread_corpus
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
@@ -35,13 +35,11 @@ from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.corpus.split import Split, WasTrained, fair_split, held_out_spans
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore, Unknowns
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.letter_case import small_i_of
+from rnnlm_cli.text.normalise import small_i_of
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
-from rnnlm_cli.text.tokenizers.extending import with_labels, with_new_tokens
-from rnnlm_cli.text.tokenizers.outside import load_outside, require_cut_text
-from rnnlm_cli.text.tokenizers.saved import RUN_FILE
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, ListTokenizer, Tokenizer
-from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
+from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_outside
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer, with_labels, with_new_tokens
 
 _FEW_HELD_OUT_TOKENS = 500
 _MANY_UNKNOWN = 0.05
@@ -87,7 +85,7 @@ def prepare(
 
     has_own_tokens = lender.description.has_own_tokens if lender else not given
     # Subwords spell any text already, and new ones would change how old text is cut.
-    can_grow = bool(given and given.kind in ("word", "char")) and has_own_tokens
+    can_grow = bool(given and given.can_grow) and has_own_tokens
     grows = bool(parent) and can_grow and not same_text
     tokenizer, settings = make_tokenizer(given, grows, parts, settings)
     added = list(tokenizer.tokens[len(given) :]) if given else []
@@ -347,14 +345,9 @@ def choose_kinds(corpus: Copy, sample: list[str], settings: Settings, for_arpa: 
 
 def suited(given: Tokenizer | None, sample: list[str], settings: Settings) -> Tokenizer | None:
     """A given tokenizer, as it suits this text."""
-    if given:
-        require_cut_text(given, "\n".join(sample))
-    text = "".join(sample)
     if given and settings.lowercase and not given.lowercase:
-        given = dataclasses.replace(given, lowercase=small_i_of(text))
-    if isinstance(given, ListTokenizer) and "|" in text and " " not in text:
-        return dataclasses.replace(given, separator=None)  # here the bar is a character
-    return given
+        given = dataclasses.replace(given, lowercase=small_i_of("".join(sample)))
+    return given.suited_to("\n".join(sample)) if given else None
 
 
 def make_tokenizer(
@@ -367,6 +360,4 @@ def make_tokenizer(
         return learn_tokenizer(settings.tokenizer, blocks, size_bytes, settings)
     if not grows:
         return given, settings
-    least = 2 if given.kind == "word" else 1
-    settings = settings.choose("rarer new tokens stay <unk>", min_count=least)
-    return with_new_tokens(given, blocks, settings), settings
+    return with_new_tokens(given, blocks, settings)

@@ -10,8 +10,8 @@ from rnnlm_cli.arrays import Arrays
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.reciting import count_recited
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import files_of_same_text
 from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values, with_plain_rows
 from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights
@@ -166,8 +166,8 @@ def with_rows_for_new_tokens(
         return weights, settings
 
     random = np.random.default_rng(settings.seed)
-    old_labels = [token for token, _ in old.labels.values()] or [old.bos]
-    new_labels = [token - len(old) for token, _ in new.labels.values() if token >= len(old)]
+    old_labels = list(old.labels.tokens.values()) or [old.bos]
+    new_labels = [token - len(old) for token in new.labels.tokens.values() if token >= len(old)]
     for weight in describe_weights(model.settings, len(old)):
         if weight.update and weight.update.rule == TOKEN_TABLE.rule:
             table = weights[weight.name]

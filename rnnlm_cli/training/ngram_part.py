@@ -6,13 +6,17 @@ from typing import NamedTuple, Self
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher, perplexity
-from rnnlm_cli.models.folds import NEW, Folds
-from rnnlm_cli.models.mixed_model import TUNING_TOKENS, likeliest_weight, mixed, weights_by_fold
+from rnnlm_cli.models.mixed_model import (
+    NEW,
+    TUNING_TOKENS,
+    Folds,
+    likeliest_weight,
+    mixed,
+    weights_by_fold,
+)
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.texts import first_tokens
-from rnnlm_cli.ngram.estimate import Pruning, estimate
-from rnnlm_cli.ngram.packing import entries_of, read_table, write_table
-from rnnlm_cli.ngram.table import Table
+from rnnlm_cli.ngram.table import Pruning, Table, entries_of, estimate, read_table, write_table
 from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system import free_bytes

@@ -5,10 +5,10 @@ from pathlib import Path
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.reciting import recited
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.ngram_model import NgramModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.ngram.arpa import write_arpa
-from rnnlm_cli.ngram.estimate import FALLBACK_DISCOUNTS, estimate
+from rnnlm_cli.ngram.table import FALLBACK_DISCOUNTS, estimate
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
@@ -90,7 +90,7 @@ def _require_arpa_path(arpa: Path, inputs: list[Path], lender: SavedModel | None
 
 
 def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, mode: Mode, order: int) -> None:
-    if tokenizer.kind != "word":
+    if not tokenizer.tokens_are_words:
         warn(
             f"{arpa} will hold {tokenizer.kind} tokens, so other tools need text that is already "
             "cut into those. For a model of words, use --tokenizer word."

@@ -11,7 +11,7 @@ import numpy as np
 from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.group import parse_seconds
@@ -146,7 +146,7 @@ def survey(corpus: Corpus, settings: Settings, start: Start) -> tuple[Facts, Fre
         sequences=train.sequences,
         vocab_size=len(tokenizer),
         token_bits=entropy_bits(train.counts),
-        has_whole_words=tokenizer.kind == "word",
+        has_whole_words=tokenizer.tokens_are_words,
         labels_fix_lengths=bool(tokenizer.labels) and _labels_fix_lengths(corpus),
         inherited=start.inherited,
         continues=start.continues,
@@ -245,7 +245,7 @@ def _warn_of_idle_settings(corpus: Corpus, settings: Settings, facts: Facts) -> 
         settings.flags(),
         softmax=settings.softmax,
         lookup_rows=settings.lookup_rows,
-        token_kind=corpus.tokenizer.kind,
+        tokens_are_characters=corpus.tokenizer.tokens_are_characters,
         ends_before_growth=settings.batch_growth > 1 and most_tokens < doubling,
         ends_before_relearning=settings.lookup_rows > 0 and is_one_pass,
         is_inherited=facts.inherited,

@@ -13,8 +13,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
 from rnnlm_cli.errors import some_of, warn
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.text.normalise import normalised_prompt
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
 from rnnlm_cli.text.tokenizers.unfinished.prompts import OpenWord, split_prompt
@@ -179,7 +178,7 @@ class Continuation:
         self.ids: list[int] = []
         self.parts = [prompt.typed]
         self._end_token = end_token
-        self._label = model.label
+        self._label = model.labels.chosen
         self._detokenizer = Detokenizer(model.tokenizer, at_line_start=False)
 
     def push(self, token: int, shown: bytes = b"") -> None:

@@ -21,8 +21,7 @@ from rnnlm_cli.inference.recognition.tree.contexts import LEAST_UNK_LOG_PROB, Co
 from rnnlm_cli.inference.recognition.tree.hotwords import Hotwords
 from rnnlm_cli.inference.recognition.tree.prefixes import Prefixes
 from rnnlm_cli.inference.recognition.tuning import Ranking, Weights, fine_grid, tune
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import score_rows
+from rnnlm_cli.models.interface import LanguageModel, score_rows
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
@@ -129,7 +128,7 @@ def _scores(model: LanguageModel, hypotheses: list[Hypothesis], watcher: Watcher
         rows = encoded.rows(encoded.ids)
         log_probs = score_rows(model.score, rows, model.start())
         spellings = np.zeros(len(encoded.ids))
-        spellings[encoded.oov] = model.spelling_cost.of_unknown_tokens(block)
+        spellings[encoded.oov] = model.tokenizer.spelling_log_probs(block)
         columns = zip(block, rows, log_probs, encoded.rows(spellings), strict=True)
         for text, row, of_tokens, of_spellings in columns:
             unknown = int((row == model.tokenizer.unk).sum())
