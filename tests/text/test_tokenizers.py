@@ -15,6 +15,7 @@ from rnnlm_cli.text.tokenizers.saved import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
+from rnnlm_cli.text.tokenizers.words import END, indexed_words
 from tests.tools import CHINESE, ENGLISH, QUICK, write
 
 LINES = ENGLISH.read_text(encoding="utf-8").splitlines()
@@ -42,6 +43,23 @@ def test_bpe_gives_back_any_normalised_text(text):
 def test_char_gives_back_any_normalised_text(text):
     tokenizer = learnt("char", [text])
     assert decode(tokenizer, tokenizer.encode([text]).ids[:-1].tolist()) == text
+
+
+@given(
+    st.lists(TEXTS | st.sampled_from(["a\0", "a", "eight ch\u3000ninechars 喜欢喜欢"]), max_size=6)
+)
+def test_words_in_bulk_equal_words_one_text_at_a_time(texts):
+    tokenizer = learnt("word", ["the the", *texts], min_count=1)
+    assert set(tokenizer.tokens) >= set(" ".join(texts).split())
+    few, many = tokenizer.encode([*texts, "zz"]), tokenizer.encode([*texts, "zz"] * 100)
+    for name in ("ids", "lengths", "oov"):
+        assert getattr(many, name).tolist() == getattr(few, name).tolist() * 100
+
+
+def test_words_in_bulk_survive_collisions():
+    texts = [f"w{n} {n * 7919}" for n in range(20_000)]
+    words, indices = indexed_words(texts)
+    assert [words[i] for i in indices if words[i] != END] == " ".join(texts).split()
 
 
 def test_equally_common_words_keep_their_order_from_release_to_release():

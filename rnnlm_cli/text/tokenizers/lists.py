@@ -3,15 +3,26 @@
 import itertools
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
+from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
 from rnnlm_cli.text.tokenizers.spellings import LetterModel
-from rnnlm_cli.text.tokenizers.tokenizer import MISSING, UNKNOWN_WORDS, WORD_START, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import (
+    MISSING,
+    UNKNOWN_WORDS,
+    WORD_START,
+    Encoded,
+    Tokenizer,
+)
+from rnnlm_cli.text.tokenizers.words import END, indexed_words
 
 USE_OTHER_SUBWORDS = "Give a SentencePiece model, or learn subwords with --tokenizer bpe."
 _OTHER_SUBWORDS = {
@@ -33,6 +44,10 @@ class ListTokenizer(Tokenizer):
         get, missing = self._ids.get, itertools.repeat(MISSING)
         return [list(map(get, self.cut(text), missing)) for text in texts]
 
+    def count(self, texts: Sequence[str], counts: Counter[str]) -> None:
+        """Add the tokens of normalised texts, whether the list has them or not."""
+        counts.update(itertools.chain.from_iterable(map(self.cut, map(self.prepared, texts))))
+
     @cached_property
     def _ids(self) -> dict[str, int]:
         return self._ids_by_spelling()
@@ -50,6 +65,27 @@ class WordTokenizer(ListTokenizer):
 
     def cut(self, text: str) -> list[str]:
         return text.split()
+
+    def count(self, texts: Sequence[str], counts: Counter[str]) -> None:
+        words, indices = self._indexed_words(texts)
+        for word, count in zip(words, np.bincount(indices).tolist(), strict=True):
+            counts[word] = counts.get(word, 0) + count
+        del counts[END]
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        if len(texts) < 100:
+            return super().encode(texts)
+        # For many texts, it is quicker to look up each distinct word only once.
+        words, indices = self._indexed_words(texts)
+        ids = np.array(list(map(self._ids.get, words, itertools.repeat(MISSING))))[indices]
+        is_end = np.array(words, object) == END
+        ends = np.flatnonzero(is_end[indices])
+        ids[ends] = self.eos
+        return self._encoded(texts, ids, lengths=np.diff(ends, prepend=-1))
+
+    def _indexed_words(self, texts: Sequence[str]) -> tuple[list[str], Ids]:
+        may_change = self.lowercase or "s>" in "".join(texts)
+        return indexed_words([self.prepared(text) for text in texts] if may_change else texts)
 
     def split(self, text: str) -> list[str]:
         return [" " + word for word in text.split()]

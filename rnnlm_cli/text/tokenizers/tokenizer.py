@@ -119,6 +119,9 @@ class Tokenizer(ABC):
             row.append(self.eos)
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.int64, lengths.sum())
+        return self._encoded(texts, ids, lengths)
+
+    def _encoded(self, texts: Sequence[str], ids: Ids, lengths: Ids) -> Encoded:
         oov = ids == MISSING
         ids[oov] = self.unk
         if not texts or not isinstance(texts[0], Labelled):

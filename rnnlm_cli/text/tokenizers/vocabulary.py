@@ -90,28 +90,12 @@ def _learn_list(
 def _count_tokens(tokenizer: ListTokenizer, blocks: Iterable[list[str]]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
-        known = len(counts)
-        rows = map(tokenizer.cut, map(tokenizer.prepared, block))
-        counts.update(itertools.chain.from_iterable(rows))
-        if tokenizer.tokens_are_words:
-            _order_new_words(counts, known)
+        tokenizer.count(block, counts)
         rarest = 1
         while len(counts) > MAX_COUNTED_TYPES:
             counts = Counter({token: n for token, n in counts.items() if n > rarest})
             rarest += 1
     return counts
-
-
-def _order_new_words(counts: Counter[str], known: int) -> None:
-    """Equally common words get their ids in this order. Another would change what a seed gives."""
-
-    def place(word: str) -> int:
-        return min(int.from_bytes(word.encode(), "little"), 2**64)
-
-    new = list(itertools.islice(reversed(counts), len(counts) - known))
-    new.reverse()  # words of over eight bytes stay in the order of the text
-    for word in sorted(new, key=place):
-        counts[word] = counts.pop(word)
 
 
 def with_new_tokens(
