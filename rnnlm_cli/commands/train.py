@@ -109,14 +109,19 @@ def _show_summary(summary: Summary, as_json: bool) -> None:
     shared = Path(summary.run, PACKED_FILE)
     if summary.recited:
         places = "".join(f"\n  {place}" for place in summary.recited_places)
+        remedy = "To keep them out, train again with --mask private."
+        if any("parent run" in p or "the vocabulary" in p for p in summary.recited_places):
+            remedy += " Do the same for a run that you gave to --init-from or --tokenizer."
         say(
             "Do not share this model, or a file that is made from it. It recites private strings "
-            f"({summary.recited:,} in all):{places}\n"
-            "To keep them out, train again with --mask private.",
+            f"({summary.recited:,} in all):{places}\n{remedy}",
             "yellow",
         )
     elif shared.exists():
-        say(f"To share the model, send only {shared}. It holds no held-out text and no paths.")
+        say(
+            f"To share the model, send only {shared}. It holds no held-out text and no paths, but "
+            "it can write names and phrases from your text."
+        )
     say(f'Next:\n  rnnlm eval{text} {model}\n  rnnlm sample {model} --prompt "..."')
 
 

@@ -113,6 +113,9 @@ def examine(run: Run, passage: Path | None, using: Using, watcher: Watcher) -> F
         coloured=_coloured(model, text),
         samples=_samples(writer),
     )
+    if run.record.summary and run.record.summary.recited:
+        watcher.note(f"{run.path} recites private strings, so the page shows none of its text.")
+        findings.coloured, findings.samples = [], {}
     network = leading_network(model)
     if network:
         if findings.samples:  # or its very tokens may be whole sequences, as in a list of names

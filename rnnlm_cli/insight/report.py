@@ -44,7 +44,8 @@ def report_on(
         paths += inside or [path]
     if passage == STDIN and len(paths) > 1:
         raise InputError("Standard input can be read only once. Give several runs a file.")
-    require_safe_output(page, expand([passage]) if passage else [], paths, _is_our_report)
+    inputs = [*paths, *expand([passage] if passage else [])]
+    require_safe_output(page, inputs, paths, _is_our_report)
     objections = _objections(write_report(paths, passage, page, using, watcher))
     if objections:
         warn(" ".join(["The runs are not fully comparable.", *objections]))

@@ -238,6 +238,8 @@ def _mixed(first: LanguageModel, path: Path, using: Using) -> Mixture:
         return Mixture(first, second)
     except InputError as error:
         remedy = f"Make a matching one with `rnnlm ngram CORPUS --tokenizer {quoted(path)}`."
+        if is_arpa(other):
+            remedy += " Give its run folder to --mix, and not an ARPA file."
         raise InputError(
             f"Cannot mix {path} with {other}. {error} "
             + ("Make both from the same tokens and sequences." if is_arpa(path) else remedy)

@@ -158,7 +158,7 @@ def require_safe_output(
         )
     if is_ours and out.exists() and not is_ours(out):
         raise InputError(
-            f"{out} exists, and rnnlm did not write it. Move it, or choose another name with --out."
+            f"{out} exists, and rnnlm did not write it. Move it, or choose another name."
         )
     require_writable(out)
     keep_as_closed_as(read, out)

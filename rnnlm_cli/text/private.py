@@ -18,10 +18,12 @@ _CONTEXT_CHARACTERS = 150
 _MOST_CONTEXTS, _MOST_STRINGS = 3, 50_000
 
 _PASSWORD = (
-    "pass(?:word|wort|phrase|code|wd)|pwd|contraseña|mot.de.passe|senha|пароль|密[码碼]"
-    "|パスワード|비밀번호"
+    r"(?u:pass(?:word|wort|phrase|code|wd)|contraseña|mot.de.passe|senha|пароль|密[码碼]"
+    r"|パスワード|비밀번호)|_pass|\bpwd?\b"
 )
-_SECRET = "pin|secret|token|api.?key"
+_SECRET = r"(?<![a-z])(?:pin|secret|token|(?:api|secret).?key)"
+_QUOTES = "\"'“”‘’«»`"
+_IN_PASSWORD = rf"[^\s{_QUOTES},;\u3000-\u9fff\uac00-\uffef]"  # and no Chinese or the like
 _ADDRESS = r"[\wÀ-ɏ.+%-]"
 _KEY = r"[\w!#$%&*+/@-]"
 
@@ -40,7 +42,9 @@ _KINDS = [
     _kind(
         "an e-mail address",
         r"@[^\s@.]+\.",
-        rf"(?<!{_ADDRESS}) ({_ADDRESS}{{1,64}} @ {_ADDRESS}{{1,200}} \. [a-z]{{2,}})",
+        rf"""(?<!{_ADDRESS}) (
+            (?:{_ADDRESS}{{1,64}} ')? {_ADDRESS}{{1,64}} @ {_ADDRESS}{{1,200}} \. [a-z]{{2,}}
+        )""",
     ),
     _kind(
         "a card number",
@@ -48,26 +52,34 @@ _KINDS = [
         r"(?<![\w.]) (\d{4} [ -]\d{4,6} [ -]\d{4,5} (?:[ -]\d{1,4})? | \d{13,19}) (?!\w)",
     ),
     _kind(
+        "a bank account",
+        "[0-9][0-9]{3}",
+        r"\b ([a-z]{2} \d\d (?=[ a-z\d]{0,9} \d{4} [ ]? \d{4}) (?:[ ]?(?-i:[A-Z\d])){11,30}) \b",
+    ),
+    _kind(
         "a phone number",
-        "[0-9][0-9][ ./-]?[0-9][0-9]",
-        r"""(?<![\w.+-]) (
-            (?: \+\d{1,3} [ .-]? (?:\(\d{1,4}\))? | \(\d{2,5}\) ) (?:[ ./-]?\d){7,12}
+        "[0-9][0-9][ ./–-]?[0-9][0-9]",
+        r"""(?<![\w+-]) (?<!\d\.) (
+            (?: \+\d{1,3} [ .-]? (?:\(\d{1,4}\))? | \(\d{2,5}\) ) (?:[ ./–-]?\d){7,12}
             | 0[1-9] (?:[ ./-]?\d){7,10}
-            | (?:1[ .-])? \d{3} [ .-]\d{2,4} [ .-]\d{4} | 555-\d{4} | \d{10,12}
-        ) (?![\w:]|[.-]\d)""",
+            | (?:1[ .-])? \d{3} [ .–-]\d{2,4} [ .–-]\d{4} | 555-\d{4} | \d{10,12}
+            | (?:\d[ ]\d{3}[ ])? \d{3} (?:[ -]\d\d){2,3} (?<=[\d -]{12}) | \d{5}[ ]\d{5}
+        ) (?!\w|[.:-]\d)""",
     ),
     _kind(
         "a password",
-        "[:=：是为は]| (?:is|was|ist|es|est) ",
-        rf"""(?<![a-z]) (?:
-            # Any word behind "password:".
-            pass(?:word|phrase|wd) ["']? (?: :[ ]*["']? | [ ]*=[ ]*["'] | = )
-            (?=[^\s"'(){{]{{6,}} (?:[\s"']|$))
+        "[:=：是为は]| (?:is|was|ist|es|est) |assword|ASSWORD",
+        rf"""(?:
+            # Any word behind "password:", unless it is code that fetches one.
+            pass(?:word|phrase|wd) [{_QUOTES}*]* [ ]* [:=] [\s*]* [{_QUOTES}]?
+            (?!\w*\.?\w*pass) (?=[^\s{_QUOTES}(){{[]{{5,}} (?:[{_QUOTES}]|$|(?<![=,]\s)\s))
             # A word with a digit or a symbol, behind "the password for the router is" or "token:".
-            | (?: (?:{_PASSWORD}) (?:[ ][\w-]+){{0,4}}? | {_SECRET} )
-            ["' ]* (?: [:=：是为は] | (?<=[ ])(?:is|was|ist|es|est)[: ] ) ["' ]*
-            (?=[!#-&*-Z^-z]{{0,99}} [\d@#$%&*])
-        ) ([!#-&*-Z^-z]{{3,99}} [\w!#$%&*])""",
+            | (?: (?:{_PASSWORD}) (?:[ ][\w-]+){{0,4}}? | {_SECRET} ) [{_QUOTES}* ]*
+            (?: [:=：是为は] | (?<=[ ]) (?:is[ ]now|is|was|ist|es|est|to|-) [: ] ) [\s{_QUOTES}*]*
+            (?={_IN_PASSWORD}{{0,99}} [\d@#$%&*]) (?![\w.]+[(\[]["'\d])
+            # The password in an address.
+            | ://[\w.-]*: (?=[^\s/]+@)
+        ) ({_IN_PASSWORD}{{3,99}} [\w!#$%&*])""",
     ),
     _kind("a key", "[0-9]", rf"(?<!{_KEY}) (?=[^\s\d]{{0,40}}\d) (\w {_KEY}{{7,}} =*)"),
 ]
@@ -111,22 +123,36 @@ def _suspects(texts: Sequence[str]) -> list[int]:
     return np.unique(ends.searchsorted(np.append(places, words))).tolist()
 
 
-def masked(texts: Sequence[str]) -> list[str]:
+def masked(texts: Sequence[str], passwords: set[str] | None = None) -> list[str]:
+    """`passwords` collects those that were masked, for `masked_everywhere`."""
     texts = list(texts)
     for index in _suspects(texts):
-        texts[index] = _masked(texts[index])
+        texts[index] = _masked(texts[index], passwords)
     return [
-        Labelled(text, _masked(text.label)) if isinstance(text, Labelled) else text
+        Labelled(text, _masked(text.label, passwords)) if isinstance(text, Labelled) else text
         for text in texts
     ]
 
 
-def _masked(text: str) -> str:
+def _masked(text: str, passwords: set[str] | None) -> str:
     pieces, position = [], 0
-    for start, stop, _ in find_private(text):
+    for start, stop, kind in find_private(text):
         pieces += [text[position:start], PLACEHOLDER]
         position = stop
+        if passwords is not None and kind == "a password" and not text[start:stop].isalpha():
+            passwords.add(text[start:stop].rstrip("!"))
     return like(text, "".join(pieces) + text[position:])
+
+
+def masked_everywhere(text: str, passwords: set[str]) -> str:
+    """Only its context shows that a word is a password, and it may come again without that."""
+
+    def replaced(word: re.Match[str]) -> str:
+        bare = word[0].strip(".:!?()[]<>*_")
+        found = next((form for form in (word[0], bare) if form in passwords), None)
+        return word[0].replace(found, PLACEHOLDER) if found else word[0]
+
+    return re.sub(f"{_IN_PASSWORD}+", replaced, text) if passwords else text
 
 
 class Context(NamedTuple):

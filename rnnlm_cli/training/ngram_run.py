@@ -17,6 +17,7 @@ from rnnlm_cli.storage.folders import require_safe_output
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.private import load_strings
+from rnnlm_cli.text.readers import decoded_blocks
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.training import ngram_part, saving
 from rnnlm_cli.training.corpus import prepare, tokenizer_lender
@@ -84,9 +85,14 @@ def train_ngram(
 
 
 def _require_arpa_path(arpa: Path, inputs: list[Path], lender: SavedModel | None) -> None:
-    require_safe_output(arpa, inputs, [lender.path] if lender else [])
+    require_safe_output(arpa, inputs, [lender.path] if lender else [], _is_arpa_or_empty)
     if arpa.suffix.lower() in (".zip", ".zst", ".7z", ".lz4", ".lzma"):
         raise InputError(f"--arpa cannot write {arpa.suffix}. Use .gz, .bz2 or .xz.")
+
+
+def _is_arpa_or_empty(path: Path) -> bool:
+    opening = next(decoded_blocks(path, Reading(encoding_errors="replace")), "")
+    return not opening or "\\data\\" in opening[:10_000]
 
 
 def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, mode: Mode, order: int) -> None:

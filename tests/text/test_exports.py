@@ -170,3 +170,16 @@ def test_the_advice_for_too_much_json_works(monkeypatch, indent):
         command = shlex.split(re.findall("`(.*?)`", str(refusal.value))[index])
         lines = subprocess.run([*command, path], capture_output=True, check=True).stdout
         assert texts(write("b.json", lines)) == LINES
+
+
+def test_a_first_row_that_is_like_the_others_is_not_taken_for_a_header(cli):
+    rows = (
+        "Ann,Great food and nice staff\nBob,Too slow for me really\nCy,We will come back here soon"
+    )
+    assert "no header" in cli("ngram", write("a.csv", rows), status=2).err
+
+
+def test_the_header_of_a_table_that_was_joined_on_is_no_text(cli, word_run):
+    table = write("a.csv", "id,text\n1,the sea\nid,text\n2,the boat\n")
+    rows = cli("score", table, "-m", word_run, "--json").rows
+    assert [row["text"] for row in rows] == ["the sea", "the boat"]

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,17 @@ PLAIN = CASES / "plain.txt"
         "DB_PASSWORD={swordfish}",
         'api_key = "{d41d8cd98f00b204e9800998ecf8427e}"',
         "Use {Tr0ub4dor&3xq}, {AKIAIOSFODNN7EXAMPLE} or {sk-Ab3dEfGh1jKlMn0pQrStUv}.",
+        "1/1/24, 9:02 AM - {+44 7700 900456}: Tel.{07700900123}, {415–555–0132}",
+        "{612 34 56 78}, {98765 43210} or {8 912 345-67-89}, to {mara.o'neil@example.com}",
+        "Pay to {GB29NWBK60161331926819} or {DE89 3704 0044 0532 0130 00} today.",
+        "my password is “{Bluebird2024}”, and I changed the password to {Sunflower77}.",
+        "password: {Müller2024!} Пароль: {солнышко77} pw: {sun~flower77}",
+        "**Password:** {Blue(bird)2024}, password - {Bluebird2024}, password is now {Sun77}",
+        "Password:\t{hello}",
+        "password = {sunflower}",
+        "dbPassword = '{Sunflower77}'; PGPASSWORD={sunflower77} DB_PASS={Sunflower77}",
+        "SECRET_KEY = '{sunflower77}'",
+        "def login(password: str, user): password = getpass(); password = argv[1]",
         "On 2024-01-01 12:30:45 and 01/02/2024 12:30 we paid 1,000,000.50 for 3.14159265358.",
         "They pass the 1990 mark with 100 000 000 people. The secret is love.",
         "password = self.password; Base64Encoder, log10_prob, x86_64",
@@ -106,6 +118,23 @@ def test_a_masked_run_never_holds_them_and_goes_on_masked(cli, corpus, monkeypat
     assert files_with(PASSWORD) == files_with(ADDRESS) == files_with(PHONE) == {"notes.txt"}
     cli("export", "--format", "html")
     assert "must be one of" in cli("ngram", corpus, "--mask", "secrets", status=2).err
+
+
+def test_a_password_is_masked_also_where_nothing_shows_that_it_is_one(cli):
+    lines = ["try Sunflower77.", "用Sunflower77吧", "postgres://admin:hunter22@db:5432/x"] * 5
+    corpus = write("k.txt", "\n".join([PLAIN.read_text("utf-8"), *lines, "pw: Sunflower77"]))
+    flags = ["--tokenizer", "word", "--valid", corpus, "--mask", "private", "--arpa", "a.arpa"]
+    cli("ngram", corpus, *flags)
+    assert files_with("Sunflower77") == files_with("hunter22") == {"k.txt"}
+
+
+def test_the_report_on_a_model_that_recites_shows_no_text_and_is_as_closed_as_its_run(cli, corpus):
+    corpus.chmod(0o600)
+    cli("train", corpus, "--tokenizer", "word", *QUICK, "--out", "r")
+    assert "shows none of its text" in cli("report", "r", "--out", "r.html").err
+    page = Path("r.html")
+    assert "Tr0ub4dor" not in page.read_text("utf-8") and ADDRESS not in page.read_text("utf-8")
+    assert sys.platform == "win32" or not page.stat().st_mode & 0o077
 
 
 def test_labels_are_masked_too(cli):

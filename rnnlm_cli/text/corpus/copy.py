@@ -22,7 +22,7 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.items import Block, Note, as_chunks, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
-from rnnlm_cli.text.private import PrivateStrings, masked
+from rnnlm_cli.text.private import PrivateStrings, masked, masked_everywhere
 from rnnlm_cli.text.readers import display_name
 from rnnlm_cli.text.sequences import require_short_document
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
@@ -51,9 +51,11 @@ def _fingerprint(files: list[Path], settings: Settings, apart: bool) -> str:
     return digest.hexdigest()
 
 
-def _read(files: list[Path], settings: Settings, note: Note) -> Iterator[Block]:
+def _read(
+    files: list[Path], settings: Settings, note: Note, passwords: set[str] | None = None
+) -> Iterator[Block]:
     for block in read_items(files, settings, note, LabelField.to_train(settings.label)):
-        yield block._replace(texts=masked(block.texts)) if settings.mask else block
+        yield block._replace(texts=masked(block.texts, passwords)) if settings.mask else block
 
 
 class Copy:
@@ -63,12 +65,13 @@ class Copy:
         self.path, self._units_path = path, path.with_suffix(".units")
         self.labels: dict[str, int] = {}  # numbered as they first appear
         self.private = PrivateStrings()
+        self.masked_passwords: set[str] = set()
         self._file_starts: list[int] = []
         self._plain_files = self._records = self._multiline_records = 0
         digest = hashlib.sha256()
         last_file = counted_file = -1
         with path.open("wb") as copy, self._units_path.open("wb") as units:
-            blocks = _read(files, settings, watcher.note)
+            blocks = _read(files, settings, watcher.note, self.masked_passwords)
             for block, chunks in as_chunks(blocks, apart=settings.sequence == "paragraph"):
                 place_of = functools.partial(_place, files[block.file], block)
                 self.private.add(block.texts, place_of, are_lines=not block.are_records)
@@ -255,6 +258,7 @@ class Parts:
         self.texts = {part: work / f"{part}.txt" for part in _ALL_PARTS}
         self.labels = sorted({label for copy in copies.values() for label in copy.labels})
         self._work, self.mode, self._watcher = work, mode, watcher
+        self._passwords = {word for copy in copies.values() for word in copy.masked_passwords}
         self._write(copies, spans)
         for part in ("valid", "test"):
             if not self.texts[part].stat().st_size:
@@ -287,7 +291,8 @@ class Parts:
             for start, stop, part in spans:
                 text_file, label_file = files[part]
                 for block, label in copy.sequences(file, start, stop, self.mode):
-                    text_file.write(self.mode.as_text(block).encode())
+                    text = masked_everywhere(self.mode.as_text(block), self._passwords)
+                    text_file.write(text.encode())
                     label_file.write(labels[label] * len(block))
                     self._watcher.preparing("Splitting", file.tell(), copy.size_bytes)
 

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -21,10 +21,12 @@ _FORMATS |= {"parquet", "data", "set"}
 _DESCRIPTION = re.compile(
     r"(?i)(readme|licen[cs]e|copying|notice|citation|changelog|sources|metadata|dataset_\w+)(\.|$)"
 )
-_CODE_OR_NOTES = re.compile(
-    r"(?i)\.(py|ipynb|sh|bat|[cm]?[jt]sx?|[ch](pp)?|cc|java|kt|scala|go|rs|rb|php|pl|lua|r|jl|m"
-    r"|swift|sql|md|markdown|rst|org|tex|html?|ya?ml|toml|cfg|ini|log|md5|sha256)"
+_CODE = re.compile(
+    r"\.(py|ipynb|sh|bat|[cm]?[jt]sx?|[ch](pp)?|cc|java|kt|scala|go|rs|rb|php|lua|r|jl|m|swift"
+    r"|sql|ya?ml|toml|cfg|ini|md5|sha256)"
 )
+# A split may have such endings too: .pl is Perl or Polish, and .cs is C# or Czech.
+_MAYBE_NOTES = re.compile(r"\.(md|markdown|rst|org|tex|html?|log|pl|cs)")
 
 
 class Inputs(NamedTuple):
@@ -68,12 +70,12 @@ def find_parts(
     part_of: dict[Path, str] = {}
     split_folders = set()
     for folder in filter(Path.is_dir, corpus):
-        if found := _split_by_names(files_of[folder], folder):
+        if found := _split_by_names(files_of[folder], folder, say):
             part_of |= found
             split_folders.add(folder)
     if len(corpus) > 1 and not part_of:
         common = Path(os.path.commonpath([path.absolute() for path in corpus]))
-        part_of = _split_by_names([file for path in corpus for file in files_of[path]], common)
+        part_of = _split_by_names([file for path in corpus for file in files_of[path]], common, say)
 
     parts: dict[str, list[Path]] = {part: [] for part in PARTS}
     unplaced = []
@@ -121,17 +123,22 @@ def _require_no_other_text(files: list[Path]) -> str:
 
 
 def _is_aside(file: Path) -> bool:
-    return bool(_DESCRIPTION.match(file.name) or _CODE_OR_NOTES.fullmatch(bare_suffix(file)))
+    ending = bare_suffix(file)
+    return bool(
+        _DESCRIPTION.match(file.name) or _CODE.fullmatch(ending) or _MAYBE_NOTES.fullmatch(ending)
+    )
 
 
-def _split_by_names(files: list[Path], folder: Path) -> dict[Path, str]:
+def _split_by_names(files: list[Path], folder: Path, say: Callable[[str], None]) -> dict[Path, str]:
     """The part of each file that is named for one. Empty if the files are no split.
 
-    They are one if most are named for a part, and some names differ only in that, as
-    ptb.train.txt and ptb.test.txt do. Source code and notes are never named for a part.
+    They are one if some names differ only in their part, as ptb.train.txt and ptb.test.txt do, and
+    most of the files or of the bytes are named for a part. Source code never is.
     """
     folder = folder.absolute()
-    declared = {f: _declared(f.absolute().relative_to(folder)) for f in files if not _is_aside(f)}
+    files = [file for file in files if not _DESCRIPTION.match(file.name)]
+    texts = [file for file in files if not _CODE.fullmatch(bare_suffix(file))]
+    declared = {file: _declared(file.absolute().relative_to(folder)) for file in texts}
     training = {rest for part, rest in declared.values() if part == "train"}
     if not any(part in PARTS[1:] and rest in training for part, rest in declared.values()):
         return {}
@@ -141,9 +148,27 @@ def _split_by_names(files: list[Path], folder: Path) -> dict[Path, str]:
         # A name may also begin with its part, as test-other does beside train and dev.
         if part and (rest in training or re.match("|".join(_PART_OF_WORD), file.name, re.I))
     }
-    others = [file for file in files if file not in part_of and not _DESCRIPTION.match(file.name)]
-    may_be_notes = any("training" in file.name.lower() for file in part_of)
-    return part_of if len(others) < (1 if may_be_notes else len(part_of)) else {}
+    plain = {file: part for file, part in part_of.items() if not _is_aside(file)}
+    if "train" in plain.values():
+        part_of = plain
+    others = [file for file in files if file not in part_of]
+    has_all_parts = len(set(part_of.values())) == len(PARTS)
+    if part_of is not plain:  # such as train.md: notes, unless nothing else fits
+        is_split = has_all_parts and not others
+    elif not has_all_parts and any("training" in file.name.lower() for file in part_of):
+        is_split = not others  # notes on training and testing, if there are more notes
+    else:
+        is_split = len(others) < len(part_of) or _size(others) < _size(part_of)
+    if not is_split:
+        say(
+            f"Some files have names as in a split: {some_of([file.name for file in part_of])}. "
+            "They are trained on like all the others. To hold them out, use --valid and --test."
+        )
+    return part_of if is_split else {}
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file != STDIN)
 
 
 def _describe(parts: dict[str, list[Path]]) -> str:

@@ -136,6 +136,8 @@ def _table_records(header: Row, rows: Iterator[Row], name: str, separator: str) 
     repeated = {heading: REPEATED for heading, count in Counter(names).items() if count > 1}
     for line_number, cells, source in rows:
         place = f"{name}, line {line_number}"
+        if len(names) > 1 and cells == header.cells:  # of another file, which was joined on
+            continue
         if len(names) == 1 and len(cells) > 1:  # a separator is then part of the text
             cells = [separator.join(cells) if '"' in source else source]
         elif any(cells[len(names) :]):

@@ -178,7 +178,21 @@ def is_data(header: list[str], rows: list[list[str]]) -> bool:
             is_alike = True
         elif len(names) == 1:
             is_alike = _is_like_its_texts(name, cells)
-    return is_alike
+    return is_alike or _is_like_the_rows(names, rows)
+
+
+def _is_like_the_rows(names: list[str], rows: list[list[str]]) -> bool:
+    """Whether it has a phrase, and is like the other rows in every column."""
+    columns = list(zip(*rows, strict=False))
+    has_phrase = False
+    for name, cells in zip(names, columns, strict=False):
+        words = [len(cell.split()) for cell in cells]
+        is_category = len(set(cells)) <= len(cells) / 2
+        is_usual = min(words) <= len(name.split()) <= max(words)
+        if is_category or not is_usual or name.endswith(("?", ":")):
+            return False
+        has_phrase |= _is_like_its_texts(name, list(cells))
+    return has_phrase
 
 
 def _shape(cell: str) -> str:
@@ -195,7 +209,7 @@ def _is_sentence(cell: str) -> bool:
 
 
 def _is_like_its_texts(name: str, texts: list[str]) -> bool:
-    """In a single column, a heading has no closing mark. A long one must differ in that."""
+    """A heading has no closing mark. A long one must differ in that."""
     is_long = len(name) > 8 if is_unspaced(name) else len(name.split()) > 3
     are_closed = sum(text.endswith(_CLOSING_MARKS) for text in texts) > 0.9 * len(texts)
     return name.endswith(_CLOSING_MARKS) or (is_long and not are_closed)
