@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from benchmarks.bench import DOCS, FP32, Bench, Table, rnnlm, run_module
-from rnnlm_cli.inference.recognition.error_rates import exact_errors
+from rnnlm_cli.recognition.error_rates import exact_errors
 
 _MOST_KEYS = 10_000
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}

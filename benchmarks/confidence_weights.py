@@ -14,7 +14,7 @@ import rnnlm_cli
 from benchmarks.bench import DOCS, Bench
 from benchmarks.recognition import SETS, area_under_curve, judged, language_model, references
 from rnnlm_cli.arrays import Floats, Mask
-from rnnlm_cli.inference.recognition.ctc import confidence, transcript
+from rnnlm_cli.recognition.ctc import confidence, transcript
 
 _NEWTON_STEPS = 15
 

@@ -21,24 +21,24 @@ from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_optio
 from rnnlm_cli.inference.generation.prompt import Prompt, Sample
 from rnnlm_cli.inference.inside import network_of, read_through
 from rnnlm_cli.inference.mixing import load_mixed
-from rnnlm_cli.inference.recognition.candidates.choose import Chooser, Position, checked_position
-from rnnlm_cli.inference.recognition.ctc.decoder import Decoder, trial_paths
-from rnnlm_cli.inference.recognition.ctc.inputs.clips import as_log_probs
-from rnnlm_cli.inference.recognition.ctc.inputs.labels import (
+from rnnlm_cli.inference.score import Scored, Scorer
+from rnnlm_cli.inference.stepping import State, WordStepper
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.models.texts import reading_for
+from rnnlm_cli.recognition.candidates.choose import Chooser, Position, checked_position
+from rnnlm_cli.recognition.ctc.decoder import Decoder, trial_paths
+from rnnlm_cli.recognition.ctc.inputs.clips import as_log_probs
+from rnnlm_cli.recognition.ctc.inputs.labels import (
     Labels,
     LabelSource,
     interpret,
     label_names,
 )
-from rnnlm_cli.inference.recognition.ctc.search import combined, searches_for
-from rnnlm_cli.inference.recognition.ctc.stream import Stream
-from rnnlm_cli.inference.recognition.ctc.transcript import Transcript as Transcript
-from rnnlm_cli.inference.recognition.ctc.transcript import Word as Word
-from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
-from rnnlm_cli.inference.score import Scored, Scorer
-from rnnlm_cli.inference.stepping import State, WordStepper
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.texts import reading_for
+from rnnlm_cli.recognition.ctc.search import combined, searches_for
+from rnnlm_cli.recognition.ctc.stream import Stream
+from rnnlm_cli.recognition.ctc.transcript import Transcript as Transcript
+from rnnlm_cli.recognition.ctc.transcript import Word as Word
+from rnnlm_cli.recognition.tree.hotwords import read_hotwords
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
 )

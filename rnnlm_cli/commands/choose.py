@@ -15,8 +15,8 @@ from rnnlm_cli.settings.inference import Choosing, Using, with_room_for_list
 from rnnlm_cli.settings.training import SELECTING_FLAGS
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.recognition.candidates.choose import Choice
     from rnnlm_cli.models.interface import LanguageModel
+    from rnnlm_cli.recognition.candidates.choose import Choice
 
 
 @flags.command(
@@ -45,13 +45,13 @@ def choose(
     rnnlm choose keys.txt --map pinyin.map
     """
     from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.inference.recognition.candidates.choose import Chooser
-    from rnnlm_cli.inference.recognition.candidates.key_map import (
+    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.recognition.candidates.choose import Chooser
+    from rnnlm_cli.recognition.candidates.key_map import (
         KeyMap,
         read_lines,
         without_markers,
     )
-    from rnnlm_cli.models.loading import language_model_path
 
     if [text, map_file, reference].count(Path("-")) > 1:
         raise InputError("Standard input can be read only once. Name files for the others.")
@@ -118,7 +118,7 @@ def _show(number: int, choices: list["Choice"], nbest: int, as_json: bool) -> No
 
 
 def _say_accuracy(model: "LanguageModel", chosen: list[str], right_texts: list[str]) -> None:
-    from rnnlm_cli.inference.recognition.error_rates import exact_errors, trained_share
+    from rnnlm_cli.recognition.error_rates import exact_errors, trained_share
     from rnnlm_cli.text.corpus.seen import is_training_figure
 
     errors, total, unit = exact_errors(chosen, right_texts)

@@ -64,14 +64,14 @@ def decode(
     """
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # processes share the cores. numpy reads this once
     from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.inference.recognition.ctc.clip_set import ClipSet
-    from rnnlm_cli.inference.recognition.ctc.inputs.clips import score_files
-    from rnnlm_cli.inference.recognition.ctc.inputs.label_files import files_read_for
-    from rnnlm_cli.inference.recognition.ctc.inputs.labels import labels_beside
-    from rnnlm_cli.inference.recognition.ctc.processes import SearchProcesses
-    from rnnlm_cli.inference.recognition.error_rates import trained_share
-    from rnnlm_cli.inference.recognition.nbest import read_references
     from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.recognition.ctc.clip_set import ClipSet
+    from rnnlm_cli.recognition.ctc.inputs.clips import score_files
+    from rnnlm_cli.recognition.ctc.inputs.label_files import files_read_for
+    from rnnlm_cli.recognition.ctc.inputs.labels import labels_beside
+    from rnnlm_cli.recognition.ctc.processes import SearchProcesses
+    from rnnlm_cli.recognition.error_rates import trained_share
+    from rnnlm_cli.recognition.nbest import read_references
 
     if tune and not reference:
         raise InputError("--tune needs --reference, to know which transcripts are right.")

@@ -44,9 +44,9 @@ def rescore(
     rnnlm rescore nbest.tsv --reference truth.txt --tune
     """
     from rnnlm_cli.inference.mixing import load_mixed
-    from rnnlm_cli.inference.recognition.nbest import files_of_folder, read_nbest, read_references
-    from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.recognition.nbest import files_of_folder, read_nbest, read_references
+    from rnnlm_cli.recognition.rescore import rescore
 
     path = language_model_path(model, using, display)
     if out:

@@ -34,7 +34,7 @@ def named_files(*paths: Path | None) -> list[Path]:
 
 
 def hotword_names(hotwords: Path | None, reading: Reading) -> list[str]:
-    from rnnlm_cli.inference.recognition.tree.hotwords import read_hotwords
+    from rnnlm_cli.recognition.tree.hotwords import read_hotwords
 
     return read_hotwords(hotwords, reading) if hotwords else []
 
@@ -92,7 +92,7 @@ def show_report(
 
 
 def _about_tuning(report: dict[str, Any]) -> str:
-    from rnnlm_cli.inference.recognition.tuning import FOLDS
+    from rnnlm_cli.recognition.tuning import FOLDS
 
     if report["wer_after"] is None:
         figure = f"A fair error rate needs at least {FOLDS} references, so none is given."

@@ -13,7 +13,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Decoding
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.recognition.ctc.search import Found
+    from rnnlm_cli.recognition.ctc.search import Found
 
 Record = dict[str, Any]  # a clip's transcript, as JSON has it
 _TIMED = (".ctm", ".srt")
