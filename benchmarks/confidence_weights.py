@@ -14,7 +14,7 @@ import rnnlm_cli
 from benchmarks.bench import DOCS, Bench
 from benchmarks.recognition import SETS, area_under_curve, judged, language_model, references
 from rnnlm_cli.arrays import Floats, Mask
-from rnnlm_cli.recognition.ctc import confidence, transcript
+from rnnlm_cli.recognition import transcript
 
 _NEWTON_STEPS = 15
 
@@ -24,7 +24,7 @@ def examples(bench: Bench, name: str, half: int) -> tuple[Floats, Mask]:
     model = rnnlm_cli.load(language_model(bench, name))
     said = references(bench, name)
     words = {}
-    clues_as_confidence = mock.patch.object(transcript, "confidence", confidence.clues)
+    clues_as_confidence = mock.patch.object(transcript, "confidence", transcript.clues)
     with clues_as_confidence, np.load(bench.corpus(f"ctc/{name}.npz")) as clips:
         for id_ in sorted(said)[half::2]:
             stream = model.decoder(bench.corpus("ctc/vocab.json"))
@@ -47,7 +47,7 @@ def main() -> None:
     bench = Bench(ptb=Path(), corpora=corpora, repeats=1, folder=runs, docs=DOCS, quick=True)
     inputs, marks = zip(*(examples(bench, name, 0) for name in SETS), strict=True)
     weights = logistic_regression(np.concatenate(inputs), np.concatenate(marks))
-    for name, weight in zip([*confidence.Clues._fields, "bias"], weights, strict=True):
+    for name, weight in zip([*transcript.Clues._fields, "bias"], weights, strict=True):
         print(f"{name}: {weight:.2f}")
     for name in SETS:
         held_out, is_right = examples(bench, name, 1)

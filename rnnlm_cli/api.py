@@ -15,30 +15,24 @@ from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
+from rnnlm_cli.inference.generation.completion import Keyboard
 from rnnlm_cli.inference.generation.filters import SampleFilter
-from rnnlm_cli.inference.generation.keyboard import Keyboard
-from rnnlm_cli.inference.generation.labelled_samples import draw, sampling_options
-from rnnlm_cli.inference.generation.prompt import Prompt, Sample
+from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.sample import Sample, draw, sampling_options
 from rnnlm_cli.inference.inside import network_of, read_through
 from rnnlm_cli.inference.mixing import load_mixed
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import reading_for
-from rnnlm_cli.recognition.candidates.choose import Chooser, Position, checked_position
-from rnnlm_cli.recognition.ctc.decoder import Decoder, trial_paths
-from rnnlm_cli.recognition.ctc.inputs.clips import as_log_probs
-from rnnlm_cli.recognition.ctc.inputs.labels import (
-    Labels,
-    LabelSource,
-    interpret,
-    label_names,
-)
-from rnnlm_cli.recognition.ctc.search import combined, searches_for
-from rnnlm_cli.recognition.ctc.stream import Stream
-from rnnlm_cli.recognition.ctc.transcript import Transcript as Transcript
-from rnnlm_cli.recognition.ctc.transcript import Word as Word
-from rnnlm_cli.recognition.tree.hotwords import read_hotwords
+from rnnlm_cli.recognition.choose import Chooser, Position, checked_position
+from rnnlm_cli.recognition.decoder import Decoder, Stream, trial_paths
+from rnnlm_cli.recognition.hotwords import read_hotwords
+from rnnlm_cli.recognition.labels import Labels, LabelSource, interpret, label_names
+from rnnlm_cli.recognition.scores import as_log_probs
+from rnnlm_cli.recognition.search import combined, searches_for
+from rnnlm_cli.recognition.transcript import Transcript as Transcript
+from rnnlm_cli.recognition.transcript import Word as Word
 from rnnlm_cli.settings.idle_flags import (
     warn_of_idle_flags,
 )

@@ -16,7 +16,7 @@ from rnnlm_cli.settings.training import SELECTING_FLAGS
 
 if TYPE_CHECKING:
     from rnnlm_cli.models.interface import LanguageModel
-    from rnnlm_cli.recognition.candidates.choose import Choice
+    from rnnlm_cli.recognition.choose import Choice
 
 
 @flags.command(
@@ -46,12 +46,7 @@ def choose(
     """
     from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.models.loading import language_model_path
-    from rnnlm_cli.recognition.candidates.choose import Chooser
-    from rnnlm_cli.recognition.candidates.key_map import (
-        KeyMap,
-        read_lines,
-        without_markers,
-    )
+    from rnnlm_cli.recognition.choose import Chooser, KeyMap, read_lines, without_markers
 
     if [text, map_file, reference].count(Path("-")) > 1:
         raise InputError("Standard input can be read only once. Name files for the others.")

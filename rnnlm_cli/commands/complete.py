@@ -14,7 +14,7 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.inference import Completing, Using
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.generation.keyboard import TypingReport
+    from rnnlm_cli.inference.generation.completion import TypingReport
 
 
 @flags.command(
@@ -36,7 +36,7 @@ def complete(
 
     rnnlm complete --prompt "See you tom" --count 3
     """
-    from rnnlm_cli.inference.generation.keyboard import Keyboard
+    from rnnlm_cli.inference.generation.completion import Keyboard
     from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.models.loading import language_model_path
     from rnnlm_cli.text.readers import chosen_files

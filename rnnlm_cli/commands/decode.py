@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from typer import Argument, Option
@@ -18,10 +18,11 @@ from rnnlm_cli.commands.common.recognition import (
     warn_if_nothing_to_tune,
 )
 from rnnlm_cli.commands.common.transcripts import (
+    Record,
     as_record,
     require_fitting_flags,
     require_one_clip,
-    transcript_writer,
+    write_transcripts,
 )
 from rnnlm_cli.commands.terminal.progress import Display
 from rnnlm_cli.errors import InputError
@@ -65,13 +66,12 @@ def decode(
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # processes share the cores. numpy reads this once
     from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.models.loading import language_model_path
-    from rnnlm_cli.recognition.ctc.clip_set import ClipSet
-    from rnnlm_cli.recognition.ctc.inputs.clips import score_files
-    from rnnlm_cli.recognition.ctc.inputs.label_files import files_read_for
-    from rnnlm_cli.recognition.ctc.inputs.labels import labels_beside
-    from rnnlm_cli.recognition.ctc.processes import SearchProcesses
+    from rnnlm_cli.recognition.clip_set import ClipSet
     from rnnlm_cli.recognition.error_rates import trained_share
+    from rnnlm_cli.recognition.labels import files_read_for, labels_beside
     from rnnlm_cli.recognition.nbest import read_references
+    from rnnlm_cli.recognition.scores import score_files
+    from rnnlm_cli.recognition.search import Found
 
     if tune and not reference:
         raise InputError("--tune needs --reference, to know which transcripts are right.")
@@ -84,34 +84,28 @@ def decode(
         read = [*files, *files_read_for(labels), *named_files(hotwords, reference)]
         flags.require_out(out, read, path, using)
     require_fitting_flags(out, options)
-    nbest = options.nbest
     if tune:
         warn_if_nothing_to_tune(options)
     names = hotword_names(hotwords, using)
     references = read_references(reference, using) if reference else {}
     using = using.without("exclude")  # it chose among the clips, and is not for --fit-on
+    transcripts: list[Record] = []
+
+    def records(decoded: Iterable[tuple[str, Found]]) -> Iterator[Record]:
+        for id_, found in decoded:
+            record = as_record(id_, found, options.nbest)
+            if as_json:
+                transcripts.append(record)
+            elif not out:
+                display.clear()
+            yield record
+
     with display:
         clips = ClipSet(files, labels, references, options, labelling, display)
         require_one_clip(out, clips.ids)
         loaded = load_to_generate(path, using, display, uses_threads=True)
-        searchers = SearchProcesses(
-            loaded, clips.labels, names, clips.trial_paths, clips.processes(using)
-        )
-        if tune:
-            clips.tune(searchers)
-        transcripts = []
-        with (
-            contextlib.closing(clips.decoded(searchers)) as decoded,
-            transcript_writer(out, nbest, as_json) as write,
-        ):
-            for id_, found in decoded:
-                if not (out or as_json):
-                    display.clear()
-                transcript = as_record(id_, found, nbest)
-                write(transcript)
-                sys.stdout.flush()
-                if as_json:
-                    transcripts.append(transcript)
+        with contextlib.closing(clips.decoded(loaded, names, using, tune)) as decoded:
+            write_transcripts(records(decoded), out, options.nbest, as_json)
     if as_json or reference:
         report = clips.report()
         if references:

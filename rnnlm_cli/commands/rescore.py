@@ -11,9 +11,9 @@ from rnnlm_cli.commands.common.recognition import (
     Tune,
     hotword_names,
     named_files,
-    row_writer,
     show_report,
     warn_if_nothing_to_tune,
+    write_rows,
 )
 from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.commands.terminal.progress import Display
@@ -82,8 +82,6 @@ def rescore(
         name = "transcripts"
         columns = ["id", "text"]
         rows = [(winner.utterance, winner.text) for winner in result.winners]
-    with row_writer(out, columns, as_json) as write_row:
-        for row in rows:
-            write_row(row)
+    write_rows(rows, columns, out, as_json)
     results = {name: [dict(zip(columns, row, strict=True)) for row in rows]}
     show_report(result.report, results, as_json, to_stdout=bool(out))

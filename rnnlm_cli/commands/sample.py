@@ -14,7 +14,7 @@ from rnnlm_cli.settings.inference import Sampling, Using
 from rnnlm_cli.settings.modes import Mode
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.generation.prompt import Sample
+    from rnnlm_cli.inference.generation.sample import Sample
     from rnnlm_cli.models.interface import LanguageModel
 
 
@@ -43,7 +43,7 @@ def sample(
     rnnlm sample --prompt "Once upon" --count 3 --temperature 0.8
     rnnlm sample --model runs/names --count 20 --new --unique
     """
-    from rnnlm_cli.inference.generation.labelled_samples import sampling_options
+    from rnnlm_cli.inference.generation.sample import sampling_options
     from rnnlm_cli.inference.mixing import load_to_generate
     from rnnlm_cli.models.loading import language_model_path
 
@@ -84,9 +84,9 @@ def _typed_lines(first: str) -> Iterator[str]:
 def _list_likeliest(
     model: "LanguageModel", typed: str, options: Sampling, beam: int, as_json: bool
 ) -> None:
-    from rnnlm_cli.inference.generation.beam import beam_search
     from rnnlm_cli.inference.generation.filters import SampleFilter
     from rnnlm_cli.inference.generation.prompt import Prompt
+    from rnnlm_cli.inference.generation.sample import beam_search
 
     sample_filter = SampleFilter(model, options)
     prompt = Prompt(model, typed)
@@ -112,7 +112,7 @@ def _draw_samples(
     model: "LanguageModel", typed: str, options: Sampling, seed: int | None, as_json: bool
 ) -> None:
     from rnnlm_cli.inference.generation.filters import SampleFilter
-    from rnnlm_cli.inference.generation.labelled_samples import draw
+    from rnnlm_cli.inference.generation.sample import draw
 
     if not (options.unique or options.new):
         _print_samples(draw(model, typed, options, seed), model, options, as_json)

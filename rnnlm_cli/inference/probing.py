@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rnnlm_cli.errors import RnnlmWarning
-from rnnlm_cli.inference.generation.labelled_samples import draw
-from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.generation.sample import Sample, draw
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import opening
 from rnnlm_cli.settings.inference import Sampling

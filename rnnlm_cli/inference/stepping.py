@@ -1,4 +1,8 @@
-"""A model queried a word at a time, as a decoder needs it. It does not import torch."""
+"""A model queried a word at a time, as someone else's decoder needs it.
+
+A `State` is a value that can be pickled and shared, so it is not part of a `Tree`. And a step asks
+the model about one token, which for an n-gram model is far quicker than to predict them all.
+"""
 
 import hashlib
 import math
@@ -11,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.prompt import split_off_last_line
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.text.normalise import normalise, normalised_prompt
-from rnnlm_cli.text.tokenizers.unfinished.words import Split, WordSplitter
+from rnnlm_cli.text.tokenizers.unfinished import Split, Splitter, reads_spaces
 
 _BATCH = 256
 _TOKEN_BYTES = 4
@@ -60,19 +64,15 @@ class WordStepper:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._tokenizer = model.tokenizer
-        self._splitter = WordSplitter(model.tokenizer)
+        self._splitter = Splitter(model.tokenizer, reads_spaces(model.tokenizer))
         self._fingerprint = model.fingerprint()
 
     def start(self, prompt: str) -> State:
-        earlier, line_end, last_line = normalised_prompt(_as_text(prompt)).rpartition("\n")
-        earlier_lines = Prompt(self._model, earlier + line_end, open_word="none")
-        earlier_lines.warn_of_what_is_lost()
+        earlier_lines, last_line = split_off_last_line(self._model, _as_text(prompt))
         history = b""
         for token in earlier_lines.inputs.tolist():
             history = self._history_after(history, token)
         token, model_state = earlier_lines.bookmark()
-        if model_state is None:
-            model_state = self._model.empty_state()
         place = _Place(token, model_state, 0.0, history)
         line_start = State(self._fingerprint, history, "", _at_start=True, _places=(place,))
         ((_, state),) = self.advance([line_start], [last_line])
@@ -95,7 +95,7 @@ class WordStepper:
 
     def word_scores(self, sentence: str) -> list[float]:
         text = self._tokenizer.prepared(normalise(_as_text(sentence)))
-        word_pattern = r"\s*\S" if self._splitter.unspaced else r"\s*\S+"
+        word_pattern = r"\s*\S+" if self._splitter.spaced else r"\s*\S"
         state = self.start("")
         scores = []
         for word in re.findall(word_pattern, text):
@@ -115,7 +115,9 @@ class WordStepper:
         return _Move([self._tokenizer.eos], 0.0, deque(state._places, maxlen=1))
 
     def _word_move(self, state: State, word: str) -> _Move:
-        word = self._splitter.normalised(word)
+        splitter = self._splitter
+        # In a text without spaces, a word is any piece of it, so a space at its end counts.
+        word = normalise(word) if splitter.spaced else normalised_prompt(word)
         if "\n" in word:
             raise InputError(
                 f"{word[:40]!r} has a line break. Give one line, and any lines before it to start."
@@ -125,11 +127,17 @@ class WordStepper:
         word = self._tokenizer.prepared(word)
         if not word:
             return _Move([], 0.0, deque(state._places), state._open_text, state._at_start)
-        move = _move_to(self._splitter.append(state._open_text, word, state._at_start), state)
+        if splitter.spaced:
+            text = word if state._at_start or word[0].isspace() else " " + word
+        else:
+            text = normalised_prompt(state._open_text + word)
+        if splitter.words_end_tokens:
+            move = _move_to(Split(splitter.tokens(text, state._at_start), "", []), state)
+        else:
+            move = _move_to(splitter.split(text, state._at_start), state)
         # An unknown character may join an <unk> of the open text, and so add no token.
         may_be_unknown = self._tokenizer.unk in move.tokens or state._open_text
         if may_be_unknown and self._model.scores_spellings:
-            text = self._splitter.joined(state._open_text, word, state._at_start)
             move.log_prob += self._spellings_log_prob(text, state._at_start)
             move.log_prob -= self._spellings_log_prob(state._open_text, state._at_start)
         return move

@@ -13,7 +13,7 @@ from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
-from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.generation.sample import Sample
 from rnnlm_cli.inference.mixing import recall_fitted_text
 from rnnlm_cli.inference.probing import as_encoded, validation_or_written
 from rnnlm_cli.insight import GRADIENT_LENGTH

@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlm_cli.errors import InputError, RnnlmWarning
 from rnnlm_cli.inference.generation.filters import SampleFilter
-from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.generation.sample import Sample
 from rnnlm_cli.inference.probing import as_encoded, written_samples
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Sampling

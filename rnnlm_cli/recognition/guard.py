@@ -1,20 +1,30 @@
-"""The one check that a model and a recogniser's labels fit.
+"""How a model's own text is written, and the one check that a recogniser's text fits it.
 
-The recogniser's text is refused if another explanation of it is far likelier: that its letters
-are random, or that the labels should be read in another way.
+That text is refused if another explanation of it is far likelier: that its letters are random, or
+that the labels should be read in another way.
 """
 
+import functools
 import math
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.recognition.ctc.inputs.labels import Labels
-from rnnlm_cli.recognition.tree.prefixes import Prefixes
-from rnnlm_cli.text.letter_case import folded
+from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.sample import Sample, generate
+from rnnlm_cli.models.interface import LanguageModel
+from rnnlm_cli.recognition.labels import Labels
+from rnnlm_cli.recognition.prefixes import Prefixes
+from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.text.letter_case import folded, lowered, small_i_of, uppered
+from rnnlm_cli.text.tokenizers.unfinished import reads_spaces
+from rnnlm_cli.text.word_ends import has_word_spaces
+
+_STRAY_SHARE = 0.005  # of the letters: a text with fewer in one case does not use that case
 
 TRIAL_TEXTS = 20  # are enough to judge by
 _TRIAL_CHARACTERS = 200  # of each
@@ -26,6 +36,43 @@ _BLANK_NATS = 2.6  # with fewer, each one that another reading has speaks for it
 _SMALL_ALPHABET = 28
 _LARGE_ALPHABET = 2**16
 _FIRST_OF_LARGE_ALPHABETS = "\u0800"  # the scripts of South and East Asia come after this
+
+
+class Style:
+    def __init__(self, model: LanguageModel) -> None:
+        self.sample = _sampled_text(model)
+        self.spaced = reads_spaces(model.tokenizer) or has_word_spaces(self.sample)
+
+    def case_for(self, written: str) -> Callable[[str], str]:
+        """What gives a text like `written` the model's usual case, unless both use the same."""
+        model_cases = _cases(self.sample)
+        if not model_cases or set(model_cases) == set(_cases(written)):
+            return str
+        return functools.partial(model_cases[0], small_i=small_i_of(self.sample))
+
+
+def _sampled_text(model: LanguageModel) -> str:
+    """What the model writes, except for bytes and markers."""
+    try:
+        items = list(generate(model, Prompt(model, ""), Sampling(count=24, max_tokens=40), seed=0))
+    except InputError:  # it has nothing to write
+        return ""
+    tokenizer = model.tokenizer
+    text = b""
+    for item in items:
+        if isinstance(item, Sample):
+            for token in item.ids:
+                is_marker = re.fullmatch(r"<.+>|\[.+\]", tokenizer.tokens[token])
+                text += b"\n" if is_marker else tokenizer.spelling(token)
+            text += b"\n"
+    return text.decode(errors="ignore")
+
+
+def _cases(text: str) -> list[Callable[..., str]]:
+    """The letter cases that a text uses, the commonest first."""
+    counts = {uppered: sum(map(str.isupper, text)), lowered: sum(map(str.islower, text))}
+    used = [case for case, count in counts.items() if count > _STRAY_SHARE * sum(counts.values())]
+    return sorted(used, key=lambda case: -counts[case])
 
 
 class Guard:
@@ -41,7 +88,10 @@ class Guard:
         """
         texts = ["".join(filter(self._shows_language, text[:_TRIAL_CHARACTERS])) for text in texts]
         alphabet_size = max(_SMALL_ALPHABET, len(set(folded("".join(texts)))))
-        gains = self._prefixes.log_probs_of_beginnings(texts)
+        root = self._prefixes.root()
+        beginnings = [self._prefixes.then(root, text + " ") for text in texts]
+        self._prefixes.score(beginnings)
+        gains = [beginning.log_prob for beginning in beginnings]
         for index, text in enumerate(texts):
             for character in text:
                 is_of_large_alphabet = character >= _FIRST_OF_LARGE_ALPHABETS

@@ -12,20 +12,20 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.recognition.error_rates import (
     ErrorRates,
+    Ranking,
+    Weights,
     counts_characters,
+    fine_grid,
     trained_share,
+    tune,
     units,
 )
-from rnnlm_cli.recognition.guard import TRIAL_TEXTS, Guard
+from rnnlm_cli.recognition.guard import TRIAL_TEXTS, Guard, Style
+from rnnlm_cli.recognition.hotwords import Hotwords
 from rnnlm_cli.recognition.nbest import Hypothesis
-from rnnlm_cli.recognition.style import Style
-from rnnlm_cli.recognition.tree.contexts import LEAST_UNK_LOG_PROB, Contexts
-from rnnlm_cli.recognition.tree.hotwords import Hotwords
-from rnnlm_cli.recognition.tree.prefixes import Prefixes
-from rnnlm_cli.recognition.tuning import Ranking, Weights, fine_grid, tune
+from rnnlm_cli.recognition.prefixes import Prefixes
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.text.buckets import in_groups
-from rnnlm_cli.text.tokenizers.unfinished.letters import LetterSplitter
 
 # The recogniser has judged each spelling already. To count all of it again adds errors.
 _SPELLING_SHARE = 0.4
@@ -150,7 +150,6 @@ def _require_fit(
     lists = list(dict.fromkeys(tuple(each[:_TRIAL_HYPOTHESES]) for each in by_utterance.values()))
     model.tokenizer.require_cut(texts)
     model.tokenizer.encode(texts[:100])  # an ARPA file of subwords refuses whole words
-    splitter = LetterSplitter(model.tokenizer, style.spaced)
-    guard = Guard(Prefixes(Contexts(model, LEAST_UNK_LOG_PROB), splitter), style.sample)
+    guard = Guard(Prefixes(model, style.spaced), style.sample)
     gain = sum(max(guard.gains_nats(each)) for each in lists[:: 1 + len(lists) // TRIAL_TEXTS])
     guard.require_language(gain, texts[0])

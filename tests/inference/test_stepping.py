@@ -135,7 +135,6 @@ model = rnnlm_cli.load({str(bpe_run)!r})
 model.finish(model.advance_batch([model.start("The")], ["sea"])[0][1]), model.word_scores("a b")
 model.decode([[0, 9, 0, 0]], ["<pad>", "a", "|", "T"])
 model.sample("The", max_tokens=3, unique=True), model.complete("The s")
-import rnnlm_cli.inference.generation.beam
 assert not uses_parser()
 model.sample(pattern="The sea")
 assert uses_parser()

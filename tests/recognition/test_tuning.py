@@ -5,7 +5,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from rnnlm_cli.recognition.tuning import Ranking, Weights, coarse_grid, fine_grid, tune
+from rnnlm_cli.recognition.error_rates import Ranking, Weights, coarse_grid, fine_grid, tune
 
 Candidate = namedtuple("Candidate", "own_score log_prob words errors")
 START = Weights(0.6, 0.5)

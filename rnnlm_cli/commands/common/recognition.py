@@ -1,10 +1,9 @@
 """What `decode` and `rescore` share."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -34,7 +33,7 @@ def named_files(*paths: Path | None) -> list[Path]:
 
 
 def hotword_names(hotwords: Path | None, reading: Reading) -> list[str]:
-    from rnnlm_cli.recognition.tree.hotwords import read_hotwords
+    from rnnlm_cli.recognition.hotwords import read_hotwords
 
     return read_hotwords(hotwords, reading) if hotwords else []
 
@@ -44,30 +43,30 @@ def warn_if_nothing_to_tune(weights: Group) -> None:
         warn("--tune has no effect: --lm-weight and --word-bonus fix both weights.")
 
 
-@contextlib.contextmanager
-def row_writer(
-    out: Path | None, columns: Sequence[str], as_json: bool
-) -> Iterator[Callable[[Sequence[str | float]], None]]:
-    """Yields a function that adds a row to `out`, or else to stdout, unless JSON goes there."""
+def write_rows(
+    rows: Iterable[Sequence[str | float]], columns: Sequence[str], out: Path | None, as_json: bool
+) -> None:
+    """To `out`, or else to stdout, unless JSON goes there."""
     if out and is_table_name(out):
         with table_writer(out, columns) as write_row:
-            yield write_row
+            for row in rows:
+                write_row(row)
     elif out:
-        with text_file(out) as file:
-            yield lambda row: print(_plain_line(row), file=file, flush=True)
-    elif as_json:
-        yield lambda row: None
+        write_lines(out, map(_plain_line, rows))
     else:
-        yield lambda row: show(_plain_line(row))
+        for row in rows:
+            if not as_json:
+                show(_plain_line(row))
+                sys.stdout.flush()
 
 
-@contextlib.contextmanager
-def text_file(path: Path) -> Iterator[TextIO]:
-    """It appears only when it is whole."""
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """The file appears only when it is whole."""
     from rnnlm_cli.storage.files import replacing
 
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
-        yield file
+        for line in lines:
+            print(line, file=file, flush=True)
 
 
 def _plain_line(row: Sequence[str | float]) -> str:
@@ -81,7 +80,7 @@ def _plain_line(row: Sequence[str | float]) -> str:
 def show_report(
     report: dict[str, Any], results: dict[str, Any], as_json: bool, to_stdout: bool
 ) -> None:
-    """`results` are what only JSON holds, since `row_writer` has shown them otherwise."""
+    """`results` are what only JSON holds, since `write_rows` has shown them otherwise."""
     if as_json:
         print_json(report | results)
     else:
@@ -92,7 +91,7 @@ def show_report(
 
 
 def _about_tuning(report: dict[str, Any]) -> str:
-    from rnnlm_cli.recognition.tuning import FOLDS
+    from rnnlm_cli.recognition.error_rates import FOLDS
 
     if report["wer_after"] is None:
         figure = f"A fair error rate needs at least {FOLDS} references, so none is given."

@@ -1,4 +1,4 @@
-"""The likeliest whole words after some typed text, by a best-first search over tokens.
+"""Word suggestions: the likeliest whole words after some typed text, by a best-first search.
 
 A word is what whitespace separates. In a script without spaces, each character counts as a word,
 unless the model's tokens are words.
@@ -6,19 +6,25 @@ unless the model's tokens are words.
 
 import functools
 import re
+import statistics
+import time
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Floats, Ids
+from rnnlm_cli.errors import warn
 from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.tree import Bookmark, Context, Tree
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
 from rnnlm_cli.text.normalise import CONTROL, UNSPACED, is_unspaced
 from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
+from rnnlm_cli.text.tokenizers.unfinished import last_cut
 
 _LONGEST_WORD = 200  # characters
 _BATCH = 16
@@ -30,6 +36,7 @@ _SHARE_TO_FOLLOW = 0.7
 _SHARE_TO_ADD = 1e-3
 _LEAST_PROBABILITY = 1e-30
 _CACHED_NUMBERS = 4_000_000
+_KEPT_BOOKMARKS = 32  # so that deleting a few words costs nothing either
 _MARKER = re.compile(r"<(unk|[be]os|/?s)>|\[unk\]", re.IGNORECASE)
 
 
@@ -52,37 +59,18 @@ class _Path(NamedTuple):
     added: bytes  # to the word
     shown: bytes  # the beginning of the next token, which the prompt already shows
     probs: Floats  # of this path and each token that goes on with the word; 0 once followed
-    state: State  # of a batch, in which this path has `column`
-    column: int
+    context: Context
 
 
 _Step = tuple[_Path, int]  # a path, and the token to follow it with
-
-
-class _FoundWords:
-    """The probability of each way to finish the word that the prompt has begun."""
-
-    def __init__(self, begun: str, count: int) -> None:
-        self.begun = begun
-        self.count = count  # how many words are wanted
-        self._probabilities: dict[bytes, float] = defaultdict(float)
-
-    def add(self, rest: bytes, probability: float) -> None:
-        word = self.begun + rest.decode(errors="replace")
-        if probability and word and _may_be_offered(word):
-            self._probabilities[rest] += probability
-
-    def best(self) -> list[tuple[bytes, float]]:
-        ranked = sorted(self._probabilities.items(), key=lambda item: (-item[1], item[0]))
-        return ranked[: self.count]
 
 
 class WordSearch:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._spellings = model.tokenizer.spellings
-        self._tokens_are_words = model.tokenizer.kind == "word"
-        if self._tokens_are_words:
+        self.tokens_are_words = model.tokenizer.kind == "word"
+        if self.tokens_are_words:
             self.word_pattern = re.compile(r"\S+")
             self._word_break = re.compile(r"\s")
         else:
@@ -91,74 +79,64 @@ class WordSearch:
         cache_size = max(8, _CACHED_NUMBERS // len(model.tokenizer))
         self._token_effects = functools.lru_cache(cache_size)(self._find_token_effects)
 
-    def is_unspaced_character(self, word: str) -> bool:
-        return not self._tokens_are_words and is_unspaced(word)
-
     def likeliest(self, prompt: Prompt, count: int) -> list[tuple[str, float]]:
         """Each word with the probability that the text goes on with it, in any spelling."""
         begun = self._word_break.split(prompt.typed[-_LONGEST_WORD:])[-1]
         if prompt.ends_in_unknown or not _may_be_offered(begun):
             return []
-        found = _FoundWords(begun, count)
+        found: dict[bytes, float] = defaultdict(float)  # by what finishes the begun word
         # Each round looks at every path. So a longer list takes larger rounds, and not more.
         batch = max(_BATCH, count // 2)
         paths: list[_Path] = []
-        log_probs, state, shown = prompt.openings
-        probs = np.exp(log_probs)
-        added = [b""] * len(shown)
+        log_probs, contexts, shown = prompt.openings
+        new_paths = list(map(_Path, [b""] * len(shown), shown, np.exp(log_probs), contexts))
         for _ in range(_MOST_STEPS + count):
-            for column in range(len(added)):
-                going_on = self._close_words(added[column], shown[column], probs[column], found)
-                paths.append(_Path(added[column], shown[column], going_on, state, column))
-            best = found.best()
+            for path in new_paths:
+                for rest, probability in self._close_words(path, bool(begun), count):
+                    word = begun + rest.decode(errors="replace")
+                    if probability and word and _may_be_offered(word):
+                        found[rest] += probability
+            best = sorted(found.items(), key=lambda item: (-item[1], item[0]))[:count]
             floor = _SHARE_TO_FOLLOW * best[-1][1] if len(best) == count else _LEAST_PROBABILITY
-            paths, steps = _likeliest_steps(paths, floor, batch)
-            if not steps:
-                steps = self._steps_to_other_spellings(paths, best)
+            paths, steps = _likeliest_steps(paths + new_paths, floor, batch)
+            steps = steps or self._steps_to_other_spellings(paths, best)
             if not steps:
                 break
-            added, probs, state = self._take(steps)
-            shown = [b""] * len(steps)
+            new_paths = self._take(steps, prompt.tree)
         return [
             (begun + rest.decode().replace(STAND_IN, WORD_START), probability)
-            for rest, probability in found.best()
+            for rest, probability in best
         ]
 
-    def _take(self, steps: list[_Step]) -> tuple[list[bytes], Floats, State]:
-        """The new paths: their bytes, their probabilities with each next token, and their state."""
-        model = self._model
-        added, states, step_probs = [], [], []
-        for path, token in steps:
-            added.append(path.added + self._spellings.by_token[token].removeprefix(path.shown))
-            states.append(model.select(path.state, np.array([path.column])))
-            step_probs.append(path.probs[token])
+    def _take(self, steps: list[_Step], tree: Tree) -> list[_Path]:
+        contexts = [path.context.then([token]) for path, token in steps]
+        next_probs = np.exp(tree.next_log_probs(contexts))
+        new_paths = []
+        for (path, token), context, probs in zip(steps, contexts, next_probs, strict=True):
+            added = path.added + self._spellings.by_token[token].removeprefix(path.shown)
+            new_paths.append(_Path(added, b"", path.probs[token] * probs, context))
             path.probs[token] = 0
-        inputs = np.array([[token for _, token in steps]])
-        logits, state = model.predict(inputs, model.join(states))
-        probs = np.exp(logits - logits.max(1, keepdims=True))
-        probs *= (np.array(step_probs) / probs.sum(1))[:, None]
-        return added, probs, state
+        return new_paths
 
-    def _close_words(self, added: bytes, shown: bytes, probs: Floats, found: _FoundWords) -> Floats:
-        """Add the words that end with the next token. Returns the probabilities of the rest."""
+    def _close_words(self, path: _Path, begun: bool, count: int) -> list[tuple[bytes, float]]:
+        """The likeliest words that end with the next token. Such tokens leave `path.probs`."""
+        added, shown, probs, _ = path
         text = added.decode(errors="replace")
         if self._word_break.search(text):  # a character that came in several bytes ended the word
-            ending = self._ending(text, word_has_begun=bool(found.begun)) or ""
-            found.add(ending.encode(), float(probs.sum()))
-            return np.zeros_like(probs)
-        effects = self._token_effects(shown, bool(found.begun or added))
+            words = [((self._ending(text, begun) or "").encode(), float(probs.sum()))]
+            probs[:] = 0
+            return words
+        effects = self._token_effects(shown, begun or bool(added))
         ending_probs = np.bincount(effects.ending_of, probs[effects.closing], len(effects.endings))
-        for index in _indices_of_largest(ending_probs, found.count + _SPARE_ENDINGS).tolist():
-            found.add(added + effects.endings[index], float(ending_probs[index]))
-        if len(text) >= _LONGEST_WORD:
-            return np.zeros_like(probs)
-        return probs * effects.going_on
+        probs *= effects.going_on if len(text) < _LONGEST_WORD else 0
+        likeliest = _indices_of_largest(ending_probs, count + _SPARE_ENDINGS).tolist()
+        return [(added + effects.endings[index], ending_probs.item(index)) for index in likeliest]
 
     def _ending(self, text: str, word_has_begun: bool) -> str | None:
         """What `text` adds to a word before it ends it; None if it does not end it."""
         word_break = self._word_break.search(text)
         if not word_break:
-            return text if self._tokens_are_words else None
+            return text if self.tokens_are_words else None
         if word_break.start() > 0 or word_has_begun:
             return text[: word_break.start()]
         return word_break[0].strip()  # a character of an unspaced script is itself the word
@@ -228,3 +206,91 @@ def _indices_of_largest(values: NDArray[Any], count: int) -> Ids:
     if len(values) <= count:
         return np.arange(len(values))
     return np.argpartition(values, -count)[-count:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypingReport:
+    """What `rnnlm complete --simulate` reports."""
+
+    keystroke_savings: float  # percent
+    keystrokes: int
+    keystrokes_without_suggestions: int
+    words: int
+    next_word_hits: float  # percent of words that were suggested before their first key
+    median_milliseconds: float  # for one list of suggestions
+
+
+class _Remembered(NamedTuple):
+    """A bookmark, which holds for every text that begins with `beginning`."""
+
+    beginning: str  # what was read, and the next character, which made the cut safe
+    bookmark: Bookmark
+
+
+class Keyboard:
+    """Suggestions while a text is typed, at a cost that does not grow with the text."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+        self._search = WordSearch(model)
+        self._remembered: list[_Remembered] = []  # replaced but never changed: threads share it
+
+    def suggest(self, typed: str, count: int, warns: bool = True) -> list[tuple[str, float]]:
+        usable = list(self._remembered)
+        while usable and not typed.startswith(usable[-1].beginning):
+            usable.pop()
+        # A prompt that goes on from a bookmark begins with the last character that was read.
+        bookmark = usable[-1].bookmark if usable else None
+        first = len(usable[-1].beginning) - 2 if usable else 0
+        cut = last_cut(self._model.tokenizer, typed, after=first + 1 if usable else 0)
+        if cut is not None:  # read the part whose tokens no further key can change
+            final_part = Prompt(self._model, typed[first:cut], open_word="none", after=bookmark)
+            if warns:
+                final_part.warn_of_what_is_lost()
+            bookmark, first = final_part.bookmark(), cut - 1
+            usable.append(_Remembered(typed[: cut + 1], bookmark))
+            self._remembered = usable[-_KEPT_BOOKMARKS:]
+        prompt = Prompt(self._model, typed[first:], open_word="any", after=bookmark)
+        if warns:
+            prompt.warn_of_what_is_lost()
+        return self._search.likeliest(prompt, count)
+
+    def simulate(self, texts: Iterable[str], count: int) -> TypingReport:
+        """Type the sequences key by key, and choose a word as soon as it is suggested.
+
+        Choosing costs one key, and also types the space or line end after the word.
+        """
+        all_keys = saved_keys = words = next_word_hits = single_characters = 0
+        seconds: list[float] = []
+        earlier = ""  # the lines of a stream
+        for text in map(self._model.tokenizer.prepared, texts):
+            all_keys += len(text) + 1
+            for match in self._search.word_pattern.finditer(text):
+                word = match[0]
+                words += 1
+                single_characters += is_unspaced(word) and not self._search.tokens_are_words
+                for keys in range(len(word)):
+                    typed = earlier + text[: match.start() + keys]
+                    began = time.perf_counter()
+                    suggested = dict(self.suggest(typed, count, warns=False))
+                    seconds.append(time.perf_counter() - began)
+                    if word in suggested:
+                        types_gap = text[match.end() : match.end() + 1] in ("", " ", "\n")
+                        saved_keys += len(word) - keys - 1 + types_gap
+                        next_word_hits += keys == 0
+                        break
+            if not self._model.mode.restarts:
+                earlier += text + "\n"
+        if single_characters > words / 2:
+            warn(
+                "In a script without spaces, a suggestion is one character, so it saves almost no "
+                "keys. Judge the model by its next-word hits."
+            )
+        return TypingReport(
+            keystroke_savings=100 * saved_keys / all_keys,
+            keystrokes=all_keys - saved_keys,
+            keystrokes_without_suggestions=all_keys,
+            words=words,
+            next_word_hits=100 * next_word_hits / max(1, words),
+            median_milliseconds=1000 * statistics.median(seconds or [0]),
+        )

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.errors import InputError, some_of, warn
-from rnnlm_cli.inference.generation.labelled_samples import draw
-from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.generation.sample import Sample, draw
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import reread_corpus
 from rnnlm_cli.settings.inference import Sampling
@@ -41,10 +40,8 @@ class SampleFilter:
         self._model = model
         self._options = options
         self._accept = accept
-        self._training_texts: list[_TrainingText] = []
-        if options.new:
-            for path in model.paths:
-                self._training_texts += _training_texts(path)
+        paths = model.paths if options.new else ()
+        self._training_texts = [text for path in paths for text in _training_texts(path)]
         self._kept_texts: set[str] = set()
         self._kept_count = 0
         self._cut_off_count = 0
@@ -80,19 +77,15 @@ class SampleFilter:
                 continue
             if self.passes(sample.text):
                 dropped_in_a_row = 0
-                self._keep(sample)
+                self._kept_count += 1
+                self._cut_off_count += not sample.finished
+                if options.unique:
+                    self._kept_texts.add(normalise(sample.text))
                 yield sample
             else:
                 dropped_in_a_row += 1
             if self._kept_count == options.count or dropped_in_a_row == patience:
                 return
-
-    def _keep(self, sample: Sample) -> None:
-        self._kept_count += 1
-        if not sample.finished:
-            self._cut_off_count += 1
-        if self._options.unique:
-            self._kept_texts.add(normalise(sample.text))
 
     def report(self) -> str:
         dropped = self.dropped.total()

@@ -1,25 +1,54 @@
-"""`--pattern`: for each place in a pattern and each token, how many more tokens a match needs.
+"""`--pattern`: a regular expression as an automaton, and the tokens that keep a match in reach.
 
-The tables here are indexed by *positions*. A position is 2 × the state of the automaton, plus 1 at
-the start of a line, where a token's leading space is not part of the text.
+Python's own `re` parses the pattern and says which characters each part matches, so the pattern
+means exactly what it means there. Automaton libraries have dialects of their own: in interegular
+and greenery `\\w` is only ASCII, and outlines-core does not match "ab" with `a|ab`. The parser is a
+private module, so nothing may import this file unless `--pattern` is given.
 """
 
+import bisect
 import codecs
 import functools
 import heapq
+import itertools
 import re
+import warnings
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterable
+from re import _compiler, _parser  # type: ignore[attr-defined]
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.inference.generation.automaton import CODE_POINTS, DEAD, START, compiled, too_large
 from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+
+DEAD = 0  # the state from which no text matches
+START = 1
+CODE_POINTS = 0x110000
+_MOST_STATES = 10_000
+_MOST_SETS = 200
+_MOST_WORK = 3_000_000
+_UNSUPPORTED = {
+    "ASSERT": "a lookahead or lookbehind",
+    "ASSERT_NOT": "a negative lookahead or lookbehind",
+    "FAILURE": "a negative lookahead",
+    "GROUPREF": "a backreference",
+    "GROUPREF_EXISTS": "a conditional group",
+    "ATOMIC_GROUP": "an atomic group",
+    "POSSESSIVE_REPEAT": "a possessive repeat",
+    "AT_BOUNDARY": "a word boundary, \\b",
+    "AT_NON_BOUNDARY": "a word boundary, \\B",
+}
+# What a node reads, if that is not a set of characters.
+_TEXT_START = -1
+_TEXT_END = -2
+_NOTHING = -3
+_MATCH_NODE = 0
 
 Counts = NDArray[np.int32]  # of tokens
 _NEVER = 1 << 30  # the count where no match can be reached
@@ -32,6 +61,203 @@ _PATTERN_SYNTAX = re.compile(r"\\.|\{.*?\}|\(\?\w+|[][.^$*+?()|:\s-]")
 _NO_CLASS = "\0"  # class 0, as a character: that of the characters which the pattern never allows
 
 
+def too_large() -> InputError:
+    return InputError("--pattern is too large. Use smaller repeat counts, or fewer alternatives.")
+
+
+class Automaton(NamedTuple):
+    classes: Ids  # of each code point. The pattern cannot tell characters of one class apart
+    moves: Ids  # `[states, classes]`
+    accepting: Ids  # the states in which the text matches
+
+    def run(self, state: int, text: str) -> int:
+        for character in text:
+            state = self.moves[state, self.classes[ord(character)]]
+        return int(state)
+
+
+def compiled(pattern: str) -> Automaton:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            tree = _parser.parse(pattern)
+        graph = _Graph()
+        first_node = graph.add(tree, _MATCH_NODE, tree.state.flags)
+        return graph.deterministic(first_node)
+    except InputError:
+        raise
+    except (re.error, ValueError, Warning) as error:
+        message = f"--pattern is not a valid Python pattern: {error}."
+        if re.search(r"\\[pP]|\[:", pattern):
+            message += " Write classes as ranges, such as [a-z]."
+        raise InputError(message) from error
+    except (RecursionError, OverflowError) as error:
+        raise too_large() from error
+
+
+class _Node(NamedTuple):
+    reads: int  # the number of a set of characters, or else a negative constant from above
+    targets: list[int]  # the nodes that may come next
+
+
+class _Graph:
+    """Thompson's construction. It is built from the end of the pattern to its beginning."""
+
+    def __init__(self) -> None:
+        self._nodes = [_Node(_NOTHING, [])]
+        self._sets: list[list[tuple[int, int]]] = []  # of characters, as ranges of code points
+        self._set_numbers: dict[str, int] = {}  # by the parsed item and its flags
+        self._scans = 0  # the sets that took a look at every character
+        self._work = 0
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MOST_WORK:
+            raise too_large()
+
+    def _add_node(self, reads: int, targets: list[int]) -> int:
+        self._spend(30)
+        self._nodes.append(_Node(reads, targets))
+        return len(self._nodes) - 1
+
+    def add(self, items: Any, then: int, flags: int) -> int:
+        """The node that matches the parsed `items`, and goes on to `then`."""
+        self._spend(10)
+        for operation, value in reversed(items):
+            name = str(value if str(operation) == "AT" else operation)
+            if name == "BRANCH":
+                _, branches = value
+                then = self._add_node(_NOTHING, [self.add(each, then, flags) for each in branches])
+            elif name == "SUBPATTERN":
+                _, flags_on, flags_off, inner = value
+                then = self.add(inner, then, _compiler._combine_flags(flags, flags_on, flags_off))
+            elif name in ("MAX_REPEAT", "MIN_REPEAT"):
+                least, most, inner = value
+                then = self._add_repeat(least, most, inner, then, flags)
+            elif name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
+                then = self._add_node(self._set_number((operation, value), flags), [then])
+            elif name in ("AT_BEGINNING", "AT_END") and flags & re.MULTILINE:
+                raise _unsupported("^ or $ with the flag (?m)")
+            elif name.startswith("AT_BEGINNING"):
+                then = self._add_node(_TEXT_START, [then])
+            elif name.startswith("AT_END"):
+                then = self._add_node(_TEXT_END, [then])
+            else:
+                raise _unsupported(_UNSUPPORTED.get(name, name))
+        return then
+
+    def _set_number(self, item: tuple[Any, Any], flags: int) -> int:
+        key = repr((item, flags))
+        if key not in self._set_numbers:
+            self._set_numbers[key] = len(self._sets)
+            self._sets.append(_spans(item, flags))
+            self._scans += str(item[0]) != "LITERAL"
+            if self._scans > _MOST_SETS:
+                raise too_large()
+        return self._set_numbers[key]
+
+    def _add_repeat(self, least: int, most: int, items: Any, then: int, flags: int) -> int:
+        if most == _parser.MAXREPEAT:  # a loop
+            node = self._add_node(_NOTHING, [then])
+            self._nodes[node].targets.append(self.add(items, node, flags))
+        else:
+            node = then
+            for _ in range(most - least):
+                node = self._add_node(_NOTHING, [then, self.add(items, node, flags)])
+        for _ in range(least):
+            node = self.add(items, node, flags)
+        return node
+
+    def _reachable(self, nodes: Iterable[int], through: list[int]) -> frozenset[int]:
+        """Those nodes, and all that they lead to by way of nodes that read one of `through`."""
+        stack = list(nodes)
+        found = set(stack)
+        while stack:
+            reads, targets = self._nodes[stack.pop()]
+            if reads in through:
+                stack += set(targets) - found
+                found.update(targets)
+        self._spend(len(found))
+        return frozenset(found)
+
+    def deterministic(self, first_node: int) -> Automaton:
+        """Each state stands for the nodes that the text so far can lead to."""
+        classes, classes_in_set = self._character_classes()
+        class_count = int(classes.max()) + 1
+        states = [frozenset(), self._reachable([first_node], [_NOTHING, _TEXT_START])]
+        state_numbers: dict[frozenset[int], int] = {}
+        moves = []
+        accepting = []
+        for state, nodes in enumerate(states):  # the list grows while it is read
+            anchors = [_TEXT_START, _TEXT_END] if state == START else [_TEXT_END]
+            if _MATCH_NODE in self._reachable(nodes, [_NOTHING, *anchors]):
+                accepting.append(state)
+            targets_by_class = defaultdict(set)  # the nodes that a character of it leads to
+            for node in nodes:
+                reads, next_nodes = self._nodes[node]
+                if reads >= 0:
+                    for class_ in classes_in_set[reads]:
+                        targets_by_class[class_].update(next_nodes)
+            self._spend(class_count // 4 + sum(map(len, targets_by_class.values())))
+            row = np.full(class_count, DEAD, np.int32)
+            for class_, targets in targets_by_class.items():
+                key = frozenset(targets)
+                if key not in state_numbers:
+                    state_numbers[key] = len(states)
+                    states.append(self._reachable(key, [_NOTHING]))
+                row[class_] = state_numbers[key]
+            moves.append(row)
+            if len(states) > _MOST_STATES:
+                raise too_large()
+        return Automaton(classes, np.array(moves), np.array(accepting, np.int64))
+
+    def _character_classes(self) -> tuple[Ids, list[list[int]]]:
+        """The class of each code point, and the classes in each set.
+
+        A class has the characters that are in just the same sets. Class 0 is in none.
+        """
+        # The ends of the spans cut the code points into ranges. A set has all of a range, or none.
+        edges = np.unique([(0, CODE_POINTS), *itertools.chain.from_iterable(self._sets)])
+        sets_by_range: list[list[int]] = [[] for _ in edges[1:]]
+        for set_number, spans in enumerate(self._sets):
+            for first, stop in edges.searchsorted(spans).tolist():
+                self._spend(stop - first)
+                for sets in sets_by_range[first:stop]:
+                    sets.append(set_number)
+
+        class_numbers: dict[tuple[int, ...], int] = {(): 0}
+        range_classes = []
+        for sets in sets_by_range:
+            range_classes.append(class_numbers.setdefault(tuple(sets), len(class_numbers)))
+        classes_in_set: list[list[int]] = [[] for _ in self._sets]
+        for set_numbers, class_ in class_numbers.items():
+            for set_number in set_numbers:
+                classes_in_set[set_number].append(class_)
+        return np.repeat(np.array(range_classes, np.int32), np.diff(edges)), classes_in_set
+
+
+def _unsupported(what: str) -> InputError:
+    return InputError(f"--pattern does not support {what}. Write the pattern without it.")
+
+
+def _spans(item: tuple[Any, Any], flags: int) -> list[tuple[int, int]]:
+    """The ranges of code points that a parsed item of one character matches."""
+    operation, value = item
+    if str(operation) == "LITERAL":
+        has_two_cases = chr(value).lower() != chr(value).upper()
+        if not (flags & re.IGNORECASE and has_two_cases):
+            return [(value, value + 1)]
+    once = _parser.SubPattern(_parser.State(), [item])
+    repeated = _parser.SubPattern(once.state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, once))])
+    matches = _compiler.compile(repeated, flags).finditer(_all_characters())
+    return [match.span() for match in matches]
+
+
+@functools.cache
+def _all_characters() -> str:
+    return np.arange(CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+
 class Place(NamedTuple):
     state: int
     shown: bytes = b""  # is left out of the next token, as its space is at the start of a line
@@ -39,6 +265,12 @@ class Place(NamedTuple):
 
 
 class Pattern:
+    """For each place in a pattern and each token, how many more tokens a match needs.
+
+    Its tables are indexed by *positions*. A position is 2 × the state of the automaton, plus 1 at
+    the start of a line, where a token's leading space is not part of the text.
+    """
+
     def __init__(self, pattern: str, tokenizer: Tokenizer, banned: tuple[int, ...]) -> None:
         self._pattern = pattern
         self._tokenizer = tokenizer
@@ -149,7 +381,19 @@ class Pattern:
 
     def _distances(self) -> Counts:
         """The fewest tokens from each position to a match, by Dijkstra's method."""
-        steps_into = self._steps_into_positions()
+        # A step is one token, or one character that is written in byte tokens.
+        in_bytes: list[tuple[int, NDArray[np.integer]]] = []
+        if self._byte_tokens:
+            for length, (first, stop) in _CODE_POINT_RANGES.items():
+                in_bytes.append((length, 2 * self._moves[:, _distinct(self._classes[first:stop])]))
+        steps_into = defaultdict(list)  # each position: how many tokens, and from which position
+        for row, kinds in enumerate(self._kind_of_token):
+            in_one_token = (1, self._position_after[:, np.unique(kinds)])
+            for tokens, targets_by_state in [in_one_token, *in_bytes]:
+                for state, targets in enumerate(targets_by_state):
+                    for target in set(targets.tolist()):
+                        steps_into[target].append((tokens, 2 * state + row))
+
         distance = np.full(2 * len(self._moves), _NEVER, np.int32)
         queue = []
         for state in self._automaton.accepting.tolist():
@@ -161,25 +405,6 @@ class Pattern:
                 for tokens, source in steps_into[position]:
                     heapq.heappush(queue, (tokens_so_far + tokens, source))
         return distance
-
-    def _steps_into_positions(self) -> dict[int, list[tuple[int, int]]]:
-        """For each position, the steps that lead to it: how many tokens, and from which position.
-
-        A step is one token, or one character that is written in byte tokens.
-        """
-        in_bytes: list[tuple[int, NDArray[np.integer]]] = []
-        if self._byte_tokens:
-            for length, (first, stop) in _CODE_POINT_RANGES.items():
-                classes = _distinct(self._classes[first:stop])
-                in_bytes.append((length, 2 * self._moves[:, classes]))
-        steps_into = defaultdict(list)
-        for row, kinds in enumerate(self._kind_of_token):
-            in_one_token = (1, self._position_after[:, np.unique(kinds)])
-            for tokens, targets_by_state in [in_one_token, *in_bytes]:
-                for state, targets in enumerate(targets_by_state):
-                    for target in set(targets.tolist()):
-                        steps_into[target].append((tokens, 2 * state + row))
-        return steps_into
 
     def _find_needed_at(self, place: Place) -> Counts:
         """For each token, the fewest more that a match needs after it. <eos> needs a match."""
@@ -206,19 +431,11 @@ class Pattern:
     def _find_classes_after(self, partial: bytes) -> tuple[int, Ids]:
         """How many bytes a UTF-8 character still lacks, and the classes that it can be in.
 
-        The first byte has as many leading ones as the character has bytes, and then a zero. Each
-        later byte begins with 10. All the other bits, in order, are the code point.
+        UTF-8 sorts as code points do, so the characters that begin with those bytes are a range.
         """
-        first_byte, *later_bytes = (f"{byte:08b}" for byte in partial)
-        length = len(first_byte) - len(first_byte.lstrip("1"))
-        if length not in _CODE_POINT_RANGES or any(byte[:2] != "10" for byte in later_bytes):
-            return 0, np.zeros(0, np.int64)
-        known_bits = first_byte[length + 1 :] + "".join(byte[2:] for byte in later_bytes)
-        missing_bytes = length - len(partial)
-        lowest = int(known_bits + "000000" * missing_bytes, 2)
-        highest = int(known_bits + "111111" * missing_bytes, 2)
-        first, stop = _CODE_POINT_RANGES[length]
-        return missing_bytes, _distinct(self._classes[max(first, lowest) : min(stop, highest + 1)])
+        first = bisect.bisect_left(range(CODE_POINTS), partial, key=_utf8)
+        stop = bisect.bisect_left(range(CODE_POINTS), partial + b"\xff", first, key=_utf8)
+        return len(_utf8(stop - 1)) - len(partial), _distinct(self._classes[first:stop])
 
 
 cached_pattern = functools.lru_cache(maxsize=1)(Pattern)  # the next prompt often has the same one
@@ -227,3 +444,7 @@ cached_pattern = functools.lru_cache(maxsize=1)(Pattern)  # the next prompt ofte
 def _distinct(classes: Ids) -> Ids:
     """Faster than `np.unique`, which sorts."""
     return np.flatnonzero(np.bincount(classes))
+
+
+def _utf8(code_point: int) -> bytes:
+    return chr(code_point).encode(errors="surrogatepass")

@@ -1,20 +1,116 @@
-"""Generation: each sampled token is the next input, with the state kept."""
+"""Writing on from a prompt: by sampling, where each drawn token is the next input, or by beams."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rnnlm_cli.arrays import Floats, Ids, log_softmax
-from rnnlm_cli.inference.generation.constraints import Constraints
-from rnnlm_cli.inference.generation.prompt import Continuation, Prompt, Sample
+from rnnlm_cli.arrays import Floats, Ids, Mask, log_softmax
+from rnnlm_cli.errors import InputError, warn
+from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.settings.modes import Mode
+from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
+
+if TYPE_CHECKING:
+    from rnnlm_cli.inference.generation.pattern import Pattern, Place
 
 _BATCH = 64
 _BLOCK = 128  # tokens
+_LABELS_AT_ONCE = 256
+_DOCUMENT_TOKENS = 10_000
+_NOTABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A generated text."""
+
+    text: str  # the prompt as typed, and its continuation
+    tokens: int  # how many were generated, <eos> included, but not those that only spell the prompt
+    log10_prob: float  # the model's own, untempered, of its tokens, given that it begins so
+    ids: tuple[int, ...]
+    finished: bool  # whether it ended by itself, and was not cut off by `max_tokens`
+    label: str | None = None
+
+
+class _Start:
+    """How a text may begin after the prompt, which tokens it may have, and which one ends it."""
+
+    def __init__(self, model: LanguageModel, prompt: Prompt, options: Sampling) -> None:
+        self.model = model
+        self.typed = prompt.typed
+        ends = model.mode.restarts or options.judges_sequences
+        self.end_token = model.tokenizer.eos if ends else None
+        self.banned = _banned_tokens(model, options)
+        log_probs, ways, self.shown = prompt.openings
+        states = (way.after for way in ways)
+        self.state = model.join([model.select(state, np.array([at])) for state, at in states])
+        self.log_probs = log_probs.copy()  # `[ways, vocab]`, with -inf for what is ruled out
+        self.log_probs[:, self.banned] = -np.inf
+        self.pattern: Pattern | None = None
+        self.places: list[Place] = []  # in the pattern, of each way
+        if options.pattern:
+            # Patterns rest on a private module of Python. If that changes, only they should break.
+            from rnnlm_cli.inference.generation.pattern import cached_pattern
+
+            self.pattern = cached_pattern(options.pattern, model.tokenizer, tuple(self.banned))
+            # In a stream, the pattern is for one line.
+            text = prompt.typed if model.mode.restarts else prompt.typed.rpartition("\n")[2]
+            self.places = self.pattern.places_after(text, self.shown)
+            needed = self.pattern.tokens_needed(self.places)
+            self.pattern.require_room(needed[self.log_probs > -np.inf], options.max_tokens)
+            self.log_probs[needed >= options.max_tokens] = -np.inf
+        elif self.log_probs.max() == -np.inf:
+            raise InputError(
+                "This model can go on from the prompt only with <unk>. Add --allow-unk."
+            )
+
+
+def _banned_tokens(model: LanguageModel, options: Sampling) -> list[int]:
+    tokenizer = model.tokenizer
+    banned = list(tokenizer.never_predicted)
+    if not options.allow_unk:
+        banned.append(tokenizer.unk)
+    if options.judges_sequences:  # a line break inside a line would make it two
+        is_one_line = not model.mode.is_multiline
+        for token, spelling in tokenizer.spellings.by_token.items():
+            if b"\r" in spelling or (is_one_line and b"\n" in spelling):
+                banned.append(token)
+    return banned
+
+
+class _Continuation:
+    """Spells out the tokens that follow one way to spell the prompt."""
+
+    def __init__(self, start: _Start, way: int) -> None:
+        self._start = start
+        self._shown = start.shown[way]
+        self._detokenizer = Detokenizer(start.model.tokenizer, at_line_start=False)
+        self._ids: list[int] = []
+        self.parts = [start.typed]
+
+    def push(self, token: int) -> None:
+        shown = b"" if self._ids else self._shown
+        self._ids.append(token)
+        is_end = token == self._start.end_token
+        self.parts.append("" if is_end else self._detokenizer.push(token, shown))
+
+    def sample(self, log_prob: float) -> Sample:
+        return Sample(
+            text="".join(self.parts),
+            tokens=len(self._ids),
+            log10_prob=float(log_prob / np.log(10)),
+            ids=tuple(self._ids),
+            finished=self._start.end_token in self._ids[-1:],
+            label=self._start.model.label,
+        )
 
 
 def generate(
@@ -22,67 +118,55 @@ def generate(
 ) -> Iterator[str | Sample]:
     """For each sample in turn: its text, in pieces as they are made, and then the Sample."""
     seeds = np.random.SeedSequence(seed)
-    constraints = Constraints(model, prompt, options)
+    start = _Start(model, prompt, options)
     samples_left = math.inf if endless else options.count
     while samples_left > 0:
-        batch_size = int(min(_BATCH, samples_left))
-        samples_left -= batch_size
-        random = np.random.default_rng(seeds.spawn(1)[0])
-        texts = [Continuation(model, prompt, constraints.end_token) for _ in range(batch_size)]
-        log_probs = np.zeros(batch_size)
-        # The first sample is shown while it grows, and the others when the batch is done.
-        parts_shown = 0
-        for _ in _steps(model, prompt, constraints, texts, log_probs, options, random):
-            yield from texts[0].parts[parts_shown:]
-            parts_shown = len(texts[0].parts)
-        yield texts[0].sample(log_probs[0])
-        for text, log_prob in zip(texts[1:], log_probs[1:], strict=True):
-            yield "".join(text.parts)
-            yield text.sample(log_prob)
+        count = int(min(_BATCH, samples_left))
+        samples_left -= count
+        yield from _sample_batch(start, count, options, np.random.default_rng(seeds.spawn(1)[0]))
 
 
-def _steps(
-    model: LanguageModel,
-    prompt: Prompt,
-    constraints: Constraints,
-    texts: list[Continuation],
-    log_probs: Floats,
-    options: Sampling,
-    random: np.random.Generator,
-) -> Iterator[None]:
-    """The sampling loop. It extends `texts` and `log_probs`, and yields after each token."""
-    unfinished = np.arange(len(texts))
+def _sample_batch(
+    start: _Start, count: int, options: Sampling, random: np.random.Generator
+) -> Iterator[str | Sample]:
+    """The sampling loop. The first sample is shown while it grows, and the others at the end."""
+    model, pattern = start.model, start.pattern
     # Always a whole batch of numbers: a sample does not depend on how many others are asked for.
-    uniforms = random.random(_BATCH)[unfinished]
-    ways, tokens = _choose_first(constraints.first_log_probs, uniforms, options)
-    log_probs += constraints.first_log_probs[ways, tokens]
-    for text, way, token in zip(texts, ways.tolist(), tokens.tolist(), strict=True):
-        text.push(token, prompt.openings.shown[way])
-    yield
-    state = model.select(prompt.openings.state, ways)
-    places = constraints.select(constraints.first_places, ways)
+    columns, tokens = _choose_first(start.log_probs, random.random(_BATCH)[:count], options)
+    token_log_probs = start.log_probs[columns, tokens]
+    texts = [_Continuation(start, way) for way in columns.tolist()]
+    log_probs = np.zeros(count)
+    unfinished = np.arange(count)
+    state = model.select(start.state, columns)
+    places = [start.places[way] for way in columns] if pattern else []
+    yield start.typed
 
-    for tokens_left in reversed(range(1, options.max_tokens)):
-        if constraints.end_token in tokens.tolist():
-            going_on = np.flatnonzero(tokens != constraints.end_token)
-            if not len(going_on):
-                return
-            unfinished = unfinished[going_on]
-            tokens = tokens[going_on]
-            state = model.select(state, going_on)
-            places = constraints.select(places, going_on)
-        logits, state = model.predict(tokens[None], state)
-        uniforms = random.random(_BATCH)[unfinished]
-        if places:
-            places = constraints.advance(places, tokens)
-            ruled_out = constraints.ruled_out(places, tokens_left)
-            tokens, token_log_probs = _choose_in_pattern(logits, uniforms, options, ruled_out)
-        else:
-            tokens, token_log_probs = choose(logits, uniforms, options, constraints.banned)
+    for tokens_left in reversed(range(options.max_tokens)):
         log_probs[unfinished] += token_log_probs
         for index, token in zip(unfinished.tolist(), tokens.tolist(), strict=True):
             texts[index].push(token)
-        yield
+        if unfinished[0] == 0:
+            yield texts[0].parts[-1]
+        if start.end_token in tokens.tolist():
+            columns = np.flatnonzero(tokens != start.end_token)
+            unfinished, tokens = unfinished[columns], tokens[columns]
+            state = model.select(state, columns)
+            places = [places[column] for column in columns] if pattern else []
+        if not len(tokens) or not tokens_left:
+            break
+        logits, state = model.predict(tokens[None], state)
+        uniforms = random.random(_BATCH)[unfinished]
+        if pattern:
+            places = list(map(pattern.advance, places, tokens.tolist()))
+            ruled_out = pattern.tokens_needed(places) >= tokens_left
+            tokens, token_log_probs = _choose_in_pattern(logits, uniforms, options, ruled_out)
+        else:
+            tokens, token_log_probs = choose(logits, uniforms, options, start.banned)
+
+    yield texts[0].sample(log_probs[0])
+    for text, log_prob in zip(texts[1:], log_probs[1:], strict=True):
+        yield "".join(text.parts)
+        yield text.sample(log_prob)
 
 
 def choose(
@@ -119,7 +203,7 @@ def _choose_first(log_probs: Floats, uniforms: Floats, options: Sampling) -> tup
 
 
 def _choose_in_pattern(
-    logits: Floats, uniforms: Floats, options: Sampling, ruled_out: NDArray[np.bool_]
+    logits: Floats, uniforms: Floats, options: Sampling, ruled_out: Mask
 ) -> tuple[Ids, Floats]:
     """As `choose`, but each row has its own banned tokens."""
     allowed = np.where(ruled_out, np.float32(-np.inf), logits.clip(min=IMPOSSIBLE))
@@ -167,3 +251,117 @@ def _index_at_share(weights: Floats, shares: Floats) -> Ids:
     """In each row, the first index at which the running sum passes that share of the total."""
     running_sum = weights.cumsum(1, dtype=np.float64)
     return (running_sum <= shares[:, None] * running_sum[:, -1:]).sum(1)
+
+
+def sampling_options(model: LanguageModel, options: Sampling) -> Sampling:
+    if model.mode == Mode.DOCUMENT:
+        return options.choose("a whole document", max_tokens=_DOCUMENT_TOKENS)
+    return options
+
+
+def draw(
+    model: LanguageModel, typed: str, options: Sampling, seed: int | None, endless: bool = False
+) -> Iterator[str | Sample]:
+    """As `generate`, but from the text of a prompt."""
+    if model.labels and model.label_blind_share > _NOTABLE_SHARE:
+        remedy = "Leave out --mix." if len(model.paths) > 1 else "Use --part recurrent."
+        warn(
+            f"{model.label_blind_share:.0%} of this mixture knows no labels, so samples may not "
+            f"keep to theirs. {remedy}"
+        )
+    if model.labels and not model.label:
+        yield from _with_drawn_labels(model, typed, options, seed, endless)
+    else:
+        yield from generate(model, _checked_prompt(model, typed), options, seed, endless)
+
+
+def _checked_prompt(model: LanguageModel, typed: str) -> Prompt:
+    prompt = Prompt(model, typed)
+    prompt.warn_of_what_is_lost()
+    return prompt
+
+
+def _with_drawn_labels(
+    model: LanguageModel, typed: str, options: Sampling, seed: int | None, endless: bool
+) -> Iterator[str | Sample]:
+    """A label is drawn by its share of the training sequences."""
+    labels = list(model.labels)
+    sequence_counts = np.array([count for _, count in model.labels.values()])
+    shares = sequence_counts / sequence_counts.sum()
+    random = np.random.default_rng(seed)
+    prompts: dict[str, Prompt] = {}
+    samples_left = math.inf if endless else options.count
+    while samples_left > 0:
+        indices = random.choice(len(labels), int(min(_LABELS_AT_ONCE, samples_left)), p=shares)
+        drawn = [labels[index] for index in indices]
+        samples_left -= len(drawn)
+        # The samples of one label are made together, and handed out in the order of the draws.
+        generators = {}
+        for label, count in Counter(drawn).items():
+            labelled = model.with_label(label)
+            if label not in prompts:
+                prompts[label] = _checked_prompt(labelled, typed)
+            own_options = dataclasses.replace(options, count=count)
+            own_seed = int(random.integers(2**63))
+            generators[label] = generate(labelled, prompts[label], own_options, own_seed)
+        for label in drawn:
+            for item in generators[label]:
+                yield item
+                if isinstance(item, Sample):
+                    break
+
+
+def beam_search(
+    model: LanguageModel,
+    prompt: Prompt,
+    width: int,
+    options: Sampling,
+    accept: Callable[[str], bool] = lambda text: True,
+) -> list[Sample]:
+    """The best `width` texts found, best first. Each ends at <eos> or at `options.max_tokens`."""
+    start = _Start(model, prompt, options)
+    best: dict[tuple[str, bool], tuple[float, Sample]] = {}  # by the text, and whether it ended
+    floor = -np.inf  # the log probability that a new text must beat
+
+    def offer(path: tuple[int, ...], log_prob: float) -> None:
+        """Of two spellings of one text, the likelier counts."""
+        nonlocal floor
+        text = _Continuation(start, way=path[0])
+        for token in path[1:]:
+            text.push(token)
+        sample = text.sample(log_prob)
+        key = (sample.text, sample.finished)
+        if (key not in best or best[key][0] < log_prob) and accept(sample.text):
+            best[key] = (log_prob, sample)
+        if len(best) > width:
+            del best[min(best, key=lambda other: best[other][0])]
+        if len(best) == width:
+            floor = min(kept_log_prob for kept_log_prob, _ in best.values())
+
+    # A path is the number of its way to spell the prompt, and then its tokens.
+    paths: list[tuple[int, ...]] = [(way,) for way in range(len(start.shown))]
+    state, places = start.state, start.places
+    extended = start.log_probs.astype(np.float64)  # of each path and then each token
+    for tokens_left in reversed(range(options.max_tokens)):
+        if start.end_token is not None:
+            for path, log_prob in zip(paths, extended[:, start.end_token].tolist(), strict=True):
+                if log_prob > floor:
+                    offer((*path, start.end_token), log_prob)
+            extended[:, start.end_token] = -np.inf
+        # A path only gets less likely, so one that is below the floor can be dropped.
+        largest = np.argpartition(-extended, min(width, extended.size - 1), axis=None)[:width]
+        columns, tokens = np.divmod(largest[extended.flat[largest] > floor], extended.shape[1])
+        log_probs = extended[columns, tokens]
+        steps = list(zip(columns.tolist(), tokens.tolist(), strict=True))
+        paths = [(*paths[column], token) for column, token in steps]
+        if not paths or not tokens_left:
+            break
+        logits, state = model.predict(tokens[None], model.select(state, columns))
+        extended = log_probs[:, None] + log_softmax(logits)
+        extended[:, start.banned] = -np.inf
+        if start.pattern:
+            places = [start.pattern.advance(places[column], token) for column, token in steps]
+            extended[start.pattern.tokens_needed(places) >= tokens_left] = -np.inf
+    for path, log_prob in zip(paths, log_probs.tolist(), strict=True):
+        offer(path, log_prob)
+    return [sample for _, sample in sorted(best.values(), key=lambda pair: -pair[0])]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
-from rnnlm_cli.inference.generation.labelled_samples import draw
+from rnnlm_cli.inference.generation.sample import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.scoring import text_scorer

@@ -5,8 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from rnnlm_cli.inference.generation.prompt import Prompt, Sample
-from rnnlm_cli.inference.generation.sample import generate
+from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.sample import Sample, generate
 from rnnlm_cli.models.mixed_model import Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.scoring import score_rows

@@ -8,8 +8,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli import Model
 from rnnlm_cli.inference.generation import completion
-from rnnlm_cli.inference.generation.completion import WordSearch
-from rnnlm_cli.inference.generation.keyboard import Keyboard
+from rnnlm_cli.inference.generation.completion import Keyboard, WordSearch
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.settings.inference import Using

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnlm_cli import InputError
-from rnnlm_cli.inference.generation.automaton import START, compiled
-from rnnlm_cli.inference.generation.beam import beam_search
+from rnnlm_cli.inference.generation.pattern import START, compiled
 from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.sample import beam_search
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.settings.inference import Sampling, Using
 from tests.inference.generation.brute_force import all_texts, samples, tiny

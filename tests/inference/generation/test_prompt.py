@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
+from rnnlm_cli.inference.generation.sample import beam_search
 from rnnlm_cli.models.loading import load_model
 from rnnlm_cli.settings.inference import Sampling, Using
 from tests.inference.generation import brute_force as brute

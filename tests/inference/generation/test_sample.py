@@ -5,9 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from rnnlm_cli.inference.generation.beam import beam_search
 from rnnlm_cli.inference.generation.prompt import Prompt
-from rnnlm_cli.inference.generation.sample import choose
+from rnnlm_cli.inference.generation.sample import beam_search, choose
 from rnnlm_cli.models.scoring import score_rows
 from rnnlm_cli.settings.inference import Sampling
 from tests.inference.generation.brute_force import samples

@@ -7,7 +7,7 @@ import pytest
 
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.recognition.ctc.inputs.clips import as_log_probs
+from rnnlm_cli.recognition.scores import as_log_probs
 
 LOGITS = np.random.default_rng(0).normal(0, 2, (40, 12))
 LOGITS[np.arange(40), np.arange(40) % 12] += 9

@@ -11,8 +11,8 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli import Model, RnnlmWarning
+from rnnlm_cli.inference import tree
 from rnnlm_cli.recognition import guard
-from rnnlm_cli.recognition.tree import contexts
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.inference.generation.brute_force import tiny
 from tests.tools import CHINESE, random_model, write
@@ -72,7 +72,7 @@ def test_a_wide_beam_gives_the_sum_over_all_alignments(kind, form, labels):
 
 
 def test_also_with_learnt_subwords_hotwords_and_no_room_to_keep_predictions(bpe_run, monkeypatch):
-    monkeypatch.setattr(contexts, "_MOST_KEPT", 1)
+    monkeypatch.setattr(tree, "_MOST_KEPT", 1)
     model, labels = rnnlm_cli.load(bpe_run), ["<pad>", "a", "T", "t", "|"]
     probs, hotwords = random_probs(labels), ["(?i:at)", "(?i:a a)"]
     found = decoded(model, probs, labels, 0.5, 1, hotwords=["At", "a  a"], hotword_bonus=3)
@@ -184,7 +184,7 @@ def test_steps_are_batched_and_none_is_taken_twice(monkeypatch):
 
 
 def test_what_the_beam_leaves_behind_is_freed(monkeypatch):
-    monkeypatch.setattr(contexts, "_MOST_KEPT", 20)
+    monkeypatch.setattr(tree, "_MOST_KEPT", 20)
     model, peaks = Model(tiny("char")), []
     for frames in (1, 200, 800):
         probs = random_probs(LETTERS, frames)

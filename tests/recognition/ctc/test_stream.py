@@ -9,7 +9,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli import InputError, Model
 from rnnlm_cli.arrays import log_softmax
-from rnnlm_cli.recognition.tree import contexts
+from rnnlm_cli.inference import tree
 from tests.inference.generation.brute_force import tiny
 from tests.recognition.ctc.test_search import LETTERS, PIECES, random_probs, spoken
 from tests.tools import ENGLISH
@@ -154,7 +154,7 @@ def test_a_stream_warns_of_padding(word_run):
 
 
 def test_only_the_words_pile_up(word_run, monkeypatch):
-    monkeypatch.setattr(contexts, "_MOST_KEPT", 50)
+    monkeypatch.setattr(tree, "_MOST_KEPT", 50)
     stream, scores = rnnlm_cli.load(word_run).decoder(LABELS, beam=8), noisy([*WORDS[:40], ""])
 
     def objects_after(feeds):

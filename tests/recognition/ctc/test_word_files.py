@@ -9,7 +9,7 @@ import pytest
 import srt as srt_reader
 from rich.cells import cell_len
 
-from rnnlm_cli.commands.common.subtitles import srt
+from rnnlm_cli.commands.common.transcripts import srt_cues
 from tests.recognition.ctc.clips import CLIPS
 from tests.recognition.ctc.test_stream import WORDS
 
@@ -72,7 +72,7 @@ def test_cues_are_readable_and_lose_nothing(gap, texts):
     words = [
         {"word": t, "start": end - 0.2, "end": end} for t, end in zip(texts, ends, strict=True)
     ]
-    cues = list(srt_reader.parse(srt(gap.join(texts), words)))
+    cues = list(srt_reader.parse("\n".join(srt_cues(gap.join(texts), words))))
     assert gap.join(cue.content.replace("\n", gap) for cue in cues) == gap.join(texts)
     assert all(first.end <= second.start for first, second in itertools.pairwise(cues))
     assert len(cues) < len(texts) / 6

@@ -1,1 +1,0 @@
-"""Choosing one candidate at each position, as an input method or a spelling corrector does."""

@@ -1,1 +1,0 @@
-"""CTC prefix beam search, with a language model inside it."""

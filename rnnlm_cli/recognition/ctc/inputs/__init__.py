@@ -1,1 +1,0 @@
-"""What a CTC recogniser hands over: its scores and its labels."""
