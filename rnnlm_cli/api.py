@@ -27,8 +27,8 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.recognition.choose import Chooser, Position, checked_position
 from rnnlm_cli.recognition.decoder import Decoder, Stream, trial_paths
-from rnnlm_cli.recognition.hotwords import read_hotwords
 from rnnlm_cli.recognition.labels import Labels, LabelSource, interpret, label_names
+from rnnlm_cli.recognition.prefixes import read_hotwords
 from rnnlm_cli.recognition.scores import as_log_probs
 from rnnlm_cli.recognition.search import combined, searches_for
 from rnnlm_cli.recognition.transcript import Transcript as Transcript

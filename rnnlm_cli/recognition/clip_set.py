@@ -128,7 +128,7 @@ class ClipSet:
         useful = min(usable_cores(), _MOST_PROCESSES, self._frames // _FRAMES_PER_PROCESS)
         wanted = running.choose("it pays", threads=max(1, useful)).threads
         self._processes = max(1, min(wanted, len(self.ids)))
-        if tunes and self._rates and set(Weights._fields) - set(self._options.flags()):
+        if tunes and self._rates:
             self._tune(self._rates)
         for clip, searches in self._pass("Decoding", searches_for(self._options)):
             found = combined(searches)
@@ -141,6 +141,8 @@ class ClipSet:
     def _tune(self, rates: ErrorRates) -> None:
         options = self._options
         grid = coarse_grid(Weights(options.lm_weight, options.word_bonus), options.flags())
+        if len(grid) == 1:  # both weights were given
+            return
         settings = [dataclasses.replace(options, nbest=0, **each._asdict()) for each in grid]
         errors = [
             [rates.errors(clip.id, found.transcript.text) for found in searches]

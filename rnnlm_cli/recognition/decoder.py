@@ -11,9 +11,8 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.recognition.guard import TRIAL_TEXTS, Guard, Style
-from rnnlm_cli.recognition.hotwords import Hotwords
 from rnnlm_cli.recognition.labels import Labels, greedy_path
-from rnnlm_cli.recognition.prefixes import Prefix, Prefixes, Waiting
+from rnnlm_cli.recognition.prefixes import Hotwords, Prefix, Prefixes, Waiting
 from rnnlm_cli.recognition.scores import (
     Scale,
     as_frames,

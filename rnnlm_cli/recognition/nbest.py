@@ -275,10 +275,7 @@ def _kaldi_hypotheses(
 
 
 def _first_file(folder: Path, names: Sequence[str]) -> Path | None:
-    for name in names:
-        if (folder / name).is_file():
-            return folder / name
-    return None
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 def _scores_of(

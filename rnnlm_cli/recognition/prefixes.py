@@ -1,6 +1,7 @@
 """A tree of the texts that a search has tried, letter by letter, and what the model thinks of each.
 
-Nothing here depends on the weights, so searches with other weights can share the tree.
+A text also knows the hotwords that it has. Nothing here depends on the weights, so searches with
+other weights can share the tree.
 """
 
 import functools
@@ -8,18 +9,23 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnlm_cli.arrays import Ids
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.tree import Context, Tree
 from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.recognition.hotwords import NO_HOTWORDS, NO_MATCHES, Hotwords, Matches
 from rnnlm_cli.recognition.labels import is_byte, joined_bytes
-from rnnlm_cli.text.normalise import normalised_prompt
+from rnnlm_cli.settings.modes import Mode
+from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.letter_case import folded
+from rnnlm_cli.text.normalise import normalised_prompt, tidy
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.spellings import NO_SPELLING
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING
 from rnnlm_cli.text.tokenizers.unfinished import OPEN_CHARACTERS, Split, Splitter
-from rnnlm_cli.text.word_ends import needs_no_space
+from rnnlm_cli.text.word_ends import is_chinese_or_japanese, is_punctuation, needs_no_space
 
 # A model with a closed vocabulary gives <unk> next to nothing, but speech still has unknown words.
 _LEAST_UNK = 1e-5
@@ -28,6 +34,86 @@ _CACHED_TEXTS = 20_000
 _LONGEST_WORD = 8  # characters, where unspaced text is cut into a tokenizer's words
 # The next letter may still change these: Σ is σ or ς, and jamo join into a syllable.
 _UNSETTLED = re.compile("(Σ|[\u1100-\u115f][\u1160-\u11ff]*)$")
+
+_LONGEST_HOTWORD = 200
+
+
+class Matches(NamedTuple):
+    whole: int = 0
+    begun: tuple[str, ...] = (" ",)  # the ends of the text that a hotword begins with
+    credit: float = 0.0  # both together
+
+
+_NO_MATCHES = Matches()
+
+
+class Hotwords:
+    """A name that has only begun earns a share, which keeps it in the beam until it ends."""
+
+    def __init__(self, phrases: Iterable[str], word_spaces: bool = False, gap: str = " ") -> None:
+        """A name begins and ends where a word does. Where a text cannot show that, `gap` is ""."""
+        self._word_spaces = word_spaces
+        self._gap = gap
+        self._compared = functools.cache(self._compared_anew)
+        self._whole: set[str] = set()
+        self._shares: dict[str, float] = {}  # of each beginning of a hotword
+        for phrase in map(tidy, phrases):
+            if len(phrase) > _LONGEST_HOTWORD:
+                raise InputError(
+                    f"The hotword {phrase[:30]!r}... has over {_LONGEST_HOTWORD} characters."
+                )
+            words = "".join(map(self._compared, phrase)).split()
+            if words:
+                self._add(gap + gap.join(words) + gap)
+        self.has_any = bool(self._whole)
+
+    def _compared_anew(self, character: str) -> str:
+        """Punctuation ends a word as a space does, so "Acme" is in "ACME'S"."""
+        if character.isspace() or is_punctuation(character):
+            return self._gap
+        is_a_word = is_chinese_or_japanese if self._word_spaces else needs_no_space
+        if is_a_word(character):
+            return self._gap + folded(character) + self._gap
+        return folded(character)
+
+    def _add(self, text: str) -> None:
+        self._whole.add(text)
+        self._shares.setdefault(text, 0.0)  # it counts as whole, so it needs no share as well
+        for length in range(1, len(text)):
+            beginning = text[:length]
+            share = len(beginning.lstrip()) / len(text.lstrip())
+            self._shares[beginning] = max(share, self._shares.get(beginning, 0.0))
+
+    def after(self, matches: Matches, text: str) -> Matches:
+        if not self.has_any:
+            return matches
+        whole, begun, _ = matches
+        for letter in "".join(map(self._compared, text)):
+            if letter == " " and " " in begun:  # a word has just ended
+                continue
+            longer = (beginning + letter for beginning in (*begun, ""))
+            begun = tuple(beginning for beginning in longer if beginning in self._shares)
+            whole += len(self._whole.intersection(begun))
+        share = max((self._shares.get(beginning, 0.0) for beginning in begun), default=0.0)
+        return Matches(whole, begun, whole + share)
+
+    def count(self, text: str) -> int:
+        """How many of them a whole text has."""
+        return self.after(_NO_MATCHES, text + " ").whole
+
+
+_NO_HOTWORDS = Hotwords(())
+
+
+def read_hotwords(path: Path, reading: Reading) -> list[str]:
+    plain = Reading(encoding=reading.encoding, encoding_errors=reading.encoding_errors)
+    hotwords = []
+    for block in read_texts([path], plain, Mode.LINE):
+        hotwords += block
+    for line in hotwords:
+        if "\t" in line.strip():
+            raise InputError(f"{path} has columns, as in {line[:40]!r}. Put one name on each line.")
+    return hotwords
 
 
 class _OpenEnd(NamedTuple):
@@ -51,7 +137,7 @@ class Prefix:
     at_start: bool = True  # there are no final tokens yet
     recent: str = " "  # its last few letters
     words: int = 0
-    matches: Matches = NO_MATCHES
+    matches: Matches = _NO_MATCHES
     spelling_log_prob: float = 0.0  # what the unknown ones among the final tokens pay
     scored: bool = True
     log_prob: float = 0.0
@@ -74,7 +160,7 @@ class Prefixes:
         spaced: bool,
         change_case: Callable[[str], str] = str,
         letters_are_words: bool = False,
-        hotwords: Hotwords = NO_HOTWORDS,
+        hotwords: Hotwords = _NO_HOTWORDS,
         least_unk: float = _LEAST_UNK,
     ) -> None:
         """`spaced` says whether the model reads spaces, and `change_case` fits letters to it.

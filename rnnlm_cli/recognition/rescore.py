@@ -21,9 +21,8 @@ from rnnlm_cli.recognition.error_rates import (
     units,
 )
 from rnnlm_cli.recognition.guard import TRIAL_TEXTS, Guard, Style
-from rnnlm_cli.recognition.hotwords import Hotwords
 from rnnlm_cli.recognition.nbest import Hypothesis
-from rnnlm_cli.recognition.prefixes import Prefixes
+from rnnlm_cli.recognition.prefixes import Hotwords, Prefixes
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.text.buckets import in_groups
 
@@ -91,9 +90,9 @@ def rescore(
         return ranking.winners(scores.total(weights, unk_penalty) + bonuses)
 
     weights = Weights(options.lm_weight, options.word_bonus)
-    tuned = tunes and any(name not in given for name in Weights._fields)
+    grid = fine_grid(weights, fixed=given) if tunes else [weights]
+    tuned = len(grid) > 1
     if tuned:
-        grid = fine_grid(weights, fixed=given)
         weights, held_out = tune(lambda each: errors[winners_with(each)], grid, rates.has_reference)
     winners = winners_with(weights)
 

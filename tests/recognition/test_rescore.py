@@ -11,7 +11,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.recognition.error_rates import ErrorRates
-from rnnlm_cli.recognition.hotwords import Hotwords
+from rnnlm_cli.recognition.prefixes import Hotwords
 from tests.tools import ROOT, write
 
 LISTS = {

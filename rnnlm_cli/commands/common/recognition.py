@@ -33,7 +33,7 @@ def named_files(*paths: Path | None) -> list[Path]:
 
 
 def hotword_names(hotwords: Path | None, reading: Reading) -> list[str]:
-    from rnnlm_cli.recognition.hotwords import read_hotwords
+    from rnnlm_cli.recognition.prefixes import read_hotwords
 
     return read_hotwords(hotwords, reading) if hotwords else []
 

@@ -9,7 +9,7 @@ import pytest
 import srt as srt_reader
 from rich.cells import cell_len
 
-from rnnlm_cli.commands.common.transcripts import srt_cues
+from rnnlm_cli.commands.decode import srt_cues
 from tests.recognition.ctc.clips import CLIPS
 from tests.recognition.ctc.test_stream import WORDS
 
