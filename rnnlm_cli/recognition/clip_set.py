@@ -32,8 +32,7 @@ from rnnlm_cli.recognition.scores import Clip, read_clips
 from rnnlm_cli.recognition.search import Found, combined, searches_for
 from rnnlm_cli.settings.inference import Decoding, Labelling, with_room_for_list
 from rnnlm_cli.settings.training import Running
-from rnnlm_cli.system.interrupts import stop_signals
-from rnnlm_cli.system.machine import usable_cores
+from rnnlm_cli.system import stop_signals, usable_cores
 from rnnlm_cli.text.buckets import in_groups
 
 _MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the model

@@ -1,6 +1,5 @@
 """`--resume`: find the interrupted run, and make sure that it is asked for the same thing."""
 
-import dataclasses
 import shutil
 from pathlib import Path
 
@@ -10,25 +9,11 @@ from rnnlm_cli.settings.group import CONFIGURED, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system.machine import cores_each, torchrun_placement
+from rnnlm_cli.system import cores_each, torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN, expand
-from rnnlm_cli.training.start.parent.inheritance import as_setting
-
-
-def without_absolute_paths(settings: Settings, inputs: Inputs) -> Settings:
-    """A run stores its settings."""
-
-    def within_corpus(glob: str) -> str:
-        for folder in filter(None, [*inputs.corpus, inputs.valid, inputs.test]):
-            if Path(glob).is_absolute() and Path(glob).is_relative_to(folder.absolute()):
-                return Path(glob).relative_to(folder.absolute()).as_posix()
-        return glob
-
-    if Path(settings.tokenizer).is_absolute():
-        settings = dataclasses.replace(settings, tokenizer=as_setting(Path(settings.tokenizer)))
-    return dataclasses.replace(settings, exclude=tuple(map(within_corpus, settings.exclude)))
+from rnnlm_cli.training.saving import without_absolute_paths
 
 
 def find_run(inputs: Inputs, out: Path | None, watcher: Watcher) -> Run | None:
@@ -65,6 +50,7 @@ def restarted(
     elif str(STDIN) in paths["corpus"]:
         raise InputError(f"{run.path} was reading standard input. Pipe the text to `-` again.")
     shutil.rmtree(run.work, ignore_errors=True)
+    run.work.mkdir(exist_ok=True)
     asked = Settings.checked(run.record.given)
     return Inputs.from_record(paths), settings.choose(CONFIGURED, **asked)
 
