@@ -9,7 +9,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.errors import InputError
-from tests.recognition.ctc.test_search import spoken
+from tests.recognition.test_search import spoken
 from tests.tools import ENGLISH, write
 
 LABELS = ["<pad>", "|", *string.ascii_lowercase]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.recognition.ctc.test_search import spoken
+from tests.recognition.test_search import spoken
 
 LABELS = ["<pad>", "<s>", "<unk>", "|", *"THEFRYASB"]
 CLIPS = {

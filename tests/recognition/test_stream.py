@@ -11,7 +11,7 @@ from rnnlm_cli import InputError, Model
 from rnnlm_cli.arrays import log_softmax
 from rnnlm_cli.inference import tree
 from tests.inference.generation.brute_force import tiny
-from tests.recognition.ctc.test_search import LETTERS, PIECES, random_probs, spoken
+from tests.recognition.test_search import LETTERS, PIECES, random_probs, spoken
 from tests.tools import ENGLISH
 
 LABELS = ["<pad>", "|", *"abcdefghijklmnopqrstuvwxyz"]

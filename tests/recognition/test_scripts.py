@@ -10,7 +10,7 @@ import srt
 
 import rnnlm_cli
 from rnnlm_cli.text.letter_case import uppered
-from tests.recognition.ctc.test_search import spoken
+from tests.recognition.test_search import spoken
 from tests.tools import CASES, write
 
 TURKISH = CASES / "turkish_capital_labels"

@@ -13,8 +13,8 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.arrays import log_softmax
-from tests.recognition.ctc.clips import CLIPS, LABELS, TRUTH
-from tests.recognition.ctc.test_search import spoken
+from tests.recognition.clips import CLIPS, LABELS, TRUTH
+from tests.recognition.test_search import spoken
 from tests.tools import ENGLISH, ROOT, write
 
 LINES = "one THE FERRY\ntwo THE SEA\nnone\n"

@@ -10,8 +10,8 @@ import srt as srt_reader
 from rich.cells import cell_len
 
 from rnnlm_cli.commands.decode import srt_cues
-from tests.recognition.ctc.clips import CLIPS
-from tests.recognition.ctc.test_stream import WORDS
+from tests.recognition.clips import CLIPS
+from tests.recognition.test_stream import WORDS
 
 TIMED = ["--frame-seconds", 0.02]
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.recognition.ctc.clips import CLIPS, LABELS, TRUTH
+from tests.recognition.clips import CLIPS, LABELS, TRUTH
 from tests.tools import write
 
 

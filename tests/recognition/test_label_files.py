@@ -8,7 +8,7 @@ import pytest
 
 import rnnlm_cli
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
-from tests.recognition.ctc.test_spoken_text import LABELS, LETTERS, sure
+from tests.recognition.test_spoken_text import LABELS, LETTERS, sure
 from tests.tools import ENGLISH, write
 
 SAID = "the ferry leaves"
