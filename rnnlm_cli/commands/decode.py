@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.common.recognition import (
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.recognition import (
     Hotwords,
     Reference,
     Tune,
@@ -23,9 +24,8 @@ from rnnlm_cli.commands.common.recognition import (
     write_lines,
     write_rows,
 )
-from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
-from rnnlm_cli.commands.terminal.output import as_json_line
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.spreadsheet import require_table_or_plain_name
+from rnnlm_cli.commands.terminal import as_json_line
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.inference import Decoding, Labelling, Using
 

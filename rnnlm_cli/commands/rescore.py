@@ -4,8 +4,9 @@ from pathlib import Path
 
 from typer import Argument, Option
 
-from rnnlm_cli.commands.common import flags
-from rnnlm_cli.commands.common.recognition import (
+from rnnlm_cli.commands import flags
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.recognition import (
     Hotwords,
     Reference,
     Tune,
@@ -15,8 +16,7 @@ from rnnlm_cli.commands.common.recognition import (
     warn_if_nothing_to_tune,
     write_rows,
 )
-from rnnlm_cli.commands.common.spreadsheet import require_table_or_plain_name
-from rnnlm_cli.commands.terminal.progress import Display
+from rnnlm_cli.commands.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Rescoring, Using
