@@ -12,16 +12,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.network.lookup import UNUSED, keys_of, place_values, with_plain_rows
 from rnnlm_cli.network.modules import LanguageNetwork, Network
 from rnnlm_cli.network.weights import ZEROS, Weight
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.model_file import Description
-from rnnlm_cli.text.tokenizers.specials import SPECIALS
-from rnnlm_cli.text.tokenizers.tokenizer import ListTokenizer
+from rnnlm_cli.text.tokenizers.lists import LIST_KINDS
+from rnnlm_cli.text.tokenizers.tokenizer import SPECIALS
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.packing import Importance, Packer, Rounder
 
@@ -69,7 +69,7 @@ def same_weights(first, second):
 def random_model(words="abcde", kind="word", tokenizer=None, **settings):
     """An untrained model whose every weight matters."""
     tokens = [*SPECIALS, *words]
-    tokenizer = tokenizer or ListTokenizer(kind=kind, tokens=tokens, unk=0, bos=1, eos=2)
+    tokenizer = tokenizer or LIST_KINDS[kind](tokens=tokens, unk=0, bos=1, eos=2)
     settings = Settings(**{"hidden": 6, "embedding": 6, "sequence": "line"} | settings)
     torch.manual_seed(0)
     network = LanguageNetwork(settings, len(tokenizer), tokenizer.never_predicted)

@@ -44,8 +44,7 @@ def choose(
 
     rnnlm choose keys.txt --map pinyin.map
     """
-    from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
     from rnnlm_cli.recognition.choose import Chooser, KeyMap, read_lines, without_markers
 
     if [text, map_file, reference].count(Path("-")) > 1:

@@ -77,8 +77,7 @@ def decode(
     rnnlm decode talk.npy --frame-seconds 0.02 --out talk.srt
     """
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # processes share the cores. numpy reads this once
-    from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
     from rnnlm_cli.recognition.clip_set import ClipSet
     from rnnlm_cli.recognition.error_rates import trained_share
     from rnnlm_cli.recognition.labels import files_read_for, labels_beside

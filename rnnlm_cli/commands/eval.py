@@ -32,11 +32,9 @@ def eval_command(
     rnnlm eval test.txt --model runs/corpus --cache
     """
     from rnnlm_cli.inference.evaluate import evaluate, warn_of_unknown_tokens
-    from rnnlm_cli.inference.mixing import load_mixed
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_mixed
     from rnnlm_cli.models.texts import text_or_held_out
     from rnnlm_cli.storage.run import Run
-    from rnnlm_cli.text.sequences import read_texts
 
     if cache and dynamic:
         raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
@@ -49,17 +47,16 @@ def eval_command(
         tuned = None
         fitted_on = loaded.fitted_on
         if method:
-            from rnnlm_cli.inference.adaptive.tuning import adapt
+            from rnnlm_cli.inference.adaptive import adapt
 
             scorer, tuned, fitted_on = adapt(loaded, path, method, using, display)
         note = display.note if text else None
-        blocks = read_texts(files, reading, loaded.mode, note=note, label=loaded.label_field())
+        blocks = loaded.read_texts(files, reading, note=note)
         result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
         warn_of_unknown_tokens(result)
     if as_json:
         extras = {"adaptive": method, "adaptive_settings": tuned, "mix_weight": loaded.mix_weight}
-        if loaded.labels:
-            extras["label"] = loaded.label
+        extras |= loaded.labels.column()
         extras["fitted_on"] = str(fitted_on) if fitted_on else None
         print_json(dataclasses.asdict(result) | extras)
         return

@@ -44,8 +44,7 @@ def sample(
     rnnlm sample --model runs/names --count 20 --new --unique
     """
     from rnnlm_cli.inference.generation.sample import sampling_options
-    from rnnlm_cli.inference.mixing import load_to_generate
-    from rnnlm_cli.models.loading import language_model_path
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
     loaded = load_to_generate(language_model_path(model, using, display), using, display)
     options = sampling_options(loaded, sampling)
@@ -139,7 +138,7 @@ def _print_samples(
             _print_json(item)
         else:
             stream.write("\n")
-            if item.label and not model.label:  # the label was drawn too
+            if model.labels.lack_choice:  # the label was drawn too
                 say(f"  (label: {item.label})", "dim")
             stream.write(_separator(model, options))
 

@@ -1,7 +1,6 @@
 """`rnnlm export` for ONNX: the graph, once it has proved itself, and the files beside it."""
 
 import base64
-import dataclasses
 import json
 import math
 import re
@@ -20,15 +19,12 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.common import default_path, make_folder
 from rnnlm_cli.export.onnx_graph import GRAPH_NAME, build, quantise
 from rnnlm_cli.inference.probing import validation_or_written
-from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.folders import require_safe_output
-from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
-from rnnlm_cli.text.tokenizers.subword_proto import without_origins
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _MAX_BYTES = 2e9  # what one protocol buffer can hold
@@ -159,10 +155,8 @@ def _require_agreement(found: Agreement, int8: bool) -> None:
 
 def _tokenizer_files(tokenizer: Tokenizer, out: Path) -> dict[Path, bytes | str]:
     files: dict[Path, bytes | str] = {}
-    if isinstance(tokenizer, SubwordTokenizer):
-        subword_model = without_origins(tokenizer.model)
-        tokenizer = dataclasses.replace(tokenizer, model=subword_model)
-        files[out.with_suffix(".spm.model")] = subword_model
+    if tokenizer.subword_model:
+        files[out.with_suffix(".spm.model")] = tokenizer.subword_model
     tokens = json.dumps(tokenizer.as_dict(), ensure_ascii=False)
     return {out.with_suffix(".tokenizer.json"): tokens} | files
 
@@ -179,8 +173,8 @@ def _note(
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             lines.append(f"{side} {port.name}: {kind} [{shape}]")
     tokenizer = model.tokenizer
-    if model.label:
-        lines.append(f"\nThe start id stands for the label {model.label!r}.")
+    if model.labels:
+        lines.append(f"\nThe start id stands for the label {model.labels.chosen!r}.")
     usage = (
         "x holds zero-padded sentences with no start or end token; the graph adds both.\n"
         "nll is each sentence's negated natural-log probability."
@@ -189,14 +183,7 @@ def _note(
         "next_ state back in to go on.\nThe first output is the natural-log probability of every "
         f"token coming next; id {tokenizer.eos} ends a text."
     )
-    space = tokenizer.as_dict().get("separator")
-    spaces = "" if space is None else f", with the id {space} for a space"
-    cutting = {
-        "word": "Split text at whitespace",
-        "char": f"Split text into characters{spaces}",
-        "piece": "Split each word, with ▁ before it, into the longest listed pieces",
-        "bpe": f"Encode each line with SentencePiece and {out.stem}.spm.model",
-    }[tokenizer.kind]
+    cutting = tokenizer.how_to_cut(f"{out.stem}.spm.model")
     lower = " and lower-casing" if tokenizer.lowercase else ""
     tokens = (
         f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
@@ -222,7 +209,7 @@ def _require_safe_outputs(out: Path, model: Path, tokenizer: Tokenizer) -> None:
     make_folder(out.parent)
     require_safe_output(out, [], [model], _is_our_graph)
     beside = {".onnx.txt": _is_our_note, ".tokenizer.json": _is_our_tokenizer}
-    if isinstance(tokenizer, SubwordTokenizer):
+    if tokenizer.subword_model:
         beside[".spm.model"] = _is_our_subword_model
     for suffix, is_ours in beside.items():
         require_safe_output(out.with_suffix(suffix), [], [model], is_ours)

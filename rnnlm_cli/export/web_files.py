@@ -14,16 +14,13 @@ from typing import Any
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.common import default_path, make_folder
-from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.folders import require_safe_output
 from rnnlm_cli.storage.model_file import file_bytes
-from rnnlm_cli.text.tokenizers.subword import SubwordTokenizer
-from rnnlm_cli.text.tokenizers.subword_proto import cuts_as_ours
 
 _PAGE_ENDINGS = (".html", ".htm")
 _NOT_REPLACED = "so it is not replaced. Move it, or choose another --out."
@@ -60,7 +57,7 @@ def export_web(
     """`form` is web or html. `named` is the folder or the page, if the user chose one."""
     _require_usable_tokenizer(saved)
     model = load_recurrent(saved, using, watcher)
-    label = model.label or max(model.labels, key=lambda name: model.labels[name][1], default="")
+    label = model.labels.usual
     if form == "html":
         out = named or default_path(saved.path, ".html")
         _require_safe_page(out, saved.path)
@@ -81,15 +78,11 @@ def export_web(
 
 
 def _require_usable_tokenizer(saved: SavedModel) -> None:
-    tokenizer = saved.description.tokenizer
-    if isinstance(tokenizer, SubwordTokenizer) and not cuts_as_ours(tokenizer.model):
-        kind = "a SentencePiece model with other settings than rnnlm's"
-    elif tokenizer.kind == "piece":
-        kind = "a list of another tool's subwords"
-    else:
+    rules = saved.description.tokenizer.foreign_rules
+    if not rules:
         return
     raise InputError(
-        f"The tokenizer of {saved.path} is {kind}, which a page cannot run. Train again with "
+        f"The tokenizer of {saved.path} is {rules}, which a page cannot run. Train again with "
         "--tokenizer bpe, char or word, or export it with --format onnx."
     )
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, log_softmax
-from rnnlm_cli.models.interface import LanguageModel
-from rnnlm_cli.models.scoring import State
+from rnnlm_cli.models.interface import LanguageModel, State
 
 TINY = 1e-37  # about the least probability that 32 bits hold
 _LEAST_LOG_PROB = math.log(TINY)

@@ -13,9 +13,8 @@ from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.probing import written_text
-from rnnlm_cli.models.loading import load_recurrent
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.saved_model import SavedModel
 from rnnlm_cli.models.texts import opening, text_or_held_out
 from rnnlm_cli.network.loss import plain_loss
 from rnnlm_cli.network.modules import LanguageNetwork

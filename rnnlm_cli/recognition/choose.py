@@ -25,12 +25,17 @@ from rnnlm_cli.recognition.guard import Style
 from rnnlm_cli.recognition.prefixes import SCORE, Prefix, Prefixes, Ranked, pruned
 from rnnlm_cli.settings.inference import Choosing
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import normalised_lines, tidy
+from rnnlm_cli.text.normalise import (
+    folded,
+    is_chinese_or_japanese,
+    is_punctuation,
+    needs_no_space,
+    normalised_lines,
+    tidy,
+)
 from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer
 from rnnlm_cli.text.tokenizers.unfinished import reads_spaces
-from rnnlm_cli.text.word_ends import is_chinese_or_japanese, is_punctuation, needs_no_space
 
 Position = Sequence[str] | Mapping[str, float]
 _CACHED_LISTS = 5000

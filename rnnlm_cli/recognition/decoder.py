@@ -23,8 +23,7 @@ from rnnlm_cli.recognition.scores import (
 from rnnlm_cli.recognition.search import Found, Search
 from rnnlm_cli.recognition.transcript import Transcript
 from rnnlm_cli.settings.inference import Decoding
-from rnnlm_cli.text.normalise import tidy
-from rnnlm_cli.text.word_ends import is_punctuation
+from rnnlm_cli.text.normalise import is_punctuation, tidy
 
 _CONTEXTS_PER_SEARCH = 40  # whose predictions it may soon need again
 _MOST_SEARCHES = 24  # at once. With more, the processor's cache no longer holds their beams

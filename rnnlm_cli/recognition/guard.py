@@ -20,9 +20,8 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.recognition.labels import Labels
 from rnnlm_cli.recognition.prefixes import Prefixes
 from rnnlm_cli.settings.inference import Sampling
-from rnnlm_cli.text.letter_case import folded, lowered, small_i_of, uppered
+from rnnlm_cli.text.normalise import folded, has_word_spaces, lowered, small_i_of, uppered
 from rnnlm_cli.text.tokenizers.unfinished import reads_spaces
-from rnnlm_cli.text.word_ends import has_word_spaces
 
 _STRAY_SHARE = 0.005  # of the letters: a text with fewer in one case does not use that case
 

@@ -17,17 +17,15 @@ from sentencepiece import SentencePieceProcessor
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, some_of
 from rnnlm_cli.recognition.error_rates import counts_characters
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import tidy
-from rnnlm_cli.text.tokenizers.specials import SEPARATORS, WORD_START, first_named
-from rnnlm_cli.text.tokenizers.token_lists import (
+from rnnlm_cli.text.normalise import folded, has_word_spaces, needs_no_space, tidy
+from rnnlm_cli.text.tokenizers.saved import (
     by_ids,
     in_order,
     listed_tokens,
     parsed_json,
     token_list_text,
 )
-from rnnlm_cli.text.word_ends import has_word_spaces, needs_no_space
+from rnnlm_cli.text.tokenizers.tokenizer import SEPARATORS, WORD_START, first_named
 
 LabelSource = str | os.PathLike[str] | Sequence[str] | Mapping[str, int]
 GivenLabel = str | int | None  # a label or its column, if the user gave one

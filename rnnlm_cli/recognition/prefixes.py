@@ -19,13 +19,18 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.recognition.labels import is_byte, joined_bytes
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.letter_case import folded
-from rnnlm_cli.text.normalise import normalised_prompt, tidy
+from rnnlm_cli.text.normalise import (
+    folded,
+    is_chinese_or_japanese,
+    is_punctuation,
+    needs_no_space,
+    normalised_prompt,
+    tidy,
+)
 from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.spellings import NO_SPELLING
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING
 from rnnlm_cli.text.tokenizers.unfinished import OPEN_CHARACTERS, Split, Splitter
-from rnnlm_cli.text.word_ends import is_chinese_or_japanese, is_punctuation, needs_no_space
 
 # A model with a closed vocabulary gives <unk> next to nothing, but speech still has unknown words.
 _LEAST_UNK = 1e-5
@@ -171,7 +176,6 @@ class Prefixes:
         self.tree = Tree(model, normalises=not model.order, least_unk=least_unk)
         self.splitter = Splitter(model.tokenizer, spaced, self._as_model_reads)
         self.hotwords = hotwords
-        self._model = model
         self._tokenizer = model.tokenizer
         self._change_case = change_case
         self._letters_are_words = letters_are_words
@@ -245,9 +249,9 @@ class Prefixes:
         The fewer there are, the fewer steps a model has to take.
         """
         spellings = self._tokenizer.spellings
-        if self._tokenizer.kind == "char":
+        if self._tokenizer.tokens_are_characters:
             return tokens, None
-        if self._tokenizer.kind == "word":
+        if self._tokenizer.tokens_are_words:
             space = b" "
             parts = self._as_model_reads(text).encode().split()
         else:
@@ -262,7 +266,7 @@ class Prefixes:
     def _as_model_reads(self, text: str) -> str:
         """For a model of words, a text without spaces is cut into the longest that it knows."""
         text = self._tokenizer.prepared(normalised_prompt(self._change_case(text)))
-        may_be_cut = self._tokenizer.kind == "word" and self._letters_are_words
+        may_be_cut = self._tokenizer.tokens_are_words and self._letters_are_words
         if not (may_be_cut and any(map(needs_no_space, text))):
             return text
         text = text.strip()
@@ -279,7 +283,7 @@ class Prefixes:
     def _spelling_anew(self, open_text: str) -> float:
         """The log probability of the spellings of its unknown tokens."""
         pieces = self.splitter.unknown_pieces(open_text)
-        return sum(map(self._model.spelling_cost.log_prob, pieces))
+        return sum(map(self._tokenizer.spelling_log_prob, pieces))
 
     def _spelling_log_prob(self, prefix: Prefix, open_tokens: list[int]) -> float:
         """An unknown word pays as it grows, or the beam would fill with words that never end."""

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rnnlm_cli.recognition.labels import Labels, is_byte, joined_bytes
-from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.word_ends import needs_no_space
+from rnnlm_cli.text.normalise import needs_no_space, normalise
 
 RIVAL_FRAMES = 8  # after a word's end, its rivals have ended too, and few have been dropped
 _SLACK_FRAMES = 6  # by which a rival may begin the same word earlier

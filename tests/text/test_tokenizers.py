@@ -11,7 +11,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
-from rnnlm_cli.text.tokenizers.outside import load_outside
+from rnnlm_cli.text.tokenizers.saved import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from rnnlm_cli.text.tokenizers.tokenizer import Detokenizer
 from rnnlm_cli.text.tokenizers.vocabulary import learn_tokenizer
@@ -60,6 +60,11 @@ def test_words_in_bulk_survive_collisions():
     texts = [f"w{n} {n * 7919}" for n in range(20_000)]
     words, indices = indexed_words(texts)
     assert [words[i] for i in indices if words[i] != END] == " ".join(texts).split()
+
+
+def test_equally_common_words_keep_their_order_from_release_to_release():
+    tokenizer = learnt("word", ["watermelon ab blackberry ba z the the"], min_count=1)
+    assert tokenizer.tokens[3:] == ["the", "z", "ba", "ab", "watermelon", "blackberry"]
 
 
 def test_normalising_is_nfc_and_leaves_chinese_punctuation():

@@ -12,8 +12,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.onnx_graph import build
-from rnnlm_cli.models.loading import load_recurrent
-from rnnlm_cli.models.saved_model import SavedModel
+from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.settings.inference import Using
 from tests.tools import QUICK, interrupt_at, same_weights, write
 
@@ -75,6 +74,15 @@ def test_held_out_text_keeps_its_labels(cli, run):
         )
     cli("gradients", "-m", run, "--length", 5)
     cli("report", run)
+
+
+@pytest.mark.parametrize("flag", ["--cache", "--dynamic"])
+def test_adapting_learns_records_that_repeat(cli, run, flag):
+    fit_on = table("fit.csv", [("early", "cccccc"), ("late", "zzzzzz")] * 15)
+    text = table("t.csv", [("early", "aaaaaa"), ("late", "yyyyyy")] * 30)
+    plain = cli("eval", text, "-m", run, "--json").json["perplexity"]
+    adapted = cli("eval", text, "-m", run, flag, "--fit-on", fit_on, "--json").json["perplexity"]
+    assert adapted < 0.8 * plain
 
 
 @pytest.mark.parametrize(

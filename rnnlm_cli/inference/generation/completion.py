@@ -22,8 +22,8 @@ from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.tree import Bookmark, Context, Tree
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.text.normalise import CONTROL, UNSPACED, is_unspaced
-from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START
 from rnnlm_cli.text.tokenizers.unfinished import last_cut
 
 _LONGEST_WORD = 200  # characters
@@ -69,8 +69,8 @@ class WordSearch:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._spellings = model.tokenizer.spellings
-        self.tokens_are_words = model.tokenizer.kind == "word"
-        if self.tokens_are_words:
+        self._tokens_are_words = model.tokenizer.tokens_are_words
+        if self._tokens_are_words:
             self.word_pattern = re.compile(r"\S+")
             self._word_break = re.compile(r"\s")
         else:
@@ -136,7 +136,7 @@ class WordSearch:
         """What `text` adds to a word before it ends it; None if it does not end it."""
         word_break = self._word_break.search(text)
         if not word_break:
-            return text if self.tokens_are_words else None
+            return text if self._tokens_are_words else None
         if word_break.start() > 0 or word_has_begun:
             return text[: word_break.start()]
         return word_break[0].strip()  # a character of an unspaced script is itself the word
@@ -268,7 +268,8 @@ class Keyboard:
             for match in self._search.word_pattern.finditer(text):
                 word = match[0]
                 words += 1
-                single_characters += is_unspaced(word) and not self._search.tokens_are_words
+                if is_unspaced(word) and not self._model.tokenizer.tokens_are_words:
+                    single_characters += 1
                 for keys in range(len(word)):
                     typed = earlier + text[: match.start() + keys]
                     began = time.perf_counter()

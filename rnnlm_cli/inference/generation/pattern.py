@@ -23,9 +23,8 @@ from numpy.typing import NDArray
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.errors import InputError, some_of
-from rnnlm_cli.text.tokenizers.specials import WORD_START
 from rnnlm_cli.text.tokenizers.subword import STAND_IN
-from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Tokenizer
 
 DEAD = 0  # the state from which no text matches
 START = 1

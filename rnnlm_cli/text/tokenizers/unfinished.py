@@ -34,12 +34,12 @@ OpenWord = Literal["none", "subwords", "any"]
 
 def reads_spaces(tokenizer: Tokenizer) -> bool:
     """Whether the tokenizer is for texts that have spaces between their words."""
-    if tokenizer.kind == "word":
+    if tokenizer.tokens_are_words:
         return True
     if tokenizer.kind == "bpe" and tokenizer.is_learnt:
         return tokenizer.marks_line_start
     spellings = list(tokenizer.spellings.by_token.values())
-    if tokenizer.kind == "char":
+    if tokenizer.tokens_are_characters:
         if b" " not in spellings:
             return False
         if tokenizer.is_learnt:  # the commonest come first, and the rest may be strays
@@ -67,7 +67,8 @@ class Splitter:
         self._prepare = prepare
         self._earlier_token_count = len(tokenizer.look_up([_EARLIER_TEXT])[0])
         self.spaced = spaced
-        self.words_end_tokens = spaced or tokenizer.kind == "char"  # none reaches the next word
+        # Whether no token reaches from one word into the next.
+        self.words_end_tokens = spaced or tokenizer.tokens_are_characters
 
     def split(self, text: str, at_start: bool) -> Split:
         """Cut between two tokens, at least `OPEN_CHARACTERS` before the end of the text.
@@ -86,7 +87,7 @@ class Splitter:
     def tokens(self, text: str, at_start: bool) -> list[int]:
         """The tokens of a text, if nothing more comes."""
         text = self._prepare(text)
-        if at_start or self._tokenizer.kind == "word":
+        if at_start or self._tokenizer.tokens_are_words:
             tokens = self._tokenizer.look_up([text])[0]
         else:
             tokens = self._after_earlier_text(text)
@@ -130,7 +131,7 @@ def split_prompt(
     last = sequences[-1]
     open_end = b""
     implied_space = b""
-    is_after_word = tokenizer.kind == "word" and open_word != "any" and last[-1:].isspace()
+    is_after_word = tokenizer.tokens_are_words and open_word != "any" and last[-1:].isspace()
     any_token_may_follow = is_after_word or not last or last.endswith("\n")
     if not any_token_may_follow:
         last, open_end = _split_off_space(tokenizer, last)
@@ -145,7 +146,7 @@ def split_prompt(
     if open_word != "none" and not any_token_may_follow:
         if tokenizer.kind == "bpe":
             stop, open_end = _open_subwords(tokenizer, encoded.ids, first, stop, open_end)
-        elif tokenizer.kind != "char" and not open_end and stop > first:
+        elif not tokenizer.tokens_are_characters and not open_end and stop > first:
             stop, open_end, ends_in_unknown = _open_last_word(
                 tokenizer, last, encoded, first, open_word
             )
@@ -155,7 +156,7 @@ def split_prompt(
 
 def _split_off_space(tokenizer: Tokenizer, text: str) -> tuple[str, bytes]:
     """A space at the end of the text is open, because it belongs to the token of the next word."""
-    if tokenizer.kind == "char":  # here a space is a token of its own, if it is known at all
+    if tokenizer.tokens_are_characters:  # here a space is a token of its own, if it is known at all
         if text.endswith(" ") and tokenizer.encode([" "]).oov.any():
             return text.rstrip(" "), b""
         return text, b""
@@ -197,7 +198,7 @@ def _open_last_word(
     if not word:  # also if it was <s> or </s>
         return stop, b"", False
     word_start = stop - len(tokenizer.look_up([word])[0])
-    is_known_word = tokenizer.kind == "word" and not encoded.oov[word_start]
+    is_known_word = tokenizer.tokens_are_words and not encoded.oov[word_start]
     if is_known_word and open_word != "any":
         return stop, b"", False
     spelling = f" {word}".encode(errors="replace")

@@ -13,8 +13,8 @@ from torch import Tensor
 from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.inference.generation.sample import draw
 from rnnlm_cli.models.batched import BatchedNetwork
+from rnnlm_cli.models.interface import text_scorer
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.scoring import text_scorer
 from rnnlm_cli.network import loss
 from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
@@ -26,8 +26,7 @@ from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.system import LoadWatch, usable_threads
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.text.tokenizers.specials import WORD_START
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Encoded, Tokenizer
 from rnnlm_cli.training.fit.batches import Batch, TextBatches
 from rnnlm_cli.training.fit.checkpoint import Position
 from rnnlm_cli.training.fit.loop import Task
@@ -154,7 +153,9 @@ class LanguageTask(Task):
     def preview(self) -> str:
         weights = to_arrays(self.network.state_dict())
         model = RecurrentModel(self._settings, self._corpus.tokenizer, weights, Running())
-        options = Sampling(max_tokens=60 if model.tokenizer.kind == "char" else 20, temperature=0.8)
+        options = Sampling(
+            max_tokens=60 if model.tokenizer.tokens_are_characters else 20, temperature=0.8
+        )
         pieces = draw(model, "", options, self._settings.seed)
         return "".join(piece for piece in pieces if isinstance(piece, str))
 
