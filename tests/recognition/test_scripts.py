@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import srt
-from tests.inference.recognition.ctc.test_search import spoken
 
 import rnnlm_cli
 from rnnlm_cli.text.normalise import uppered
+from tests.recognition.test_search import spoken
 from tests.tools import CASES, write
 
 TURKISH = CASES / "turkish_capital_labels"
