@@ -1,4 +1,4 @@
-"""The automatic plan, as a pure function. docs/plan.md explains each rule."""
+"""The automatic plan, as a pure function. docs/plan.md explains the main rules."""
 
 import dataclasses
 import math
