@@ -5,17 +5,17 @@ from pathlib import Path
 from typer import Argument, Option
 
 from rnnlm_cli.commands import flags
-from rnnlm_cli.commands.common.recognition import (
+from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.recognition import (
     Hotwords,
     Reference,
     Tune,
     hotword_names,
     named_files,
-    row_writer,
     show_report,
     warn_if_nothing_to_tune,
+    write_rows,
 )
-from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
@@ -43,9 +43,9 @@ def rescore(
 
     rnnlm rescore nbest.tsv --reference truth.txt --tune
     """
-    from rnnlm_cli.inference.recognition.nbest import files_of_folder, read_nbest, read_references
-    from rnnlm_cli.inference.recognition.rescore import rescore
     from rnnlm_cli.models.loading import language_model_path, load_mixed
+    from rnnlm_cli.recognition.nbest import files_of_folder, read_nbest, read_references
+    from rnnlm_cli.recognition.rescore import rescore
 
     path = language_model_path(model, using, display)
     if out:
@@ -81,8 +81,6 @@ def rescore(
         name = "transcripts"
         columns = ["id", "text"]
         rows = [(winner.utterance, winner.text) for winner in result.winners]
-    with row_writer(out, columns, as_json) as write_row:
-        for row in rows:
-            write_row(row)
+    write_rows(rows, columns, out, as_json)
     results = {name: [dict(zip(columns, row, strict=True)) for row in rows]}
     show_report(result.report, results, as_json, to_stdout=bool(out))

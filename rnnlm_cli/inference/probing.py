@@ -10,8 +10,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import Floats
 from rnnlm_cli.errors import InputError, RnnlmWarning
-from rnnlm_cli.inference.generation.labelled_samples import draw
-from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.generation.sample import Sample, draw
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recurrent_model import RecurrentModel

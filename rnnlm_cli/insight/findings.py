@@ -20,7 +20,7 @@ from rnnlm_cli.errors import InputError, RnnlmWarning
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate
 from rnnlm_cli.inference.generation.filters import SampleFilter
-from rnnlm_cli.inference.generation.prompt import Sample
+from rnnlm_cli.inference.generation.sample import Sample
 from rnnlm_cli.inference.probing import as_encoded, validation_or_written, written_samples
 from rnnlm_cli.insight import GRADIENT_LENGTH
 from rnnlm_cli.insight.gradient_flow import GradientFlow, gradient_flow, usual_text

@@ -1,1 +1,0 @@
-"""Speech recognition: n-best lists, rescoring, CTC decoding and error rates."""
