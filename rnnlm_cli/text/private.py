@@ -72,7 +72,8 @@ _KINDS = [
         rf"""(?:
             # Any word behind "password:", unless it is code that fetches one.
             pass(?:word|phrase|wd) [{_QUOTES}*]* [ ]* [:=] [\s*]* [{_QUOTES}]?
-            (?!\w*\.?\w*pass) (?=[^\s{_QUOTES}(){{[]{{5,}} (?:[{_QUOTES}]|$|(?<![=,]\s)\s))
+            (?!none\b|null\b|\w*\.?\w*pass)
+            (?=[^\s{_QUOTES}(){{[]{{5,}} (?:[{_QUOTES}]|$|(?<![=,]\s)\s))
             # A word with a digit or a symbol, behind "the password for the router is" or "token:".
             | (?: (?:{_PASSWORD}) (?:[ ][\w-]+){{0,4}}? | {_SECRET} ) [{_QUOTES}* ]*
             (?: [:=：是为は] | (?<=[ ]) (?:is[ ]now|is|was|ist|es|est|to|-) [: ] ) [\s{_QUOTES}*]*
