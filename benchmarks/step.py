@@ -8,9 +8,8 @@ import torch
 
 from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.process_tuning import keep_freed_memory
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.system import usable_cores
+from rnnlm_cli.system import keep_freed_memory, usable_cores
 from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.training.train import train
 

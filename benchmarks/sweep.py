@@ -19,12 +19,11 @@ from typing import Any, NamedTuple
 
 from benchmarks.corpora import READINGS, split_corpus
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.process_tuning import keep_freed_memory
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.folders import new_run
 from rnnlm_cli.storage.model_file import file_bytes
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.system import usable_cores
+from rnnlm_cli.system import keep_freed_memory, usable_cores
 from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.plan.automatic import FITTED, likely_passes, make_plan
 from rnnlm_cli.training.plan.cost import plan_limit

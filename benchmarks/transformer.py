@@ -23,9 +23,8 @@ from torch.nn import functional
 from rnnlm_cli.network.loss import candidate_chances, draw_candidates
 from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.packing import write_rounded
-from rnnlm_cli.process_tuning import tune_process
 from rnnlm_cli.storage.integers import IntegerWriter
-from rnnlm_cli.system import usable_cores
+from rnnlm_cli.system import tune_process, usable_cores
 from rnnlm_cli.training.fit.loop import lr_factor
 from rnnlm_cli.training.fit.optimizer import Memory, muon
 from rnnlm_cli.training.fitting import MEASURED_BATCHES

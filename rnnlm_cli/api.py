@@ -33,9 +33,7 @@ from rnnlm_cli.recognition.scores import as_log_probs
 from rnnlm_cli.recognition.search import combined, searches_for
 from rnnlm_cli.recognition.transcript import Transcript as Transcript
 from rnnlm_cli.recognition.transcript import Word as Word
-from rnnlm_cli.settings.idle_flags import (
-    warn_of_idle_flags,
-)
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import (
     Choosing,
     Completing,

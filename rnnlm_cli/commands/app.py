@@ -35,8 +35,7 @@ from rnnlm_cli.commands.select import select
 from rnnlm_cli.commands.shrink import shrink
 from rnnlm_cli.commands.terminal import row_lines, say, silence, wrap, wrap_message
 from rnnlm_cli.commands.train import ngram, train
-from rnnlm_cli.process_tuning import tune_process
-from rnnlm_cli.system import stop_signals
+from rnnlm_cli.system import stop_signals, tune_process
 
 VERSION = "0.4.0"  # pyproject.toml reads it from here
 _HELP = """Train a recurrent language model on your own text, and put it to work.

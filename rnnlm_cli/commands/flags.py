@@ -16,9 +16,8 @@ from typer import Argument, Exit, Option
 from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.terminal import say, silence
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
-from rnnlm_cli.settings.group import Group, flag
+from rnnlm_cli.settings.group import Group, flag, warn_of_idle_flags
 from rnnlm_cli.settings.group import Texts as RepeatedText
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import (
     ENCODING_FLAGS,

@@ -18,7 +18,7 @@ from rnnlm_cli.commands.recognition import (
 )
 from rnnlm_cli.commands.spreadsheet import require_table_or_plain_name
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Rescoring, Using
 from rnnlm_cli.settings.training import SELECTING_FLAGS
 

@@ -16,7 +16,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.common import default_path, make_folder
 from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.folders import require_safe_output

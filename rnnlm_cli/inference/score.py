@@ -16,9 +16,8 @@ from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel, State, Stream, score_rows
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.items import Block, Note, read_items
 from rnnlm_cli.text.labels import like
-from rnnlm_cli.text.sequences import documents
+from rnnlm_cli.text.sequences import Block, Note, documents, read_items
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 _ENTROPY_LOGITS = 1 << 20

@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.insight.findings import Findings, examine
-from rnnlm_cli.settings.group import flag
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import flag, warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import FAIR_SIZE_RATIO
 from rnnlm_cli.storage.files import write_atomically

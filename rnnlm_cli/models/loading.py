@@ -17,7 +17,7 @@ from rnnlm_cli.network.packing import PackedWeights, read_weights, unpacked_byte
 from rnnlm_cli.network.weights import weight_shapes
 from rnnlm_cli.ngram.arpa import read_arpa
 from rnnlm_cli.ngram.table import Table, read_table
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.settings.training import Reading, Running, Settings, Shape
 from rnnlm_cli.storage import older

@@ -24,7 +24,6 @@ from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
 from rnnlm_cli.storage.folders import require_safe_output
 from rnnlm_cli.text.buckets import in_groups
-from rnnlm_cli.text.items import Extractor, Note, RecalledReading, read_items
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import (
     JSON_LINES_ADVICE,
@@ -39,6 +38,7 @@ from rnnlm_cli.text.readers import (
 )
 from rnnlm_cli.text.records.fields import FieldReader
 from rnnlm_cli.text.records.formats import ENDINGS, PLAIN, SUFFIXES, OpenedFile, open_file
+from rnnlm_cli.text.sequences import Extractor, Note, RecalledReading, read_items
 
 _MOST_WANTED_CHARACTERS = 4_000_000
 _FEW_WANTED_CHARACTERS = 2000

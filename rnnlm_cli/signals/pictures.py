@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from rnnlm_cli.errors import InputError
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.readers import byte_blocks, decoded_blocks, expand, lines_of
 from rnnlm_cli.text.records.tables import Row, read_table

@@ -14,7 +14,7 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.texts import reread_corpus
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.folders import is_run, source_hashes

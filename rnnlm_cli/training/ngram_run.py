@@ -9,7 +9,7 @@ from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.ngram.arpa import write_arpa
 from rnnlm_cli.ngram.table import FALLBACK_DISCOUNTS, estimate
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Masking, Reading, Settings, Tokenizing
 from rnnlm_cli.storage.files import write_arrays, write_atomically

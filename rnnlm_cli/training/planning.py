@@ -14,8 +14,7 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
 from rnnlm_cli.network.weights import count_parameters
-from rnnlm_cli.settings.group import parse_seconds
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import parse_seconds, warn_of_idle_flags
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.model_file import Description, file_bytes

@@ -27,8 +27,7 @@ from rnnlm_cli.models.texts import (
 )
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.ngram.table import entries_of, write_table
-from rnnlm_cli.settings.group import parse_bytes, parse_seconds
-from rnnlm_cli.settings.idle_flags import warn_of_idle_flags
+from rnnlm_cli.settings.group import parse_bytes, parse_seconds, warn_of_idle_flags
 from rnnlm_cli.settings.inference import Sampling, Shrinking
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
 from rnnlm_cli.storage.files import write_atomically
