@@ -1,4 +1,4 @@
-"""From files to normalised lines or records, as the reading flags choose them, and on to sequences."""
+"""From files to normalised lines or records, as the reading flags choose, and on to sequences."""
 
 import itertools
 import re

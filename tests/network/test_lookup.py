@@ -17,7 +17,7 @@ from rnnlm_cli.network.weights import layer_names
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.store import TokenStore
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.first_embedding import first_embedding
+from rnnlm_cli.training import first_embedding
 from rnnlm_cli.training.ngram_counts import frequent_ngrams, row_counts
 from tests.tools import random_model
 
