@@ -27,7 +27,7 @@ def open_exportable(path: Path, using: Using, allow_private: bool) -> SavedModel
             f"`rnnlm eval --model {quoted(path)} --part recurrent`."
         )
     cell = saved.settings.cell
-    if not is_standard(cell):
+    if saved.description.cell_mark or not is_standard(cell):
         raise InputError(
             f"{path} cannot be exported, because its cell, {cell}, was added or changed in "
             "network/cells.py. An export can hold only the standard lstm, gru and elman."

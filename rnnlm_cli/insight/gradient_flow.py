@@ -135,12 +135,16 @@ def state_gradient_norms(network: LanguageNetwork, inputs: Ids, targets: Ids) ->
         state = None
         for ids in torch.from_numpy(inputs):
             features, state = network(ids[None], state)
+            for part in state.cell_parts:  # a cell may hand on a part of the zero state
+                part.requires_grad_()
             states.append(state)
     weight, bias = network.output_weight, network.output_bias
     loss = plain_loss(features[0], weight, bias, torch.tensor(targets))
 
     earlier = [part for state in reversed(states[:-1]) for part in state.cell_parts]
-    of_output, *of_earlier = torch.autograd.grad(loss, [stack_outputs[-1], *earlier])
+    of_output, *of_earlier = torch.autograd.grad(
+        loss, [stack_outputs[-1], *earlier], materialize_grads=True
+    )
     # The last state counts only through the stack's output. That is the top layer's h, or with
     # residual paths the sum of every layer's h, each of which then gets the same gradient.
     layers_read = len(stack.layers) if stack.residual else 1

@@ -6,13 +6,14 @@ import functools
 from functools import cached_property
 from pathlib import Path
 
-from rnnlm_cli.errors import InputError, quoted
+from rnnlm_cli.errors import InputError, quoted, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.texts import opening, text_to_fit, why_not_to_fit
+from rnnlm_cli.network.forward import cell_mark
 from rnnlm_cli.network.packing import PackedWeights, read_weights, unpacked_bytes
 from rnnlm_cli.network.weights import weight_shapes
 from rnnlm_cli.ngram.arpa import read_arpa
@@ -65,6 +66,7 @@ class SavedModel:
             tokenizer=tokenizer,
             has_own_tokens=older.has_own_tokens(record, tokenizer),
             ngram_weight=record.ngram_weight,
+            cell_mark=record.cell_mark,
         )
 
     @property
@@ -91,6 +93,11 @@ class SavedModel:
 
     def network(self, running: Running) -> RecurrentModel:
         settings, tokenizer = self.settings, self.description.tokenizer
+        if self.description.cell_mark != cell_mark(settings.cell):
+            warn(
+                f"The cell {settings.cell} in network/cells.py has changed since {self.path} was "
+                "trained, so its weights no longer suit it. Undo the change, or train again."
+            )
         if self.file:
             weights = self.packed_weights().arrays(settings, len(tokenizer))
             with self.file.reading():

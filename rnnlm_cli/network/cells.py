@@ -41,7 +41,7 @@ def gru(wx: Array, uh: Array, h: Array) -> list[Array]:
 
 def lstm(wx: Array, uh: Array, h: Array, c: Array) -> list[Array]:
     z = wx + uh
-    gates = sigmoid(z)
+    gates = sigmoid(z)  # one call for all four blocks is quicker than three calls
     write, keep, proposal, read = gates[0], gates[1], tanh(z[2]), gates[3]
     c = keep * c + write * proposal
     return [read * tanh(c), c]

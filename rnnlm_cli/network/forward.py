@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_cli.arrays import Arrays, Floats, Ids
+from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.cells import CELLS, Array, Cell, library_of
 from rnnlm_cli.network.lookup import NO_TOKEN, find_rows, place_values, remembered_ids
 from rnnlm_cli.network.weights import IMPOSSIBLE, layer_names
@@ -196,12 +197,24 @@ def is_standard(name: str) -> bool:
     return name in _STANDARD and math.isclose(fingerprint(CELLS[name]), _STANDARD[name])
 
 
-def fingerprint(cell: Cell) -> float:
+def cell_mark(name: str) -> float:
+    """A model keeps this of the equations that it was trained with. The standard ones have 0."""
+    return 0.0 if is_standard(name) else float(f"{fingerprint(CELLS[name]):.8g}")
+
+
+def fingerprint(cell: Cell, as_array: Callable[[Floats], Array] = np.asarray) -> float:
     """One number from the cell's results for fixed inputs, from tiny ones to huge ones."""
     gates, batch, hidden = len(cell.gates), 32, 8
     waves = np.sin(np.arange((2 * gates + len(cell.state)) * batch * hidden) ** 2)
     inputs = waves.reshape(-1, batch, hidden) * np.geomspace(0.01, 1000, batch)[:, None]
-    wx, uh, state = np.split(inputs, [gates, 2 * gates])
+    wx, uh, state = map(as_array, np.split(inputs, [gates, 2 * gates]))
     with np.errstate(all="ignore"):
-        results = np.arcsinh(cell.step(wx, uh, *state)).ravel()  # now no size outweighs the others
+        parts = cell.step(wx, uh, *state)
+        shapes = [tuple(part.shape) for part in parts]
+        if len(state) > 2 or shapes != len(state) * [(batch, hidden)]:
+            raise InputError(
+                "A cell in network/cells.py must return a list of the parts that its `state` "
+                "names: [h] or [h, c]. Each has the shape that it had."
+            )
+        results = np.arcsinh(np.stack(parts)).ravel()  # now no size outweighs the others
         return float(results @ np.cos(np.arange(len(results))))

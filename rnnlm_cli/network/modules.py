@@ -17,6 +17,7 @@ from rnnlm_cli.network.forward import (
     CellParts,
     ForwardPass,
     NetworkState,
+    fingerprint,
     is_standard,
     through_layers,
     through_time,
@@ -90,6 +91,11 @@ class EquationLayer(nn.Module):
 
     def __init__(self, cell: Cell, features: int, hidden: int) -> None:
         super().__init__()
+        if abs(fingerprint(cell, torch.tensor) - fingerprint(cell)) > 1e-6:
+            raise InputError(
+                "Your cell in network/cells.py gives other results in torch than in numpy, so it "
+                "would sample otherwise than it trains. Their std and var differ, for example."
+            )
         self.cell = cell
         rows = len(cell.gates) * hidden
         shapes = (rows, features), (rows, hidden), (rows,), (rows,)
@@ -297,6 +303,10 @@ class StandaloneNetwork(nn.Module):
         """
         if ids.dim() != 2:
             raise ValueError(f"ids must be [time, batch], and their shape is {list(ids.shape)}.")
+        if state is not None:
+            wanted = [list(part.shape) for part in self.network.stack.zero_state(ids.shape[1])]
+            if [list(part.shape) for part in state[1:]] != wanted:
+                raise RuntimeError(f"After its ids, the state must have the shapes {wanted}.")
         features, after = self.network(ids.long(), None if state is None else NetworkState(*state))
         logits = functional.linear(features, self.network.output_weight, self.network.output_bias)
         return logits, after.parts

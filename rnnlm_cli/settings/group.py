@@ -14,7 +14,7 @@ from rnnlm_cli.errors import InputError, warn
 
 Texts = tuple[str, ...]  # of a flag that can be repeated
 
-GIVEN, CONFIGURED = "as given", "from the config file"
+GIVEN, CONFIGURED, AS_BEFORE = "as given", "from the config file", "as given to the earlier run"
 LEARNT_TOKENIZERS = ("word", "char", "bpe")
 
 _MACHINE = "threads device"
@@ -203,7 +203,7 @@ class Group:
         )
 
     def is_given(self, name: str) -> bool:
-        return self.reasons.get(name) in (GIVEN, CONFIGURED) and not self.is_open(name)
+        return self.reasons.get(name) in (GIVEN, CONFIGURED, AS_BEFORE) and not self.is_open(name)
 
     def values(self, *groups: type["Group"]) -> dict[str, Any]:
         """Of those groups, or else of all settings."""

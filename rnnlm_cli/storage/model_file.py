@@ -44,6 +44,7 @@ class Description:
     ngram_weight: float = 0.0
     recited: int = 0  # private strings that it gives away
     recited_by_network: int = 0  # without the n-gram part
+    cell_mark: float = 0.0  # of the equations that it was trained with, unless they are standard
 
     def network_alone(self) -> Self:
         return replace(self, ngram_entries=(), ngram_weight=0.0, recited=self.recited_by_network)
@@ -53,6 +54,8 @@ class Description:
             "settings": {name: getattr(self.settings, name) for name in KEPT_SETTINGS},
             "tokenizer": self.tokenizer.as_brief_dict(),
         }
+        if not self.cell_mark:
+            del saved["cell_mark"]
         return zlib.compress(json.dumps(saved, ensure_ascii=False, separators=(",", ":")).encode())
 
     @classmethod
@@ -70,6 +73,7 @@ class Description:
             ngram_weight=float(saved["ngram_weight"]),
             recited=int(saved.get("recited", 0)),
             recited_by_network=int(saved.get("recited_by_network", 0)),
+            cell_mark=float(saved.get("cell_mark", 0)),
         )
 
 

@@ -90,6 +90,7 @@ class Record:
     checksums: dict[str, int] = field(default_factory=dict)  # of the files that no longer change
     preparation_seconds: float = 0.0
     parameters: int = 0
+    cell_mark: float = 0.0  # as in the model file
     validation: Validation | None = None
     order: int = 0  # of an n-gram model, or of the n-gram part of a recurrent run
     ngram_weight: float = 0.0  # of that part

@@ -191,8 +191,8 @@ def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
         tokens += batch.tokens
         state = state.map(Tensor.detach) if state else None
         for name, weight in network.named_parameters():
-            assert weight.grad is not None
-            squares[name] = squares.get(name, 0) + _squares_by_row(weight.grad)
+            gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            squares[name] = squares.get(name, 0) + _squares_by_row(gradient)
             weight.grad = None
     network.eval()
 

@@ -15,7 +15,7 @@ from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.models.texts import files_of_same_text
 from rnnlm_cli.network.lookup import UNUSED, longest_order, place_values, with_plain_rows
 from rnnlm_cli.network.weights import TOKEN_TABLE, describe_weights
-from rnnlm_cli.settings.group import CONFIGURED, flag
+from rnnlm_cli.settings.group import AS_BEFORE, flag
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Running, Settings, Shape
 from rnnlm_cli.storage.model_file import is_model_file
 from rnnlm_cli.storage.run import Run
@@ -125,7 +125,7 @@ def with_parents_text(
         for name, value in parent.settings().values(Reading, Masking, Conditioning).items()
         if settings.is_open(name) and value != getattr(settings, name)
     }
-    as_then = settings.choose(CONFIGURED, **reading)
+    as_then = settings.choose(AS_BEFORE, **reading)
     if reading and (
         _names_same_corpus(inputs, parent) or files_of_same_text(inputs, as_then, parent)
     ):

@@ -12,6 +12,7 @@ from rnnlm_cli.arrays import Arrays, Ids
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.models.loading import SavedModel
+from rnnlm_cli.network.forward import cell_mark
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.group import parse_seconds, warn_of_idle_flags
@@ -54,7 +55,10 @@ class Start:
 
 def describe(corpus: Corpus, settings: Settings) -> Description:
     return Description(
-        settings=settings, tokenizer=corpus.tokenizer, has_own_tokens=corpus.has_own_tokens
+        settings=settings,
+        tokenizer=corpus.tokenizer,
+        has_own_tokens=corpus.has_own_tokens,
+        cell_mark=cell_mark(settings.cell),
     )
 
 
@@ -78,6 +82,7 @@ def save_start(run: Run, corpus: Corpus, settings: Settings, start: Start) -> No
         run.update(order=len(start.ngram.entries), ngram_weight=UNFITTED_WEIGHT)
     run.begin(
         parameters=count_parameters(settings, len(corpus.tokenizer)),
+        cell_mark=cell_mark(settings.cell),
         validation=start.validation,
         continues=start.continues,
         earlier_tokens=start.earlier_tokens,

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.settings.group import CONFIGURED, flag
+from rnnlm_cli.network.forward import cell_mark
+from rnnlm_cli.settings.group import AS_BEFORE, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
@@ -52,15 +53,15 @@ def restarted(
     shutil.rmtree(run.work, ignore_errors=True)
     run.work.mkdir(exist_ok=True)
     asked = Settings.checked(run.record.given)
-    return Inputs.from_record(paths), settings.choose(CONFIGURED, **asked)
+    return Inputs.from_record(paths), settings.choose(AS_BEFORE, **asked)
 
 
 def resumed_settings(run: Run, asked: Settings) -> Settings:
     """The run's own. Only how it is carried out may change."""
     changed = {name: getattr(asked, name) for name in OPERATIONAL if name in asked.reasons}
-    settings = run.settings().choose(CONFIGURED, **changed)
+    settings = run.settings().choose(AS_BEFORE, **changed)
     if "threads" in run.record.given:
-        settings = settings.choose(CONFIGURED, threads=settings.threads)
+        settings = settings.choose(AS_BEFORE, threads=settings.threads)
     # The machine or the team may be another by now.
     settings = settings.choose("one for each core", threads=cores_each(settings.workers))
     if torchrun_placement():  # the helpers know only the command, and choose their backend by it
@@ -71,6 +72,11 @@ def resumed_settings(run: Run, asked: Settings) -> Settings:
 def require_same_run(run: Run, inputs: Inputs, settings: Settings) -> None:
     run.verify_all()
     resolved = run.settings()
+    if run.record.state != "finished" and run.record.cell_mark != cell_mark(resolved.cell):
+        raise InputError(
+            f"Cannot resume {run.path}: its cell in network/cells.py has changed since it began. "
+            "Undo the change, or start a new run."
+        )
     _require_same_settings(run, inputs, settings, resolved)
     _require_same_text(run, inputs, resolved)
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from rnnlm_cli.network import cells, forward, modules
-from tests.tools import CELLS, ENGLISH, ROOT, finish, start, weights
+from tests.tools import CELLS, ENGLISH, QUICK, ROOT, finish, start, weights
 
 
 def torchs_own(name):
@@ -123,7 +123,7 @@ def test_the_exercise_of_the_lesson(monkeypatch):
     assert not Path("export").exists() and "minimal" in found["compare"][1]
 
     # This process needs only the new cell's shape, to read its weights.
-    monkeypatch.setitem(cells.CELLS, "minimal", cells.Cell(None, {"keep": 1, "proposal": 0}))
+    monkeypatch.setitem(cells.CELLS, "minimal", cells.Cell(cells.elman, {"keep": 1, "proposal": 0}))
 
     def minimal(h, z):
         keep, proposal = np.split(z, 2)
@@ -149,3 +149,48 @@ def test_the_exercise_of_the_lesson(monkeypatch):
     assert changed["log10_prob"] == log10_prob("relu", lambda h, z: np.maximum(z, 0), line)
     assert added["log10_prob"] == log10_prob("new", minimal, line)
     assert sample["log10_prob"] == log10_prob("new", minimal, [*sample["text"].split(), "<eos>"])
+
+
+@pytest.fixture
+def use_cell(monkeypatch):
+    def use(name, step, state=("h",)):
+        monkeypatch.setitem(cells.CELLS, name, cells.Cell(step, {"proposal": 0}, state))
+        forward.is_standard.cache_clear()
+
+    yield use
+    forward.is_standard.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "step, state",
+    [
+        (lambda wx, uh, h: [cells.tanh(wx[0])], ("h",)),
+        (lambda wx, uh, h, c: [cells.tanh(wx[0] + uh[0] + c), h], ("h", "c")),
+    ],
+)
+def test_a_cell_may_ignore_its_state_or_hand_it_on_unchanged(cli, use_cell, step, state):
+    use_cell("odd", step, state)
+    cli("train", ENGLISH, *QUICK, "--cell", "odd")
+    cli("gradients", "--length", 5)
+
+
+@pytest.mark.parametrize(
+    "step, message",
+    [
+        (lambda wx, uh, h: cells.tanh(wx[0] + uh[0]), "must return a list"),
+        (lambda wx, uh, h: [uh[0] + wx[0] / wx[0].std(-1, keepdims=True)], "other results"),
+    ],
+)
+def test_a_faulty_cell_is_refused_before_it_trains(cli, use_cell, step, message):
+    use_cell("odd", step)
+    assert message in cli("train", ENGLISH, *QUICK, "--cell", "odd", status=2).err
+
+
+def test_a_model_knows_when_its_cell_has_changed(cli, use_cell):
+    use_cell("elman", lambda wx, uh, h: [(uh[0] + wx[0]).clip(min=0)])
+    cli("train", ENGLISH, *QUICK, "--cell", "elman", "--out", "r")
+    assert "has changed" not in cli("eval", "-m", "r").err
+    use_cell("elman", cells.elman)
+    for model in ("r", "r/model.rnnlm"):
+        assert "has changed" in cli("sample", "-m", model).err
+        assert "cannot be exported" in cli("export", "-m", model, "--format", "web", status=2).err

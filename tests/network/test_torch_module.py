@@ -72,9 +72,9 @@ def test_it_can_be_exported(module):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("shape", [(2, 4, 32), (2, 4, 8), (2, 7, 16), (2, 1, 16), (1, 4, 16)])
-def test_a_state_of_another_shape_gets_torchs_own_error(cell, shape):
+@pytest.mark.parametrize("shape", [(2, 4, 32), (2, 4, 8), (2, 7, 16), (2, 1, 16), (3, 4, 16)])
+def test_a_state_of_another_shape_is_an_error(cell, shape):
     module = Model(random_model(cell=cell, **SHAPE)).torch_module()
     recent_ids, *parts = module(IDS)[1]
-    with pytest.raises(RuntimeError, match="Expected hidden"):
+    with pytest.raises(RuntimeError, match="must have the shapes"):
         module(IDS, (recent_ids, *parts[:-1], torch.zeros(shape)))

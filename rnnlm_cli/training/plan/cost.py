@@ -195,6 +195,7 @@ def require_size(settings: Settings, vocab_size: int, other_bytes: int, inherite
     causes = ["init_from"] if inherited else list(filter(settings.is_given, _SHAPE_SIZES))
     if settings.with_ngram:
         causes.append("with_ngram")
+    whose = "" if settings.is_given("max_size") or not inherited else ", the parent's limit"
     remedy = "Raise it"
     # Leaving a flag out is no help if the vocabulary alone is too large.
     tiny = dataclasses.replace(settings, hidden=8, embedding=8, layers=1, lookup_rows=0)
@@ -205,6 +206,6 @@ def require_size(settings: Settings, vocab_size: int, other_bytes: int, inherite
         remedy += ", or use fewer tokens, with --vocab-size or --tokenizer char"
     raise InputError(
         f"With these settings and a vocabulary of {vocab_size:,}, the model needs at least "
-        f"{rounded_up_size(size + _LIMIT_BYTES)}, which is over --max-size {settings.max_size}. "
-        f"{remedy}."
+        f"{rounded_up_size(size + _LIMIT_BYTES)}, which is over --max-size {settings.max_size}"
+        f"{whose}. {remedy}."
     )
