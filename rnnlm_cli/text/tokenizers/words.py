@@ -4,7 +4,6 @@ A dictionary look-up for every word is most of the time that preparing a corpus 
 of up to eight bytes is one integer, and only the distinct ones become strings.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from rnnlm_cli.arrays import Ids
 
 END = "\udcff"  # follows each text. No text holds it: it stands for a byte that UTF-8 never uses
-_WIDE_SPACES = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+_WIDE_SPACES = [space for space in map(chr, range(128, 0x3001)) if space.isspace()]
 _IS_SPACE = np.array([byte < 128 and chr(byte).isspace() for byte in range(256)])
 _FIRST_BYTES = np.array([256**length - 1 for length in range(9)], np.uint64)  # a mask by length
 _HASH_BITS = 19
@@ -27,8 +26,8 @@ def indexed_words(texts: Sequence[str]) -> tuple[list[str], Ids]:
     if "\0" in text:  # which the integers could not tell from their padding
         words = text.split()
         return words, np.arange(len(words))
-    if not all(map(str.isascii, texts)):
-        text = _WIDE_SPACES.sub(" ", text)
+    for space in _WIDE_SPACES:
+        text = text.replace(space, " ")
     data = text.encode(errors="surrogateescape") + b" " * 8
     starts, ends = _word_spans(data)
     lengths = ends - starts
