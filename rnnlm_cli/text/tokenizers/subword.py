@@ -13,6 +13,12 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.text.normalise import is_unspaced
+from rnnlm_cli.text.tokenizers.subword_proto import (
+    SubwordModel,
+    cuts_as_ours,
+    put_together,
+    taken_apart,
+)
 from rnnlm_cli.text.tokenizers.tokenizer import (
     MISSING,
     SPECIALS,
@@ -28,10 +34,6 @@ from rnnlm_cli.text.tokenizers.tokenizer import (
 STAND_IN = "\ufeff"
 # The trainer skips longer lines.
 _TRAINING_CHUNK = re.compile(r".{1,1000}(?: |$)|.{1000}")
-# SentencePiece records the paths that it was trained with, and may keep some of the text.
-_PRIVATE_FIELDS = (
-    "input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data",
-)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -105,29 +107,11 @@ class SubwordTokenizer(Tokenizer):
 
     @cached_property
     def subword_model(self) -> bytes:
-        proto = _proto().FromString(self.model)
-        proto.DiscardUnknownFields()
-        for message in (proto, proto.trainer_spec, proto.normalizer_spec, proto.denormalizer_spec):
-            for field, _ in message.ListFields():
-                if field.name in _PRIVATE_FIELDS:
-                    message.ClearField(field.name)
-        return proto.SerializeToString()
+        return put_together(taken_apart(self.model))
 
     @property
     def foreign_rules(self) -> str:
-        """Ours is plain bpe that changes no text, falls back on bytes, and keeps words apart."""
-        proto = _proto().FromString(self.model)
-        training, normalising = proto.trainer_spec, proto.normalizer_spec
-        is_as_ours = (
-            training.model_type == training.BPE
-            and training.byte_fallback
-            and not training.treat_whitespace_as_suffix
-            and not normalising.precompiled_charsmap
-            and not normalising.remove_extra_whitespaces
-            and normalising.escape_whitespaces
-            and not any(piece.type in (piece.USER_DEFINED, piece.UNUSED) for piece in proto.pieces)
-            and not any(WORD_START in piece.piece.lstrip(WORD_START) for piece in proto.pieces)
-        )
+        is_as_ours = cuts_as_ours(self.model)
         return "" if is_as_ours else "a SentencePiece model with other settings than rnnlm's"
 
     def as_dict(self) -> dict[str, Any]:
@@ -135,35 +119,22 @@ class SubwordTokenizer(Tokenizer):
 
     def as_brief_dict(self) -> dict[str, Any]:
         """The SentencePiece model repeats the tokens, so only the rest of it is kept."""
-        proto = _proto().FromString(self.subword_model)
-        score_bits = np.array([piece.score for piece in proto.pieces], "<f4").view("<i4")
-        types = [piece.type for piece in proto.pieces]
-        proto.ClearField("pieces")
+        parts = taken_apart(self.model)
+        score_bits = np.frombuffer(b"".join(parts.scores), "<i4")
         subwords = {
             # The scores of bpe are 0, −1, −2..., so these repeat and compress well.
             "score_bit_steps": np.diff(score_bits.astype(np.int64), prepend=0).tolist(),
-            "types": types,
-            "settings": base64.b64encode(proto.SerializeToString()).decode(),
+            "types": parts.types,
+            "settings": base64.b64encode(parts.settings).decode(),
         }
         return super().as_dict() | {"subwords": subwords}
 
 
 def model_from_brief(subwords: dict[str, Any], tokens: list[str]) -> bytes:
-    proto = _proto()()
-    scores = np.cumsum(subwords["score_bit_steps"]).astype("<i4").view("<f4").tolist()
-    own_tokens = tokens[: len(scores)]  # others were added after them
-    for token, score, type_ in zip(own_tokens, scores, subwords["types"], strict=True):
-        piece = proto.pieces.add(piece=token, score=score)
-        if type_ != piece.NORMAL:  # which SentencePiece does not write
-            piece.type = type_
-    return proto.SerializeToString() + base64.b64decode(subwords["settings"])
-
-
-def _proto() -> Any:
-    """The class of SentencePiece's models. It is imported late, since only subwords need it."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-    return ModelProto
+    scores = [bits.tobytes() for bits in np.cumsum(subwords["score_bit_steps"]).astype("<i4")]
+    pieces = [token.encode() for token in tokens[: len(scores)]]  # others were added after them
+    settings = base64.b64decode(subwords["settings"])
+    return put_together(SubwordModel(pieces, scores, subwords["types"], settings))
 
 
 def from_sentencepiece(model: bytes, lowercase: Lowercase) -> SubwordTokenizer:
