@@ -188,6 +188,17 @@ def deferred_interrupts() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
+@contextlib.contextmanager
+def restoring_umask() -> Iterator[None]:
+    """Around any work that calls `keep_as_closed_as`."""
+    usual = os.umask(0o077)
+    os.umask(usual)
+    try:
+        yield
+    finally:
+        os.umask(usual)
+
+
 def tune_process() -> None:
     """For a process that is ours alone. Call it before numpy or torch is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(cores_each(1)))

@@ -26,6 +26,7 @@ from rnnlm_cli.settings.training import (
     Reading,
     Settings,
 )
+from rnnlm_cli.system import restoring_umask
 
 
 def _model_option(help: str) -> Any:
@@ -106,7 +107,6 @@ def command(
 
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
-            from rnnlm_cli.storage.files import restoring_umask  # late, as it imports numpy
 
             try:
                 if sys.platform == "win32":

@@ -224,17 +224,6 @@ def read_facts(path: Path) -> dict[str, Any]:
         return facts
 
 
-@contextlib.contextmanager
-def restoring_umask() -> Iterator[None]:
-    """Around any work that calls `keep_as_closed_as`."""
-    usual = os.umask(0o077)
-    os.umask(usual)
-    try:
-        yield
-    finally:
-        os.umask(usual)
-
-
 def keep_as_closed_as(sources: Iterable[Path], out: Path) -> None:
     """Whoever cannot read all of `sources` cannot read `out`, or any file that is made later."""
     if sys.platform == "win32":  # where a file takes its rights from its folder

@@ -12,10 +12,10 @@ from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.storage.files import keep_as_closed_as, restoring_umask
+from rnnlm_cli.storage.files import keep_as_closed_as
 from rnnlm_cli.storage.record import Summary, Validation
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import torchrun_placement
+from rnnlm_cli.system import restoring_umask, torchrun_placement
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.training import inheritance, resuming, saving
