@@ -334,8 +334,8 @@ def choose_kinds(corpus: Copy, sample: list[str], settings: Settings, for_arpa: 
 
     if for_arpa:
         mode, why = "line", "other tools give an ARPA model one sentence at a time"
-    elif corpus.why_documents():
-        mode, why = "document", corpus.why_documents()
+    elif why := corpus.why_documents():
+        mode = "document"
     elif corpus.labels:
         mode, why = "line", "each record is a line with a label"
     else:

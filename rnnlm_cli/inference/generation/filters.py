@@ -123,7 +123,7 @@ def _training_texts(path: Path) -> list[_TrainingText]:
     found = [_TrainingText(run.tokenizer(), hashes)]
 
     parents = run.record.paths.get("init_from")
-    if parents and (run.record.lacks_parent_hashes or not run.sequences_path.exists()):
+    if parents and not run.has_all_sequences:
         parent = Path(parents[0])
         with contextlib.suppress(InputError):
             # A younger run in the parent's place is not the parent.
