@@ -28,7 +28,8 @@ from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.plan.automatic import FITTED, likely_passes, make_plan
 from rnnlm_cli.training.plan.cost import plan_limit
 from rnnlm_cli.training.plan.facts import Budget
-from rnnlm_cli.training.planning import Start, describe, survey, with_counted_weights
+from rnnlm_cli.training.planning import Start, describe, survey, with_counted_weights, with_workers
+from rnnlm_cli.training.team.processes import Helpers
 
 # A text, and the seconds of training on the reference machine.
 FITTED_ON = "ptb:15 novels:30 shakespeare:30 kingdoms:30 botchan:20 names:20 molecules:20"
@@ -54,10 +55,13 @@ class Text:
         self.facts, self.ngrams = survey(self.corpus, self.settings, Start())
 
     def plan(self, seconds: float, trial: Trial) -> Settings:
+        trial = dict(trial)
+        cores = trial.pop("workers", 2)  # one process does the work of all, with the same result
         given = {name: value for name, value in trial.items() if name not in _CONSTANTS}
         constants = dataclasses.replace(FITTED, **{n: trial[n] for n in trial.keys() - given})
         settings = plan_limit(self.settings, seconds).without(*given)
         settings = settings.choose("tried", **Settings.checked(given))
+        settings = with_workers(settings, self.corpus, cores)
         other_bytes = len(file_bytes(describe(self.corpus, settings), b""))
         budget = Budget(seconds=seconds, other_bytes=other_bytes)
         settings = make_plan(settings, self.facts, budget, constants)
@@ -79,14 +83,14 @@ _TEXTS: dict[str, Text] = {}  # the processes that train inherit them
 
 
 def _loss_nats(experiment: Experiment) -> float:
-    from rnnlm_cli.training.distributed.team import Team
     from rnnlm_cli.training.fit.checkpoint import Keeper
     from rnnlm_cli.training.fitting import fit_and_pack
 
     text, settings = _TEXTS[experiment.text], experiment.settings
     start = Start(validation=Validation(1, 500, min(_VALID_TOKENS, text.corpus.valid.tokens)))
     start = with_counted_weights(start, text.corpus, settings, text.ngrams)
-    _, summary = fit_and_pack(text.corpus, settings, start, Keeper(), Watcher(), Team())
+    with Helpers() as helpers:
+        _, summary = fit_and_pack(text.corpus, settings, start, Keeper(), Watcher(), helpers)
     return math.log(summary.valid_perplexity or math.nan)
 
 

@@ -55,32 +55,27 @@ def _performance_cores() -> list[int]:
 
 
 class Placement(NamedTuple):
-    """A worker's place among all workers, and among those on its machine."""
+    """A process's place among the machines, and among the processes on its own."""
 
-    rank: int
-    size: int
-    local_rank: int
-    local_size: int
-
-    @property
-    def on_first_machine(self) -> bool:
-        return self.rank == self.local_rank
+    machine: int = 0
+    machines: int = 1
+    local_rank: int = 0
+    local_size: int = 1
 
 
-def torchrun_placement() -> Placement | None:
-    """None unless torchrun started this process, and others with it."""
-    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-    if not all(name in os.environ for name in names) or os.environ["WORLD_SIZE"] == "1":
-        return None
+def torchrun_placement() -> Placement:
+    """Without torchrun, there is one process on one machine."""
+    names = ("GROUP_RANK", "GROUP_WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+    if not all(name in os.environ for name in names):
+        return Placement()
     return Placement(*(int(os.environ[name]) for name in names))
 
 
-def cores_each(workers: int) -> int:
-    """The threads for each worker on this machine. Under torchrun, it says how many are here."""
-    placement = torchrun_placement()
-    if placement and placement.local_size > 1:  # torchrun sets OMP_NUM_THREADS to 1 unasked
-        return max(1, usable_cores() // placement.local_size)
-    limits = [usable_cores() if placement else usable_cores() // workers]
+def default_threads() -> int:
+    """One for each usable core, unless the environment asks for fewer."""
+    limits = [usable_cores()]
+    if torchrun_placement().local_size > 1:  # torchrun sets OMP_NUM_THREADS to 1 unasked
+        return limits[0]
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         first = os.environ.get(name, "").split(",")[0].strip()
         if first.isdecimal() and int(first) > 0:
@@ -116,7 +111,7 @@ class LoadWatch:
         self._others_seconds = self._seconds_used_by_others()
         self._used = 0.0
 
-    def used_by_others(self, shortest_seconds: float = 1.0) -> float:
+    def used_by_others(self, shortest_seconds: float) -> float:
         """In cores. The last answer stands until that much time has passed."""
         now = time.perf_counter()
         if now - self._time >= shortest_seconds:
@@ -126,9 +121,10 @@ class LoadWatch:
             self._others_seconds = others_seconds
         return self._used
 
-    def threads_that_fit(self, most: int) -> int:
-        free_cores = round(len(self.cpus) - self.used_by_others())
-        return max(1, min(most, free_cores))
+    def free_cores(self, helpers_seconds: float) -> int:
+        """At the first reading. Our helpers have used so much processor time, and do not count."""
+        self._others_seconds += helpers_seconds
+        return max(1, round(len(self.cpus) - self.used_by_others(_LOOK_EVERY_SECONDS)))
 
     def _seconds_used_by_others(self) -> float:
         busy_seconds = 0.0
@@ -201,15 +197,19 @@ def restoring_umask() -> Iterator[None]:
 
 def tune_process() -> None:
     """For a process that is ours alone. Call it before numpy or torch is imported."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(cores_each(1)))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(default_threads()))
     # Batches come in about 50 shapes. This keeps the code for those, and lets odd ones go.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")  # torch keeps code for bf16 products too
     # Imports make many objects and no garbage. Searching those takes a tenth of a short command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     keep_freed_memory()
+
+
+def give_way_when_crowded() -> None:
     if platform.libc_ver()[0] == "glibc":
-        threading.Thread(target=_give_way_when_crowded, daemon=True).start()
+        threading.Thread(target=_watch_for_crowds, daemon=True).start()
 
 
 def keep_freed_memory() -> None:
@@ -221,7 +221,7 @@ def keep_freed_memory() -> None:
     libc.mallopt(_M_MMAP_THRESHOLD, 32 * _MEGABYTE)
 
 
-def _give_way_when_crowded() -> None:
+def _watch_for_crowds() -> None:
     """Between two operations, torch's idle OpenMP threads spin rather than sleep.
 
     With the cores to themselves that is a quarter faster. When another program takes one, a

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from rnnlm_cli.training.distributed import launch
 
 from rnnlm_cli import system
 from rnnlm_cli.commands import app, flags
@@ -20,7 +21,6 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.run import _is_locked
 from rnnlm_cli.system import LoadWatch
-from rnnlm_cli.training.distributed import launch
 from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import ENGLISH, QUICK, finish, precision, start, write
 
@@ -134,10 +134,10 @@ def test_omp_num_threads_limits_the_threads_unless_torchrun_set_it(monkeypatch):
     monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
     for value, threads in [("1", 1), ("3,2", 3), ("99", 8), ("", 8)]:
         monkeypatch.setenv("OMP_NUM_THREADS", value)
-        assert system.cores_each(1) == threads
+        assert system.default_threads() == threads
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(system, "torchrun_placement", lambda: system.Placement(0, 2, 0, 2))
-    assert system.cores_each(1) == 4
+    assert system.default_threads() == 4
 
 
 @pytest.mark.parametrize("given, fewest", [([], 1), (["--threads", 2], 2)])

@@ -35,7 +35,7 @@ from rnnlm_cli.commands.select import select
 from rnnlm_cli.commands.shrink import shrink
 from rnnlm_cli.commands.terminal import row_lines, say, silence, wrap, wrap_message
 from rnnlm_cli.commands.train import ngram, train
-from rnnlm_cli.system import stop_signals, tune_process
+from rnnlm_cli.system import give_way_when_crowded, stop_signals, tune_process
 
 VERSION = "0.4.0"  # pyproject.toml reads it from here
 _HELP = """Train a recurrent language model on your own text, and put it to work.
@@ -52,6 +52,7 @@ Sections = dict[str, list[tuple[str, str]]]  # under each heading, names and the
 
 def main() -> None:
     tune_process()
+    give_way_when_crowded()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

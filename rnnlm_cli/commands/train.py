@@ -45,7 +45,7 @@ def train(
     from rnnlm_cli.training.train import served_as_helper, train
 
     settings = settings.configured(config_file)
-    if served_as_helper(settings.device):
+    if served_as_helper():
         return
     with display:
         summary = train(

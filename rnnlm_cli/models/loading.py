@@ -26,7 +26,6 @@ from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.folders import newest_run
 from rnnlm_cli.storage.model_file import Description, ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import cores_each
 
 _ENTRY_BYTES = 16  # of an n-gram in memory: its key, its probability and its back-off
 
@@ -168,7 +167,7 @@ def _load(path: Path, using: Using) -> LanguageModel:
         if using.label:
             raise InputError("The n-gram part knows no labels. Leave out --label or --part ngram.")
         return saved.ngram()
-    network = saved.network(how_to_run(using))
+    network = saved.network(using.on_all_cores())
     if using.part or len(saved.parts) == 1:
         return network
     return Mixture(network, saved.ngram(), saved.description.ngram_weight)
@@ -180,11 +179,6 @@ def _require_part(path: Path, parts: list[str], using: Using) -> None:
     warn_of_idle_flags(using.flags(), parts=len(parts))
 
 
-def how_to_run(running: Running) -> Running:
-    """On all usable cores, unless told otherwise."""
-    return running.choose("one for each core that rnnlm may use", threads=cores_each(1))
-
-
 def load_recurrent(saved: SavedModel, using: Using, watcher: Watcher) -> RecurrentModel:
     """For work that only a network can do."""
     _require_part(saved.path, saved.parts, using)
@@ -192,7 +186,7 @@ def load_recurrent(saved: SavedModel, using: Using, watcher: Watcher) -> Recurre
         raise InputError("This command works only on the recurrent part. Leave out --part ngram.")
     if "ngram" in saved.parts:
         watcher.note(f"Using only the recurrent part of {saved.path}, without its n-gram model.")
-    model = saved.network(how_to_run(using))
+    model = saved.network(using.on_all_cores())
     return model if using.is_open("label") else model.with_label(using.label, str(saved.path))
 
 

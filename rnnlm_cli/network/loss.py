@@ -3,7 +3,9 @@
 Every function takes the features `h` as `[tokens, width]`. A loss is in nats, summed over tokens.
 """
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnnlm_cli.arrays import PAD, Floats, Ids
+from rnnlm_cli.network.runtime import numpy_multiplies, product
 from rnnlm_cli.network.weights import IMPOSSIBLE
 
 _TILE_TOKENS, _TILE_WORDS = 1024, 2048  # so many logits stay in a CPU's cache
@@ -23,7 +26,7 @@ _LOG2_E = math.log2(math.e)
 def plain_loss(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """Σ −ln softmax(V h + b)[target]. Its gradient for the logits is p − onehot(target)."""
     logits = functional.linear(_padded(h, 0), weight, bias)
-    targets = _padded(targets, PAD)
+    targets = functional.pad(targets, (0, len(logits) - len(targets)), value=PAD)
     return functional.cross_entropy(logits, targets, ignore_index=PAD, reduction="sum")
 
 
@@ -41,12 +44,17 @@ def target_log_probs(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -
 def _log_sums(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """ln Σ exp(V h + b) for each token, from one tile of the logits at a time."""
     keeps = torch.is_grad_enabled() and len(h) * len(weight) <= _MOST_KEPT_LOGITS
-    words = list(zip(weight.split(_TILE_WORDS), bias.split(_TILE_WORDS), strict=True))
+    words = list(zip(_tiles(weight, _TILE_WORDS), _tiles(bias, _TILE_WORDS), strict=True))
     sums = []
-    for tokens in h.split(_TILE_TOKENS if h.is_cpu else _GPU_TILE_TOKENS):
+    for tokens in _tiles(h, _TILE_TOKENS if h.is_cpu else _GPU_TILE_TOKENS):
         by_tile = [_TileLogSum.apply(_padded(tokens, 0), w, b, keeps) for w, b in words]
-        sums.append(torch.stack(by_tile).logsumexp(0)[: len(tokens)])
+        sums.append(functools.reduce(torch.logaddexp, by_tile)[: len(tokens)])
     return torch.cat(sums)
+
+
+def _tiles(x: Tensor, size: int) -> Sequence[Tensor]:
+    """Just over one tile stays whole, and so its gradient need not be put together again."""
+    return x.split(size) if len(x) > 1.5 * size else [x]
 
 
 class _TileLogSum(torch.autograd.Function):
@@ -65,9 +73,9 @@ class _TileLogSum(torch.autograd.Function):
             terms, sums, _ = _exponentials(h, weight, bias)
         # d_logits is terms × scale. The thin matrices take the scale, which is less work.
         scale = (d_log_sums / sums)[:, None]
-        d_h = (terms @ weight.to(terms.dtype)) * scale
-        d_weight = terms.T @ (h * scale).to(terms.dtype)
-        d_bias = (scale.T.to(terms.dtype) @ terms)[0]
+        d_h = product(terms, weight.to(terms.dtype)) * scale
+        d_weight = product(terms.T, (h * scale).to(terms.dtype))
+        d_bias = product(scale.T.to(terms.dtype), terms)[0]
         return d_h, d_weight, d_bias, None
 
 
@@ -81,6 +89,8 @@ def _exponentials(h: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tens
 
 
 def _linear(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if numpy_multiplies(h):
+        return product(h, weight.T).add_(bias)
     has_avx512 = h.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
     if has_avx512 and len(h) and not torch.is_autocast_enabled("cpu"):
         # The same product as a 1 × 1 convolution goes to oneDNN, which unlike MKL uses AVX-512
@@ -92,6 +102,8 @@ def _linear(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def _padded(x: Tensor, value: float) -> Tensor:
     """With more rows, up to one of a few lengths: oneDNN compiles and keeps code for each shape."""
+    if numpy_multiplies(x) and len(x):
+        return x
     step = max(16, 1 << (len(x) // 12).bit_length())
     missing = -len(x) % step if len(x) else step
     return torch.cat([x, x.new_full((missing, *x.shape[1:]), value)]) if missing else x
@@ -119,9 +131,23 @@ def candidate_chances(counts: Ids, size: int, never_predicted: list[int]) -> Flo
     return np.minimum(1, weights * scale).astype(np.float32)
 
 
-def draw_candidates(chances: Floats, random: np.random.Generator) -> Ids:
-    """Each word independently, in the order of the ids."""
-    return np.flatnonzero(random.random(len(chances), np.float32) < chances)
+class Candidates:
+    """Draws each word with its chance, at even gaps: a chance of 0.1 means every tenth draw.
+
+    If the draws were independent, a rare word would be left alone for long, and then pushed down
+    several times in a row. That noise costs 2 or 3% of the perplexity.
+    """
+
+    def __init__(self, chances: Floats, seed: int) -> None:
+        self.chances = chances
+        # Each word goes round a circle of 2³² places, and is drawn whenever it passes the start.
+        self._strides = (chances.astype(np.float64) * (2**32 - 1)).astype(np.uint32)
+        self._starts = np.random.default_rng(seed).integers(1, 2**32, len(chances), np.uint32)
+
+    def draw(self, number: int) -> Ids:
+        """In the order of the ids."""
+        places = self._starts + self._strides * np.uint32(number % 2**32)
+        return np.flatnonzero(places <= self._strides)
 
 
 def sampled_loss(h: Tensor, targets: Words, candidates: Words) -> Tensor:
@@ -160,7 +186,8 @@ def _sampled_softmax(h: Tensor, targets: Words, candidates: Words) -> tuple[Tens
     target_logits = (h * targets.weight).sum(1) + targets.bias - targets.log_chance
     bias = _padded(candidates.bias - candidates.log_chance, IMPOSSIBLE)
     log_sums = _log_sums(h, _padded(candidates.weight, 0), bias)
-    was_drawn = torch.isin(targets.ids, candidates.ids)
+    before, after = (torch.searchsorted(candidates.ids, targets.ids + n) for n in (0, 1))
+    was_drawn = after > before  # `isin` takes longer
     return target_logits, torch.where(was_drawn, log_sums, torch.logaddexp(log_sums, target_logits))
 
 

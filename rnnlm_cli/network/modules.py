@@ -22,7 +22,12 @@ from rnnlm_cli.network.forward import (
     through_layers,
     through_time,
 )
-from rnnlm_cli.network.lookup import NO_TOKEN, place_values, remembered_ids, with_plain_rows
+from rnnlm_cli.network.lookup import (
+    NO_TOKEN,
+    place_values,
+    remembered_ids,
+    with_plain_rows,
+)
 from rnnlm_cli.network.weights import IMPOSSIBLE, LAYER_WEIGHTS, Weight, describe_weights
 from rnnlm_cli.settings.training import Settings
 
@@ -328,16 +333,21 @@ class _SummedRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        # Each use as one number, with its row in the high bits. numpy sorts those very quickly.
         rows = ctx.rows.cpu().numpy()
-        uses = np.sort(rows << 32 | np.arange(len(rows))[:, None], axis=None)
-        ordered = uses >> 32
-        starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-        used, places, offsets = (
-            torch.as_tensor(array, device=gradient.device)
-            for array in (ordered[starts], uses & 0xFFFFFFFF, starts)
-        )
-        sums = functional.embedding_bag(places, gradient.contiguous(), offsets, mode="sum")
-        return torch.sparse_coo_tensor(
-            used[None], sums, ctx.shape, is_coalesced=True, check_invariants=False
-        ), None
+        return sum_by_row(gradient, np.arange(len(rows))[:, None], rows, ctx.shape), None
+
+
+def sum_by_row(values: Tensor, places: Ids, rows: Ids, shape: torch.Size) -> Tensor:
+    """A sparse table, to whose `rows` the `values` at those `places` are added."""
+    # Each use as one number, with its row in the high bits. numpy sorts those very quickly.
+    uses = np.sort(rows << 32 | places, axis=None)
+    ordered = uses >> 32
+    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+    used, sources, offsets = (
+        torch.as_tensor(array, device=values.device)
+        for array in (ordered[starts], uses & 0xFFFFFFFF, starts)
+    )
+    sums = functional.embedding_bag(sources, values.contiguous(), offsets, mode="sum")
+    return torch.sparse_coo_tensor(
+        used[None], sums, shape, is_coalesced=True, check_invariants=False
+    )

@@ -1,15 +1,21 @@
 """Where torch computes, and the process settings that its speed on a CPU depends on."""
 
 import contextlib
+import contextvars
 import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from rnnlm_cli.errors import InputError, RnnlmError
 from rnnlm_cli.system import is_forked_copy, usable_threads
+
+_is_training = contextvars.ContextVar("is_training", default=False)
 
 
 def choose_device(name: str) -> torch.device:
@@ -91,6 +97,30 @@ def computing(threads: int) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(flushed_before)
         torch.set_num_threads(usable_threads(threads_before))
+
+
+@contextlib.contextmanager
+def training_on(threads: int) -> Iterator[None]:
+    """As `computing`, and numpy keeps to one thread, so that `product` can use it."""
+    with computing(threads), threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        before = _is_training.set(True)
+        try:
+            yield
+        finally:
+            _is_training.reset(before)
+
+
+def numpy_multiplies(matrix: Tensor) -> bool:
+    is_plain = matrix.is_cpu and matrix.dtype == torch.float32
+    is_alone = _is_training.get() and torch.get_num_threads() == 1
+    return is_plain and is_alone and not torch.is_autocast_enabled("cpu")
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, outside autograd. On AMD's processors, numpy's is up to twice as fast as torch's."""
+    if numpy_multiplies(a):
+        return torch.from_numpy(a.detach().numpy() @ b.detach().numpy())
+    return a @ b
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -56,7 +56,6 @@ _IDLE_FLAGS: list[tuple[str, dict[str, Any], str]] = [
     ("batch_growth", {"ends_before_growth": True}, "this run ends before a batch would grow"),
     ("lookup_forgetting", {"ends_before_relearning": True}, "this run learns its rows only once"),
     ("embedding_start", {"is_inherited": True}, "--init-from gives the starting weights"),
-    ("workers", {"under_torchrun": True}, "torchrun sets the number of workers"),
 ]
 
 

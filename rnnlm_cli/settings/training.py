@@ -29,6 +29,7 @@ from rnnlm_cli.settings.group import (
     setting,
 )
 from rnnlm_cli.settings.modes import Mode
+from rnnlm_cli.system import default_threads
 
 MAX_VOCAB_SIZE = 2_000_000
 FAIR_SIZE_RATIO = 1.15  # between the parameters of networks that are compared
@@ -227,19 +228,25 @@ class Optimizing(Group):
 class Running(Group):
     """Machine"""
 
-    threads: int = setting(1, "CPU threads.", between(1, 1024), auto=True)
+    threads: int = setting(
+        1, "CPU threads, in all processes together.", between(1, 1024), auto=True
+    )
     device: str = setting(
         "auto",
         "cpu, cuda, cuda:N or mps. auto prefers CUDA to the CPU.",
         matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda or mps"),
     )
 
+    def on_all_cores(self) -> Self:
+        """Unless `threads` is already set."""
+        return self.choose("one for each core that rnnlm may use", threads=default_threads())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Operating(Group):
     """How the run is carried out"""
 
-    workers: int = setting(1, "Processes that share each batch.", between(1, 256))
+    workers: int = setting(1, "Processes that share each batch.", between(1, 256), auto=True)
     precision: str = setting(
         "auto",
         "auto trains in 16 bits if the hardware can; fp32 does not. Scores always use fp32.",
@@ -280,7 +287,17 @@ class Settings(
         return "".join(lines)
 
 
-_SHOWN = ("tokenizer", "sequence", "max_size", "hidden", "lookup_rows", "dropout", "epochs", "lr")
+_SHOWN = (
+    "tokenizer",
+    "sequence",
+    "max_size",
+    "hidden",
+    "lookup_rows",
+    "dropout",
+    "epochs",
+    "lr",
+    "workers",
+)
 # These say how a run is carried out, not what it computes: they may change on --resume.
 OPERATIONAL = (*Running.fields(), *Operating.fields())
 # Those that bear on series and images too.

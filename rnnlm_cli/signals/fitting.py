@@ -11,17 +11,15 @@ from torch import Tensor, nn
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.models.loading import how_to_run
 from rnnlm_cli.network.modules import Network, RecurrentStack
 from rnnlm_cli.network.runtime import choose_device, computing
 from rnnlm_cli.network.weights import FROM_TORCH, MATRIX, VECTOR, Weight, describe_layers
 from rnnlm_cli.settings.training import SIGNAL_SETTINGS, Running, Settings
 from rnnlm_cli.storage.files import read_arrays, write_atomically
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import cores_each
-from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.checkpoint import Position
+from rnnlm_cli.training.fit.learner import Learner
 from rnnlm_cli.training.fit.loop import Task, Trainer
 from rnnlm_cli.training.plan.cost import require_memory
 from rnnlm_cli.training.saving import run_keeper
@@ -62,7 +60,7 @@ class SignalTask(Task):
     def __init__(
         self, settings: Settings, features: int, outputs: int, examples: Ids, targets_each: int
     ) -> None:
-        settings = settings.choose("one for each core that rnnlm may use", threads=cores_each(1))
+        settings = settings.on_all_cores()
         settings = settings.choose(
             "a network this small gains nothing from 16 bits", precision="fp32"
         )
@@ -92,13 +90,13 @@ class SignalTask(Task):
         headline = f"{run.path}: {settings.cell.upper()} with {parameters:,} parameters on {data}"
         watcher.planned(headline, settings.choices)
         with computing(settings.threads), run_keeper(run, settings) as keeper:
-            Trainer(self, settings, keeper, watcher, Team()).fit()
+            Trainer(self, Learner(self, settings), keeper, watcher).fit()
 
 
 def restore(path: Path, kind: str, running: Running) -> tuple[Run, SignalNetwork]:
     run = Run.open(path, kind)
     weights = read_arrays(run.require_model())[0]
-    settings = replace(run.settings(), **how_to_run(running).values(Running))
+    settings = replace(run.settings(), **running.on_all_cores().values(Running))
     network = SignalNetwork(settings, *run.record.features_and_outputs)
     network.load_weights(weights)
     return run, network.eval()

@@ -80,8 +80,9 @@ class ImageTask(SignalTask):
         return Batch(inputs, self._classes[examples][None], len(examples))
 
     def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
+        self, batch: Batch, state: NetworkState | None, progress: float, number: int
     ) -> tuple[list[Tensor], None]:
+        random = np.random.default_rng([self.settings.seed, number, 1])
         moved = _randomly_moved(batch.inputs, self._shift, random)
         logits = self.network(self.network.tensor(moved))[-1]
         classes = torch.as_tensor(batch.targets[0], device=logits.device)

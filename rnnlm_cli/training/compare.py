@@ -11,7 +11,6 @@ from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
 from rnnlm_cli.storage.files import keep_as_closed_as
 from rnnlm_cli.storage.folders import scratch_run, usual_folders
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import cores_each
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN
 from rnnlm_cli.training.corpus import prepare
@@ -19,7 +18,7 @@ from rnnlm_cli.training.ngram_run import train_ngram
 from rnnlm_cli.training.plan.comparison import plan_comparison
 from rnnlm_cli.training.plan.cost import plan_limit
 from rnnlm_cli.training.plan.facts import Budget, reference_machine
-from rnnlm_cli.training.planning import Start, survey
+from rnnlm_cli.training.planning import Start, survey, with_workers
 from rnnlm_cli.training.saving import as_setting
 from rnnlm_cli.training.speed import measure_speed
 from rnnlm_cli.training.train import train
@@ -77,11 +76,11 @@ def _planned(
     seconds = parse_seconds(asked.time) if asked.time else _USUAL_SECONDS
     left = seconds - len(cells) * _SECONDS_EACH
     machine, speed = reference_machine(choose_device(settings.device).type), 1.0
+    settings = settings.on_all_cores()
+    settings = with_workers(settings, corpus, 1 if machine.is_gpu else settings.threads)
     if asked.time:
-        machine, speed = measure_speed(
-            settings.choose("to be timed", threads=cores_each(1)), seconds
-        )
+        machine, speed = measure_speed(settings, seconds, settings.threads)
         left -= watcher.clock() + (len(cells) + 1) * reading_seconds
     training_seconds = max(_TRAINING_SHARE * left, _LEAST_TRAINING_SHARE * seconds)
-    budget = Budget(machine=machine, seconds=training_seconds * speed, workers=settings.workers)
+    budget = Budget(machine=machine, seconds=training_seconds * speed)
     return plan_comparison(settings, cells, facts, budget, is_timed=bool(asked.time))

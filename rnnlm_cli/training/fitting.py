@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,11 +18,12 @@ from rnnlm_cli.network.weights import TOKEN_TABLE
 from rnnlm_cli.settings.group import parse_seconds
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.system import torchrun_placement
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
-from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper, Position
 from rnnlm_cli.training.fit.language_task import LanguageTask, RoundedTask
+from rnnlm_cli.training.fit.learner import Learner
 from rnnlm_cli.training.fit.loop import Trainer
 from rnnlm_cli.training.fit.optimizer import coalesced
 from rnnlm_cli.training.ngram_counts import Uses, expected_uses
@@ -32,6 +32,8 @@ from rnnlm_cli.training.packing import Importance, Packed, Packer, Rounder, like
 from rnnlm_cli.training.plan.cost import allowed_bytes, as_size, rounded_up_size
 from rnnlm_cli.training.planning import Start, describe
 from rnnlm_cli.training.saving import summarise
+from rnnlm_cli.training.team.leader import Leader
+from rnnlm_cli.training.team.processes import Helpers
 
 _SECOND_ROUNDING = 8  # how much more it costs a weight that has learnt to suit its steps
 _NEARLY_FULL, _NOTABLE_LOSS_NATS = 0.8, 0.02
@@ -47,7 +49,12 @@ _PARENTS_SHARE = 0.4
 
 
 def fit_and_pack(
-    corpus: Corpus, settings: Settings, start: Start, keeper: Keeper, watcher: Watcher, team: Team
+    corpus: Corpus,
+    settings: Settings,
+    start: Start,
+    keeper: Keeper,
+    watcher: Watcher,
+    helpers: Helpers,
 ) -> tuple[Packed, Summary]:
     """The figures are those of the packed model."""
     text = corpus.valid.excerpt(start.validation.final_tokens, in_runs=not settings.mode.restarts)
@@ -74,12 +81,12 @@ def fit_and_pack(
             task.finishing_seconds = likely_seconds(packer)
             task.finishing_steps = MEASURED_BATCHES
 
-        trainer = Trainer(task, settings, keeper, watcher, team)
-        first_step = trainer.at.step
+        is_alone = settings.workers == torchrun_placement().machines == 1
+        learner = (
+            Learner(task, settings) if is_alone else Leader(task, helpers, task.most_batch_tokens)
+        )
+        trainer = Trainer(task, learner, keeper, watcher)
         trainer.fit()
-        if team.size > 1 and trainer.at.step > first_step:
-            megabytes = team.bytes_summed / (trainer.at.step - first_step) / 1e6
-            watcher.note(f"{team.size} workers summed {megabytes:.2f} MB a step.")
         if start.continues:
             try_blend(task, start.weights, keeper, watcher)
         importance = measure_importance(task, uses)
@@ -142,10 +149,10 @@ def _log_probs(packed: Packed, text: Encoded, settings: Settings) -> Floats:
 
 
 def make_task(corpus: Corpus, settings: Settings, start: Start) -> LanguageTask:
-    """The same network in every worker and after every resume. It is in eval mode."""
+    """The same network after every resume. It is in eval mode."""
     torch.manual_seed(settings.seed)
     kind = RoundedTask if start.stays_rounded else LanguageTask
-    task = kind(corpus, settings, start.validation, start.earlier_tokens, start.load)
+    task = kind(corpus, settings, start.validation, start.earlier_tokens)
     task.network.load_weights(start.weights, whole=False)
     if isinstance(task, RoundedTask):
         task.round_like(read_weights(start.packed_weights, settings, len(corpus.tokenizer)))
@@ -180,11 +187,10 @@ def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
     loss = 0.0
     tokens = 0
     state = None
-    random = np.random.default_rng(0)
     epochs = (task.batches(Position(epoch=epoch)) for epoch in itertools.count())
     batches = itertools.chain.from_iterable(epochs)
-    for batch in itertools.islice(batches, MEASURED_BATCHES):
-        terms, state = task.losses(batch, state if batch.continues else None, 1.0, random)
+    for number, batch in enumerate(itertools.islice(batches, MEASURED_BATCHES)):
+        terms, state = task.losses(batch, state if batch.continues else None, 1.0, number)
         total = torch.stack(terms).sum()
         total.backward()
         loss += total.item()

@@ -21,7 +21,7 @@ from rnnlm_cli.storage.files import read_arrays, write_arrays, write_atomically
 from rnnlm_cli.storage.model_file import Description, file_bytes
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import LoadWatch, cores_each, torchrun_placement
+from rnnlm_cli.system import LoadWatch, torchrun_placement
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
 from rnnlm_cli.training.ngram_counts import FrequentNgrams, frequent_ngrams
 from rnnlm_cli.training.ngram_part import UNFITTED_WEIGHT, NgramPart, estimate_part
@@ -29,7 +29,8 @@ from rnnlm_cli.training.packing import NGRAM_FACTS_BYTES, RECITED_BYTES
 from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import make_plan, plan_validation, usual_seconds
 from rnnlm_cli.training.plan.facts import Budget, Facts, entropy_bits, reference_machine
-from rnnlm_cli.training.plan.shape import has_tables, plan_ngrams
+from rnnlm_cli.training.plan.shape import has_tables, plan_ngrams, plan_workers
+from rnnlm_cli.training.team.processes import Helpers, count_processes
 
 _LEAST_COUNT = 3  # the lookup row of a rarer n-gram mostly memorises it
 _MUCH_WIDER = 1.5
@@ -41,7 +42,6 @@ class Start:
     weights: Arrays = field(default_factory=dict)  # any that are not random
     ngram: NgramPart | None = None  # of a run trained --with-ngram
     validation: Validation = field(default_factory=lambda: Validation(1, 1, 1))
-    load: LoadWatch | None = None  # given if it may use fewer threads while the machine is busy
     row_counts: Ids | None = None  # of the lookup rows, if planning has counted them
 
     inherited: bool = False  # the weights are a trained model's
@@ -60,15 +60,6 @@ def describe(corpus: Corpus, settings: Settings) -> Description:
         has_own_tokens=corpus.has_own_tokens,
         cell_mark=cell_mark(settings.cell),
     )
-
-
-def watch_of_load(settings: Settings) -> LoadWatch | None:
-    """A run that is planned in epochs keeps its threads, since its exact result depends on them.
-
-    So do workers, which would take each other for other programs.
-    """
-    is_alone = settings.workers == 1 and not torchrun_placement()
-    return LoadWatch() if settings.time and is_alone and not settings.is_given("threads") else None
 
 
 def save_start(run: Run, corpus: Corpus, settings: Settings, start: Start) -> None:
@@ -99,12 +90,10 @@ def load_start(run: Run, settings: Settings) -> tuple[Corpus, Start]:
 
     weights = read_arrays(run.initial_path)[0] if run.initial_path.exists() else {}
     packed_weights = weights.pop(_PACKED).tobytes() if _PACKED in weights else b""
-    has_ngram = run.ngram_path.exists()  # a helper on another machine has no copy of it
     return corpus, Start(
         weights=weights,
-        ngram=NgramPart.of(saved.ngram().table) if has_ngram else None,
+        ngram=NgramPart.of(saved.ngram().table) if run.ngram_path.exists() else None,
         validation=record.validation,
-        load=watch_of_load(settings),
         inherited="init_from" in record.paths,
         continues=record.continues,
         earlier_tokens=record.earlier_tokens,
@@ -113,14 +102,15 @@ def load_start(run: Run, settings: Settings) -> tuple[Corpus, Start]:
 
 
 def plan_run(
-    corpus: Corpus, settings: Settings, start: Start, watcher: Watcher
+    corpus: Corpus, settings: Settings, start: Start, watcher: Watcher, helpers: Helpers
 ) -> tuple[Settings, Start]:
     """Choose every setting that is still open, and add the first weights that are counted."""
-    start = dataclasses.replace(start, load=watch_of_load(settings))
-    threads = cores_each(settings.workers)
-    settings = settings.choose("one for each core that rnnlm may use", threads=threads)
-    placement = torchrun_placement()
-    workers = placement.size if placement else settings.workers
+    settings = settings.on_all_cores()
+    load = LoadWatch()
+    if settings.device in ("auto", "cpu"):  # they import torch while this process does
+        likely = with_workers(settings, corpus, settings.threads)
+        with contextlib.suppress(OSError):  # it is tried again, and reported then
+            helpers.keep(count_processes(likely) - 1)
 
     with ThreadPoolExecutor(1) as other_thread:  # it counts while this one imports torch
         surveyed = other_thread.submit(survey, corpus, settings, start)
@@ -129,9 +119,15 @@ def plan_run(
         machine = reference_machine(choose_device(settings.device).type)
         facts, ngrams = surveyed.result()
     settings, start, other_bytes = _share_out_the_file(corpus, settings, start, watcher)
-    budget = Budget(machine=machine, other_bytes=other_bytes, workers=workers)
+    cores = settings.threads
+    if settings.time and not settings.is_given("threads"):  # any other run must be repeatable
+        cores = min(cores, load.free_cores(helpers.cpu_seconds()))
+    # Two processes lose little on one free core, and the other program may soon end.
+    processes = 1 if machine.is_gpu else max(cores, min(2, settings.threads))
+    settings = with_workers(settings, corpus, processes)
+    budget = Budget(machine=machine, other_bytes=other_bytes)
     if settings.time:
-        budget = _timed(budget, settings, start.load, watcher)
+        budget = _timed(budget, settings, cores, watcher)
 
     settings = make_plan(settings, facts, budget)
     if start.continues and not start.stays_rounded:  # shrinking cannot change the width
@@ -140,6 +136,13 @@ def plan_run(
     validation = plan_validation(settings, facts, budget, corpus.valid.tokens)
     start = dataclasses.replace(start, validation=validation)
     return settings, with_counted_weights(start, corpus, settings, ngrams)
+
+
+def with_workers(settings: Settings, corpus: Corpus, cores: int) -> Settings:
+    """For so many cores on each machine. torchrun gets at least the processes that it asks for."""
+    placement, text = torchrun_placement(), corpus.train
+    fewest = placement.machines * placement.local_size
+    return plan_workers(settings, text.tokens, text.sequences, fewest, placement.machines * cores)
 
 
 def survey(corpus: Corpus, settings: Settings, start: Start) -> tuple[Facts, FrequentNgrams | None]:
@@ -210,25 +213,23 @@ def _share_out_the_file(
     return settings, start, other_bytes
 
 
-def _timed(budget: Budget, settings: Settings, load: LoadWatch | None, watcher: Watcher) -> Budget:
+def _timed(budget: Budget, settings: Settings, cores: int, watcher: Watcher) -> Budget:
     """With what `--time` leaves, in seconds of a reference machine."""
     from rnnlm_cli.training.speed import measure_speed
 
     allowed = parse_seconds(settings.time)
-    if load:
-        settings = dataclasses.replace(settings, threads=load.threads_that_fit(settings.threads))
-    machine, speed = measure_speed(settings, allowed)
+    machine, speed = measure_speed(settings, allowed, cores)
     left = allowed - watcher.clock()
     if left < 2:
         warn("Starting up took nearly all of --time. Allow more for a useful model.")
-    seconds = max(0.5, 0.9 * left) * speed * budget.workers**0.8
+    seconds = max(0.5, 0.9 * left) * speed
     return dataclasses.replace(budget, machine=machine, seconds=seconds)
 
 
 def _suggest_a_wider_model(
     settings: Settings, facts: Facts, budget: Budget, watcher: Watcher
 ) -> None:
-    kept = ("sequence", "cell", "layers", "textbook", "optimizer", "max_size")
+    kept = ("sequence", "cell", "layers", "textbook", "optimizer", "max_size", "workers")
     anew = Settings.of(**{name: getattr(settings, name) for name in kept})
     facts = dataclasses.replace(facts, inherited=False, continues=False, packed_bytes=0)
     with contextlib.suppress(InputError):  # no new model fits in the size
@@ -253,5 +254,4 @@ def _warn_of_idle_settings(corpus: Corpus, settings: Settings, facts: Facts) -> 
         ends_before_growth=settings.batch_growth > 1 and most_tokens < doubling,
         ends_before_relearning=settings.lookup_rows > 0 and is_one_pass,
         is_inherited=facts.inherited,
-        under_torchrun=bool(torchrun_placement()),
     )

@@ -16,7 +16,6 @@ from rnnlm_cli.settings.training import Running, Settings, Shape
 from rnnlm_cli.storage.model_file import KEPT_SETTINGS
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.text.corpus.store import Corpus
-from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fitting import fit_and_pack, measure_importance
@@ -25,6 +24,7 @@ from rnnlm_cli.training.ngram_part import NgramPart
 from rnnlm_cli.training.packing import Packed, Packer, Rounder
 from rnnlm_cli.training.planning import Start, plan_run
 from rnnlm_cli.training.shrink import Texts
+from rnnlm_cli.training.team.processes import Helpers
 
 _LR_ON_OTHER_TEXT = 0.002  # far lower than usual, so that the model does not forget its own text
 
@@ -96,8 +96,9 @@ def retrain(
         stays_rounded=True,
         ngram=NgramPart.of(saved.ngram().table) if packer.ngram_bytes else None,
     )
-    settings, start = plan_run(texts.corpus, settings, start, watcher)
-    trained, _ = fit_and_pack(texts.corpus, settings, start, Keeper(), watcher, Team())
+    with Helpers() as helpers:
+        settings, start = plan_run(texts.corpus, settings, start, watcher, helpers)
+        trained, _ = fit_and_pack(texts.corpus, settings, start, Keeper(), watcher, helpers)
     description = packed.description
     return trained.described_as(
         recited=description.recited, recited_by_network=description.recited_by_network

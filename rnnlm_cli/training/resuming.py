@@ -10,7 +10,7 @@ from rnnlm_cli.settings.group import AS_BEFORE, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.system import cores_each, torchrun_placement
+from rnnlm_cli.system import torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
 from rnnlm_cli.text.readers import STDIN, expand
@@ -62,11 +62,10 @@ def resumed_settings(run: Run, asked: Settings) -> Settings:
     settings = run.settings().choose(AS_BEFORE, **changed)
     if "threads" in run.record.given:
         settings = settings.choose(AS_BEFORE, threads=settings.threads)
-    # The machine or the team may be another by now.
-    settings = settings.choose("one for each core", threads=cores_each(settings.workers))
-    if torchrun_placement():  # the helpers know only the command, and choose their backend by it
-        settings = settings.choose("torchrun chooses", device="auto")
-    return settings
+    # The machines may be others by now. Fewer cores then do the work of the same workers.
+    placement = torchrun_placement()
+    workers = max(settings.workers, placement.machines * placement.local_size)
+    return settings.choose("the run's own", workers=workers).on_all_cores()
 
 
 def require_same_run(run: Run, inputs: Inputs, settings: Settings) -> None:

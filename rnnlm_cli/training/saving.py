@@ -23,6 +23,7 @@ from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.private import load_strings
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper
 from rnnlm_cli.training.packing import Packed
+from rnnlm_cli.training.team.processes import WorkerLostError
 
 _TENSORBOARD_SCALARS = ("train_loss", "valid_loss", "lr", "gradient_norm", "clipped_share")
 
@@ -180,12 +181,15 @@ class RunKeeper(Keeper):
 def run_keeper(run: Run, settings: Settings) -> Iterator[Keeper]:
     """If training stops early, the message says what the run folder still offers."""
     keeper = RunKeeper(run, settings)
+    advice = f"Continue with: rnnlm train --resume --out {quoted(run.path)}"
     try:
         yield keeper
     except KeyboardInterrupt as interrupt:
         if run.record.kind == "recurrent":
-            interrupt.add_note(f"Continue with: rnnlm train --resume --out {quoted(run.path)}")
+            interrupt.add_note(advice)
         raise
+    except WorkerLostError as error:
+        raise WorkerLostError(f"{error} The run folder is intact.\n{advice}") from error
     except DivergedError as error:
         if math.isfinite(keeper.best_loss):
             raise RnnlmError(f"{error} The last good model stays in {run.path}.") from error

@@ -9,28 +9,31 @@ import torch
 from rnnlm_cli.network.modules import RecurrentStack
 from rnnlm_cli.network.runtime import choose_device, computing, mixed_precision
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.training.plan.facts import Machine, reference_machine
+from rnnlm_cli.system import torchrun_placement
+from rnnlm_cli.training.plan.facts import Machine, busy_cores, reference_machine
+from rnnlm_cli.training.team.processes import count_processes
 
 _WIDTH, _STEPS, _ROWS = 128, 16, 32
-_FEWEST_TIMINGS = 24
+_FEWEST_TIMINGS = 12
 _PROBE_SHARE, _LONGEST_PROBE = 0.003, 3.0  # of --time, and in seconds
 _PRODUCT_SIZE = 4096
 _PRODUCT_SHARE = 0.3  # of the rate of one large product, which the products of a step reach
 
 
-def measure_speed(settings: Settings, run_seconds: float) -> tuple[Machine, float]:
-    """A machine to plan for, and this machine's speed over that one's."""
+def measure_speed(settings: Settings, run_seconds: float, free_cores: int) -> tuple[Machine, float]:
+    """A machine to plan for, and the speed of a core here over that of one there."""
     device = choose_device(settings.device)
     machine = reference_machine(device.type)
-    with computing(settings.threads), torch.random.fork_rng([]):
-        # New threads can run at half speed for half a second. A long run waits for that to pass:
-        # it would otherwise plan for half of its epochs, with too little dropout.
+    with computing(1), torch.random.fork_rng([]):
+        # A long run looks for longer: a bad moment would make it plan for too few epochs.
         probing = min(_LONGEST_PROBE, _PROBE_SHARE * run_seconds)
         speed = machine.probe_seconds / _lstm_seconds(device, probing)
         if machine.is_gpu:  # a small LSTM shows only its waits, and GPUs differ most in products
             flops = _PRODUCT_SHARE * _product_flops(device, settings.precision)
             machine = dataclasses.replace(machine, flops=flops / speed)
-    return machine, speed
+    processes = count_processes(settings)
+    cores = processes if machine.is_gpu else busy_cores(processes, free_cores)
+    return dataclasses.replace(machine, cores=cores * torchrun_placement().machines), speed
 
 
 def _lstm_seconds(device: torch.device, probing_seconds: float) -> float:

@@ -22,6 +22,7 @@ from rnnlm_cli.training import inheritance, resuming, saving
 from rnnlm_cli.training.corpus import prepare
 from rnnlm_cli.training.plan.cost import plan_limit
 from rnnlm_cli.training.planning import Start, load_start, plan_run, save_start
+from rnnlm_cli.training.team.processes import Helpers
 
 
 def train(
@@ -38,6 +39,7 @@ def train(
             importlib.import_module("tensorboard")
     settings = saving.without_absolute_paths(settings, inputs)
     with restoring_umask(), watcher.stopwatch.skipping_pauses(), contextlib.ExitStack() as stack:
+        helpers = stack.enter_context(Helpers())
         run = resuming.find_run(inputs, out, watcher) if resume else None
         if run:
             run = stack.enter_context(_reopened(run))
@@ -48,7 +50,7 @@ def train(
             watcher.note(f"Resuming {run.path}.")
             settings = resuming.resumed_settings(run, settings)
             corpus, start = load_start(run, settings)
-            return _fit_and_save(run, corpus, settings, start, watcher)
+            return _fit_and_save(run, corpus, settings, start, watcher, helpers)
 
         if run:
             inputs, settings = resuming.restarted(run, inputs, settings, watcher)
@@ -58,10 +60,10 @@ def train(
         run = run or stack.enter_context(
             saving.begin_run(inputs, files, settings, out, "recurrent")
         )
-        corpus, settings, start = _read_and_plan(run, inputs, files, settings, watcher)
+        corpus, settings, start = _read_and_plan(run, inputs, files, settings, watcher, helpers)
         start = dataclasses.replace(start, validation=validation or start.validation)
         save_start(run, corpus, settings, start)
-        return _fit_and_save(run, corpus, settings, start, watcher)
+        return _fit_and_save(run, corpus, settings, start, watcher, helpers)
 
 
 @contextlib.contextmanager
@@ -72,7 +74,12 @@ def _reopened(run: Run) -> Iterator[Run]:
 
 
 def _read_and_plan(
-    run: Run, inputs: Inputs, files: dict[str, list[Path]], settings: Settings, watcher: Watcher
+    run: Run,
+    inputs: Inputs,
+    files: dict[str, list[Path]],
+    settings: Settings,
+    watcher: Watcher,
+    helpers: Helpers,
 ) -> tuple[Corpus, Settings, Start]:
     parent = SavedModel(inputs.init_from, "recurrent") if inputs.init_from else None
     if parent:
@@ -84,19 +91,18 @@ def _read_and_plan(
     start = Start()
     if parent:
         settings, start = inheritance.hand_over(parent, run, corpus, settings, watcher)
-    return corpus, *plan_run(corpus, settings, start, watcher)
+    return corpus, *plan_run(corpus, settings, start, watcher, helpers)
 
 
 def _fit_and_save(
-    run: Run, corpus: Corpus, settings: Settings, start: Start, watcher: Watcher
+    run: Run, corpus: Corpus, settings: Settings, start: Start, watcher: Watcher, helpers: Helpers
 ) -> Summary:
-    # These import torch, which takes seconds. A mistake in the input is reported before that.
-    from rnnlm_cli.training.distributed.launch import as_leader
+    # This imports torch, which takes seconds. A mistake in the input is reported before that.
     from rnnlm_cli.training.fitting import fit_and_pack
 
-    with as_leader(run, settings) as team, saving.run_keeper(run, settings) as keeper:
+    with saving.run_keeper(run, settings) as keeper:
         _announce(run, corpus, settings, start.validation, watcher)
-        packed, summary = fit_and_pack(corpus, settings, start, keeper, watcher, team)
+        packed, summary = fit_and_pack(corpus, settings, start, keeper, watcher, helpers)
         given_away = saving.save_model(run, packed, summary.tokens_trained)
     return saving.finish(run, summary, run.packed_path, given_away)
 
@@ -118,12 +124,11 @@ def _announce(
         )
 
 
-def served_as_helper(device: str) -> bool:
-    """Under torchrun, every rank but the first only helps that one, and is then done."""
+def served_as_helper() -> bool:
+    """Under torchrun, only the first process of each machine works. It starts its own helpers."""
     placement = torchrun_placement()
-    if not placement or placement.rank == 0:
-        return False
-    from rnnlm_cli.training.distributed.worker import help_train
+    if placement.machine and not placement.local_rank:
+        from rnnlm_cli.training.team.leader import follow_leader
 
-    help_train(placement, device)
-    return True
+        follow_leader()
+    return bool(placement.machine or placement.local_rank)

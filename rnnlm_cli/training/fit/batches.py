@@ -52,6 +52,13 @@ class TextBatches:
         self.usual_tokens = first_batch_tokens(settings, store.tokens, store.sequences)
         self._growth_points = growth_points(self.usual_tokens, settings.batch_growth)
 
+    @property
+    def most_tokens(self) -> int:
+        """No batch is larger, even with its padding."""
+        window = min(self._settings.bptt, rounded_up(self._store.tokens))
+        rows = self._settings.batch_size if self._stream else _FEWEST_ROWS
+        return self._settings.batch_growth * (max(self.usual_tokens, rows * window) + window)
+
     def epoch(self, epoch: int, skip: int = 0, tokens_read: int = 0) -> Iterator[Batch]:
         """Less the first `skip` batches. Their size depends on the `tokens_read` before them."""
         for rows, times in itertools.islice(self._windows(epoch, tokens_read), skip, None):

@@ -1,81 +1,60 @@
 """Language modelling as a task for the loop."""
 
-import itertools
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlm_cli.arrays import PAD, Floats, Ids
+from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.inference.generation.sample import draw
 from rnnlm_cli.models.batched import BatchedNetwork
 from rnnlm_cli.models.interface import text_scorer
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.network import loss
-from rnnlm_cli.network.forward import NetworkState
 from rnnlm_cli.network.lookup import FEWEST_TO_RELEARN
-from rnnlm_cli.network.modules import LanguageNetwork, summed_rows, to_arrays
+from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.packing import PackedWeights, Rounded
-from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.settings.inference import Sampling
 from rnnlm_cli.settings.training import Running, Settings
 from rnnlm_cli.storage.record import Validation
-from rnnlm_cli.system import LoadWatch, usable_threads
 from rnnlm_cli.text.corpus.store import Corpus
 from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Encoded, Tokenizer
 from rnnlm_cli.training.fit.batches import Batch, TextBatches
 from rnnlm_cli.training.fit.checkpoint import Position
+from rnnlm_cli.training.fit.language_loss import LanguageLoss, Vocabulary
 from rnnlm_cli.training.fit.loop import Task
-from rnnlm_cli.training.fit.optimizer import Optimizer
-from rnnlm_cli.training.plan.cost import FINISH_CANDIDATES, FINISH_FROM
 
-PartLoss = Callable[[Tensor, slice], Tensor]  # of some of a batch's `[tokens, width]` features
-
-_SMALL_VOCABULARY = 500  # up to here, the plain loss is as quick as the fast one
 _COMMONEST = 100  # tokens, among which the punctuation marks are sought
 _SHORTEST_STEM, _LONGEST_ENDING = 3, 4
 _PULL = 0.3  # how much of its growth a rounded weight gives back at each update
 _TOKEN_NOISE_NATS = 0.5  # roughly how much two checkpoints differ in the loss of one token
 
 
-class LanguageTask(Task):
-    network: LanguageNetwork
-
+class LanguageTask(LanguageLoss, Task):
     def __init__(
-        self,
-        corpus: Corpus,
-        settings: Settings,
-        validation: Validation,
-        earlier_tokens: int = 0,
-        load: LoadWatch | None = None,
+        self, corpus: Corpus, settings: Settings, validation: Validation, earlier_tokens: int = 0
     ) -> None:
-        """Reading goes on after the `earlier_tokens` that the first weights were trained on.
-
-        With `load`, it uses only as many threads as there are free cores.
-        """
-        self._load = load
-        self._corpus, self._settings = corpus, settings
-        self._earlier_tokens = earlier_tokens
+        """Reading goes on after the `earlier_tokens` that the first weights were trained on."""
         tokenizer, counts = corpus.tokenizer, corpus.train.counts
-        unused = tokenizer.never_predicted
-        self.network = LanguageNetwork(settings, len(tokenizer), unused, counts)
-        self.network.to(choose_device(settings.device))
+        none = np.zeros(0, np.int64)
+        vocabulary = Vocabulary(
+            counts=counts,
+            never_predicted=np.array(tokenizer.never_predicted, np.int64),
+            marks=np.array(punctuation_tokens(tokenizer, counts)) if settings.mark_weight else none,
+            groups=spelling_groups(tokenizer.tokens) if settings.spelling_pace else none,
+        )
+        super().__init__(settings, vocabulary)
+        self._corpus, self._earlier_tokens = corpus, earlier_tokens
         self._batched = BatchedNetwork(self.network, settings.threads)
 
         self._start = tokenizer.start(settings.mode)
         self._batches = TextBatches(corpus.train, settings, self._start)
         self.tokens_per_epoch = corpus.train.tokens
         self.usual_batch_tokens = self._batches.usual_tokens
-
-        # An exact softmax that weighs the marks is a sampled one that draws every word.
-        size = settings.candidates if settings.softmax == "sampled" else len(tokenizer)
-        self._usual_chances = loss.candidate_chances(counts, size, unused)
-        self._finishing_chances = loss.candidate_chances(counts, FINISH_CANDIDATES * size, unused)
-        self._marks = punctuation_tokens(tokenizer, counts) if settings.mark_weight else []
+        self.most_batch_tokens = self._batches.most_tokens
 
         self.checks = validation.checks
         in_runs = not settings.mode.restarts
@@ -88,80 +67,20 @@ class LanguageTask(Task):
         tokens_read = self._earlier_tokens + at.tokens_before_epoch
         return self._batches.epoch(at.epoch, at.batch, tokens_read)
 
-    def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
-    ) -> tuple[list[Tensor], NetworkState | None]:
-        tensor = self._batched.tensor
-        is_real = batch.targets != PAD
-        targets = batch.targets[is_real]
-        if self._settings.softmax == "exact" and not self._marks:
-            loss_of, vectors = self._exact_loss(tensor(targets)), None
-        else:
-            chances = self._usual_chances if progress < FINISH_FROM else self._finishing_chances
-            loss_of, vectors = self._sampled_loss(batch.inputs, targets, chances, random)
-        h, state = self.network(tensor(batch.inputs), state, vectors)
-        h = h.flatten(0, 1)
-        if not is_real.all():
-            h = h.index_select(0, tensor(np.flatnonzero(is_real)))
-        if self._settings.backprop == "whole":
-            return [loss_of(h, slice(None))], state
-        # Each step's loss apart: its backward pass runs through every step before it.
-        edges = np.append(0, is_real.sum(1).cumsum()).tolist()
-        return [loss_of(h, slice(*span)) for span in itertools.pairwise(edges)], state
-
-    def _exact_loss(self, targets: Tensor) -> PartLoss:
-        weight, bias = self.network.output_weight, self.network.output_bias
-        is_plain = self._settings.textbook or len(bias) <= _SMALL_VOCABULARY
-        function = loss.plain_loss if is_plain else loss.fast_loss
-        return lambda h, part: function(h[part], weight, bias, targets[part])
-
-    def _sampled_loss(
-        self, inputs: Ids, targets: Ids, chances: Floats, random: np.random.Generator
-    ) -> tuple[PartLoss, Tensor]:
-        """Also the inputs' vectors: they are looked up here, so that the gradient is sparse."""
-        network, tensor = self.network, self._batched.tensor
-        outputs = np.concatenate([loss.draw_candidates(chances, random), targets])
-        if network.output_weight is network.embedding:  # one gradient costs less than a sum of two
-            rows = summed_rows(network.embedding, tensor(np.append(inputs, outputs)[:, None]))
-            vectors, rows = rows.split([inputs.size, len(outputs)])
-        else:
-            vectors = summed_rows(network.embedding, tensor(inputs.reshape(-1, 1)))
-            rows = summed_rows(network.output_weight, tensor(outputs[:, None]))
-        ids = tensor(outputs)
-        fields = ids, rows, network.bias.index_select(0, ids), tensor(np.log(chances[outputs]))
-        sizes = [len(outputs) - len(targets), len(targets)]
-        drawn, wanted = zip(*(field.split(sizes) for field in fields), strict=True)
-        candidates = loss.Words(*drawn)
-        marks = [token for token in self._marks if chances[token] == 1]
-
-        def loss_of(h: Tensor, part: slice) -> Tensor:
-            arguments = h[part], loss.Words(*(field[part] for field in wanted)), candidates
-            if marks:
-                return loss.marked_loss(
-                    *arguments, tensor(np.array(marks)), self._settings.mark_weight
-                )
-            return loss.sampled_loss(*arguments)
-
-        return loss_of, vectors.unflatten(0, inputs.shape)
-
     def log_probs(self, text: Encoded) -> Floats:
-        return text_scorer(self._batched.score, self._start, self._settings.mode)(text)
+        return text_scorer(self._batched.score, self._start, self.settings.mode)(text)
 
     def validate(self) -> float:
         return -float(self.log_probs(self.check_text).mean())
 
     def preview(self) -> str:
         weights = to_arrays(self.network.state_dict())
-        model = RecurrentModel(self._settings, self._corpus.tokenizer, weights, Running())
+        model = RecurrentModel(self.settings, self._corpus.tokenizer, weights, Running())
         options = Sampling(
             max_tokens=60 if model.tokenizer.tokens_are_characters else 20, temperature=0.8
         )
-        pieces = draw(model, "", options, self._settings.seed)
+        pieces = draw(model, "", options, self.settings.seed)
         return "".join(piece for piece in pieces if isinstance(piece, str))
-
-    def make_optimizer(self, settings: Settings) -> Optimizer:
-        groups = spelling_groups(self._corpus.tokenizer.tokens) if settings.spelling_pace else None
-        return Optimizer(self.network, settings, groups)
 
     def first_position(self) -> Position:
         if not self._earlier_tokens:
@@ -175,18 +94,8 @@ class LanguageTask(Task):
             forgot_at=-self._earlier_tokens,
         )
 
-    def before_step(self) -> None:
-        if self._load:
-            threads = self._load.threads_that_fit(self._settings.threads)
-            if threads != self._batched.threads:
-                self._batched.threads = threads
-                torch.set_num_threads(usable_threads(threads))
-
     def share_to_forget(self, at: Position, before: Position) -> float:
-        return rows_to_forget(self._settings, self.tokens_per_epoch, at, before)
-
-    def forget(self, share: float, optimizer: Optimizer) -> None:
-        optimizer.shrink("lookup", 1 - share)
+        return rows_to_forget(self.settings, self.tokens_per_epoch, at, before)
 
 
 def rows_to_forget(
@@ -201,7 +110,7 @@ def rows_to_forget(
     """
 
     def epochs_left(at: Position) -> float:
-        """With `--time` it is an estimate. It depends on no clock, so all workers agree on it."""
+        """With `--time` it is an estimate."""
         tokens = settings.epochs * tokens_per_epoch - at.tokens
         if settings.time:
             tokens = min(tokens, (1 - at.progress) / (at.progress_per_token or math.inf))
@@ -275,7 +184,6 @@ class RoundedTask(LanguageTask):
             weight.round()
 
     def before_step(self) -> None:
-        super().before_step()
         self._round()
 
     def validate(self) -> float:

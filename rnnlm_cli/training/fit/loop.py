@@ -6,21 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from rnnlm_cli.events import Check, Watcher
 from rnnlm_cli.network.forward import NetworkState
-from rnnlm_cli.network.modules import Network, to_arrays
-from rnnlm_cli.network.runtime import mixed_precision, seed_torch
+from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.settings.group import parse_seconds
-from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system import deferred_interrupts
-from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.checkpoint import Checkpoint, DivergedError, Keeper, Position, Tally
-from rnnlm_cli.training.fit.optimizer import Optimizer
+from rnnlm_cli.training.fit.learner import Learner, Lesson, Objective
 
 _MOST_SKIPPED_IN_A_ROW = 20
 _WARM_UP_STEPS = 20
@@ -29,10 +24,9 @@ _EXIT_SECONDS = 0.3
 _TIME_USED = 0.99  # the last validation is long in a long run, and its length only a guess
 
 
-class Task(Protocol):
+class Task(Objective, Protocol):
     """All that the loop knows of the work: batches, a loss and a validation."""
 
-    network: Network
     tokens_per_epoch: int  # targets, whatever they are
     usual_batch_tokens: int
     checks: int = 10  # validations along the way
@@ -45,14 +39,6 @@ class Task(Protocol):
     def batches(self, at: Position) -> Iterator[Batch]:
         """The rest of the epoch. The same position always gives the same batches."""
 
-    def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, random: np.random.Generator
-    ) -> tuple[list[Tensor], NetworkState | None]:
-        """Terms that add up to the batch's summed loss, and the state to carry on from.
-
-        Each term gets a backward pass of its own.
-        """
-
     def validate(self) -> float:
         """The mean loss on held-out data."""
 
@@ -60,31 +46,23 @@ class Task(Protocol):
         """A glimpse of what the network can do so far."""
         return ""
 
-    def make_optimizer(self, settings: Settings) -> Optimizer:
-        return Optimizer(self.network, settings)
-
     def first_position(self) -> Position:
         return Position()
 
     def before_step(self) -> None:
-        """A chance to adapt to the machine."""
+        """A chance to change the weights."""
         return
 
     def share_to_forget(self, at: Position, before: Position) -> float:
         """Of what it has memorised, after the step from `before`. Above 0, the epoch ends there."""
         return 0.0
 
-    def forget(self, share: float, optimizer: Optimizer) -> None:
-        return
-
 
 class Trainer:
-    def __init__(
-        self, task: Task, settings: Settings, keeper: Keeper, watcher: Watcher, team: Team
-    ) -> None:
+    def __init__(self, task: Task, learner: Learner, keeper: Keeper, watcher: Watcher) -> None:
+        settings = learner.settings
         self._task, self._network, self._settings = task, task.network, settings
-        self._keeper, self._watcher, self._team = keeper, watcher, team
-        self._optimizer = task.make_optimizer(settings)
+        self._learner, self._keeper, self._watcher = learner, keeper, watcher
         self._carried: NetworkState | None = None  # the state in which the last batch ended
         self._skipped_in_a_row = 0
         self.at = task.first_position()
@@ -94,7 +72,7 @@ class Trainer:
         seconds_before = self.at.seconds
         self.budget = Budget(
             clock=lambda: seconds_before + watcher.clock(),
-            seconds=parse_seconds(settings.time) if settings.time and team.leads else None,
+            seconds=parse_seconds(settings.time) if settings.time else None,
             tokens=settings.epochs * task.tokens_per_epoch,
             checks=task.checks,
             final_validation_ratio=task.final_validation_ratio,
@@ -108,27 +86,25 @@ class Trainer:
         self._network.train()
         saved_at = budget.clock()
         save_every = parse_seconds(self._settings.checkpoint_every)
-        with deferred_interrupts() as interrupted:
+        with self._learner.working(), deferred_interrupts() as interrupted:
             for batch in self._batches():
                 self._task.before_step()
                 began, before = budget.clock(), copy.copy(at)
                 self.step(batch, at)
-                at.progress, stopping, unsaved_seconds = self._team.largest(
-                    budget.progress(at, began), interrupted.is_set(), budget.clock() - saved_at
-                )
+                at.progress = budget.progress(at, began)
                 self._after_step(before)
-                if stopping or unsaved_seconds >= save_every:
-                    self._checkpoint(columns=batch.inputs.shape[1])
+                stopping = interrupted.is_set()
+                if stopping or budget.clock() - saved_at >= save_every:
+                    self._checkpoint()
                     saved_at = budget.clock()
                 if stopping:
                     raise KeyboardInterrupt
-        if self._team.leads:
-            if not math.isfinite(self._keeper.best_loss):
-                raise self._diverged()
-            at.seconds = budget.clock()
-            self._keeper.keep_checkpoint(Checkpoint({}, {}, None, at))  # no step is left to take
-            self._network.eval()
-            self._network.load_weights(self._keeper.best_weights())
+        if not math.isfinite(self._keeper.best_loss):
+            raise self._diverged()
+        at.seconds = budget.clock()
+        self._keeper.keep_checkpoint(Checkpoint({}, {}, None, at))  # no step is left to take
+        self._network.eval()
+        self._network.load_weights(self._keeper.best_weights())
 
     def _batches(self) -> Iterator[Batch]:
         at = self.at
@@ -143,41 +119,33 @@ class Trainer:
                 at.begin_next_epoch()
 
     def step(self, batch: Batch, at: Position) -> None:
-        """Forward, backward and update. Nothing is learnt from a gradient that is not finite."""
-        task, settings, team = self._task, self._settings, self._team
-        device, optimizer = self._network.device, self._optimizer
         at.step += 1
         at.tokens += batch.tokens
-        random = np.random.default_rng([settings.seed, at.step, 1])
-        seed_torch(device, int(random.integers(2**62)) + team.rank)
-
-        state = self._carried if batch.continues else None
-        with mixed_precision(device, settings.precision):
-            terms, state = task.losses(team.share(batch), state, at.progress, random)
-        for term in terms:  # of the sum: the mean's gradients would be too small for fp16
-            term.backward(retain_graph=len(terms) > 1)
-        loss = team.sum_gradients(self._network.parameters(), sum(term.item() for term in terms))
-        # Not the batch's own count: a token in a batch that fell short counts no more than others.
-        norm = optimizer.mean_gradient_norm(batch.growth * task.usual_batch_tokens)
-
-        if math.isfinite(norm + loss):
-            at.updates += 1
-            with mixed_precision(device, settings.precision):
-                optimizer.step(at.updates, self._learning_rate(), norm, batch.growth)
-            self._carried = state.map(Tensor.detach) if state else None
+        lesson = Lesson(
+            batch=batch,
+            state=self._carried if batch.continues else None,
+            # Not its own count: a token in a batch that fell short counts no more than others.
+            tokens=batch.growth * self._task.usual_batch_tokens,
+            step=at.step,
+            updates=at.updates + 1,
+            progress=at.progress,
+            lr=self._learning_rate(at.updates + 1),
+        )
+        outcome = self._learner.learn(lesson)
+        if outcome.is_finite:
+            loss, norm, self._carried = outcome
             self._skipped_in_a_row = 0
-            at.tally.add(loss, batch.tokens, norm, clipped=norm > settings.clip)
+            at.updates += 1
+            at.tally.add(loss, batch.tokens, norm, clipped=norm > self._settings.clip)
             self._watcher.stepped(at.progress, loss / batch.tokens, batch.tokens)
         else:
             self._carried = None
             self._skipped_in_a_row += 1
             if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
                 raise self._diverged()
-        optimizer.zero_grad()
 
-    def _learning_rate(self) -> float:
-        settings, at = self._settings, self.at
-        return settings.lr * lr_factor(settings.schedule, at.updates, at.progress)
+    def _learning_rate(self, updates: int) -> float:
+        return self._settings.lr * lr_factor(self._settings.schedule, updates, self.at.progress)
 
     def _after_step(self, before: Position) -> None:
         """Validate, and let the task forget, if either is due."""
@@ -186,11 +154,11 @@ class Trainer:
         share = task.share_to_forget(at, before)
         # For an epoch after forgetting, a validation would look bad. So it may come that early.
         early_by = at.progress_per_token * task.tokens_per_epoch if share else 0
-        if self._team.leads and self.budget.check_is_due(at, early_by):
+        if self.budget.check_is_due(at, early_by):
             self._validate()
         if share:
             self._keep_unvalidated_weights()
-            task.forget(share, self._optimizer)
+            self._learner.forget(share)
             at.forgot_at = at.tokens
             at.begin_next_epoch()
 
@@ -217,7 +185,7 @@ class Trainer:
             tokens_trained=at.tokens,
             train_loss=tally.loss / max(1, tally.tokens),
             valid_loss=loss,
-            lr=self._learning_rate(),
+            lr=self._learning_rate(at.updates),
             gradient_norm=tally.gradient_norm / max(1, tally.updates),
             clipped_share=tally.clipped / max(1, tally.updates),
             best=is_best,
@@ -228,21 +196,16 @@ class Trainer:
 
     def _keep_unvalidated_weights(self) -> None:
         """So that a run is usable even if it is interrupted before its first validation."""
-        if self._team.leads and self._keeper.best_loss == math.inf and not self._skipped_in_a_row:
+        if self._keeper.best_loss == math.inf and not self._skipped_in_a_row:
             self._keeper.keep_weights(self._network.saved_weights(), math.inf, self.at.step)
 
-    def _checkpoint(self, columns: int) -> None:
-        carried = None
-        if self._carried:
-            whole = self._team.whole_state(self._carried, columns)
-            carried = whole.map(lambda part: part.cpu().numpy())
-        if not self._team.leads:
-            return
+    def _checkpoint(self) -> None:
+        carried = self._carried.map(lambda part: part.cpu().numpy()) if self._carried else None
         if self.at.forgot_at <= 0:  # or else those from just before the forgetting are better
             self._keep_unvalidated_weights()
         self.at.seconds = self.budget.clock()
         weights = to_arrays(self._network.state_dict())
-        memory = to_arrays(self._optimizer.state())
+        memory = to_arrays(self._learner.optimizer.state())
         self._keeper.keep_checkpoint(Checkpoint(weights, memory, carried, self.at))
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -251,11 +214,10 @@ class Trainer:
             return
         self._network.load_weights(checkpoint.network)
         memory = {name: torch.from_numpy(array) for name, array in checkpoint.optimizer.items()}
-        self._optimizer.load_state(memory)
+        self._learner.optimizer.load_state(memory)
         if checkpoint.carried:
             device = self._network.device
-            whole = checkpoint.carried.map(lambda part: torch.tensor(part, device=device))
-            self._carried = self._team.share_state(whole)
+            self._carried = checkpoint.carried.map(lambda part: torch.tensor(part, device=device))
 
     def _diverged(self) -> DivergedError:
         return DivergedError(

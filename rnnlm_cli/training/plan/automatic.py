@@ -138,7 +138,14 @@ def _passes_in_rows(settings: Settings, passes: float) -> float:
 
 def _muon_lr(settings: Settings, facts: Facts, k: Constants) -> float:
     narrowness = (USUAL_WIDTH / settings.hidden) ** k.lr_narrowness
-    return facts.blend(k.lr_for_letters, k.lr_for_words) * min(1.5, narrowness)
+    usual = facts.blend(k.lr_for_letters, k.lr_for_words) * min(1.5, narrowness)
+    return usual * _enlargement(settings, facts, k) ** k.lr_growth
+
+
+def _enlargement(settings: Settings, facts: Facts, k: Constants) -> float:
+    """How many times the usual size the first batch has, for the sake of the workers."""
+    tokens = cost.first_batch_tokens(settings, facts.tokens, facts.sequences)
+    return max(1, min(settings.workers, tokens / k.batch_tokens))
 
 
 def plan_rates(settings: Settings, facts: Facts, passes: float, k: Constants) -> Settings:
@@ -179,6 +186,7 @@ def _plan_lr(settings: Settings, facts: Facts, lr: float) -> Settings:
 def _plan_embedding(
     settings: Settings, facts: Facts, passes: float, lr: float, k: Constants
 ) -> Settings:
+    lr /= math.sqrt(_enlargement(settings, facts, k))  # these rates grow as with `batch_growth`
     why = "all other weights build on the embedding, so it changes more slowly"
     settings = settings.choose(why, embedding_pace=two_digits(k.embedding_lr / lr))
     if facts.has_whole_words and not facts.fine_tunes:

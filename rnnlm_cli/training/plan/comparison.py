@@ -15,7 +15,7 @@ from rnnlm_cli.training.plan.facts import Budget, Facts, Machine, two_digits
 # With these, all networks get the same batches in the same order, and have the same parts.
 _SHARED = (
     "layers", "embedding", "direct_path", "batch_size", "batch_growth", "bptt", "softmax",
-    "candidates",
+    "candidates", "workers",
 )  # fmt: skip
 _WIDEST = 16_384
 # Without tables the layers have more to learn. See docs/comparing.md for how these were chosen.

@@ -86,13 +86,15 @@ def _course(settings: Settings, facts: Facts, machine: Machine) -> tuple[list[fl
     points = [0, *growth_points(first_size, settings.batch_growth), _ENDLESS_TOKENS]
     times = [0.0]
     for growth, (start, end) in enumerate(itertools.pairwise(points), start=1):
-        token_seconds = _token_seconds(settings, facts, machine, growth * first_size)
-        times.append(times[-1] + (end - start) * token_seconds)
+        token_seconds = _token_seconds(
+            settings, facts, machine, growth * first_size / settings.workers
+        )
+        times.append(times[-1] + (end - start) * token_seconds / machine.cores)
     return points, times
 
 
 def _token_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: float) -> float:
-    """For each of a batch's `tokens`."""
+    """On one core, for each of the `tokens` that a worker has of a batch."""
     steps = time_steps(settings, facts.tokens, facts.sequences)
     matrices = matrix_weights(settings)
     slowdown = (1 + _HALF_SPEED_ROWS * steps / tokens) * slowness(settings.cell, machine)
@@ -117,7 +119,7 @@ def scoring_seconds(settings: Settings, vocab_size: int, machine: Machine) -> fl
     slowdown = 1 if settings.mode.restarts else 3
     softmax = vocab_size * (settings.embedding + _EXPONENTIAL_PRODUCTS)
     flops = 2 * (matrix_weights(settings) * slowdown + softmax)
-    return flops / machine.flops + machine.scoring_seconds
+    return flops / (machine.flops * min(2, machine.cores)) + machine.scoring_seconds
 
 
 def require_memory(settings: Settings, vocab_size: int, batch_tokens: int) -> None:

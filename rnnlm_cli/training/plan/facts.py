@@ -45,6 +45,7 @@ class Machine:
     """A plan without `--time` knows only the two below, so it is the same anywhere."""
 
     is_gpu: bool
+    cores: float = 1  # that work at once. The other figures are those of one
     flops: float  # a second, in matrix products
     step_seconds: float  # whatever the size of the batch
     token_seconds: float  # whatever the size of the network
@@ -55,15 +56,16 @@ class Machine:
     scoring_seconds: float = 0  # of a token, whatever the size of the network
 
 
-# Two cores, on which only the LSTM has a fused kernel.
+# A modest laptop, on which only the LSTM has a fused kernel.
 CPU = Machine(
     is_gpu=False,
-    flops=125e9,
+    cores=1.85,
+    flops=60e9,
     step_seconds=0.005,
     token_seconds=1.2e-6,
-    probe_seconds=0.00395,
+    probe_seconds=0.008,
     seconds_per_weight=2e-9,
-    seconds_per_feature=1.5e-8,
+    seconds_per_feature=2e-8,
     unfused_slowness=3,
 )
 # A GPU mostly waits for Python to send it work, so a wide network costs little more than a narrow
@@ -78,6 +80,12 @@ GPU = Machine(
 )
 
 
+def busy_cores(processes: int, free_cores: int) -> float:
+    """Processes wait a little for each other. Threads gain far less from any other cores."""
+    processes = min(processes, free_cores)
+    return float(processes**0.9 * (free_cores // processes) ** 0.3)
+
+
 def reference_machine(device_type: str) -> Machine:
     return GPU if device_type == "cuda" else CPU
 
@@ -87,7 +95,6 @@ class Budget:
     machine: Machine = CPU
     seconds: float | None = None  # that `--time` leaves, on that machine
     other_bytes: int = 0  # of the size limit go to the tokenizer and any n-gram part
-    workers: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +111,7 @@ class Constants:
     embedding_growth: float = 0.5  # the vectors of words grow with this power of the width
     candidates: float = 480  # of a sampled softmax
     batch_tokens: float = 1024  # at first
+    worker_tokens: float = 1024  # of a batch at first, and later at least twice as many
     largest_batch_tokens: float = 4096
     fewest_grown_batches: float = 100  # in a pass
     row_numbers: float = 96  # in a lookup row, when many rows compete for the room
@@ -112,6 +120,7 @@ class Constants:
     lr_for_words: float = 0.017
     lr_for_letters: float = 0.025
     lr_narrowness: float = 0.3  # the layers' rate falls with this power of the width
+    lr_growth: float = 0.2  # and grows with this power of a batch that workers have enlarged
     embedding_lr: float = 0.0075
     spelling_lr: float = 0.0027
     row_lr: float = 0.3  # of lookup rows

@@ -19,7 +19,10 @@ _FITTING_VECTORS = "the widest vectors that fit in the allowed size"
 
 _CANDIDATES_GROWTH = 0.7  # the power of the width
 _EXACT_ON_GPU = 50_000  # words
-_WORKER_TOKENS, _GPU_TOKENS = 512, 4096  # of a batch, to keep each one busy
+_FEWEST_WORKER_TOKENS, _FEWEST_WORKER_ROWS = 400, 4  # of a batch, or more workers gain nothing
+_GPU_TOKENS = 4096  # of a batch, to keep one busy
+_MOST_WORKERS = 16  # on a machine. They would wait ever longer for the largest matrix's update
+_FEWEST_STEPS = 200  # of a run
 _FEWEST_BATCHES, _FEWEST_LARGE_BATCHES = 50, 200  # in a pass
 _WORD_STEPS, _LETTER_STEPS, _LONGEST_WINDOW = 32, 64, 256
 _TOKENS_FOR_LONG_WINDOWS = 500_000  # a shorter text gains more from a batch with more rows
@@ -40,6 +43,27 @@ def has_tables(settings: Settings) -> bool:
     if settings.is_open("lookup_rows"):
         return settings.optimizer == "muon" and not settings.textbook
     return settings.lookup_rows > 0
+
+
+def plan_workers(
+    settings: Settings, tokens: int, sequences: int, fewest: int, cores: int
+) -> Settings:
+    """One for each core, if a batch can be large enough to keep each of them busy."""
+    steps = _WORD_STEPS if settings.is_open("bptt") else settings.bptt
+    if settings.mode.restarts:
+        steps = min(_LONGEST_WINDOW if settings.is_open("bptt") else steps, tokens // sequences)
+    batch = _largest_first_batch(settings, tokens)
+    if not settings.is_open("batch_size"):
+        batch = settings.batch_size * steps
+    useful = int(batch / max(_FEWEST_WORKER_TOKENS, _FEWEST_WORKER_ROWS * steps))
+    workers = max(fewest, min(cores, useful, fewest * _MOST_WORKERS))
+    why = "one for each free core" if workers >= cores else "more would have too little to do"
+    return settings.choose(why, workers=workers)
+
+
+def _largest_first_batch(settings: Settings, tokens: int) -> float:
+    epochs = math.inf if settings.is_open("epochs") else settings.epochs
+    return tokens / max(_FEWEST_BATCHES, _FEWEST_STEPS / epochs)
 
 
 def plan_ngrams(settings: Settings, facts: Facts) -> Settings:
@@ -160,8 +184,13 @@ def _plan_softmax(settings: Settings, facts: Facts, budget: Budget, k: Constants
 
 def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants) -> Settings:
     tokens = min(k.batch_tokens, max(64, facts.tokens / _FEWEST_BATCHES))
-    to_keep_busy = budget.workers * (_GPU_TOKENS if budget.machine.is_gpu else _WORKER_TOKENS)
-    tokens = max(tokens, min(to_keep_busy, facts.tokens / _FEWEST_LARGE_BATCHES))
+    if budget.machine.is_gpu:
+        to_keep_busy = min(settings.workers * _GPU_TOKENS, facts.tokens / _FEWEST_LARGE_BATCHES)
+    else:
+        to_keep_busy = min(
+            settings.workers * k.worker_tokens, _largest_first_batch(settings, facts.tokens)
+        )
+    tokens = max(tokens, to_keep_busy)
 
     if not settings.mode.restarts:
         useful = facts.blend(_LETTER_STEPS, _WORD_STEPS)
@@ -180,6 +209,7 @@ def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants
 
     # A wider network trains for longer, and its update costs more.
     largest = k.largest_batch_tokens * math.sqrt(max(1, settings.hidden / USUAL_WIDTH))
+    largest = max(largest, 2 * k.worker_tokens * settings.workers)
     growth = round(min(largest, facts.tokens / k.fewest_grown_batches) / tokens)
     if growth <= 1:
         return settings.choose("larger batches would not help", batch_growth=1)
