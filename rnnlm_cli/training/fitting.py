@@ -40,7 +40,7 @@ _NEARLY_FULL, _NOTABLE_LOSS_NATS = 0.8, 0.02
 _TRIGRAM_TOKENS = 3e6
 _TRIGRAM_TOKENS_PER_SECOND = 1e4  # of --time, of which it then takes under 0.5%
 
-MEASURED_BATCHES = 12
+_MEASURED_TOKENS, _MOST_MEASURED_BATCHES = 12_000, 12
 # A row points where its gradients have pointed, so losing it costs more than a random error does.
 _LOOKUP_FACTOR = 2
 
@@ -79,7 +79,7 @@ def fit_and_pack(
         before = task.log_probs(text) if start.inherited else None
         if settings.time:
             task.finishing_seconds = likely_seconds(packer)
-            task.finishing_steps = MEASURED_BATCHES
+            task.finishing_steps = measured_batches(task)
 
         is_alone = settings.workers == torchrun_placement().machines == 1
         learner = (
@@ -176,6 +176,10 @@ def _cheap_trigram(corpus: Corpus, settings: Settings, text: Encoded) -> float |
     return trigram_perplexity(corpus, settings.sequence, text)
 
 
+def measured_batches(task: LanguageTask) -> int:
+    return min(_MOST_MEASURED_BATCHES, max(3, _MEASURED_TOKENS // task.usual_batch_tokens))
+
+
 def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
     """How much each weight matters: its mean squared gradient F for one token of training text.
 
@@ -189,7 +193,7 @@ def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
     state = None
     epochs = (task.batches(Position(epoch=epoch)) for epoch in itertools.count())
     batches = itertools.chain.from_iterable(epochs)
-    for number, batch in enumerate(itertools.islice(batches, MEASURED_BATCHES)):
+    for number, batch in enumerate(itertools.islice(batches, measured_batches(task))):
         terms, state = task.losses(batch, state if batch.continues else None, 1.0, number)
         total = torch.stack(terms).sum()
         total.backward()

@@ -21,6 +21,7 @@ _MOST_SKIPPED_IN_A_ROW = 20
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.8
 _EXIT_SECONDS = 0.3
+_USUAL_RESERVE = 0.06  # of the time, for validating and saving
 _TIME_USED = 0.99  # the last validation is long in a long run, and its length only a guess
 
 
@@ -255,6 +256,8 @@ class Budget:
             # Keep time for those checks, and generously for the last validation and saving.
             reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
             reserved += (checks + 0.25) * at.save_seconds
+            if not at.checks:  # their times are not known yet
+                reserved = _USUAL_RESERVE * self.seconds
             usual_step_seconds = step_began / max(1, at.step)
             reserved += self.finishing_seconds + self.finishing_steps * usual_step_seconds
             left -= min(reserved, left if at.progress > 0.5 else left / 2)

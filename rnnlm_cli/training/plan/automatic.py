@@ -22,11 +22,12 @@ FITTED = Constants()
 _USUAL_SECONDS = 110  # of training on the reference machine, without --time
 _LARGE_TEXT_TOKENS = 6e6  # without --time, all of a larger text is read, however long that takes
 MOST_EPOCHS, _MOST_TIMED_EPOCHS, _MOST_FINE_TUNING_EPOCHS = 20.0, 60.0, 5.0
+_ALWAYS_HARMLESS_EPOCHS = 3.0
 
 _FEWEST_CHECKS, _USUAL_CHECKS, _MOST_CHECKS = 2, 5, 40
 _SAVED_PER_SECOND = 100e6  # bytes; each check may save the model
 # Shares of the time. The last validation may take more if it can then read the whole text.
-_SAVING, _CHECKING, _LAST_IN_PART, _LAST_WHOLE = 0.03, 0.015, 0.04, 0.15
+_SAVING, _CHECKING, _LAST_IN_PART, _LAST_WHOLE = 0.02, 0.01, 0.025, 0.07
 _MOST_CHECK_TOKENS, _MOST_LAST_TOKENS = 200_000, 2_000_000
 
 _ADAMW_LR, _SGD_LR, _ELMAN_SGD_LR, _SGD_CLIP = 0.004, 10.0, 2.0, 0.25
@@ -81,11 +82,15 @@ def likely_passes(settings: Settings, facts: Facts, budget: Budget) -> float:
 
 def _plan_epochs(settings: Settings, facts: Facts, budget: Budget) -> Settings:
     affordable = _affordable_passes(settings, facts, budget)
+    # Where most tokens are seen only a few times, no dropout keeps them from being memorised.
+    sightings = math.inf if facts.inherited else facts.tokens / facts.vocab_size
+    harmless = max(_ALWAYS_HARMLESS_EPOCHS, round((sightings / 2) ** 2, 0))
     if budget.seconds:
         likely = f"{affordable:,.0f}" if affordable >= 1 else f"{affordable:.1g}"
-        return settings.choose(f"at most; about {likely} fit in --time", epochs=_MOST_TIMED_EPOCHS)
+        most = min(harmless, _MOST_TIMED_EPOCHS)
+        return settings.choose(f"at most; about {likely} fit in --time", epochs=most)
 
-    most = _MOST_FINE_TUNING_EPOCHS if facts.fine_tunes else MOST_EPOCHS
+    most = _MOST_FINE_TUNING_EPOCHS if facts.fine_tunes else min(harmless, MOST_EPOCHS)
     if affordable > most:
         return settings.choose("more epochs would only memorise the text", epochs=most)
     fewest = min(1, facts.tokens / _LARGE_TEXT_TOKENS)
@@ -145,7 +150,7 @@ def _muon_lr(settings: Settings, facts: Facts, k: Constants) -> float:
 def _enlargement(settings: Settings, facts: Facts, k: Constants) -> float:
     """How many times the usual size the first batch has, for the sake of the workers."""
     tokens = cost.first_batch_tokens(settings, facts.tokens, facts.sequences)
-    return max(1, min(settings.workers, tokens / k.batch_tokens))
+    return max(1, tokens / k.batch_tokens)
 
 
 def plan_rates(settings: Settings, facts: Facts, passes: float, k: Constants) -> Settings:

@@ -59,12 +59,12 @@ class Machine:
 # A modest laptop, on which only the LSTM has a fused kernel.
 CPU = Machine(
     is_gpu=False,
-    cores=1.85,
-    flops=60e9,
-    step_seconds=0.005,
-    token_seconds=1.2e-6,
-    probe_seconds=0.008,
-    seconds_per_weight=2e-9,
+    cores=1.87,
+    flops=64e9,
+    step_seconds=0.008,
+    token_seconds=2e-6,
+    probe_seconds=0.0089,
+    seconds_per_weight=1e-8,
     seconds_per_feature=2e-8,
     unfused_slowness=3,
 )
@@ -107,11 +107,11 @@ class Constants:
     # The size of the network.
     weights: float = 22_000  # in the matrices, for a million tokens of new text
     weights_growth: float = 0.7  # they grow with this power of the tokens trained
-    weights_on_old_text: float = 4.8  # times as many: reading it once more teaches little
+    weights_on_old_text: float = 3.5  # times as many: reading it once more teaches little
     embedding_growth: float = 0.5  # the vectors of words grow with this power of the width
     candidates: float = 480  # of a sampled softmax
     batch_tokens: float = 1024  # at first
-    worker_tokens: float = 1024  # of a batch at first, and later at least twice as many
+    team_tokens: float = 2300  # at first, for one worker, if the text is long enough
     largest_batch_tokens: float = 4096
     fewest_grown_batches: float = 100  # in a pass
     row_numbers: float = 96  # in a lookup row, when many rows compete for the room

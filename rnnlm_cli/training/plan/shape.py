@@ -20,6 +20,8 @@ _FITTING_VECTORS = "the widest vectors that fit in the allowed size"
 _CANDIDATES_GROWTH = 0.7  # the power of the width
 _EXACT_ON_GPU = 50_000  # words
 _FEWEST_WORKER_TOKENS, _FEWEST_WORKER_ROWS = 400, 4  # of a batch, or more workers gain nothing
+_TEAM_GROWTH = 0.6  # the first batch grows with this power of the workers
+_LARGEST_WORKER_TOKENS = 3000  # later on, a batch may have so many for each
 _GPU_TOKENS = 4096  # of a batch, to keep one busy
 _MOST_WORKERS = 16  # on a machine. They would wait ever longer for the largest matrix's update
 _FEWEST_STEPS = 200  # of a run
@@ -188,7 +190,8 @@ def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants
         to_keep_busy = min(settings.workers * _GPU_TOKENS, facts.tokens / _FEWEST_LARGE_BATCHES)
     else:
         to_keep_busy = min(
-            settings.workers * k.worker_tokens, _largest_first_batch(settings, facts.tokens)
+            k.team_tokens * settings.workers**_TEAM_GROWTH,
+            _largest_first_batch(settings, facts.tokens),
         )
     tokens = max(tokens, to_keep_busy)
 
@@ -209,7 +212,7 @@ def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants
 
     # A wider network trains for longer, and its update costs more.
     largest = k.largest_batch_tokens * math.sqrt(max(1, settings.hidden / USUAL_WIDTH))
-    largest = max(largest, 2 * k.worker_tokens * settings.workers)
+    largest = max(largest, _LARGEST_WORKER_TOKENS * settings.workers)
     growth = round(min(largest, facts.tokens / k.fewest_grown_batches) / tokens)
     if growth <= 1:
         return settings.choose("larger batches would not help", batch_growth=1)
