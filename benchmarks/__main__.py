@@ -31,6 +31,7 @@ ON_PTB = {
     "backprop": learning.backprop,
 }
 ON_OTHER_CORPORA = {
+    "more-time": speed.with_more_time,
     "novels": sizes.with_ngram,
     "rivals-novels": rivals.on_novels,
     "shrinking": sizes.shrinking,

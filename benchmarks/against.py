@@ -7,6 +7,7 @@ both are counted by the same rules.
 import argparse
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def main(arguments: list[str] | None = None) -> None:
         earlier, archive = folder / "earlier", folder / "earlier.zip"
         subprocess.run(["git", "archive", "-o", archive, options.commit], cwd=ROOT, check=True)
         shutil.unpack_archive(archive, earlier)
+        if (earlier / "setup.py").exists():  # that release has C code
+            build = [sys.executable, "setup.py", "build_ext", "--inplace"]
+            subprocess.run(build, cwd=earlier, check=True, stdout=subprocess.DEVNULL)
         print("", options.commit, "this checkout", sep=" | ")
         for number, (name, time) in enumerate(case.split(":") for case in options.cases.split()):
             source, settings = READINGS.get(name, (name, {}))

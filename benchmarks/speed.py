@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from benchmarks.bench import FP32, Bench, Table, Timed, rnnlm, run_module, validation
+from rnnlm_cli.storage.run import Run
 
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
 _TIMED_BATCHES = 300
@@ -77,6 +78,19 @@ def time_to_perplexity(bench: Bench) -> Table:
         flags = (training, "--valid", valid, "--tokenizer", "char", *FP32)
         result = _measure(bench, 0.25, 1, *flags)
         table.append(result.row("Tiny Shakespeare, `char`, in nats", in_nats=True))
+    return table
+
+
+def with_more_time(bench: Bench) -> Table:
+    text = bench.corpus("novels/train.txt.gz"), "--valid", bench.corpus("novels/valid.txt")
+    table: Table = [("Novels, `--time`", "Seconds", "Width", "Epochs", "Bits a character")]
+    for time in ("30s", "1m", "2m", "4m", "8m"):
+        run = bench.train(f"more-{time}", *text, *FP32, "--time", time)
+        width = Run.open(Path(run["run"])).settings().hidden
+        bits = validation(run)["bits_per_character"]
+        table.append(
+            (time, f"{run.seconds:.1f}", str(width), f"{run['epochs']:.2f}", f"{bits:.3f}")
+        )
     return table
 
 

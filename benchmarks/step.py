@@ -1,7 +1,8 @@
 """The time of a training step, with and without each of the things that make it fast."""
 
+import contextlib
+import math
 import time
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,21 +10,28 @@ import torch
 from benchmarks.bench import Bench, Table
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.training import Settings
-from rnnlm_cli.system import keep_freed_memory, usable_cores
+from rnnlm_cli.system import keep_freed_memory
 from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.training.train import train
 
 WIDTHS = (96, 256)
-STEPS_IN_A_TURN = 12
+STEPS = 40
+
+
+class _EnoughError(Exception):
+    pass
 
 
 class StepTimer(Watcher):
-    def __init__(self) -> None:
+    def __init__(self, most_steps: float = math.inf) -> None:
         super().__init__()
+        self._most_steps = most_steps
         self._steps: list[tuple[float, int]] = []
 
     def stepped(self, progress: float, loss: float, tokens: int) -> None:
         self._steps.append((time.perf_counter(), tokens))
+        if len(self._steps) >= self._most_steps:
+            raise _EnoughError
 
     def rates(self) -> np.ndarray:
         """Tokens a second in each step after the first. A median leaves out the validations."""
@@ -31,47 +39,25 @@ class StepTimer(Watcher):
         return tokens[1:] / np.diff(times)
 
 
-class _Way(NamedTuple):
-    threads: int = usable_cores()
-    onednn: bool = True
-
-    def switch_to(self) -> None:
-        torch.set_num_threads(self.threads)
-        torch.backends.mkldnn.enabled = self.onednn  # type: ignore[assignment]
-
-
-_WAYS = {
-    "As installed": _Way(),
-    "One thread": _Way(threads=1),
-    "Without oneDNN, as on a Mac": _Way(onednn=False),
+_WAYS = {  # the settings, and whether oneDNN is used
+    "As installed: a process on each core": ({}, True),
+    "One process with a thread on each core": ({"workers": 1}, True),
+    "One thread": ({"threads": 1}, True),
+    "One thread without oneDNN, as on a Mac": ({"threads": 1}, False),
 }
 
 
-class _TakingTurns(StepTimer):
-    """So that a change in the machine's speed reaches all ways alike."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.names: list[str] = []  # of the way of each step after the first
-
-    def stepped(self, progress: float, loss: float, tokens: int) -> None:
-        super().stepped(progress, loss, tokens)
-        name = list(_WAYS)[len(self.names) // STEPS_IN_A_TURN % len(_WAYS)]
-        self.names.append(name)
-        _WAYS[name].switch_to()
-
-
-def _rates(bench: Bench, width: int) -> list[str]:
-    given = {"sequence": "stream", "hidden": width, "epochs": 0.6, "batch_growth": 1}
-    given |= {"precision": "fp32", "device": "cpu"}
-    timer = _TakingTurns()
-    train(Inputs(corpus=[bench.ptb]), Settings.of(**given), bench.folder / f"s{width}", timer)
-    _Way().switch_to()
-    rates, names = timer.rates(), np.array(timer.names[:-1])
-    return [f"{np.median(rates[names == name]):,.0f}" for name in _WAYS]
+def _rate(bench: Bench, width: int, way: str) -> str:
+    given = {"sequence": "stream", "hidden": width, "precision": "fp32", "device": "cpu"}
+    settings, uses_onednn = _WAYS[way]
+    timer = StepTimer(STEPS)
+    out = bench.folder / f"step-{width}-{list(_WAYS).index(way)}"
+    with torch.backends.mkldnn.flags(enabled=uses_onednn), contextlib.suppress(_EnoughError):
+        train(Inputs(corpus=[bench.ptb]), Settings.of(**given | settings), out, timer)
+    return f"{np.median(timer.rates()):,.0f}"
 
 
 def ways(bench: Bench) -> Table:
     keep_freed_memory()
     header = "PTB `stream`, tokens a second", *(f"Width {width}" for width in WIDTHS)
-    return [header, *zip(_WAYS, *(_rates(bench, width) for width in WIDTHS), strict=True)]
+    return [header, *((way, *(_rate(bench, width, way) for width in WIDTHS)) for way in _WAYS)]

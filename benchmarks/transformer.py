@@ -20,13 +20,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnlm_cli.network.loss import candidate_chances, draw_candidates
+from rnnlm_cli.network.loss import Candidates, candidate_chances
 from rnnlm_cli.network.modules import to_arrays
 from rnnlm_cli.network.packing import write_rounded
 from rnnlm_cli.storage.integers import IntegerWriter
 from rnnlm_cli.system import tune_process, usable_cores
 from rnnlm_cli.training.fit.loop import lr_factor
-from rnnlm_cli.training.fit.optimizer import Memory, muon
+from rnnlm_cli.training.fit.optimizer import Memory, first_memory, muon
 from rnnlm_cli.training.fitting import MEASURED_BATCHES
 from rnnlm_cli.training.ngram_counts import shares_of_uses
 from rnnlm_cli.training.packing import COARSEST, Importance, Rounder, least_for_which
@@ -104,12 +104,14 @@ def train(ids: Tensor, vocab_size: int, options: argparse.Namespace) -> tuple[Tr
     random = np.random.default_rng(0)
     network = Transformer(counts, options)
     context = options.context
-    matrices: dict[Tensor, Memory] = {weight: {} for weight in network.blocks.parameters()}
+    matrices: dict[Tensor, Memory] = {
+        weight: first_memory(muon, weight) for weight in network.blocks.parameters()
+    }
     groups = [{"params": [network.embedding], "weight_decay": options.decay}]
     groups += [{"params": [network.bias, network.gain], "weight_decay": 0.0}]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    usual_inclusion = candidate_chances(counts, CANDIDATES, [])
-    final_inclusion = candidate_chances(counts, 4 * CANDIDATES, [])
+    usual = Candidates(candidate_chances(counts, CANDIDATES, []), seed=0)
+    final = Candidates(candidate_chances(counts, 4 * CANDIDATES, []), seed=0)
     began = time.time()
     end = psutil.Process().create_time() + options.seconds
     rows = options.tokens // context
@@ -128,9 +130,9 @@ def train(ids: Tensor, vocab_size: int, options: argparse.Namespace) -> tuple[Tr
         h = network(batch[:, :-1]).flatten(0, 1)
         targets = batch[:, 1:].flatten()
         if vocab_size > 2 * CANDIDATES:
-            inclusion = final_inclusion if progress > FINISH_FROM else usual_inclusion
-            drawn = torch.from_numpy(draw_candidates(inclusion, random))
-            network.sampled_loss(h, targets, drawn, torch.from_numpy(inclusion).log()).backward()
+            words = final if progress > FINISH_FROM else usual
+            drawn, chances = torch.from_numpy(words.draw(step)), torch.from_numpy(words.chances)
+            network.sampled_loss(h, targets, drawn, chances.log()).backward()
         else:
             network.exact_loss(h, targets).backward()
         factor = lr_factor("linear", step, progress)

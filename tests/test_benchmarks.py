@@ -41,7 +41,7 @@ SMALL_AMOUNTS = {
     "scale.CORPUS_MEGABYTES": (0.002, 0.004),
     "scale.CORPUS_VOCABULARY": 50,
     "sizes.TRAINING": ("--time", "1s"),
-    "step.STEPS_IN_A_TURN": 1,
+    "step.STEPS": 3,
     "transformer.CANDIDATES": 50,  # so that it trains with the sampled softmax
 }
 

@@ -4,22 +4,19 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from rnnlm_cli.training.distributed import launch
 
 from rnnlm_cli import system
 from rnnlm_cli.commands import app, flags
 from rnnlm_cli.errors import quoted
 from rnnlm_cli.network.runtime import choose_device, full_precision
-from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.files import write_atomically
-from rnnlm_cli.storage.run import _is_locked
+from rnnlm_cli.storage.run import Run, _is_locked
 from rnnlm_cli.system import LoadWatch
 from rnnlm_cli.training.fit.loop import Trainer
 from tests.tools import ENGLISH, QUICK, finish, precision, start, write
@@ -34,11 +31,12 @@ main()
 """
 
 
-def test_a_build_without_torch_distributed_trains_alone():
+def test_a_build_without_torch_distributed_still_has_workers():
     launcher = [sys.executable, "-c", WITHOUT_DISTRIBUTED]
-    command = ["train", ENGLISH, *QUICK, "--workers"]
-    assert "Use --workers 1" in finish(start(*command, 2, launcher=launcher), 2)[1]
-    finish(start(*command, 1, launcher=launcher))
+    assert (
+        "Warning"
+        not in finish(start("train", ENGLISH, *QUICK, "--workers", 2, launcher=launcher))[1]
+    )
 
 
 def test_scores_on_cuda_turn_tf32_off_through_the_newer_settings():
@@ -47,14 +45,6 @@ def test_scores_on_cuda_turn_tf32_off_through_the_newer_settings():
         with full_precision(torch.device("cuda")):
             assert rnn.fp32_precision == matmul.fp32_precision == "ieee"
         assert rnn.fp32_precision == matmul.fp32_precision == "tf32"
-
-
-def test_a_killed_helper_aborts_the_group(monkeypatch):
-    aborted, killed = threading.Event(), SimpleNamespace(poll=lambda: -9)
-    group = SimpleNamespace(WORLD=SimpleNamespace(abort=aborted.set))
-    monkeypatch.setattr(torch.distributed, "group", group)
-    launch.watch([killed], threading.Event())
-    assert aborted.is_set()
 
 
 def test_a_mac_stays_on_its_performance_cores(monkeypatch):
@@ -101,6 +91,7 @@ def test_windows_expands_paths_and_nothing_else(cli, monkeypatch):
     monkeypatch.setattr(flags, "sys", SimpleNamespace(platform="win32", stdout=sys.stdout))
     monkeypatch.setattr(app, "app", lambda **options: called.update(options))
     monkeypatch.setattr(app, "tune_process", lambda: None)
+    monkeypatch.setattr(app, "give_way_when_crowded", lambda: None)
     monkeypatch.setattr(app, "stop_signals", list)
     monkeypatch.setattr("sys.stdout", sys.stdout)
     monkeypatch.setattr("sys.stderr", sys.stderr)
@@ -136,32 +127,23 @@ def test_omp_num_threads_limits_the_threads_unless_torchrun_set_it(monkeypatch):
         monkeypatch.setenv("OMP_NUM_THREADS", value)
         assert system.default_threads() == threads
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(system, "torchrun_placement", lambda: system.Placement(0, 2, 0, 2))
-    assert system.default_threads() == 4
+    monkeypatch.setattr(system, "torchrun_placement", lambda: system.Placement(0, 1, 0, 2))
+    assert system.default_threads() == 8
 
 
-@pytest.mark.parametrize("given, fewest", [([], 1), (["--threads", 2], 2)])
-def test_a_timed_run_leaves_busy_cores_alone_and_says_how_little_it_read(
-    cli, monkeypatch, given, fewest
-):
-    threads, step = [], Trainer.step
-    monkeypatch.setattr(system, "usable_cores", lambda: 2)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr(LoadWatch, "used_by_others", lambda _: 1.0 if len(threads) < 2 else 0.0)
+@pytest.mark.parametrize(
+    "given, workers", [(["--time", "9m"], 3), (["--time", "9m", "--threads", 4], 4), ([], 4)]
+)
+def test_only_a_timed_run_leaves_busy_cores_alone(cli, monkeypatch, given, workers):
+    monkeypatch.setattr(system, "usable_cores", lambda: 4)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    monkeypatch.setattr(LoadWatch, "used_by_others", lambda *_: 1.0)
+    monkeypatch.setattr("rnnlm_cli.training.team.processes.free_bytes", lambda: 0)
     monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", time.monotonic())
-    monkeypatch.setattr(
-        Trainer, "step", lambda *all: threads.append(torch.get_num_threads()) or step(*all)
-    )
-    result = cli("train", ENGLISH, "--time", "9m", "--hidden", 8, "--epochs", 0.15, *given)
-    assert threads[:3] == [fewest, fewest, 2]
-    assert "% of the text" in result.out and "worse than a trigram" in result.err
-
-
-def test_windows_has_no_loopback_interface_to_name(monkeypatch):
-    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    monkeypatch.setattr(launch, "sys", SimpleNamespace(platform="win32"))
-    with launch.local_helpers(Settings(workers=1)):
-        assert "GLOO_SOCKET_IFNAME" not in os.environ
+    flags = ["--hidden", 8, "--epochs", 0.15, "--sequence", "stream", "--batch-size", 64]
+    result = cli("train", ENGLISH, *flags, *given, "--out", "r")
+    assert Run.open(Path("r")).settings().workers == workers
+    assert "% of the text" in result.out and ("worse than a trigram" in result.err) == bool(given)
 
 
 def test_a_file_that_a_viewer_holds_open_does_not_stop_a_run(cli, monkeypatch):

@@ -1,5 +1,6 @@
 """A trained recurrent network behind the model interface."""
 
+import sys
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,9 +16,13 @@ from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from rnnlm_cli.models.batched import BatchedNetwork
 
+# Roughly what numpy takes to score. torch is quicker, but importing it takes over a second.
+_STEP_SECONDS, _SECONDS_PER_WEIGHT = 4e-5, 6e-11
+_NO_TIME_AT_ALL, _WORTH_IMPORTING_TORCH = 0.005, 0.4  # seconds: of one call, and of all calls
+
 
 class RecurrentModel(LanguageModel):
-    """Single steps run in numpy. torch is imported only when whole texts are scored."""
+    """Single steps and short texts run in numpy. torch is imported only for long texts."""
 
     def __init__(
         self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running
@@ -27,6 +32,7 @@ class RecurrentModel(LanguageModel):
         self.running = running
         self.stepper = Stepper(settings, weights, tokenizer.never_predicted)
         self._batched: BatchedNetwork | None = None
+        self._numpy_seconds = 0.0
 
     @property
     def batched(self) -> "BatchedNetwork":
@@ -38,7 +44,24 @@ class RecurrentModel(LanguageModel):
         return self._batched
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        return self.batched.score(inputs, targets, state)
+        log_probs, _, state = self.score_with_features(inputs, targets, state)
+        return log_probs, state
+
+    def score_with_features(
+        self, inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, Floats, State]:
+        """Also the `[time, batch, width]` features that the softmax has read."""
+        network = self.stepper if self._does_without_torch(inputs) else self.batched
+        return network.score_with_features(inputs, targets, state)
+
+    def _does_without_torch(self, inputs: Ids) -> bool:
+        if "torch" in sys.modules or self.running.device not in ("auto", "cpu"):
+            return False
+        weights = sum(array.size for name, array in self.weights.items() if "lookup" not in name)
+        seconds = len(inputs) * _STEP_SECONDS + inputs.size * weights * _SECONDS_PER_WEIGHT
+        if seconds > _NO_TIME_AT_ALL:
+            self._numpy_seconds += seconds
+        return self._numpy_seconds < _WORTH_IMPORTING_TORCH
 
     def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
         logits, state = self.predict(inputs, state)

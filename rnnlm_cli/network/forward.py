@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_cli.arrays import Arrays, Floats, Ids
+from rnnlm_cli.arrays import PAD, Arrays, Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.network.cells import CELLS, Array, Cell, library_of
 from rnnlm_cli.network.lookup import NO_TOKEN, find_rows, place_values, remembered_ids
@@ -19,6 +19,7 @@ from rnnlm_cli.network.weights import IMPOSSIBLE, layer_names
 from rnnlm_cli.settings.training import Shape
 
 NORM_EPSILON = 1e-6
+_LOGITS_AT_ONCE = 1 << 20
 
 CellParts = Sequence[Array]  # h, and an LSTM's c: each `[layers, batch, hidden]`
 Layer = Callable[[Array, CellParts], tuple[Array, CellParts]]  # inputs and state, to the next ones
@@ -133,7 +134,7 @@ class ForwardPass(ABC):
 
 
 class Stepper(ForwardPass):
-    """The network in numpy, for one token at a time.
+    """The network in numpy, for one token at a time, and for short texts.
 
     Generation is a chain of tiny operations, where numpy's overhead is a fraction of torch's, and
     it spares `rnnlm sample` the seconds that importing torch takes.
@@ -175,6 +176,23 @@ class Stepper(ForwardPass):
         logits = h[0] @ output.T
         logits += self.output_bias
         return logits, after
+
+    def score_with_features(
+        self, inputs: Ids, targets: Ids, state: NetworkState | None
+    ) -> tuple[Floats, Floats, NetworkState]:
+        """The log probability of each target that is not PAD, and then what `read` gives."""
+        h, state = self.read(inputs, state)
+        log_probs = np.zeros(targets.shape)
+        times, columns = np.nonzero(targets != PAD)
+        count = max(8, _LOGITS_AT_ONCE // len(self.output_bias))
+        for first in range(0, len(times), count):
+            some = times[first : first + count], columns[first : first + count]
+            logits = h[some] @ self.output_weight.T
+            logits += self.output_bias
+            logits -= logits.max(1, keepdims=True)
+            of_targets = logits[np.arange(len(logits)), targets[some]]
+            log_probs[some] = of_targets - np.log(np.exp(logits, out=logits).sum(1))
+        return log_probs, h, state
 
     def sum_rows(self, found: Ids) -> Floats:
         rows = self.weights["lookup"].take(found, axis=0)

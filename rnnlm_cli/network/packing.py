@@ -2,7 +2,7 @@
 
 Each weight is a table of rows; a vector is one row. A row is whole multiples of its own step.
 That step is 2 ** (level / 2) for a whole number `level`.
-training/pack/ chooses the steps.
+training/packing.py chooses the steps.
 """
 
 from collections.abc import Iterator

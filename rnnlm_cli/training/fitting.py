@@ -1,6 +1,7 @@
 """Fit a network, pack it, and measure the result."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -119,7 +120,9 @@ def _pack(task: LanguageTask, importance: Importance, packer: Packer) -> Packed:
         earlier = task.packed_start
         dearer = {name: _SECOND_ROUNDING * importance.by_row[name] for name in task.rounded_weights}
         importance = importance._replace(by_row=importance.by_row | dearer)
-    return packer.pack(Rounder(to_arrays(task.network.state_dict()), importance, earlier))
+    most_seconds = task.finishing_seconds if task.settings.time else math.inf
+    rounder = Rounder(to_arrays(task.network.state_dict()), importance, earlier)
+    return packer.pack(rounder, most_seconds)
 
 
 def _report_packing(

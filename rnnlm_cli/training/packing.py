@@ -239,8 +239,9 @@ class Packer:
     def fits(self, packed: Packed) -> bool:
         return self.size_of(packed) <= self.most_bytes
 
-    def pack(self, rounder: Rounder) -> Packed:
-        """The best model that fits. If none does, the smallest."""
+    def pack(self, rounder: Rounder, most_seconds: float = math.inf) -> Packed:
+        """The best model that fits, or that it finds in the time. If none fits, the smallest."""
+        deadline = time.monotonic() + most_seconds
         low, high = rounder.harmless_coarseness(), COARSEST  # the answer lies between them
         fitting = None
         # The rounder's estimate of the size is rough, so each trial corrects the aim of the next.
@@ -259,6 +260,8 @@ class Packer:
                 low = coarseness
                 if coarseness >= COARSEST:
                     break
+            if fitting and time.monotonic() > deadline:
+                break
             wanted = (1 - trial * _SLACK / 2) * self.most_bytes
             aim = rounder.likely_bytes(coarseness) + wanted - size
         return fitting or self.holding(rounder.rounded(COARSEST))

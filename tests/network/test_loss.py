@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 from rnnlm_cli.network import loss
-from rnnlm_cli.network.loss import candidate_chances, draw_candidates
+from rnnlm_cli.network.loss import Candidates, candidate_chances
+from rnnlm_cli.network.runtime import numpy_multiplies, training_on
 
 EVERYONE = torch.arange(30), torch.ones(30).double()
 
@@ -82,8 +83,8 @@ def test_marks_add_the_gradient_of_a_log_loss_over_them_and_all_the_rest(layer):
 
 def test_the_sampled_denominator_is_unbiased(layer):
     one = (layer[0][:1].detach() / 3, layer[1].detach(), layer[2].detach() / 3, layer[3][:1])
-    inclusion, random = candidate_chances(np.arange(30), 12, []), np.random.default_rng(0)
-    draws = (draw_candidates(inclusion, random) for _ in range(1500))
+    inclusion = candidate_chances(np.arange(30), 12, [])
+    draws = map(Candidates(inclusion, seed=0).draw, range(1500))
     losses = [sampled(one, torch.tensor(d), torch.tensor(inclusion).double()) for d in draws]
     assert abs(torch.stack(losses).exp().mean() / by_definition(*one).exp() - 1) < 0.03
 
@@ -133,3 +134,20 @@ def test_scores_over_a_large_vocabulary_equal_those_in_64_bits():
     expected = (h.double() @ weight.double().T + bias).log_softmax(1)[range(40), targets]
     found = loss.target_log_probs(h, weight, bias, targets)
     torch.testing.assert_close(found.double(), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("first", [0, 2**32 - 100])
+def test_each_word_is_drawn_as_often_as_its_chance_says_in_any_run_of_draws(first):
+    chances = candidate_chances(10**6 // np.arange(1, 1001), 100, [1])
+    words = Candidates(chances, seed=3)
+    drawn = np.concatenate([words.draw(number) for number in range(first, first + 200)])
+    counts = np.bincount(drawn, minlength=1000)
+    assert np.abs(counts - 200 * chances).max() < 1 and (counts[0], counts[1]) == (200, 0)
+
+
+def test_numpys_products_give_the_same_loss_and_gradients(layer):
+    layer = [x.detach().float().requires_grad_() for x in layer[:3]] + [layer[3]]
+    with training_on(1):
+        assert numpy_multiplies(layer[0])
+        found = with_gradients(loss.fast_loss(*layer), layer)
+    torch.testing.assert_close(found, with_gradients(by_definition(*layer), layer))

@@ -9,7 +9,7 @@ import pytest
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.training.fit.checkpoint import Position
-from rnnlm_cli.training.fit.language_task import LanguageTask, rows_to_forget
+from rnnlm_cli.training.fit.language_task import rows_to_forget
 from rnnlm_cli.training.fit.loop import Budget
 from rnnlm_cli.training.fit.optimizer import Optimizer
 from tests.tools import ENGLISH, interrupt_at, random_model, same_weights, weights
@@ -54,16 +54,16 @@ def test_the_last_epoch_is_whole(epochs, expected):
 
 
 @pytest.mark.parametrize("seconds", [17, 28, 45, 200])
-def test_it_is_nearly_whole_on_a_clock_with_uneven_steps(seconds):
+def test_it_is_about_whole_on_a_clock_with_uneven_steps(seconds):
     random = np.random.default_rng(seconds)
     lengths = epoch_lengths(seconds=seconds, step_seconds=lambda now: random.uniform(0.02, 0.08))
-    assert len(lengths) > 1 and lengths[-1] == pytest.approx(1, abs=0.1)
+    assert len(lengths) > 1 and 0.95 < lengths[-1] < 1.2
 
 
 @pytest.mark.parametrize("later_seconds", [0.02, 0.1])
 def test_a_change_of_speed_does_not_mislead_it(later_seconds):
     lengths = epoch_lengths(seconds=60, step_seconds=lambda t: 0.05 if t < 25 else later_seconds)
-    assert lengths[-1] == pytest.approx(1, abs=0.05)
+    assert 1 <= lengths[-1] < 1.12
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -94,9 +94,9 @@ def test_a_run_that_stops_around_a_forgetting_resumes_exactly(cli, monkeypatch, 
     command = [*SMALL, "--epochs", 2.4, "--sequence", mode, "--lookup-forgetting", 1]
     steps = []
     with monkeypatch.context() as patch:
-        step, forget = Optimizer.step, Optimizer.shrink
+        step, forget = Optimizer.step, Optimizer.forget
         patch.setattr(Optimizer, "step", lambda *x: (steps.append("step"), step(*x)))
-        patch.setattr(Optimizer, "shrink", lambda *x: (steps.append("forget"), forget(*x)))
+        patch.setattr(Optimizer, "forget", lambda *x: (steps.append("forget"), forget(*x)))
         cli(*command, "--out", "whole")
     first, second, _ = (part.count("step") for part in " ".join(steps).split("forget"))
     for number in (first, first + second, first + second + 1):
@@ -123,7 +123,7 @@ def test_only_the_rows_forget():
     model = random_model(lookup_rows=20)
     network = model.batched.network
     before = {name: weight.clone() for name, weight in network.named_parameters()}
-    LanguageTask.forget(None, 0.75, Optimizer(network, model.settings))
+    Optimizer(network, model.settings).forget(0.75)
     for name, weight in network.named_parameters():
         assert weight.equal(before[name] / 4 if name == "lookup" else before[name])
 

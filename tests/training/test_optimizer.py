@@ -10,6 +10,11 @@ from rnnlm_cli.training.fit.loop import lr_factor
 from tests.tools import network_of
 
 
+def update(own, step, lr, tokens):
+    gradients = own.take_gradients()
+    own.step(gradients, step, lr, math.sqrt(own.divide(gradients, tokens)))
+
+
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
 def test_plain_rules_with_clipping_and_decay_equal_torchs(name):
     torch.manual_seed(0)
@@ -21,8 +26,7 @@ def test_plain_rules_with_clipping_and_decay_equal_torchs(name):
         reference = torch.optim.AdamW(theirs.parameters(), 0.1, (0.9, 0.99), 1e-9, 0.1)
     for step, x in enumerate(torch.randn(6, 8, 4).double(), 1):
         (x @ ours.weight.T).square().sum().backward()
-        own.step(step, 0.1, own.mean_gradient_norm(8))
-        own.zero_grad()
+        update(own, step, 0.1, 8)
         (theirs(x).square().sum() / 8).backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         reference.step()
@@ -39,7 +43,8 @@ def test_the_whitener_makes_a_matrix_nearly_orthogonal():
 
 def test_a_sparse_table_update_equals_the_dense_one():
     torch.manual_seed(0)
-    dense, sparse, memories = torch.ones(9, 3), torch.ones(9, 3), ({}, {})
+    dense, sparse = torch.ones(9, 3), torch.ones(9, 3)
+    memories = [optimizer.first_memory(optimizer.row_rms, dense) for _ in range(2)]
     for step in range(1, 5):
         gradient = torch.randn(9, 3) * (torch.rand(9, 1) < 0.5)
         optimizer.row_rms(sparse, gradient.to_sparse(1), memories[0], step, 0.1)
@@ -65,18 +70,18 @@ def test_muons_whole_update_equals_a_plain_twin(shape):
     upright = torch.clone if shape[0] >= shape[1] else torch.t
     for step, gradient in enumerate(torch.randn(30, *shape).double(), 1):
         ours.weight.grad = gradient.clone()
-        own.step(step, 0.05, own.mean_gradient_norm(2))
+        update(own, step, 0.05, 2)
 
         gradient = gradient / 2 * min(1, 4 / (gradient / 2).norm())
         momentum = 0.9 * momentum + 0.1 * gradient
         x = upright(0.9 * momentum + 0.1 * gradient)
-        if step < 20 or step % 8 == 0:  # later steps share the factor that made x orthogonal
+        if step < 20 or step % 3 == 0:  # later steps share the factor that made x orthogonal
             factor = torch.linalg.pinv(x) @ newton_schulz(x)
-        update = x @ factor
-        squares = 0.95 * squares + 0.05 * update.square().sum(1, keepdim=True)
-        update = update / squares.sqrt()
+        change = x @ factor
+        squares = 0.95 * squares + 0.05 * change.square().sum(1, keepdim=True)
+        change = change / squares.sqrt()
         weight = (
-            weight * (1 - 0.05 * 0.3) - 0.05 * upright(update / update.norm()) * shape[0] ** 0.5
+            weight * (1 - 0.05 * 0.3) - 0.05 * upright(change / change.norm()) * shape[0] ** 0.5
         )
         torch.testing.assert_close(ours.weight.detach(), weight, atol=1e-6, rtol=0)
 
@@ -92,7 +97,7 @@ def test_deferred_embedding_decay_equals_decay_at_every_step():
         for step, used in enumerate(gradients, 1):
             gradient = torch.cat([used, torch.zeros(29_900, 20)])
             table.embedding.grad = gradient.to_sparse(1) if sparse else gradient
-            own.step(step, 0.002 * step, own.mean_gradient_norm(1))
+            update(own, step, 0.002 * step, 1)
             if step == 3:
                 assert torch.equal(table.embedding[100:], start[100:]) == sparse
         tables[sparse] = table.embedding.detach()

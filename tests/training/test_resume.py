@@ -94,7 +94,7 @@ def test_a_timed_run_resumes_with_the_time_left(cli, monkeypatch):
     interrupt_at(monkeypatch, 40)
     cli(*with_flag(TRAIN, "--epochs", 1000), "--time", "20s", "--out", "r", status=130)
     used, clock = read_facts(CHECKPOINT)["seconds"], iter(range(10**9))
-    monkeypatch.setattr("rnnlm_cli.training.fitting.MEASURED_BATCHES", 1)  # it takes no ticks
+    monkeypatch.setattr("rnnlm_cli.training.fitting._MOST_MEASURED_BATCHES", 1)  # it takes no ticks
     assert 18 < cli("train", "--resume", "--out", "r", "--json").json["seconds"] <= 20
     assert next(clock) * 0.05 == pytest.approx(20 - used, abs=2) and used > 5
 

@@ -21,7 +21,7 @@ def test_gathering_and_spreading_are_products_with_the_matrix_of_members():
     groups = spelling_groups(WORDS)
     members = torch.tensor((groups[..., None] == np.arange(groups.max() + 1)).sum(1)).float()
     members[:, 0] = 0
-    by_token, tested = torch.randn(7, 3), GroupUpdates(groups, torch.device("cpu"))
+    by_token, tested = torch.randn(7, 3), GroupUpdates(groups, torch.zeros(7, 3))
     assert torch.allclose(sums := tested.gather(by_token), members.T @ by_token, atol=1e-6)
     assert torch.allclose(tested.spread(sums), members @ sums, atol=1e-5)
 
@@ -32,7 +32,7 @@ def test_a_word_that_was_never_seen_moves_with_its_relatives():
     optimizer = Optimizer(network, settings, spelling_groups(WORDS))
     for step in range(1, 9):
         network.embedding.grad = torch.zeros(7, 2).index_fill(0, torch.tensor(0), 1.0)
-        optimizer.step(step, 0.01, 0.0)
+        optimizer.step(optimizer.take_gradients(), step, 0.01, 0.0)
     assert (network.embedding[:3] < 0).all() and not network.embedding[3:].any()
 
 

@@ -13,11 +13,11 @@ from rnnlm_cli.settings.training import Settings, read_config
 from rnnlm_cli.storage.record import Validation
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
-from rnnlm_cli.training.distributed.team import Team
 from rnnlm_cli.training.fit.checkpoint import Keeper
 from rnnlm_cli.training.fit.language_task import LanguageTask
 from rnnlm_cli.training.fitting import fit_and_pack
 from rnnlm_cli.training.planning import Start
+from rnnlm_cli.training.team.processes import Helpers
 from tests.tools import (
     CELLS,
     CHINESE,
@@ -81,7 +81,7 @@ def test_a_network_is_fitted_with_no_folder_at_all():
     settings = Settings(sequence="line", hidden=24, embedding=24, batch_size=8, epochs=5.0)
     start, keeper = Start(validation=Validation(3, 200, 200)), Keeper()
     corpus = Corpus(tokenizer, store, store)
-    _, result = fit_and_pack(corpus, settings, start, keeper, Watcher(), Team())
+    _, result = fit_and_pack(corpus, settings, start, keeper, Watcher(), Helpers())
     assert result.valid_perplexity < 1.4 and not list(Path().iterdir())
     assert result.valid_perplexity == pytest.approx(math.exp(keeper.best_loss), 1e-3)
     assert keeper.best_weights()["embedding"].shape == (9, 24)

@@ -255,7 +255,7 @@ class Budget:
             left = _TIME_USED * self.seconds - step_began - _EXIT_SECONDS
             # Keep time for those checks, and generously for the last validation and saving.
             reserved = (checks + 1.1 * self.final_validation_ratio) * at.check_seconds
-            reserved += (checks + 0.25) * at.save_seconds
+            reserved += (checks + 1.5) * at.save_seconds
             if not at.checks:  # their times are not known yet
                 reserved = _USUAL_RESERVE * self.seconds
             usual_step_seconds = step_began / max(1, at.step)

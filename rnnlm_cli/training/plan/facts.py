@@ -110,9 +110,9 @@ class Constants:
     weights_on_old_text: float = 3.5  # times as many: reading it once more teaches little
     embedding_growth: float = 0.5  # the vectors of words grow with this power of the width
     candidates: float = 480  # of a sampled softmax
-    batch_tokens: float = 1024  # at first
+    batch_tokens: float = 1024  # at first, for a short text. The rates below suit this size
     team_tokens: float = 2300  # at first, for one worker, if the text is long enough
-    largest_batch_tokens: float = 4096
+    largest_batch_tokens: float = 2500  # for each worker
     fewest_grown_batches: float = 100  # in a pass
     row_numbers: float = 96  # in a lookup row, when many rows compete for the room
 

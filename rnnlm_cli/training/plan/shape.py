@@ -21,7 +21,7 @@ _CANDIDATES_GROWTH = 0.7  # the power of the width
 _EXACT_ON_GPU = 50_000  # words
 _FEWEST_WORKER_TOKENS, _FEWEST_WORKER_ROWS = 400, 4  # of a batch, or more workers gain nothing
 _TEAM_GROWTH = 0.6  # the first batch grows with this power of the workers
-_LARGEST_WORKER_TOKENS = 3000  # later on, a batch may have so many for each
+_WIDE = 256
 _GPU_TOKENS = 4096  # of a batch, to keep one busy
 _MOST_WORKERS = 16  # on a machine. They would wait ever longer for the largest matrix's update
 _FEWEST_STEPS = 200  # of a run
@@ -210,9 +210,8 @@ def _plan_batches(settings: Settings, facts: Facts, budget: Budget, k: Constants
     if settings.optimizer != "muon":
         return settings
 
-    # A wider network trains for longer, and its update costs more.
-    largest = k.largest_batch_tokens * math.sqrt(max(1, settings.hidden / USUAL_WIDTH))
-    largest = max(largest, _LARGEST_WORKER_TOKENS * settings.workers)
+    # A wide network's update costs much. For a narrow one, a larger batch only misses the cache.
+    largest = k.largest_batch_tokens * settings.workers * max(1, settings.hidden / _WIDE)
     growth = round(min(largest, facts.tokens / k.fewest_grown_batches) / tokens)
     if growth <= 1:
         return settings.choose("larger batches would not help", batch_growth=1)

@@ -18,6 +18,7 @@ from rnnlm_cli.training.plan import cost
 from rnnlm_cli.training.plan.automatic import likely_passes, make_plan
 from rnnlm_cli.training.plan.cost import network_bytes, plan_limit
 from rnnlm_cli.training.plan.facts import CPU, GPU, Budget, Facts
+from rnnlm_cli.training.plan.shape import plan_workers
 
 
 def facts_of(tokens, vocab_size, length=25, evenness=0.7):
@@ -169,6 +170,26 @@ def test_a_billion_tokens_and_a_day_give_a_sensible_network(vocab_size):
     assert 4000 <= settings.batch_growth * batch <= 20_000
     assert 0.003 < settings.lr < 0.02 and settings.dropout == 0
     assert 4 * count_parameters(settings, vocab_size) < 2e9
+
+
+@pytest.mark.parametrize("seconds", [None, 600])
+def test_a_text_whose_tokens_are_nearly_all_rare_is_read_only_a_few_times(seconds):
+    """Ten kilobytes of Chinese have about 3,400 tokens of 900 kinds."""
+    assert 3 <= planned(facts_of(3400, 900), seconds).epochs <= 5
+    assert planned(facts_of(3400, 60), seconds).epochs >= 20
+
+
+@given(FACTS, MODES, st.integers(1, 64), st.none() | between(0.01, 20))
+def test_each_planned_worker_has_enough_to_do(facts, mode, cores, epochs):
+    settings = Settings.of(sequence=mode, epochs=epochs)
+    settings = plan_workers(settings, facts.tokens, facts.sequences, 1, cores)
+    plan = make_plan(settings, facts, Budget())
+    assert 1 <= plan.workers <= cores
+    if plan.workers > 1:
+        tokens = cost.first_batch_tokens(plan, facts.tokens, facts.sequences)
+        assert tokens / plan.workers > 300 and plan.batch_size >= 2 * plan.workers
+    if facts.tokens > 5e6 and not epochs:
+        assert plan.workers >= min(cores, 8)
 
 
 def test_a_timed_plan_shows_the_epochs_that_will_fit_and_saves_their_limit():

@@ -59,6 +59,6 @@ def test_a_slow_start_does_not_mislead_the_speed_test_of_a_long_run(monkeypatch)
             return (now := now + (0.1 if now < slow_seconds else 0.05))
 
         monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=clock))
-        return probe.measure_speed(Settings(device="cpu"), run_seconds=600)[1]
+        return probe.measure_speed(Settings(device="cpu"), run_seconds=600, free_cores=1)[1]
 
     assert speed(1.5) == pytest.approx(speed(0))
