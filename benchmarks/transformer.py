@@ -27,12 +27,12 @@ from rnnlm_cli.storage.integers import IntegerWriter
 from rnnlm_cli.system import tune_process, usable_cores
 from rnnlm_cli.training.fit.loop import lr_factor
 from rnnlm_cli.training.fit.optimizer import Memory, first_memory, muon
-from rnnlm_cli.training.fitting import MEASURED_BATCHES
 from rnnlm_cli.training.ngram_counts import shares_of_uses
 from rnnlm_cli.training.packing import COARSEST, Importance, Rounder, least_for_which
 
 HEAD = 32  # features
 CANDIDATES = 640
+MEASURED_BATCHES = 12  # to see which weights matter
 FINISH_FROM = 0.85  # from this progress on, four times as many candidates are drawn
 
 

@@ -34,7 +34,7 @@ main()
 def test_a_build_without_torch_distributed_still_has_workers():
     launcher = [sys.executable, "-c", WITHOUT_DISTRIBUTED]
     assert (
-        "Warning"
+        "could not start"
         not in finish(start("train", ENGLISH, *QUICK, "--workers", 2, launcher=launcher))[1]
     )
 
@@ -141,9 +141,14 @@ def test_only_a_timed_run_leaves_busy_cores_alone(cli, monkeypatch, given, worke
     monkeypatch.setattr("rnnlm_cli.training.team.processes.free_bytes", lambda: 0)
     monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", time.monotonic())
     flags = ["--hidden", 8, "--epochs", 0.15, "--sequence", "stream", "--batch-size", 64]
-    result = cli("train", ENGLISH, *flags, *given, "--out", "r")
+    cli("train", ENGLISH, *flags, *given, "--out", "r")
     assert Run.open(Path("r")).settings().workers == workers
-    assert "% of the text" in result.out and ("worse than a trigram" in result.err) == bool(given)
+
+
+def test_a_timed_run_says_how_little_it_read(cli, monkeypatch):
+    monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", time.monotonic())
+    result = cli("train", ENGLISH, "--time", "9m", "--hidden", 8, "--epochs", 0.15)
+    assert "% of the text" in result.out and "worse than a trigram" in result.err
 
 
 def test_a_file_that_a_viewer_holds_open_does_not_stop_a_run(cli, monkeypatch):

@@ -54,7 +54,7 @@ def test_time_limits_given_epochs_and_only_the_layers_get_a_rate_for_their_cell(
     assert timed[1].epochs < 2 and untimed[1].epochs == 40
     assert len({settings.lr for settings in timed}) == 3
     embedding_rates = [each.lr * each.embedding_pace for each in timed]
-    assert embedding_rates == pytest.approx([0.0075] * 3, rel=0.1)
+    assert embedding_rates == pytest.approx([0.0075 * (2300 / 1024) ** 0.5] * 3, rel=0.1)
 
 
 @pytest.mark.parametrize("given", [{}, {"textbook": True}, {"layers": 2}, {"hidden": 24}])

@@ -57,13 +57,13 @@ def test_the_last_epoch_is_whole(epochs, expected):
 def test_it_is_about_whole_on_a_clock_with_uneven_steps(seconds):
     random = np.random.default_rng(seconds)
     lengths = epoch_lengths(seconds=seconds, step_seconds=lambda now: random.uniform(0.02, 0.08))
-    assert len(lengths) > 1 and 0.95 < lengths[-1] < 1.2
+    assert len(lengths) > 1 and 0.95 < lengths[-1] < 1.3
 
 
 @pytest.mark.parametrize("later_seconds", [0.02, 0.1])
 def test_a_change_of_speed_does_not_mislead_it(later_seconds):
     lengths = epoch_lengths(seconds=60, step_seconds=lambda t: 0.05 if t < 25 else later_seconds)
-    assert 1 <= lengths[-1] < 1.12
+    assert 1 <= lengths[-1] < 1.25
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -54,10 +54,10 @@ class Position:
     tally: Tally = dataclasses.field(default_factory=Tally)
 
     def note_speed(self, before: Self, tokens_per_epoch: int) -> None:
-        """After the step from `before`. It is averaged over the last 15% of an epoch."""
+        """After the step from `before`. It is averaged over the last quarter of an epoch."""
         tokens = self.tokens - before.tokens
         latest = (self.progress - before.progress) / tokens
-        share = min(1, tokens / min(self.tokens, 0.15 * tokens_per_epoch))
+        share = min(1, tokens / min(self.tokens, 0.25 * tokens_per_epoch))
         self.progress_per_token += share * (latest - self.progress_per_token)
 
     def begin_next_epoch(self) -> None:

@@ -32,6 +32,7 @@ _SHORTEST_STEM, _LONGEST_ENDING = 3, 4
 # The last steps are slower than the estimate. Rows gain more from an epoch that is too long than
 # from one that is too short.
 _TIMED_LAST_EPOCH = 1.05
+_JUST_BEGUN = 0.2  # such an epoch is not cut, or an estimate that wavers would cut it again
 _PULL = 0.3  # how much of its growth a rounded weight gives back at each update
 _TOKEN_NOISE_NATS = 0.5  # roughly how much two checkpoints differ in the loss of one token
 
@@ -124,6 +125,8 @@ def rows_to_forget(
     epochs_read = min(1, (at.tokens - at.forgot_at) / tokens_per_epoch)
     last_epoch = _TIMED_LAST_EPOCH if settings.time else 1
     last_epoch_is_due = epochs_left(before) > last_epoch >= epochs_left(at)
+    if settings.time and at.forgot_at > 0 and epochs_read < _JUST_BEGUN:
+        return 0.0
     if epochs_read < 1 and not last_epoch_is_due:
         return 0.0
     return 1 - math.pow(1 - settings.lookup_forgetting, epochs_read)

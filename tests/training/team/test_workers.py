@@ -128,7 +128,8 @@ print("started")
 rnnlm_cli.train({str(ENGLISH)!r}, out="r", hidden=12, epochs=1, workers=2, threads=1)
 """
     script = script if hasattr(os, "memfd_create") else script.replace(", os.memfd_create", "")
-    assert finish(start(write("script.py", script), launcher=[sys.executable])) == ("started\n", "")
+    out, err = finish(start(write("script.py", script), launcher=[sys.executable]))
+    assert out == "started\n" and "could not start" not in err
     flags = ["--hidden", 12, "--epochs", 1, "--workers", 2, "--threads", 1]
     in_one_process("train", ENGLISH, *flags, "--out", "turns")
     assert same_weights("r", "turns")
