@@ -132,7 +132,7 @@ def candidate_chances(counts: Ids, size: int, never_predicted: list[int]) -> Flo
 
 
 class Candidates:
-    """Draws each word with its chance, at even gaps: a chance of 0.1 means every tenth draw.
+    """Draws each word at regular intervals: a chance of 0.1 means every tenth draw.
 
     If the draws were independent, a rare word would be left alone for long, and then pushed down
     several times in a row. That noise costs 2 or 3% of the perplexity.

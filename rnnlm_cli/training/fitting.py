@@ -86,6 +86,8 @@ def fit_and_pack(
         learner = (
             Learner(task, settings) if is_alone else Leader(task, helpers, task.most_batch_tokens)
         )
+        if is_alone:
+            helpers.keep(0)  # any that were started before a GPU was found
         trainer = Trainer(task, learner, keeper, watcher)
         trainer.fit()
         if start.continues:

@@ -200,17 +200,18 @@ class RoundedTask(LanguageTask):
 
 class _RoundedWeight:
     def __init__(self, weight: Tensor, rounded: Rounded) -> None:
-        self._rows = weight.detach()
+        self._weight = weight  # not a view of it: workers move it into shared memory
         self._steps = torch.from_numpy(rounded.steps).to(weight)
-        self._remainder = torch.zeros_like(self._rows)
+        self._remainder = torch.zeros_like(weight)
         self._first_total = float(abs(rounded.multiples).sum())
 
+    @torch.no_grad()
     def round(self) -> None:
         """An update is far smaller than a step, so what rounding takes off is saved for later."""
-        exact = self._rows + self._remainder
+        exact = self._weight + self._remainder
         multiples = (exact / self._steps).round()
-        torch.mul(multiples, self._steps, out=self._rows)
+        torch.mul(multiples, self._steps, out=self._weight)
         total = float(multiples.abs().sum())
         if total > self._first_total:  # larger multiples would take more bytes
             exact *= (self._first_total / total) ** _PULL
-        self._remainder = exact - self._rows
+        self._remainder = exact - self._weight

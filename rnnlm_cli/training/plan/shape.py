@@ -59,7 +59,9 @@ def plan_workers(
         batch = settings.batch_size * steps
     useful = int(batch / max(_FEWEST_WORKER_TOKENS, _FEWEST_WORKER_ROWS * steps))
     workers = max(fewest, min(cores, useful, fewest * _MOST_WORKERS))
-    why = "one for each free core" if workers >= cores else "more would have too little to do"
+    why = (
+        "one for each core that it uses" if workers >= cores else "more would have too little to do"
+    )
     return settings.choose(why, workers=workers)
 
 

@@ -35,11 +35,12 @@ _PATIENCE = timedelta(hours=2)
 class Head(Worker):
     def __init__(self, objective: LanguageLoss, helpers: Helpers, batch_tokens: int) -> None:
         processes = count_processes(objective.settings)
+        device = objective.network.device.type
+        if device != "cpu":  # each needs a card of its own
+            may_choose = device == "cuda" and ":" not in objective.settings.device
+            processes = min(processes, torch.cuda.device_count()) if may_choose else 1
         super().__init__(objective, torchrun_placement()._replace(local_size=processes))
         self._objective, self._helpers, self._batch_tokens = objective, helpers, batch_tokens
-        device = objective.network.device
-        if processes > 1 and device.type != "cpu":
-            _require_a_gpu_each(self.settings.device, device, processes)
         workers_here = len(range(0, self.settings.workers, self.placement.machines))
         self._threads = max(1, self.settings.threads // workers_here)
 
@@ -55,14 +56,15 @@ class Head(Worker):
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         helpers = self._helpers
-        self.board = Board(helpers.handle, self._objective, self.optimizer, self._batch_tokens)
-        self.board.share_weights(is_first=True)
         try:
+            self._make_board(helpers.handle)
             self._start_helpers()
         except (WorkerLostError, OSError):
-            warn(f"A worker could not start, so one process does all.{helpers.last_words()}")
+            said = helpers.last_words()
+            warn(f"A worker could not start, so training goes on in one process.{said}")
             helpers.keep(0)
             self.placement = self.placement._replace(local_size=1)
+            self._make_board("")
         try:
             with training_on(self._threads):
                 yield
@@ -70,6 +72,10 @@ class Head(Worker):
             raise WorkerLostError(f"{error}{helpers.last_words()}") from error
         finally:
             helpers.keep(0)
+
+    def _make_board(self, handle: str) -> None:
+        self.board = Board(handle, self._objective, self.optimizer, self._batch_tokens)
+        self.board.share_weights(is_first=True)
 
     def _start_helpers(self) -> None:
         self._helpers.keep(self.placement.local_size - 1)
@@ -143,15 +149,6 @@ def follow_leader() -> None:
         with head.working(), deferred_interrupts():  # the leader first saves a checkpoint
             while order := _hear_from(0):
                 head.carry_out(order)
-
-
-def _require_a_gpu_each(name: str, device: torch.device, processes: int) -> None:
-    if device.type == "mps":
-        raise InputError("Workers cannot share an Apple GPU. Add --device cpu, or drop --workers.")
-    if ":" in name:
-        raise InputError("Workers take a GPU each. Choose them with CUDA_VISIBLE_DEVICES instead.")
-    if processes > torch.cuda.device_count():
-        raise InputError("Each worker needs a GPU of its own. Use fewer, or add --device cpu.")
 
 
 @contextlib.contextmanager

@@ -31,9 +31,9 @@ def count_processes(settings: Settings) -> int:
     """On this machine. With fewer than the workers, some do the work of several."""
     placement = torchrun_placement()
     workers_here = len(range(0, settings.workers, placement.machines))
-    if settings.is_given("workers") or placement.local_size > 1:
-        return workers_here
-    return min(workers_here, settings.threads, 1 + int(free_bytes() / _PROCESS_BYTES))
+    is_asked_for = settings.is_given("workers") and not settings.is_given("threads")
+    most = workers_here if is_asked_for or placement.local_size > 1 else settings.threads
+    return min(workers_here, most, 1 + int(free_bytes() / _PROCESS_BYTES))
 
 
 class Pipe:
@@ -58,6 +58,9 @@ class Pipe:
 
 
 def shared_memory(handle: str, size: int) -> mmap.mmap:
+    """Without a handle, it is this process's alone."""
+    if not handle:
+        return mmap.mmap(-1, size)
     if sys.platform == "win32":
         return mmap.mmap(-1, size, tagname=handle)
     if os.fstat(int(handle)).st_size < size:

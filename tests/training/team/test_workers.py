@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,14 @@ import pytest
 
 from rnnlm_cli.models.loading import SavedModel
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.training import planning
 from rnnlm_cli.training.fit.batches import TextBatches
+from rnnlm_cli.training.fit.language_task import RoundedTask
 from rnnlm_cli.training.planning import load_start
 from rnnlm_cli.training.team import leader, processes
 from tests.tools import ENGLISH, finish, interrupt_at, same_weights, start, wait_for, write
 
-SMALL = ["train", ENGLISH, "--hidden", 12, "--device", "cpu", "--tokenizer", "word", "--threads", 1]
+SMALL = ["train", ENGLISH, "--hidden", 12, "--device", "cpu", "--tokenizer", "word"]
 PLAIN = [*SMALL, "--epochs", 2, "--dropout", 0, "--precision", "fp32", "--softmax", "exact"]
 PLAIN += ["--optimizer", "sgd", "--lr", 1]
 # Everything that is random, sparse or remembered between steps.
@@ -25,6 +28,11 @@ RICH = [*SMALL, "--epochs", 2.3, "--dropout", 0.2, "--weight-dropout", 0.1, "--l
 RICH += ["--lookup-forgetting", 1, "--spelling-pace", 0.3, "--softmax", "sampled"]
 RICH += ["--candidates", 40, "--sequence", "stream", "--batch-size", 5, "--bptt", 16]
 CHECKPOINT = Path("r/resume/checkpoint.safetensors")
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture
@@ -125,12 +133,12 @@ import os
 del os.fork, os.memfd_create
 import rnnlm_cli
 print("started")
-rnnlm_cli.train({str(ENGLISH)!r}, out="r", hidden=12, epochs=1, workers=2, threads=1)
+rnnlm_cli.train({str(ENGLISH)!r}, out="r", hidden=12, epochs=1, workers=2)
 """
     script = script if hasattr(os, "memfd_create") else script.replace(", os.memfd_create", "")
     out, err = finish(start(write("script.py", script), launcher=[sys.executable]))
     assert out == "started\n" and "could not start" not in err
-    flags = ["--hidden", 12, "--epochs", 1, "--workers", 2, "--threads", 1]
+    flags = ["--hidden", 12, "--epochs", 1, "--workers", 2]
     in_one_process("train", ENGLISH, *flags, "--out", "turns")
     assert same_weights("r", "turns")
 
@@ -138,9 +146,42 @@ rnnlm_cli.train({str(ENGLISH)!r}, out="r", hidden=12, epochs=1, workers=2, threa
 @pytest.mark.parametrize("python", ["/absent/python", "/bin/false"])
 def test_one_process_does_all_if_no_helper_can_start(cli, in_one_process, monkeypatch, python):
     monkeypatch.setattr(sys, "executable", python)
-    assert "one process does all" in cli(*RICH, "--workers", 2, "--out", "r").err
+    assert "goes on in one process" in cli(*RICH, "--workers", 2, "--out", "r").err
     in_one_process(*RICH, "--workers", 2, "--out", "turns")
     assert same_weights("r", "turns")
+
+
+def test_one_process_does_all_if_there_is_no_memory_to_share(cli, in_one_process, monkeypatch):
+    in_one_process(*RICH, "--workers", 2, "--out", "turns")
+    monkeypatch.setattr(os, "ftruncate", lambda *_: os.close(-1))
+    assert "goes on in one process" in cli(*RICH, "--workers", 2, "--out", "r").err
+    assert same_weights("r", "turns")
+
+
+def test_one_thread_is_one_process_whatever_a_config_says():
+    path = write("config.toml", "workers = 16\nthreads = 16")
+    assert processes.count_processes(processes.Settings.of(threads=1).configured(path)) == 1
+
+
+def test_shrinking_keeps_the_shared_weights_rounded(in_one_process, word_run, monkeypatch):
+    distances, validate = [], RoundedTask.validate
+
+    def watched(task):
+        loss = validate(task)
+        multiples = (
+            task.network.embedding.detach().numpy() / task.packed_start.rounded["embedding"].steps
+        )
+        distances.append(np.abs(multiples - multiples.round()).max())
+        return loss
+
+    monkeypatch.setattr(RoundedTask, "validate", watched)
+    monkeypatch.setattr(planning, "with_workers", lambda given, *_: given.choose("", workers=2))
+    monkeypatch.setattr("rnnlm_cli.commands.flags.PROCESS_STARTED", time.monotonic())
+    size = int(0.8 * (word_run / "model.rnnlm").stat().st_size)
+    in_one_process(
+        "shrink", "-m", word_run, "--max-size", f"{size}B", "--time", "3s", "--out", "s.rnnlm"
+    )
+    assert distances and max(distances) < 1e-3
 
 
 @pytest.mark.parametrize("free_bytes, expected", [(1e8, 1), (2e9, 3), (1e11, 8)])
@@ -171,7 +212,7 @@ def test_two_torchrun_nodes_that_share_no_files_give_the_same_bits_as_one(in_one
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     torchrun += ["--redirects=3", "--log-dir=../logs"]
-    command = ["-m", "rnnlm_cli", "train", "text.txt", *RICH[2:], "--out", "r"]
+    command = ["-m", "rnnlm_cli", "train", "text.txt", *RICH[2:], "--threads", 1, "--out", "r"]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     nodes = [
         start(f"--node-rank={rank}", *command, launcher=torchrun, cwd=f"node{rank}", env=env)
