@@ -15,7 +15,7 @@ from rnnlm_cli.storage.run import Run
 
 PUBLISHED_CURVE = (217.8, 159.7, 140.7, 130.0, 123.5, 118.7)  # of the example itself
 _TIMED_BATCHES = 300
-_SHORTEST = 0.1  # epochs of the baseline: a sixtieth of its run
+_SHORTEST = 0.06  # epochs of the baseline: a hundredth of its run
 _STREAM = ("--sequence", "stream")
 _HEADER = ("Work", "Budget, in baseline epochs", "Seconds", "Valid")
 _NAMES = itertools.count()

@@ -175,7 +175,7 @@ def test_a_quick_run_prints_its_table_and_leaves_the_docs_alone(docs, capsys):
 
     before = contents()
     main(["--quick", "--ptb", "ptb", "--repeats", "1"])
-    assert "| PTB `stream` | 0.1 |" in capsys.readouterr().out and contents() == before
+    assert "| PTB `stream` | 0.06 |" in capsys.readouterr().out and contents() == before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the timer needs the resource module")

@@ -80,7 +80,7 @@ class ImageTask(SignalTask):
         return Batch(inputs, self._classes[examples][None], len(examples))
 
     def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, number: int
+        self, batch: Batch, state: NetworkState | None, number: int
     ) -> tuple[list[Tensor], None]:
         random = np.random.default_rng([self.settings.seed, number, 1])
         moved = _randomly_moved(batch.inputs, self._shift, random)

@@ -234,7 +234,7 @@ class SeriesTask(SignalTask):
         return Batch(inputs, self._changes[times - 1], times.size)
 
     def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, number: int
+        self, batch: Batch, state: NetworkState | None, number: int
     ) -> tuple[list[Tensor], None]:
         predicted = self.network(self.network.tensor(batch.inputs))
         wanted = self.network.tensor(batch.targets)

@@ -199,7 +199,7 @@ def measure_importance(task: LanguageTask, uses: Uses) -> Importance:
     epochs = (task.batches(Position(epoch=epoch)) for epoch in itertools.count())
     batches = itertools.chain.from_iterable(epochs)
     for number, batch in enumerate(itertools.islice(batches, measured_batches(task))):
-        terms, state = task.losses(batch, state if batch.continues else None, 1.0, number)
+        terms, state = task.losses(batch, state if batch.continues else None, number)
         total = torch.stack(terms).sum()
         total.backward()
         loss += total.item()

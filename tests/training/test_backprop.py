@@ -24,7 +24,7 @@ def gradients(folder, inputs=INPUTS, targets=TARGETS, **settings):
     torch.manual_seed(0)
     task = LanguageTask(Corpus(tokenizer, store, store), settings, Validation(1, 10, 10))
     task.network.double()
-    terms, _ = task.losses(Batch(inputs, targets, 0), None, 0.0, 0)
+    terms, _ = task.losses(Batch(inputs, targets, 0), None, 0)
     for term in terms:
         term.backward(retain_graph=True)
     named = {name: p.grad.to_dense() for name, p in task.network.named_parameters()}

@@ -16,7 +16,6 @@ from rnnlm_cli.network.runtime import choose_device
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.training.fit.batches import Batch
 from rnnlm_cli.training.fit.learner import Objective
-from rnnlm_cli.training.plan.cost import FINISH_CANDIDATES, FINISH_FROM
 
 PartLoss = Callable[[Tensor, slice], Tensor]  # of some of a batch's `[tokens, width]` features
 
@@ -43,27 +42,24 @@ class LanguageLoss(Objective):
         # An exact softmax that weighs the marks is a sampled one that draws every word.
         self._is_sampled = settings.softmax == "sampled" or len(vocabulary.marks) > 0
         self._size = settings.candidates if settings.softmax == "sampled" else len(counts)
-        self._usual, self._finishing = (
-            loss.Candidates(loss.candidate_chances(counts, size, unused), settings.seed)
-            for size in (self._size, FINISH_CANDIDATES * self._size)
-        )
+        chances = loss.candidate_chances(counts, self._size, unused)
+        self._candidates = loss.Candidates(chances, settings.seed)
 
     def most_rows(self, tokens: int) -> dict[str, int]:
         """For each weight with a sparse gradient, the most rows that so many tokens can use."""
         rows = {"lookup": tokens * self.settings.lookup_order}
         if self._is_sampled:  # the number of candidates varies a little
-            candidates = 2 * FINISH_CANDIDATES * self._size + 100
+            candidates = 2 * self._size + 100
             rows |= dict.fromkeys(("embedding", "untied"), 2 * tokens + candidates)
         return rows
 
     def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, number: int
+        self, batch: Batch, state: NetworkState | None, number: int
     ) -> tuple[list[Tensor], NetworkState | None]:
         is_real = batch.targets != PAD
         targets = batch.targets[is_real]
         if self._is_sampled:
-            words = self._usual if progress < FINISH_FROM else self._finishing
-            loss_of, vectors = self._sampled_loss(batch.inputs, targets, words, number)
+            loss_of, vectors = self._sampled_loss(batch.inputs, targets, number)
         else:
             loss_of, vectors = self._exact_loss(self._tensor(targets)), None
         h, state = self.network(self._tensor(batch.inputs), state, vectors)
@@ -85,12 +81,10 @@ class LanguageLoss(Objective):
         function = loss.plain_loss if is_plain else loss.fast_loss
         return lambda h, part: function(h[part], weight, bias, targets[part])
 
-    def _sampled_loss(
-        self, inputs: Ids, targets: Ids, words: loss.Candidates, number: int
-    ) -> tuple[PartLoss, Tensor]:
+    def _sampled_loss(self, inputs: Ids, targets: Ids, number: int) -> tuple[PartLoss, Tensor]:
         """Also the inputs' vectors: they are looked up here, so that the gradient is sparse."""
-        network, tensor, chances = self.network, self._tensor, words.chances
-        outputs = np.concatenate([words.draw(number), targets])
+        network, tensor, chances = self.network, self._tensor, self._candidates.chances
+        outputs = np.concatenate([self._candidates.draw(number), targets])
         if network.output_weight is network.embedding:  # one gradient costs less than a sum of two
             rows = summed_rows(network.embedding, tensor(np.append(inputs, outputs)[:, None]))
             vectors, rows = rows.split([inputs.size, len(outputs)])

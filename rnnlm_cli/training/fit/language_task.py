@@ -29,8 +29,7 @@ from rnnlm_cli.training.fit.loop import Task
 
 _COMMONEST = 100  # tokens, among which the punctuation marks are sought
 _SHORTEST_STEM, _LONGEST_ENDING = 3, 4
-# The last steps are slower than the estimate. Rows gain more from an epoch that is too long than
-# from one that is too short.
+# Its length is only an estimate, and an epoch that is too short costs more than a long one.
 _TIMED_LAST_EPOCH = 1.05
 _JUST_BEGUN = 0.2  # such an epoch is not cut, or an estimate that wavers would cut it again
 _PULL = 0.3  # how much of its growth a rounded weight gives back at each update

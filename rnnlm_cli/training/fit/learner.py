@@ -23,7 +23,7 @@ class Objective(Protocol):
     groups: Ids | None = None  # of the embedding's rows, which then share their updates
 
     def losses(
-        self, batch: Batch, state: NetworkState | None, progress: float, number: int
+        self, batch: Batch, state: NetworkState | None, number: int
     ) -> tuple[list[Tensor], NetworkState | None]:
         """Terms that add up to the batch's summed loss, and the state to carry on from.
 
@@ -39,7 +39,6 @@ class Lesson(NamedTuple):
     tokens: int  # the summed loss is divided by so many
     step: int
     updates: int  # with this one
-    progress: float
     lr: float
 
 
@@ -80,7 +79,7 @@ class Learner:
         (seed,) = np.random.SeedSequence([self.settings.seed, number]).generate_state(1)
         seed_torch(device, int(seed))
         with mixed_precision(device, self.settings.precision):
-            terms, state = self.objective.losses(batch, lesson.state, lesson.progress, number)
+            terms, state = self.objective.losses(batch, lesson.state, number)
         for term in terms:  # of the sum: the mean's gradients would be too small for fp16
             term.backward(retain_graph=len(terms) > 1)
         return sum(term.item() for term in terms), state.map(Tensor.detach) if state else None

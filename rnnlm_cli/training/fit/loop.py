@@ -129,7 +129,6 @@ class Trainer:
             tokens=batch.growth * self._task.usual_batch_tokens,
             step=at.step,
             updates=at.updates + 1,
-            progress=at.progress,
             lr=self._learning_rate(at.updates + 1),
         )
         outcome = self._learner.learn(lesson)

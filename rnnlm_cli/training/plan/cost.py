@@ -16,9 +16,6 @@ from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.system import free_bytes
 from rnnlm_cli.training.plan.facts import Facts, Machine
 
-# The last steps settle the probabilities of rare words. From this share of the run on, a sampled
-# softmax has so many times more candidates.
-FINISH_FROM, FINISH_CANDIDATES = 0.85, 2
 _HALF_SPEED_ROWS = 1  # a batch with so few rows runs at half the speed
 _EXPONENTIAL_PRODUCTS = 20  # an exponential costs as much as so many
 _ENDLESS_TOKENS = 1e18
@@ -102,8 +99,7 @@ def _token_seconds(settings: Settings, facts: Facts, machine: Machine, tokens: f
         slowdown *= 1 + 2 * steps / 3
     words = float(facts.vocab_size)
     if settings.softmax == "sampled":
-        finishing = 1 + (1 - FINISH_FROM) * (FINISH_CANDIDATES - 1)
-        words = min(words, settings.candidates * finishing)
+        words = min(words, settings.candidates)
     # Each weight is multiplied and added once on the way forward, and twice on the way back.
     flops = 6 * (matrices * slowdown + words * settings.embedding)
     return (

@@ -105,9 +105,9 @@ class Constants:
     """
 
     # The size of the network.
-    weights: float = 22_000  # in the matrices, for a million tokens of new text
+    weights: float = 18_000  # in the matrices, for a million tokens of new text
     weights_growth: float = 0.7  # they grow with this power of the tokens trained
-    weights_on_old_text: float = 3.5  # times as many: reading it once more teaches little
+    weights_on_old_text: float = 4.2  # times as many: reading it once more teaches little
     embedding_growth: float = 0.5  # the vectors of words grow with this power of the width
     candidates: float = 480  # of a sampled softmax
     batch_tokens: float = 1024  # at first, for a short text. The rates below suit this size
