@@ -24,6 +24,7 @@ from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed
+from rnnlm_cli.models.recall.model import RememberingModel
 from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.recognition.choose import Chooser, Position, checked_position
 from rnnlm_cli.recognition.decoder import Decoder, Stream, trial_paths
@@ -44,6 +45,7 @@ from rnnlm_cli.settings.inference import (
 )
 from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.record import Summary
+from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
@@ -52,18 +54,57 @@ if TYPE_CHECKING:
     from rnnlm_cli.network.modules import StandaloneNetwork
 
 StrPath = str | os.PathLike[str]
+_BLOCK_CHARACTERS = 200_000
+
+
+class _Use:
+    """A model with its present memory, and the helpers that have been made for it."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        self.decoding = threading.local()  # each thread's chooser and last decoder
+
+    @cached_property
+    def word_stepper(self) -> WordStepper:
+        return WordStepper(self.model)
+
+    @cached_property
+    def keyboard(self) -> Keyboard:
+        return Keyboard(self.model)
 
 
 class Model:
     """A loaded model, with the scoring methods of `kenlm.Model`. Get one from `load`."""
 
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
+    def __init__(self, model: LanguageModel, current: LanguageModel | None = None) -> None:
+        self._loaded = model
+        self._plain = model.plain if isinstance(model, RememberingModel) else model
         self._tokenizer = model.tokenizer
-        self._decoding = threading.local()  # each thread's chooser and last decoder
+        self._use = _Use(current or model)
+        self._remembering = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._model,)
+        return Model, (self._loaded, self._model)
+
+    @property
+    def _model(self) -> LanguageModel:
+        return self._use.model
+
+    def remember(self, text: str) -> None:
+        """From now on, the model recalls this text, and the text of each call. No file changes."""
+        if not isinstance(text, str | bytes):
+            raise InputError(f"remember takes a text, not {type(text).__name__}.")
+        sequences = self._plain.mode.sequences_of(_normalised(text))
+        with self._remembering:
+            model = self._model
+            recalling = model if isinstance(model, RememberingModel) else RememberingModel(model)
+            blocks = in_groups(sequences if any(sequences) else [], len, _BLOCK_CHARACTERS)
+            self._use = _Use(recalling.remembering(blocks))
+
+    def forget(self) -> None:
+        """Undo every `remember`."""
+        with self._remembering:
+            self._use = _Use(self._loaded)
 
     @property
     def order(self) -> int:
@@ -95,20 +136,20 @@ class Model:
 
     def hidden_states(self, text: str) -> Floats:
         """`[tokens, layers, hidden]`: h after each token that `tokenize` gives."""
-        network = network_of(self._model, "hidden states")
+        network = network_of(self._plain, "hidden states")
         return read_through(network, self._model.started(self._encoded(text))).h[:-1]
 
     def vectors(self) -> Floats:
         """`[vocab, width]`: a copy of the embedding, with a row for each of `tokens`."""
-        return np.array(network_of(self._model, "word vectors").weights["embedding"])
+        return np.array(network_of(self._plain, "word vectors").weights["embedding"])
 
     def torch_module(self) -> "StandaloneNetwork":
         """A copy of the network: `logits, state = module(ids, state)`.
 
         `ids` are `[time, batch]`, and begin with `module.start_id`. The first state is None.
         """
-        network = network_of(self._model, "torch module")
-        if network is not self._model:
+        network = network_of(self._plain, "torch module")
+        if network is not self._plain:
             raise InputError(
                 "This model is a mixture, and one network cannot give its probabilities. Load the "
                 'network alone: without `mix`, or with `part="recurrent"`.'
@@ -167,9 +208,13 @@ class Model:
         """A sentence that writes out its own <s> has it, whatever `bos` says."""
         texts = [_normalised(sentence) for sentence in sentences]
         have_bos = [bos or self._tokenizer.has_marker(text, "<s>") for text in texts]
+        model, spells = self._model, self._model.scores_spellings
+        if model.recalls:  # no sentence may help another
+            pairs = zip(texts, have_bos, strict=True)
+            return [Scorer(model, bos=has, spells=spells).alone([text])[0] for text, has in pairs]
         batches = {}  # those with <bos> are scored together, and so are those without
         for wanted in set(have_bos):
-            scorer = Scorer(self._model, bos=wanted, spells=self._model.scores_spellings)
+            scorer = Scorer(model, bos=wanted, spells=spells)
             batch = [text for text, has in zip(texts, have_bos, strict=True) if has == wanted]
             batches[wanted] = iter(scorer.alone(batch))
         return [next(batches[has_bos]) for has_bos in have_bos]
@@ -181,14 +226,14 @@ class Model:
 
     def start(self, prompt: str = "") -> State:
         """The state before a sentence, or after the words of `prompt`."""
-        return self._word_stepper.start(prompt)
+        return self._use.word_stepper.start(prompt)
 
     def advance(self, state: State, word: str) -> tuple[float, State]:
         """The log10 probability of one more word, and the state after it. The old one stays valid.
 
         For a model of text without spaces, `word` is any piece of text.
         """
-        return self._word_stepper.advance([state], [word])[0]
+        return self._stepper_for([state]).advance([state], [word])[0]
 
     def advance_batch(
         self, states: Iterable[State], words: Iterable[str]
@@ -202,19 +247,30 @@ class Model:
             raise InputError(
                 f"Each state needs one word: {len(states)} states, {len(words)} words."
             )
-        return self._word_stepper.advance(states, words)
+        return self._stepper_for(states).advance(states, words)
 
     def finish(self, state: State) -> float:
         """The log10 probability that the sentence ends here."""
-        return self._word_stepper.finish(state)
+        return self._stepper_for([state]).finish(state)
 
     def word_scores(self, sentence: str) -> list[float]:
         """A log10 probability for each word, and then one for the end. They add up to `score`."""
-        return self._word_stepper.word_scores(sentence)
+        return self._use.word_stepper.word_scores(sentence)
+
+    def _stepper_for(self, states: Sequence[State]) -> WordStepper:
+        """A state has its own memory, so it stays valid after `remember` and `forget`."""
+        stepper = self._use.word_stepper
+        if not states or stepper.owns(states[0]):
+            return stepper
+        return self._plain_stepper if self._model.recalls else self._recalling_stepper
 
     @cached_property
-    def _word_stepper(self) -> WordStepper:
-        return WordStepper(self._model)
+    def _plain_stepper(self) -> WordStepper:
+        return WordStepper(self._plain)
+
+    @cached_property
+    def _recalling_stepper(self) -> WordStepper:
+        return WordStepper(RememberingModel(self._plain))
 
     def decode(
         self,
@@ -270,10 +326,11 @@ class Model:
 
     def _last_decoder(self, labels: Labels, hotwords: list[str]) -> Decoder:
         """The last one again, if it suits: setting one up takes a moment."""
-        if getattr(self._decoding, "made_for", None) != (labels, hotwords):
-            self._decoding.decoder = Decoder(self._model, labels, hotwords)
-            self._decoding.made_for = (labels, hotwords)
-        return self._decoding.decoder
+        use = self._use
+        if getattr(use.decoding, "made_for", None) != (labels, hotwords):
+            use.decoding.decoder = Decoder(use.model, labels, hotwords)
+            use.decoding.made_for = (labels, hotwords)
+        return use.decoding.decoder
 
     def choose(
         self, candidates: Iterable[Position], prompt: str = "", eos: bool = False, **options: Any
@@ -285,9 +342,10 @@ class Model:
         """
         choosing = with_room_for_list(Choosing.of(**options, eos=eos))
         positions = [checked_position(position) for position in candidates]
-        if not hasattr(self._decoding, "chooser"):
-            self._decoding.chooser = Chooser(self._model)
-        choices = self._decoding.chooser.choose(positions, choosing, prompt)
+        use = self._use
+        if not hasattr(use.decoding, "chooser"):
+            use.decoding.chooser = Chooser(use.model)
+        choices = use.decoding.chooser.choose(positions, choosing, prompt)
         return list(map(tuple, choices[: choosing.nbest])) if choosing.nbest else choices[0].text
 
     def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
@@ -337,11 +395,7 @@ class Model:
         After a space they are next words, and otherwise they finish the word being typed. The
         model remembers the last prompt, so one that goes on from it is read quickly.
         """
-        return self._keyboard.suggest(prompt, Completing(count=count).count)
-
-    @cached_property
-    def _keyboard(self) -> Keyboard:
-        return Keyboard(self._model)
+        return self._use.keyboard.suggest(prompt, Completing(count=count).count)
 
     def next_tokens(self, prompt: str = "", top: int | None = 10) -> list[tuple[str, float]]:
         """The likeliest tokens after `prompt`, with their probabilities. `top=None` gives all."""
@@ -383,11 +437,12 @@ def load(
     fit_on: StrPath | None = None,
     part: str | None = None,
     label: str | None = None,
+    cache: bool = False,
 ) -> Model:
     """Open a run folder or an ARPA file, mixed with a second model if `mix` names one.
 
     With no `mix_weight`, the second model's weight is fitted on `fit_on`, or else on the
-    run's validation text.
+    run's validation text. With `cache`, each call recalls its own text.
     """
     if isinstance(mix_weight, float):
         mix_weight = f"{mix_weight:.12f}"
@@ -401,7 +456,7 @@ def load(
         threads=threads,
         encoding=encoding,
     )
-    return Model(load_mixed(Path(path), using, Watcher()))
+    return Model(load_mixed(Path(path), using, Watcher(), cache=cache))
 
 
 def train(

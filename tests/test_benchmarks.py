@@ -36,6 +36,7 @@ SMALL_AMOUNTS = {
     "inference.TOKENS": 1,
     "learning.WINDOWS": (4,),
     "recognition.TIMINGS": 1,
+    "recall.LARGEST_FILE": 300,
     "scale.VOCABULARIES": (20, 40),
     "scale.VOCABULARY_MEGABYTES": 0.02,
     "scale.CORPUS_MEGABYTES": (0.002, 0.004),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from typer import Option
 
@@ -22,7 +22,7 @@ def eval_command(
     display: Display,
     text: flags.Texts = None,
     model: flags.Model = None,
-    cache: bool = Option(False, "--cache", help="Favour tokens that came up recently."),
+    cache: flags.Cache = False,
     dynamic: bool = Option(False, "--dynamic", help="Learn from the text already scored."),
     as_json: flags.Json = False,
 ) -> None:
@@ -36,20 +36,22 @@ def eval_command(
     from rnnlm_cli.models.texts import text_or_held_out
     from rnnlm_cli.storage.run import Run
 
-    if cache and dynamic:
-        raise InputError("--cache and --dynamic are two ways to adapt. Choose one.")
-    method = "cache" if cache else "dynamic" if dynamic else None
+    recalls = cache or bool(using.remember)
+    if recalls and dynamic:
+        named = "--cache" if cache else "--remember"
+        raise InputError(f"{named} and --dynamic are two ways to adapt. Choose one.")
+    method = "cache" if recalls else "dynamic" if dynamic else None
     with display:
         path = language_model_path(model, using, display, needs_network=bool(method))
         files, reading = text_or_held_out(text, using, path, display)
-        loaded = load_mixed(path, using, display, adapts=bool(method))
+        loaded = load_mixed(path, using, display, adapts=dynamic, cache=cache)
         scorer = None
-        tuned = None
+        tuned: dict[str, Any] | None = {"remember": list(using.remember)} if recalls else None
         fitted_on = loaded.fitted_on
-        if method:
-            from rnnlm_cli.inference.adaptive import adapt
+        if dynamic:
+            from rnnlm_cli.inference.dynamic import adapt
 
-            scorer, tuned, fitted_on = adapt(loaded, path, method, using, display)
+            scorer, tuned, fitted_on = adapt(loaded, path, using, display)
         note = display.note if text else None
         blocks = loaded.read_texts(files, reading, note=note)
         result = evaluate(loaded, display.counting("Scoring", blocks), scorer)
@@ -63,7 +65,10 @@ def eval_command(
     is_doubtful = not text and (using.mix or not Run.open(path).is_held_out)
     if is_doubtful and result.trained_share is None:
         show("This may be a training figure: it is not known what all of the model was trained on.")
-    if tuned:
+    if recalls:
+        recalled = ", ".join([*using.remember, "the text so far"])
+        show(f"Adaptive result (it recalls {recalled}). Compare it only with other adaptive ones.")
+    elif tuned:
         settings = ", ".join(f"{name} {value:g}" for name, value in tuned.items())
         show(f"Adaptive result ({method}: {settings}). Compare it only with other adaptive ones.")
     _show(result, loaded.tokenizer.kind)

@@ -16,7 +16,7 @@ from rnnlm_cli.text.normalise import harmless
 
 
 @flags.command(
-    without=["mix", "mix_weight", "fit_on", *Reading.fields()],
+    without=["mix", "mix_weight", "fit_on", "remember", *Reading.fields()],
     device="Where torch runs, to check a graph or to pack an old run.",
 )
 def export(

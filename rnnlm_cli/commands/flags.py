@@ -18,7 +18,7 @@ from rnnlm_cli.commands.terminal import say, silence
 from rnnlm_cli.errors import OUT_OF_MEMORY, InputError, RnnlmError
 from rnnlm_cli.settings.group import Group, flag, warn_of_idle_flags
 from rnnlm_cli.settings.group import Texts as RepeatedText
-from rnnlm_cli.settings.inference import Using
+from rnnlm_cli.settings.inference import Recalling, Using
 from rnnlm_cli.settings.training import (
     ENCODING_FLAGS,
     SIGNAL_SETTINGS,
@@ -42,6 +42,14 @@ RunFolder = Annotated[Path | None, _model_option("A run folder.")]
 Texts = Annotated[
     list[Path] | None,
     Argument(help="Files or folders; - is standard input.", show_default="held-out text"),
+]
+Cache = Annotated[
+    bool,
+    Option(
+        "--cache",
+        help="Recall the text that has been read or written so far.",
+        rich_help_panel=Recalling.__doc__,
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Out = Annotated[
@@ -151,7 +159,9 @@ def _warn_of_idle_arguments(command: str, arguments: dict[str, Any]) -> None:
     if command == "sample":
         facts |= typed | {"has_beam": "beam" in typed}
     if command in _WORK_WITHOUT_TEXT:
-        facts["reads_text"] = any(typed.get(name) for name in ("text", "simulate", "fit_on"))
+        facts["reads_text"] = any(
+            typed.get(name) for name in ("text", "simulate", "fit_on", "remember")
+        )
         files = [typed.get(name) for name in ("model", "mix", "hotwords", "reference")]
         named = [Path(file) for file in files if isinstance(file, str | Path)]
         has_text_file = any(file.is_file() and file.suffix != ".rnnlm" for file in named)
@@ -170,20 +180,22 @@ def signal_training(**helps: str) -> Callable[[Command], Command]:
 
 
 def require_out(out: Path, inputs: Sequence[Path | None], model: Path, using: Using) -> None:
-    """For a command that also reads `--mix` and `--fit-on`."""
+    """For a command that also reads `--mix`, `--fit-on` and `--remember`."""
     from rnnlm_cli.storage.folders import require_safe_output
     from rnnlm_cli.text.readers import expand
 
     models = [model, Path(using.mix)] if using.mix else [model]
-    fit_on = expand([Path(using.fit_on)]) if using.fit_on else []
-    require_safe_output(out, [*inputs, *fit_on], models)
+    texts = expand([Path(name) for name in (using.fit_on, *using.remember) if name])
+    require_safe_output(out, [*inputs, *texts], models)
 
 
 def expanded_paths(arguments: dict[str, Any]) -> dict[str, Any]:
     """With ~, * and ? in paths expanded, as a shell does on other systems."""
     expanded = dict(arguments)
     for name, value in arguments.items():
-        if isinstance(value, list | tuple) and all(isinstance(item, Path) for item in value):
+        if name == "remember" and value:
+            expanded[name] = [str(match) for path in value for match in _matches(Path(path))]
+        elif isinstance(value, list | tuple) and all(isinstance(item, Path) for item in value):
             expanded[name] = [match for path in value for match in _matches(path)]
         elif isinstance(value, Path) or (value and name in _PATH_SETTINGS):
             first, *others = _matches(Path(value))

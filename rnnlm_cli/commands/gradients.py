@@ -21,7 +21,7 @@ _MEASURED = (
 )
 
 
-@flags.command(without=["mix", "mix_weight", "fit_on", "device"])
+@flags.command(without=["mix", "mix_weight", "fit_on", "remember", "device"])
 def gradients(
     using: Using,
     display: Display,

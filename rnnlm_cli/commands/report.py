@@ -11,7 +11,7 @@ from rnnlm_cli.errors import needing_extra
 from rnnlm_cli.settings.inference import Using
 
 
-@flags.command(without=["mix", "mix_weight", "fit_on"])
+@flags.command(without=["mix", "mix_weight", "fit_on", "remember"])
 def report(
     using: Using,
     display: Display,

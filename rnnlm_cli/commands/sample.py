@@ -36,6 +36,7 @@ def sample(
         None, min=1, max=1000, metavar="N", help="List the N likeliest continuations."
     ),
     interactive: bool = Option(False, "--interactive", "-i", help="Ask for prompts, one by one."),
+    cache: flags.Cache = False,
     as_json: flags.Json = False,
 ) -> None:
     """Generate text, from a prompt or from nothing.
@@ -46,7 +47,8 @@ def sample(
     from rnnlm_cli.inference.generation.sample import sampling_options
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
-    loaded = load_to_generate(language_model_path(model, using, display), using, display)
+    path = language_model_path(model, using, display)
+    loaded = load_to_generate(path, using, display, cache=cache)
     options = sampling_options(loaded, sampling)
     prompt = flags.as_utf8(prompt)
     prompts = _typed_lines(prompt) if interactive else [prompt]

@@ -41,6 +41,7 @@ def score(
     out: Path | None = Option(
         None, metavar="FILE", help="Write a .csv or .tsv table for a spreadsheet here."
     ),
+    cache: flags.Cache = False,
     as_json: flags.Json = False,
 ) -> None:
     """Score every line or record of a text. The rows are tab-separated, in the text's order.
@@ -61,7 +62,9 @@ def score(
         if not is_table_name(out):
             raise InputError(f"--out must end in .csv or .tsv, and {out} does not.")
         flags.require_out(out, files, path, using)
-    loaded = load_mixed(path, using, display)
+    loaded = load_mixed(path, using, display, cache=cache)
+    if loaded.recalls:
+        display.note("These scores are with recall: each depends on the text above it.")
 
     columns = _COLUMNS[table].split()
     columns += loaded.labels.column()

@@ -19,7 +19,7 @@ _SCORED_TEXTS = {
 
 
 @flags.command(
-    without=["part", "mix", "mix_weight"],
+    without=["part", "mix", "mix_weight", "remember"],
     first=["max_size", "time", "fit_on", "label"],
     fit_on="The text that shows which weights matter. The default is the run's corpus.",
     label="The category of that text, for a run trained with --label.",

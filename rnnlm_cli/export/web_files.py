@@ -15,6 +15,7 @@ from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.common import default_path, make_folder
 from rnnlm_cli.models.loading import SavedModel, load_recurrent
+from rnnlm_cli.models.recall.evidence import saved_gates
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
@@ -30,13 +31,15 @@ _LIBRARY_FILES = (
     "model.js",
     "network/cells.js",
     "network/network.js",
-    "network/remembering.js",
+    "network/recent_steps.js",
     "network/lookup.js",
     "network/matrix.js",
     "inference/sample.js",
     "inference/reader.js",
     "inference/prompt.js",
     "inference/completion.js",
+    "recall/recalling.js",
+    "recall/memory.js",
     "text/normalise.js",
     "text/tokenizer.js",
     "text/subwords.js",
@@ -44,6 +47,7 @@ _LIBRARY_FILES = (
     "storage/model_file.js",
     "storage/integers.js",
     "network/simd.js",
+    "recall/gate.js",
 )
 _IMPORT = re.compile(r"^(import [^;]+;|/\*\* @import .*)\n", re.MULTILINE)
 # A JSDoc comment is some words and then some types. Either part may be missing.
@@ -140,6 +144,9 @@ def library() -> str:
     others = [re.sub(r"(?m)^export ", "", text) for text in others]
     text = re.sub(r"\n{3,}", "\n\n", "\n".join([entry, *others]))
     text = re.sub(r"(?m)^(  )+", lambda indent: indent[0].replace("  ", "\t"), text)
+    saved = saved_gates()
+    gate = json.dumps({"scale": saved["scale"], "layers": saved["network"]}, separators=(",", ":"))
+    text = text.replace("{ scale: 1, layers: [] }", gate)
     return f"// {_stamp(text)}\n{text}"
 
 

@@ -55,7 +55,6 @@ class Scorer:
         self._entropy = entropy
         self._bos = bos
         self._spells = spells
-        self._score = self._score_with_entropy if entropy else model.score
 
     @cached_property
     def _start(self) -> int:
@@ -65,12 +64,27 @@ class Scorer:
     def _stream(self) -> Stream:
         return self._new_stream()
 
+    def _score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        """A model that recalls gets one sequence at a time, and goes on with its memory of it."""
+        model = self._model
+        scores, state = (self._score_with_entropy if self._entropy else model.score)(
+            inputs, targets, state
+        )
+        self._model = model.with_memory_of(state[0] if self._entropy else state)
+        return scores, state
+
+    def _score_rows(self, rows: Sequence[Ids], starts: int | Ids) -> list[Floats]:
+        if not self._model.recalls:
+            return score_rows(self._score, rows, starts)
+        pairs = zip(rows, np.broadcast_to(starts, len(rows)), strict=True)
+        return [Stream(self._score, start).read(row) for row, start in pairs]
+
     def alone(self, texts: Sequence[str]) -> list[Scored]:
-        """Each text as if it were a file of its own."""
+        """Each text as if it were a file of its own. But a model that recalls has read them all."""
         sequences, by_sequence, by_text = self._encode(texts)
         runs = by_sequence if self._model.mode.restarts else by_text
         starts = self._start if runs.starts is None else runs.starts
-        scores = score_rows(self._score, runs.rows(runs.ids), starts)
+        scores = self._score_rows(runs.rows(runs.ids), starts)
         return self._scored(texts, sequences, by_text, scores)
 
     def of_files(
@@ -128,7 +142,7 @@ class Scorer:
             rows = [row for _, row in group]
             if are_blank:
                 self._stream = self._new_stream()
-                scores += score_rows(self._score, rows, self._start)
+                scores += self._score_rows(rows, self._start)
             else:
                 scores.append(self._stream.read(np.concatenate(rows)))
         return self._scored(texts, sequences, by_text, scores)

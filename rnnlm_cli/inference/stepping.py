@@ -69,7 +69,7 @@ class WordStepper:
 
     def start(self, prompt: str) -> State:
         earlier_lines, last_line = split_off_last_line(self._model, _as_text(prompt))
-        history = b""
+        history = self._model.memory_mark
         for token in earlier_lines.inputs.tolist():
             history = self._history_after(history, token)
         token, model_state = earlier_lines.bookmark()
@@ -102,6 +102,9 @@ class WordStepper:
             ((score, state),) = self.advance([state], [word])
             scores.append(score)
         return [*scores, self.finish(state)]
+
+    def owns(self, state: State) -> bool:
+        return isinstance(state, State) and state._fingerprint == self._fingerprint
 
     def _require_own(self, state: State) -> None:
         if not isinstance(state, State):

@@ -40,6 +40,8 @@ class LanguageModel(ABC):
     paths: tuple[Path, ...] = ()  # the run folders and files that it was loaded from
     # Whether Python's KenLM-style methods charge for spellings. With an ARPA file they equal KenLM.
     scores_spellings = True
+    recalls = False  # the text that it has read, across sequences
+    memory_mark = b""  # stands for any text that it was told to remember
 
     @abstractmethod
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
@@ -68,6 +70,29 @@ class LanguageModel(ABC):
     @abstractmethod
     def fingerprint(self) -> int:
         """The same wherever this model is loaded, and almost surely not that of another."""
+
+    def score_with_features(
+        self, inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, Floats, State]:
+        """Also what a network's softmax has read, as `[time, batch, width + 1]`.
+
+        The last number is the log of that softmax's sum. A model without a network has none.
+        """
+        log_probs, state = self.score(inputs, targets, state)
+        return log_probs, np.zeros((*inputs.shape, 0), np.float32), state
+
+    def predict_with_features(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
+        """`[batch, vocab]` log probabilities, and the features of the last time step."""
+        log_probs, state = self.predict(inputs, state)
+        return log_probs, np.zeros((len(log_probs), 0), np.float32), state
+
+    def tempered(self, logits: Floats, state: State, temperature: float) -> Floats:
+        """What `predict` gave with that state, as logits to draw from at that temperature."""
+        return logits / temperature
+
+    def with_memory_of(self, state: State) -> Self:
+        """A model that recalls all that this one column has scored, if it recalls at all."""
+        return self
 
     def start(self, bos: bool = True, label: str | None = None) -> int:
         """The first input. Without `bos` it gives no context, if the model can do without."""
@@ -149,12 +174,12 @@ def _in_windows(
 class Stream:
     """One pass through a text from a zero state, however it is cut into blocks."""
 
-    def __init__(self, score: ScoreFunction, start: int) -> None:
-        self._score, self._previous, self._state = score, start, None
+    def __init__(self, score: ScoreFunction, start: int, state: State = None) -> None:
+        self._score, self._previous, self.state = score, start, state
 
     def read(self, ids: Ids) -> Floats:
         inputs = np.concatenate([[self._previous], ids[:-1]])
-        scores, self._state = _in_windows(self._score, inputs[:, None], ids[:, None], self._state)
+        scores, self.state = _in_windows(self._score, inputs[:, None], ids[:, None], self.state)
         self._previous = ids[-1]
         return scores[:, 0]
 

@@ -12,7 +12,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import opening, text_to_fit, why_not_to_fit
+from rnnlm_cli.models.texts import opening, reading_for, text_to_fit, why_not_to_fit
 from rnnlm_cli.network.forward import cell_mark
 from rnnlm_cli.network.packing import PackedWeights, read_weights, unpacked_bytes
 from rnnlm_cli.network.weights import weight_shapes
@@ -26,6 +26,8 @@ from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.folders import newest_run
 from rnnlm_cli.storage.model_file import Description, ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.text.readers import STDIN, chosen_files
+from rnnlm_cli.text.sequences import read_texts
 
 _ENTRY_BYTES = 16  # of an n-gram in memory: its key, its probability and its back-off
 
@@ -190,7 +192,9 @@ def load_recurrent(saved: SavedModel, using: Using, watcher: Watcher) -> Recurre
     return model if using.is_open("label") else model.with_label(using.label, str(saved.path))
 
 
-def load_mixed(path: Path, using: Using, watcher: Watcher, adapts: bool = False) -> LanguageModel:
+def load_mixed(
+    path: Path, using: Using, watcher: Watcher, adapts: bool = False, cache: bool = False
+) -> LanguageModel:
     """`adapts` says that the caller has a use of its own for `--fit-on`."""
     model = load_model(path, using)
     if using.mix:
@@ -206,17 +210,29 @@ def load_mixed(path: Path, using: Using, watcher: Watcher, adapts: bool = False)
         raise InputError(f"--mix-weight needs two models. {remedy}")
     fits = adapts or bool(model.fitted_on)
     warn_of_idle_flags(using.flags(), is_ngram=bool(model.order), fits=fits)
-    return model
+    if not (cache or using.remember):
+        return model
+    from rnnlm_cli.models.recall.model import RememberingModel  # plain commands start sooner
+
+    recalling = RememberingModel(model)
+    for name in using.remember:
+        if Path(name) == STDIN:
+            raise InputError("--remember needs a file or a folder, and cannot read standard input.")
+        reading = reading_for(path, using)
+        files = chosen_files([Path(name)], reading, watcher.note)
+        recalling = recalling.remembering(read_texts(files, reading, model.mode, note=watcher.note))
+        watcher.note(f"The model recalls {name}.")
+    return recalling
 
 
 def load_to_generate(
-    path: Path, using: Using, watcher: Watcher, uses_threads: bool = False
+    path: Path, using: Using, watcher: Watcher, uses_threads: bool = False, cache: bool = False
 ) -> LanguageModel:
     """For commands that step in numpy. Only fitting a mixture needs torch."""
     if not using.fit_on and (not using.mix or using.is_given("mix_weight")):
         warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=uses_threads)
         using = using.without("threads", "device")
-    return load_mixed(path, using, watcher)
+    return load_mixed(path, using, watcher, cache=cache)
 
 
 def recall_fitted_text(mixture: Mixture, saved: SavedModel) -> None:

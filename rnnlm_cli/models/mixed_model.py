@@ -52,12 +52,19 @@ class _View:
         log_probs, state = way(self._inputs[inputs], self._targets[targets], state)
         return log_probs + self._log_shares[targets], state
 
-    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
-        """Log probabilities, not only logits."""
-        logits, state = self._model.predict(self._inputs[inputs], state)
+    def score_with_features(
+        self, inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, Floats, State]:
+        own = self._inputs[inputs], self._targets[targets]
+        log_probs, features, state = self._model.score_with_features(*own, state)
+        return log_probs + self._log_shares[targets], features, state
+
+    def predict(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
+        """Log probabilities, and the features."""
+        logits, features, state = self._model.predict_with_features(self._inputs[inputs], state)
         logits = logits.take(self._targets[:-1], axis=1) + self._log_shares
         logits[:, self._never_predicted] = IMPOSSIBLE
-        return log_softmax(logits), state
+        return log_softmax(logits), features, state
 
     def score_text(self, scorer: TextScorer, text: Encoded) -> Floats:
         starts = None if text.starts is None else self._inputs[text.starts]
@@ -116,11 +123,23 @@ class Mixture(LanguageModel):
         log_probs = mixed(first, second, self.mix_weight)
         return np.where(targets == PAD, 0, log_probs), (first_state, second_state)
 
-    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
+    def score_with_features(
+        self, inputs: Ids, targets: Ids, state: State
+    ) -> tuple[Floats, Floats, State]:
         states = state or (None, None)
-        first, first_state = self._first.predict(inputs, states[0])
-        second, second_state = self._second.predict(inputs, states[1])
-        return mixed(first, second, self.mix_weight), (first_state, second_state)
+        first, features, first_state = self._first.score_with_features(inputs, targets, states[0])
+        second, second_state = self._second.score(self.second.score, inputs, targets, states[1])
+        return mixed(first, second, self.mix_weight), features, (first_state, second_state)
+
+    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
+        log_probs, _, state = self.predict_with_features(inputs, state)
+        return log_probs, state
+
+    def predict_with_features(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
+        states = state or (None, None)
+        first, features, first_state = self._first.predict(inputs, states[0])
+        second, _, second_state = self._second.predict(inputs, states[1])
+        return mixed(first, second, self.mix_weight), features, (first_state, second_state)
 
     def select(self, state: State, columns: Ids | slice) -> State:
         return self.first.select(state[0], columns), self.second.select(state[1], columns)

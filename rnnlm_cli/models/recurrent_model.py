@@ -44,15 +44,27 @@ class RecurrentModel(LanguageModel):
         return self._batched
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        log_probs, _, state = self.score_with_features(inputs, targets, state)
+        log_probs, _, state = self._network_for(inputs).score_with_features(inputs, targets, state)
         return log_probs, state
 
     def score_with_features(
         self, inputs: Ids, targets: Ids, state: State
     ) -> tuple[Floats, Floats, State]:
-        """Also the `[time, batch, width]` features that the softmax has read."""
-        network = self.stepper if self._does_without_torch(inputs) else self.batched
-        return network.score_with_features(inputs, targets, state)
+        log_probs, h, state = self._network_for(inputs).score_with_features(inputs, targets, state)
+        network = self.stepper
+        logits = np.vecdot(h, network.output_weight[targets]) + network.output_bias[targets]
+        log_sums = (logits - log_probs)[..., None]
+        return log_probs, np.concatenate([h, log_sums], axis=2, dtype=np.float32), state
+
+    def predict_with_features(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
+        h, state = self.stepper.read(inputs, state)
+        logits = self.stepper.logits(h[-1])
+        log_probs = log_softmax(logits)
+        log_sums = logits.max(1, keepdims=True) - log_probs.max(1, keepdims=True)
+        return log_probs, np.concatenate([h[-1], log_sums], axis=1), state
+
+    def _network_for(self, inputs: Ids) -> "Stepper | BatchedNetwork":
+        return self.stepper if self._does_without_torch(inputs) else self.batched
 
     def _does_without_torch(self, inputs: Ids) -> bool:
         if "torch" in sys.modules or self.running.device not in ("auto", "cpu"):

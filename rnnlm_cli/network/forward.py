@@ -172,10 +172,13 @@ class Stepper(ForwardPass):
         for time in range(len(inputs)):  # so that a long prompt takes no more memory
             h, after = self.read(inputs[time : time + 1], state)
             state = after
-        output = self.output_weight if inputs.shape[1] == 1 else self._output_by_column
-        logits = h[0] @ output.T
+        return self.logits(h[0]), after
+
+    def logits(self, h: Floats) -> Floats:
+        output = self.output_weight if len(h) == 1 else self._output_by_column
+        logits = h @ output.T
         logits += self.output_bias
-        return logits, after
+        return logits
 
     def score_with_features(
         self, inputs: Ids, targets: Ids, state: NetworkState | None

@@ -39,7 +39,7 @@ _IDLE_FLAGS: list[tuple[str, dict[str, Any], str]] = [
     (_MACHINE, {"is_ngram": True}, "an n-gram model runs on one CPU thread"),
     ("threads", {"uses_threads": False}, "numpy does this work, and chooses its own threads"),
     ("device", {"uses_torch": False}, "this work runs on the CPU, without torch"),
-    ("fit_on", {"fits": False}, "no --mix weight, --cache or --dynamic is fitted"),
+    ("fit_on", {"fits": False}, "no --mix weight or --dynamic is fitted"),
     ("unk_penalty", {"has_unknown_words": False}, "this model has no unknown words"),
     ("acoustic_scale old_lm_weight", {"has_kaldi_costs": False}, "this list has no Kaldi costs"),
     (_WEIGHTS, {"only_costs": True}, "--costs writes the model's own costs, without weights"),

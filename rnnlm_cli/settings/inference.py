@@ -15,6 +15,7 @@ from rnnlm_cli.settings.group import (
     SIZE,
     Group,
     Rule,
+    Texts,
     between,
     matching,
     one_of,
@@ -125,7 +126,16 @@ class Mixing(Part):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Using(Running, Reading, Mixing):
+class Recalling(Group):
+    """Recall"""
+
+    remember: Texts = setting(
+        (), "Read this text first, and recall it. Repeatable.", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Using(Running, Reading, Recalling, Mixing):
     """How a model is loaded and run, and how its texts are read."""
 
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnnlm_cli.inference.adaptive import Cache, CacheSettings, Dynamic, DynamicSettings
+from rnnlm_cli.inference.dynamic import Dynamic, DynamicSettings
 from rnnlm_cli.inference.evaluate import evaluate
 from rnnlm_cli.models import interface
 from rnnlm_cli.models.loading import load_model
@@ -80,16 +80,10 @@ def test_memory_does_not_grow_with_tokens_times_vocabulary():
     assert 0 < most_bytes < 10e6  # not 816e6
 
 
-@pytest.mark.parametrize(
-    "adaptive",
-    [
-        lambda: Cache(STREAM, CacheSettings(forgetting=0.4, confidence=0.5)),
-        lambda: Dynamic(STREAM, DynamicSettings(embedding_lr=0.02, layer_lr=0.02)),
-    ],
-)
-def test_adaptive_scores_are_distributions_that_never_see_their_own_token(adaptive):
+def test_dynamic_scores_are_distributions_that_never_see_their_own_token():
     def last(word):
-        return adaptive()(STREAM.tokenizer.encode(["a b c " * 20 + word]))[60]
+        scorer = Dynamic(STREAM, DynamicSettings(embedding_lr=0.02, layer_lr=0.02))
+        return scorer(STREAM.tokenizer.encode(["a b c " * 20 + word]))[60]
 
     probabilities = np.exp([last(word) for word in ["", "<unk>", *"abcde"]])
     assert probabilities.sum() == pytest.approx(1, abs=1e-4)

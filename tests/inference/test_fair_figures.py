@@ -47,10 +47,9 @@ def test_each_half_of_the_fitted_text_gets_the_weight_of_the_other(cli):
     assert fixed["perplexity"] < summary["valid_perplexity"]
 
 
-@pytest.mark.parametrize("method", ["--cache", "--dynamic"])
-def test_adaptive_settings_are_cross_fitted_only_on_their_own_text(cli, word_run, method):
+def test_adaptive_settings_are_cross_fitted_only_on_their_own_text(cli, word_run):
     fit = write("fit.txt", "\n".join(LINES[:12]))
-    command = ["eval", "-m", word_run, method, "--fit-on", fit, "--json"]
+    command = ["eval", "-m", word_run, "--dynamic", "--fit-on", fit, "--json"]
     assert "other half" in cli(*command, shutil.copy(fit, "copy.txt")).err
     assert "other half" not in cli(*command).err
 

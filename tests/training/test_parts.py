@@ -147,7 +147,7 @@ def test_a_run_with_an_ngram_is_the_mixture_of_its_parts(cli):
     ):
         assert "only the recurrent part" in cli(*command, "r").err
     assert "no recurrent part" in cli("eval", "-m", "n", "--part", "recurrent", status=2).err
-    assert "just 0%" in cli("eval", "-m", "r", "--cache", "--mix-weight", 1).err
+    assert "just 0%" in cli("eval", "-m", "r", "--dynamic", "--mix-weight", 1).err
     cli("report", "r")
 
 

@@ -32,7 +32,10 @@ class Openings(NamedTuple):
 
 
 class Prompt:
-    """Only the last sequence of a prompt bears on what follows it, except in a stream."""
+    """Only the last sequence of a prompt bears on what follows it, except in a stream.
+
+    A model that recalls reads them all.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,11 @@ class Prompt:
         text = normalised_prompt(typed).translate(model.tokenizer.known_quotes)
         sequences = model.mode.sequences_of_prompt(text)
         goes_on_from_bookmark = after is not None and len(sequences) == 1
-        if model.mode.restarts and not goes_on_from_bookmark:
+        if model.mode.restarts and model.recalls:
+            first = sequences[:1] if after else []  # it begins with the character before the text
+            rest = [sequence.lstrip("\n") for sequence in sequences[len(first) :]]
+            sequences = [*first, *filter(None, rest[:-1]), *rest[-1:]]
+        elif model.mode.restarts and not goes_on_from_bookmark:
             self._forgets_sequences = any(sequences[:-1])
             sequences = [sequences[-1].lstrip("\n")]
             after = None

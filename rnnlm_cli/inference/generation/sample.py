@@ -139,6 +139,9 @@ def _sample_batch(
     unfinished = np.arange(count)
     state = model.select(start.state, columns)
     places = [start.places[way] for way in columns] if pattern else []
+    tempers_itself = model.recalls and options.temperature < 1 and not options.is_greedy
+    if tempers_itself:
+        temperature, options = options.temperature, dataclasses.replace(options, temperature=1.0)
     yield start.typed
 
     for tokens_left in reversed(range(options.max_tokens)):
@@ -155,6 +158,8 @@ def _sample_batch(
         if not len(tokens) or not tokens_left:
             break
         logits, state = model.predict(tokens[None], state)
+        if tempers_itself:
+            own, logits = logits, model.tempered(logits, state, temperature)
         uniforms = random.random(_BATCH)[unfinished]
         if pattern:
             places = list(map(pattern.advance, places, tokens.tolist()))
@@ -162,6 +167,8 @@ def _sample_batch(
             tokens, token_log_probs = _choose_in_pattern(logits, uniforms, options, ruled_out)
         else:
             tokens, token_log_probs = choose(logits, uniforms, options, start.banned)
+        if tempers_itself:
+            token_log_probs = own[np.arange(len(own)), tokens]
 
     yield texts[0].sample(log_probs[0])
     for text, log_prob in zip(texts[1:], log_probs[1:], strict=True):

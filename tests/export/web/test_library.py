@@ -247,3 +247,27 @@ def test_a_wrong_option_is_named(word_run):
     for result, name in zip(results, names, strict=True):
         assert result["error"].startswith("RnnlmError") and name in result["error"]
     assert "no labels" in call(word_run / "model.rnnlm", [["score", ""]], label="x")[0]["error"]
+
+
+@pytest.mark.parametrize("run", ["word_run", "bpe_run", "stream_run"])
+def test_recall_agrees_with_python(request, run):
+    assert_agrees(request.getfixturevalue(run) / "model.rnnlm", count=15, cache=True)
+
+
+@pytest.mark.parametrize("run", ["bpe_run", "stream_run"])
+def test_remembering_and_forgetting_agree_with_python(request, run):
+    file, story = request.getfixturevalue(run) / "model.rnnlm", ENGLISH.read_text("utf-8")
+    model, text = rnnlm_cli.load(file), story[500:3500] + "Zorblax met Zor"
+    changes = [
+        ["remember", story * 2],
+        ["remember", "Zorblax met Tom.\n\n"],
+        ["remember", ""],
+        ["forget"],
+    ]
+    questions = [["tokenScores", text], ["complete", text]]
+    results = iter(call(file, [each for change in changes for each in (change, *questions)]))
+    for method, *arguments in changes:
+        assert next(results) is getattr(model, method)(*arguments)
+        scores = [score for score, _, _ in model.full_scores(text)]
+        assert [one["log10Prob"] for one in next(results)] == pytest.approx(scores, abs=1e-3)
+        assert [one["word"] for one in next(results)] == [word for word, _ in model.complete(text)]

@@ -199,11 +199,10 @@ def test_the_text_that_a_weight_is_fitted_on_is_named_and_can_be_chosen(cli):
     )
 
 
-@pytest.mark.parametrize("method", ["--cache", "--dynamic"])
-def test_adaptive_settings_are_fitted_on_the_text_that_is_named(cli, word_run, method):
-    usual = cli("eval", "-m", word_run, method, "--json")
+def test_adaptive_settings_are_fitted_on_the_text_that_is_named(cli, word_run):
+    usual = cli("eval", "-m", word_run, "--dynamic", "--json")
     chosen = cli(
-        "eval", "-m", word_run, method, "--fit-on", write("f.txt", "tom sea\n" * 99), "--json"
+        "eval", "-m", word_run, "--dynamic", "--fit-on", write("f.txt", "tom sea\n" * 99), "--json"
     )
     assert "valid.txt" in usual.err and "f.txt" in chosen.err
     assert usual.json["adaptive_settings"] != chosen.json["adaptive_settings"]

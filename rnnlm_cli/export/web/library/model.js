@@ -1,11 +1,13 @@
 // What a program uses: `load`, and the model that it gives.
 
 /** @import { Sampling } from "./inference/sample.js" */
+/** @import { Predictor } from "./network/network.js" */
 import { WordSearch } from "./inference/completion.js";
 import { knownQuotes, openingsOf, splitPrompt } from "./inference/prompt.js";
 import { Reader } from "./inference/reader.js";
 import { indexAtShare, sampledPieces, seededRandom } from "./inference/sample.js";
-import { RememberingNetwork } from "./network/remembering.js";
+import { CachingNetwork } from "./network/recent_steps.js";
+import { RecallingNetwork } from "./recall/recalling.js";
 import { openModelFile, RnnlmError } from "./storage/model_file.js";
 import { folded, sequencesOf } from "./text/normalise.js";
 import { SpellingCost } from "./text/spelling_cost.js";
@@ -13,15 +15,15 @@ import { Tokenizer } from "./text/tokenizer.js";
 
 /**
  * @param {string | URL | ArrayBuffer | Uint8Array} source its URL, or its bytes
- * @param {{label?: string}} [options]
+ * @param {{label?: string, cache?: boolean}} [options]
  */
 export async function load(source, options = {}) {
-  const { label } = withDefaults(options, { label: "" });
+  const { label, cache } = withDefaults(options, { label: "", cache: false });
   if (typeof source === "string" || source instanceof URL) source = await download(source);
   requireThat(source?.byteLength >= 0, "The source", "a URL, an ArrayBuffer or a Uint8Array");
   try {
     const { description, weightBytes } = await openModelFile(new Uint8Array(source));
-    return new Model(description, weightBytes, label);
+    return new Model(description, weightBytes, label, cache);
   } catch (cause) {
     if (cause instanceof RnnlmError) throw cause;
     throw new RnnlmError("The model file is cut off or damaged. Export it again.", { cause });
@@ -40,6 +42,9 @@ async function download(url) {
 
 class Model {
   #tokenizer;
+  #plain;
+  #cache;
+  /** @type {Predictor} */
   #network;
   #search;
   #quotes;
@@ -51,11 +56,13 @@ class Model {
   /** @type {SpellingCost | undefined} */
   #spellingCost;
 
-  /** @param {any} description @param {Uint8Array} weightBytes @param {string} label */
-  constructor({ settings, tokenizer: saved }, weightBytes, label) {
+  /** @param {any} description @param {Uint8Array} weightBytes @param {string} label @param {boolean} cache */
+  constructor({ settings, tokenizer: saved }, weightBytes, label, cache) {
     const tokenizer = (this.#tokenizer = new Tokenizer(saved));
     const { tokens, neverPredicted } = tokenizer;
-    this.#network = new RememberingNetwork(weightBytes, settings, tokens.length, neverPredicted);
+    this.#plain = new CachingNetwork(weightBytes, settings, tokens.length, neverPredicted);
+    this.#cache = cache;
+    this.#network = cache ? new RecallingNetwork(this.#plain) : this.#plain;
     this.#search = new WordSearch(tokenizer, this.#network);
     this.#quotes = knownQuotes(tokenizer);
     this.#labels = saved.labels ?? {};
@@ -72,6 +79,33 @@ class Model {
 
   set label(label) {
     this.#label = label && this.#knownLabel(label);
+    this.#readers = {};
+  }
+
+  /** From now on, the model recalls this text, and the text of each call. @param {string} text */
+  remember(text) {
+    const { bos, eos } = this.#tokenizer;
+    const sequences = this.#sequences(text);
+    const ids = sequences.some(Boolean) ? this.#tokenizer.encode(sequences) : [];
+    const counts = Object.values(this.#labels).sort((a, b) => b[1] - a[1]);
+    const [start] = this.#labels[this.label] ?? counts[0] ?? [bos];
+    const network = this.#recalling() ?? new RecallingNetwork(this.#plain);
+    const isStream = this.sequence === "stream";
+    this.#use(isStream ? network.remembering(ids, eos) : network.remembering(ids, start, eos));
+  }
+
+  /** Undo every `remember`. */
+  forget() {
+    this.#use(this.#cache ? new RecallingNetwork(this.#plain) : this.#plain);
+  }
+
+  #recalling() {
+    return this.#network instanceof RecallingNetwork ? this.#network : undefined;
+  }
+
+  /** @param {Predictor} network */
+  #use(network) {
+    this.#network = this.#search.network = network;
     this.#readers = {};
   }
 
@@ -150,7 +184,8 @@ class Model {
     const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);
     const { openings } = this.#open(prompt, reader, false);
     const isStream = this.sequence === "stream";
-    return sampledPieces(this.#tokenizer, this.#network, openings, sampling, isStream);
+    const recalls = Boolean(this.#recalling());
+    return sampledPieces(this.#tokenizer, this.#network, openings, sampling, isStream, recalls);
   }
 
   /** @param {string} text */
@@ -163,7 +198,8 @@ class Model {
   #open(prompt, reader, opensWords) {
     requireThat(typeof prompt === "string", "The prompt", "a string");
     for (const [typed, known] of this.#quotes) prompt = prompt.replaceAll(typed, known);
-    const split = splitPrompt(this.#tokenizer, this.sequence, prompt, opensWords);
+    const recalls = Boolean(this.#recalling());
+    const split = splitPrompt(this.#tokenizer, this.sequence, prompt, opensWords, recalls);
     const openings = openingsOf(this.#tokenizer, this.#network, reader.read(split.ids), split);
     return { openings, endsInUnknown: split.endsInUnknown };
   }

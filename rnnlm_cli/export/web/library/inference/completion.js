@@ -2,7 +2,7 @@
 // In a script without spaces, each character is a word, unless the model's tokens are words.
 
 /** @import { Vector } from "../network/matrix.js" */
-/** @import { Network } from "../network/network.js" */
+/** @import { Predictor } from "../network/network.js" */
 /** @import { Bytes } from "../text/normalise.js" */
 /** @import { Tokenizer } from "../text/tokenizer.js" */
 /** @import { Opening } from "./prompt.js" */
@@ -26,7 +26,7 @@ export class WordSearch {
   /** @type {Map<string, {endings: Bytes[], closing: number[], endingOf: number[]}>} */
   #effects = new Map();
 
-  /** @param {Tokenizer} tokenizer @param {Network} network */
+  /** @param {Tokenizer} tokenizer @param {Predictor} network */
   constructor(tokenizer, network) {
     this.tokenizer = tokenizer;
     this.network = network;

@@ -2,7 +2,7 @@
 // one. So its end stays open, as bytes that the next tokens must agree with.
 
 /** @import { Vector } from "../network/matrix.js" */
-/** @import { Network, State } from "../network/network.js" */
+/** @import { Predictor, State } from "../network/network.js" */
 /** @import { Bytes } from "../text/normalise.js" */
 /** @import { Tokenizer } from "../text/tokenizer.js" */
 import { scale, sum } from "../network/matrix.js";
@@ -33,13 +33,15 @@ export function knownQuotes(tokenizer) {
 /**
  * The final ids of a prompt, and its open end. With `opensWords`, even a known word may go on.
  * @param {Tokenizer} tokenizer @param {string} mode @param {string} typed @param {boolean} opensWords
+ * @param {boolean} recalls whether the model remembers earlier sequences
  */
-export function splitPrompt(tokenizer, mode, typed, opensWords) {
+export function splitPrompt(tokenizer, mode, typed, opensWords, recalls) {
   const { kind } = tokenizer;
   const text = normalisedPrompt(typed);
   const lines = mode === "document" ? [text] : text.split(mode === "paragraph" ? "\n\n" : "\n");
   let last = (lines.pop() ?? "").replace(/^\n+/, "");
-  const earlier = mode === "stream" ? lines : []; // other models forget them
+  const recalled = recalls ? lines.map((line) => line.replace(/^\n+/, "")).filter(Boolean) : [];
+  const earlier = mode === "stream" ? lines : recalled;
   const finalIds = () => tokenizer.encode([...earlier, last]).slice(0, -1);
 
   const endsInSpace = kind === "word" ? LAST_SPACES.test(last) : last.endsWith(" ");
@@ -78,7 +80,7 @@ export function splitPrompt(tokenizer, mode, typed, opensWords) {
 
 /**
  * Spells the open end in every likely way. The probabilities of all openings add up to 1.
- * @param {Tokenizer} tokenizer @param {Network} network @param {State} state
+ * @param {Tokenizer} tokenizer @param {Predictor} network @param {State} state
  * @param {{openEnd: Bytes, impliedSpace?: Bytes}} prompt @returns {Opening[]}
  */
 export function openingsOf(tokenizer, network, state, { openEnd, impliedSpace = "" }) {

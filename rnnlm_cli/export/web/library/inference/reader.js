@@ -1,6 +1,6 @@
 // Reads token ids. It remembers the last ones, so a text that begins as the last did is quick.
 
-/** @import { Network, State } from "../network/network.js" */
+/** @import { Predictor, State } from "../network/network.js" */
 
 const RECENT_STATES = 64; // of the states before those, only one in so many is kept
 
@@ -12,7 +12,7 @@ export class Reader {
   /** Of the first of those ids. @type {number[]} */
   #probs = [];
 
-  /** @param {Network} network @param {number} start the first input @param {number} [reset] a token that begins a new text */
+  /** @param {Predictor} network @param {number} start the first input @param {number} [reset] a token that begins a new text */
   constructor(network, start, reset) {
     this.network = network;
     this.reset = reset;
@@ -34,7 +34,8 @@ export class Reader {
     for (let place = known; place < ids.length; place++) {
       const token = ids[place];
       if (scores) this.#probs.push(this.network.predict(state)[token]);
-      state = token === this.reset ? this.first : this.network.step(state, token);
+      if (token === this.reset) state = this.network.restart(state, token, this.first);
+      else state = this.network.step(state, token);
       this.#states.push(state);
       if (place > RECENT_STATES && place % RECENT_STATES)
         this.#states[place - RECENT_STATES] = null;

@@ -1,7 +1,7 @@
 // Generation: each sampled token is the next input, with the state kept.
 
 /** @import { Vector } from "../network/matrix.js" */
-/** @import { Network } from "../network/network.js" */
+/** @import { Predictor } from "../network/network.js" */
 /** @import { Tokenizer } from "../text/tokenizer.js" */
 /** @import { Opening } from "./prompt.js" */
 import { argmax, sum } from "../network/matrix.js";
@@ -11,14 +11,16 @@ import { STAND_IN, WORD_START } from "../text/subwords.js";
 /** @typedef {{maxTokens: number, temperature: number, topK: number, topP: number, seed: number}} Sampling */
 
 /**
- * @param {Tokenizer} tokenizer @param {Network} network @param {Opening[]} openings
- * @param {Sampling} options @param {boolean} isStream
+ * @param {Tokenizer} tokenizer @param {Predictor} network @param {Opening[]} openings
+ * @param {Sampling} options @param {boolean} isStream @param {boolean} recalls
  */
-export function* sampledPieces(tokenizer, network, openings, options, isStream) {
+export function* sampledPieces(tokenizer, network, openings, options, isStream, recalls) {
   const vocab = tokenizer.tokens.length;
   const random = seededRandom(options.seed);
   const utf8 = new TextDecoder("utf-8", { ignoreBOM: true }); // a character comes with its last byte
   let atLineStart = false;
+  const { temperature } = options;
+  const tempersItself = recalls && temperature >= 1e-5 && temperature < 1;
   for (let count = 0; count < options.maxTokens; count++) {
     // At first there may be several openings. One of them and its token are drawn together.
     const probs = new Float32Array(openings.length * vocab);
@@ -40,7 +42,9 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream) 
     yield text.replaceAll(STAND_IN, WORD_START);
 
     const state = network.step(before, token);
-    openings = [{ probs: network.predict(state), state, shown: "" }];
+    const next = network.predict(state, tempersItself ? temperature : 1);
+    openings = [{ probs: next, state, shown: "" }];
+    if (tempersItself) options = { ...options, temperature: 1 };
   }
 }
 

@@ -13,6 +13,12 @@ import { speedUp } from "./simd.js";
  *   id?: number, probs?: Float32Array | null}} State
  */
 
+/**
+ * What reading, sampling and searching need of a network, with or without recall.
+ * @typedef {Pick<Network, "zeroState" | "step" | "restart"> &
+ *   {predict: (state: State, temperature?: number) => Vector}} Predictor
+ */
+
 export class Network {
   /**
    * Reads the weights, in the order of the file.
@@ -84,6 +90,11 @@ export class Network {
     if (direct) add(output, direct.times(x));
     if (rows) add(output, rows.subarray(x.length));
     return { recent, layers, output };
+  }
+
+  /** After a token that ends a text. @param {State} _state @param {number} _token @param {State} first */
+  restart(_state, _token, first) {
+    return first;
   }
 
   /** The probability of each token coming next: softmax(V h + b). @param {State} state */

@@ -7,7 +7,7 @@ import { Network } from "./network.js";
 const MOST_STEPS = 256;
 const MOST_NUMBERS = 3e6;
 
-export class RememberingNetwork extends Network {
+export class CachingNetwork extends Network {
   /** By the state before and the token, oldest first. @type {Map<string, State>} */
   #steps = new Map();
   #count = 0;
