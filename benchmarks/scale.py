@@ -1,4 +1,4 @@
-"""What happens as the vocabulary, the corpus, the competition and the team grow."""
+"""What happens as the vocabulary, the corpus and the competition grow."""
 
 import subprocess
 import sys
@@ -68,7 +68,6 @@ def _corpus(bench: Bench) -> Table:
 def _sharing(bench: Bench) -> Table:
     flags = (bench.ptb, "--sequence", "stream", "--hidden", 160, "--epochs", 1)
     alone = bench.train("alone", *flags)
-    team = bench.train("team", *flags, "--workers", 8)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
         try:
             crowded = bench.train("crowded", *flags)
@@ -79,6 +78,5 @@ def _sharing(bench: Bench) -> Table:
         for work, run in [
             ("One PTB epoch at width 160", alone),
             ("The same while another program takes a core", crowded),
-            ("The same with `--workers 8`", team),
         ]
     ]

@@ -32,7 +32,6 @@ from rnnlm_cli.training.packing import COARSEST, Importance, Rounder, least_for_
 
 HEAD = 32  # features
 CANDIDATES = 640
-FINISH_FROM = 0.85  # from this share of the run on, there are four times as many
 MEASURED_BATCHES = 12  # to see which weights matter
 FINISH_FROM = 0.85  # from this progress on, four times as many candidates are drawn
 
