@@ -35,7 +35,7 @@ CASES = {
     "log": (6, "log"),
 }
 TOKENS = 30_000  # that are read of each
-UNITS, STEPS, BATCH = 40, 4000, 1024
+UNITS, STEPS, BATCH = 40, 1200, 1024
 _SCALE = 300  # the weights are saved as whole multiples of 1 / this
 
 
@@ -72,7 +72,7 @@ def fitted(texts: list[Examples]) -> nn.Sequential:
     first, last = nn.Linear(len(mean), UNITS), nn.Linear(UNITS, is_present.shape[1])
     gate = nn.Sequential(first, nn.Tanh(), last)
     nn.init.constant_(last.bias, -4)
-    optimizer = torch.optim.AdamW(gate.parameters(), weight_decay=0.05)
+    optimizer = torch.optim.AdamW(gate.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, STEPS)
     for batch in torch.multinomial(chances, STEPS * BATCH, replacement=True).split(BATCH):
         standard = (inputs[batch] - mean) / spread

@@ -38,8 +38,8 @@ _LIBRARY_FILES = (
     "inference/reader.js",
     "inference/prompt.js",
     "inference/completion.js",
-    "recall/recalling.js",
     "recall/memory.js",
+    "recall/recalling.js",
     "text/normalise.js",
     "text/tokenizer.js",
     "text/subwords.js",
@@ -50,8 +50,6 @@ _LIBRARY_FILES = (
     "recall/gate.js",
 )
 _IMPORT = re.compile(r"^(import [^;]+;|/\*\* @import .*)\n", re.MULTILINE)
-# A JSDoc comment is some words and then some types. Either part may be missing.
-_JSDOC = re.compile(r"( *)/\*\*([^@]*?)(?:@.*?)?\*/\n", re.DOTALL)
 _STAMP = re.compile(rb"(?:// |<!-- )Written by `rnnlm export`, with checksum (\w{8})\.(?: -->)?\n")
 
 
@@ -138,21 +136,14 @@ def _require_unchanged(path: Path, model: Path) -> None:
 
 
 def library() -> str:
-    """One module. Only the first file keeps its exports. To save room, types go and tabs indent."""
-    texts = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
-    entry, *others = (_JSDOC.sub(_without_types, text) for text in texts)
+    """One module. Only the first file keeps its exports."""
+    entry, *others = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
     others = [re.sub(r"(?m)^export ", "", text) for text in others]
     text = re.sub(r"\n{3,}", "\n\n", "\n".join([entry, *others]))
-    text = re.sub(r"(?m)^(  )+", lambda indent: indent[0].replace("  ", "\t"), text)
     saved = saved_gates()
     gate = json.dumps({"scale": saved["scale"], "layers": saved["network"]}, separators=(",", ":"))
     text = text.replace("{ scale: 1, layers: [] }", gate)
     return f"// {_stamp(text)}\n{text}"
-
-
-def _without_types(comment: re.Match[str]) -> str:
-    lines = (line.strip(" *") for line in comment[2].split("\n"))
-    return "".join(f"{comment[1]}// {line}\n" for line in lines if line)
 
 
 def _data_url(media_type: str, data: bytes) -> str:

@@ -44,6 +44,15 @@ class NetworkView:
         commonest = np.argsort(-self._bias, kind="stable")[:_COMMONEST]
         self._common = self._weight[commonest].T.copy(), self._bias[commonest]
 
+    def log_probs(self, features: Floats, shared: Ids, own: Ids) -> Floats:
+        """Of some tokens that all questions share, and then of a batch of their own."""
+        h = features[:, :-1]
+        of_shared = h @ self._weight.take(shared, axis=0).T + self._bias.take(shared)
+        of_own = np.matvec(self._weight.take(own, axis=0), h) + self._bias.take(own)
+        logits = np.concatenate([of_shared, of_own], axis=1)
+        logits -= features[:, -1:]
+        return logits
+
     def gate_inputs(self, features: Floats, tokens: Ids) -> list[Floats]:
         """Its log probability of `[questions, some]` tokens, and how sure it is of common ones."""
         h, log_sums = features[:, :-1], features[:, -1:]
@@ -69,6 +78,7 @@ class Evidence:
     - all tokens, by their counts;
     - the recent tokens, by how much they surprised the model;
     - with a network, three times: the recent tokens that followed a state like the present one.
+      In the first, a token counts for more if the network finds it likelier now than it did then.
     """
 
     def __init__(
@@ -108,12 +118,17 @@ class Evidence:
         if network:
             now = directions_of(features) * _SHARPNESS
             of_own = np.matvec(fresh.directions, now)
-            kernel = np.concatenate([now @ window.directions.T, of_own], axis=1)
-            kernel -= _SHARPNESS
-            np.exp(kernel, out=kernel)
-            np.multiply(kernel, by_age[1] * surprisals, out=weights[1])
-            np.multiply(weights[1], kernel, out=weights[2])
-            np.multiply(weights[2], np.square(kernel, out=kernel), out=weights[3])
+            log_kernel = np.concatenate([now @ window.directions.T, of_own], axis=1)
+            log_kernel -= _SHARPNESS
+            usual = by_age[1] * surprisals
+            # How much likelier a token is now than it was then.
+            log_gains = network.log_probs(features, window.tokens, fresh.tokens)
+            log_gains.clip(min=_LEAST_LOG_PROB, out=log_gains)
+            log_gains += surprisals
+            np.multiply(np.exp(log_kernel + 0.5 * log_gains), usual, out=weights[1])
+            kernel = np.exp(2 * log_kernel)
+            np.multiply(kernel, usual, out=weights[2])
+            np.multiply(kernel, weights[2], out=weights[3])
         self._of_recent = weights
         self._recent_totals = (weights @ np.ones(weights.shape[2], np.float32)).T + _TINY
 

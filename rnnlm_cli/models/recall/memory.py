@@ -36,10 +36,11 @@ class Entries(NamedTuple):
     directions: Floats  # `[tokens, width]`: the state that predicted each, with a length of 1
 
     def then(self, later: "Entries") -> "Entries":
-        return Entries(*map(np.concatenate, zip(self, later, strict=True)))
+        return Entries._make(map(np.concatenate, zip(self, later, strict=True)))
 
-    def part(self, rows: slice) -> "Entries":
-        return Entries(*(array[rows] for array in self))
+    def part(self, rows: slice | None) -> "Entries":
+        """With None, all of them as a batch of one."""
+        return Entries._make(array[rows] for array in self)
 
 
 def stacked(several: Sequence[Entries]) -> Entries:
@@ -49,7 +50,7 @@ def stacked(several: Sequence[Entries]) -> Entries:
     for row, entries in enumerate(several):
         for array, values in zip(batch, entries, strict=True):
             array[row, : len(values)] = values
-    return Entries(*batch)
+    return Entries._make(batch)
 
 
 def contexts_after(tokens: Ids) -> Ids:

@@ -93,7 +93,7 @@ class RememberingModel(LanguageModel):
             memory = self._having_read(memory, tokens, scored)
         other = copy.copy(self)
         other.memory = memory.settled()
-        other.memory_mark = zlib.crc32(other.memory.archive.tokens).to_bytes(4)
+        other.memory_mark = zlib.crc32(other.memory.archive.tokens.data).to_bytes(4)
         return other
 
     # Whole texts. The plain model scores them first, in any batches. The memory goes in order.
@@ -166,7 +166,7 @@ class RememberingModel(LanguageModel):
             contexts = memory.contexts_of(new)
             no_notes = np.zeros((len(new), earlier.notes.shape[1]), np.float32)
             fresh = earlier.then(Entries(new, contexts, no_notes, directions_of(features)))
-            batch = Entries(*(array[None] for array in fresh))
+            batch = fresh.part(None)
             seen = len(earlier.tokens) + np.arange(len(new))
             matches = find_matches(archive, batch, seen, contexts)
             fresh.notes[seen] = notes_on(new, log_probs, matches.followers[..., 0])
@@ -205,8 +205,8 @@ class RememberingModel(LanguageModel):
         """Log probabilities, not only logits."""
         if len(inputs) > 1:
             state = state or self.join([self.empty_state()] * inputs.shape[1])
-            columns = range(inputs.shape[1])
-            state = self.join([self._read(inputs[:, n], self.select(state, [n])) for n in columns])
+            pairs = enumerate(inputs.T)
+            state = self.join([self._read(ids, self.select(state, [n])) for n, ids in pairs])
         plain_state, columns = self._with_inputs(inputs[-1], state)
         plain_inputs, plain_state = self._restarted(inputs[-1], plain_state)
         plain, features, plain_state = self.plain.predict_with_features(plain_inputs, plain_state)
@@ -236,7 +236,7 @@ class RememberingModel(LanguageModel):
         """One column takes in those inputs. The plain model has yet to read the last of them."""
         plain_state, (column,) = self._with_inputs(inputs[:1], state)
         memory = column.memory
-        ends = np.flatnonzero(inputs[1:-1] == self.tokenizer.eos) + 1 if self.mode.restarts else []
+        ends = 1 + np.flatnonzero((inputs[1:-1] == self.tokenizer.eos) & self.mode.restarts)
         for first, last in itertools.pairwise([0, *ends, len(inputs) - 1]):
             ((start,),), plain_state = self._restarted(inputs[first : first + 1], plain_state)
             stream = Stream(self._score_plainly, start, plain_state)

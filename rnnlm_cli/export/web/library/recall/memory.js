@@ -15,8 +15,8 @@ const STAY_FRESH = 64;
 
 /** All but the newest tokens, in a form that is quick to search, and slower to add to. */
 export class Archive {
-  /** The last addition. The branches of a search all ask for the same one. */
-  #last = { entry: /** @type {Entry | undefined} */ (undefined), archive: new WeakRef(this) };
+  /** The branches of a search all ask for the same addition. @type {{entry?: Entry, archive?: WeakRef<Archive>}} */
+  #last = {};
 
   /** @param {Int32Array} tokens @param {Entry[]} window @param {Float64Array} counts */
   constructor(tokens, window, counts) {
@@ -35,7 +35,7 @@ export class Archive {
 
   /** @param {Entry[]} entries @returns {Archive} */
   plus(entries) {
-    const known = this.#last.entry === entries.at(-1) && this.#last.archive.deref();
+    const known = this.#last.entry === entries.at(-1) && this.#last.archive?.deref();
     if (known) return known;
     const tokens = entries.map(({ token }) => token);
     const archive = this.plusTokens(tokens, [...this.window, ...entries].slice(-WINDOW));

@@ -2,12 +2,14 @@
 
 /** @import { Vector } from "../network/matrix.js" */
 /** @import { Network, State } from "../network/network.js" */
+/** @import { Entry } from "./memory.js" */
 import { scale, sum } from "../network/matrix.js";
 import { GATE } from "./gate.js";
 import { Archive, COUNT_FADING, Memory, WINDOW } from "./memory.js";
 
 const SHARPNESS = 8;
 const COMMONEST = 256;
+const LEAST_PROBABILITY = Math.exp(-20);
 /** The weight of a token in three averages, by its age. */
 const BY_AGE = Array.from({ length: WINDOW + 1 }, (_, age) => [
   1 / (age + 20),
@@ -80,10 +82,10 @@ export class RecallingNetwork {
     const freshCount = (COUNT_FADING * (1 - fading)) / (1 - COUNT_FADING);
     const read = fading * archive.total + freshCount;
     const recent = [...archive.window, ...fresh].slice(-WINDOW);
-    const { ofRecent, totals, sums } = weigh(recent, directionOf(plain.output));
+    const { ofRecent, totals, sums } = weigh(recent, directionOf(plain.output), probs);
 
     const common = Float32Array.from(this.#commonest, (token) => probs[token]);
-    const logProbs = last.map((token) => Math.max(-20, Math.log(probs[token])));
+    const logProbs = last.map((token) => Math.log(Math.max(LEAST_PROBABILITY, probs[token])));
     const inputs = [
       ...matches.map((found) => Math.log1p(found.length)),
       ...matches.map((found) => Math.log1p(found[0]?.age ?? 0)),
@@ -142,20 +144,21 @@ function directionOf(h) {
 
 /**
  * The recent tokens' weights in four parts, and three averages of their notes.
- * @param {import("./memory.js").Entry[]} recent @param {Vector} now
+ * @param {Entry[]} recent @param {Vector} now @param {Vector} probs the plain network's
  */
-function weigh(recent, now) {
+function weigh(recent, now, probs) {
   const ofRecent = Array.from({ length: 4 }, () => new Float32Array(recent.length));
   const sums = BY_AGE[0].map(() => [0, 0, 0]);
   for (let place = 0; place < recent.length; place++) {
-    const { notes, direction } = recent[place];
+    const { token, notes, direction } = recent[place];
     const byAge = BY_AGE[recent.length - place];
     let cosine = 0;
     for (let i = 0; i < now.length; i++) cosine += now[i] * direction[i];
     const kernel = Math.exp(SHARPNESS * (cosine - 1));
     const similar = kernel * byAge[1] * notes[0];
     ofRecent[0][place] = byAge[0] * notes[0] * notes[0];
-    ofRecent[1][place] = similar;
+    const gain = Math.max(LEAST_PROBABILITY, probs[token]) * Math.exp(notes[0]);
+    ofRecent[1][place] = similar * Math.sqrt(gain);
     ofRecent[2][place] = similar * kernel;
     ofRecent[3][place] = similar * kernel * kernel * kernel;
     for (let n = 0; n < 3; n++) {
