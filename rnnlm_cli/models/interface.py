@@ -86,8 +86,8 @@ class LanguageModel(ABC):
         log_probs, state = self.predict(inputs, state)
         return log_probs, np.zeros((len(log_probs), 0), np.float32), state
 
-    def tempered(self, logits: Floats, state: State, temperature: float) -> Floats:
-        """What `predict` gave with that state, as logits to draw from at that temperature."""
+    def for_sampling(self, logits: Floats, state: State, temperature: float) -> Floats:
+        """What `predict` gave with that state, as the logits to draw from."""
         return logits / temperature
 
     def with_memory_of(self, state: State) -> Self:

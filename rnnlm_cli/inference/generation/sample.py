@@ -139,9 +139,12 @@ def _sample_batch(
     unfinished = np.arange(count)
     state = model.select(start.state, columns)
     places = [start.places[way] for way in columns] if pattern else []
-    tempers_itself = model.recalls and options.temperature < 1 and not options.is_greedy
-    if tempers_itself:
-        temperature, options = options.temperature, dataclasses.replace(options, temperature=1.0)
+    own_temperature = 1.0  # that a model which recalls applies itself
+    if model.recalls and options.temperature < 1 and not options.is_greedy:
+        own_temperature, options = (
+            options.temperature,
+            dataclasses.replace(options, temperature=1.0),
+        )
     yield start.typed
 
     for tokens_left in reversed(range(options.max_tokens)):
@@ -158,8 +161,8 @@ def _sample_batch(
         if not len(tokens) or not tokens_left:
             break
         logits, state = model.predict(tokens[None], state)
-        if tempers_itself:
-            own, logits = logits, model.tempered(logits, state, temperature)
+        if model.recalls:
+            own, logits = logits, model.for_sampling(logits, state, own_temperature)
         uniforms = random.random(_BATCH)[unfinished]
         if pattern:
             places = list(map(pattern.advance, places, tokens.tolist()))
@@ -167,7 +170,7 @@ def _sample_batch(
             tokens, token_log_probs = _choose_in_pattern(logits, uniforms, options, ruled_out)
         else:
             tokens, token_log_probs = choose(logits, uniforms, options, start.banned)
-        if tempers_itself:
+        if model.recalls:
             token_log_probs = own[np.arange(len(own)), tokens]
 
     yield texts[0].sample(log_probs[0])

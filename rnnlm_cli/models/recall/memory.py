@@ -19,6 +19,7 @@ COUNT_FADING = 1 - 1 / 100_000  # at each token
 NOTES = 3
 
 _NO_TOKEN = -1
+_LONGEST_COPY = 64  # tokens, that `copied_nats` looks at
 _PLACE_BITS, _HASH_BITS = 21, 41
 _PLACE_MASK = (1 << _PLACE_BITS) - 1
 _MOST_YOUNG_KEYS = 60_000
@@ -119,6 +120,12 @@ class Memory(NamedTuple):
     def last_tokens(self) -> Ids:
         longest = ORDERS[-1]
         return np.concatenate([self.archive.tokens[-longest:], self.fresh.tokens])[-longest:]
+
+    def copied_nats(self) -> float:
+        """The surprisal of the last tokens, as far back as each followed a known context."""
+        notes = np.concatenate([self.archive.window.notes[-_LONGEST_COPY:], self.fresh.notes])
+        guessed = notes[: -_LONGEST_COPY - 1 : -1, 2]
+        return float(guessed @ (guessed > 0).cumprod())
 
     def contexts_of(self, tokens: Ids) -> Ids:
         """Of each of those, if they came next."""

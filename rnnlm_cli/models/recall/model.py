@@ -31,6 +31,7 @@ from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _PIECE = 8192  # tokens whose features are held at once
+_MOST_COPIED_NATS = 20  # about a rare name and a word or two
 
 
 class _Prediction(NamedTuple):
@@ -275,13 +276,17 @@ class RememberingModel(LanguageModel):
         ]
         return np.where(is_end, self.start(), inputs)[None], plain.join(states)
 
-    def tempered(self, log_probs: Floats, state: State, temperature: float) -> Floats:
-        """Only the plain model is made sharper. Recall would feed on itself, and loop."""
+    def for_sampling(self, log_probs: Floats, state: State, temperature: float) -> Floats:
+        """Recall would feed on itself, and loop. So a low temperature sharpens only the plain
+        model, and that alone chooses the token after a long copy."""
         plain = np.array([column.prediction.log_probs for column in state.columns], np.float64)
         shares = np.array([[column.prediction.plain_share] for column in state.columns])
-        change = np.exp(log_softmax(plain / temperature)) - np.exp(plain)
-        probs = (np.exp(log_probs) + shares * change).clip(min=1e-30)
-        return np.where(log_probs > IMPOSSIBLE, np.log(probs), IMPOSSIBLE).astype(np.float32)
+        sharper = np.exp(log_softmax(plain / temperature))
+        probs = np.exp(log_probs) + shares * (sharper - np.exp(plain))
+        has_copied = [column.memory.copied_nats() > _MOST_COPIED_NATS for column in state.columns]
+        probs[has_copied] = sharper[has_copied]
+        log_weights = np.log(probs.clip(min=1e-30))
+        return np.where(log_probs > IMPOSSIBLE, log_weights, IMPOSSIBLE).astype(np.float32)
 
     def select(self, state: State, columns: Ids | slice | list[int]) -> State:
         chosen = np.arange(len(state.columns))[columns]

@@ -8,6 +8,7 @@ const LATEST = 16; // so many appearances of each are used
 export const WINDOW = 2000; // so many tokens are kept with their notes and the network's states
 const LIMIT = 600000; // older tokens are forgotten
 export const COUNT_FADING = 1 - 1 / 100000;
+const LONGEST_COPY = 64;
 const MOST_FRESH = 512;
 const STAY_FRESH = 64;
 
@@ -74,6 +75,13 @@ export class Memory {
     const fresh = [...this.fresh, { token, notes, direction }];
     if (fresh.length < MOST_FRESH) return new Memory(this.archive, fresh);
     return new Memory(this.archive.plus(fresh.slice(0, -STAY_FRESH)), fresh.slice(-STAY_FRESH));
+  }
+
+  /** The surprisal of the last tokens, as far back as each followed a known context. */
+  copiedNats() {
+    const last = [...this.archive.window.slice(-LONGEST_COPY), ...this.fresh].slice(-LONGEST_COPY);
+    const copy = last.slice(last.findLastIndex(({ notes }) => !notes[2]) + 1);
+    return copy.reduce((total, { notes }) => total + notes[2], 0);
   }
 
   /** For each order, what has followed the present context, the latest first. */

@@ -8,6 +8,7 @@ import { GATE } from "./gate.js";
 import { Archive, COUNT_FADING, Memory, WINDOW } from "./memory.js";
 
 const SHARPNESS = 8;
+const MOST_COPIED_NATS = 20;
 const COMMONEST = 256;
 const LEAST_PROBABILITY = Math.exp(-20);
 /** The weight of a token in three averages, by its age. */
@@ -66,8 +67,12 @@ export class RecallingNetwork {
     return memory.after(token, this.#plain.predict(plain)[token], directionOf(plain.output));
   }
 
-  /** A temperature sharpens only the plain network, or recall would feed on itself. @param {any} state */
-  predict(state, temperature = 1) {
+  /**
+   * Only a sampler gives a temperature. Recall would feed on itself, and loop. So that sharpens
+   * only the plain network, which alone chooses the token after a long copy.
+   * @param {any} state @param {number} [temperature]
+   */
+  predict(state, temperature) {
     /** @type {RecallingState} */
     const { plain, memory } = state;
     const { archive, fresh } = memory;
@@ -106,10 +111,11 @@ export class RecallingNetwork {
     const isPresent = [...hasMatches, ...hasMatches, ...Array(5).fill(read > 0)];
     const [plainShare, ...shares] = gateShares(inputs, isPresent);
 
-    if (temperature !== 1) {
+    if (temperature) {
       const peak = probs.reduce((a, b) => Math.max(a, b));
       probs = probs.map((p) => (p / peak) ** (1 / temperature));
       scale(probs, 1 / sum(probs));
+      if (memory.copiedNats() > MOST_COPIED_NATS) return probs;
     }
     scale(probs, plainShare);
     if (!read) return probs;
