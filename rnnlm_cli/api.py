@@ -233,7 +233,7 @@ class Model:
 
         For a model of text without spaces, `word` is any piece of text.
         """
-        return self._stepper_for([state]).advance([state], [word])[0]
+        return self._stepper_for(state).advance([state], [word])[0]
 
     def advance_batch(
         self, states: Iterable[State], words: Iterable[str]
@@ -247,20 +247,26 @@ class Model:
             raise InputError(
                 f"Each state needs one word: {len(states)} states, {len(words)} words."
             )
-        return self._stepper_for(states).advance(states, words)
+        steppers = list(map(self._stepper_for, states))
+        results: dict[int, tuple[float, State]] = {}
+        for stepper in set(steppers):
+            places = [place for place, each in enumerate(steppers) if each is stepper]
+            found = stepper.advance([states[n] for n in places], [words[n] for n in places])
+            results |= dict(zip(places, found, strict=True))
+        return [results[place] for place in range(len(states))]
 
     def finish(self, state: State) -> float:
         """The log10 probability that the sentence ends here."""
-        return self._stepper_for([state]).finish(state)
+        return self._stepper_for(state).finish(state)
 
     def word_scores(self, sentence: str) -> list[float]:
         """A log10 probability for each word, and then one for the end. They add up to `score`."""
         return self._use.word_stepper.word_scores(sentence)
 
-    def _stepper_for(self, states: Sequence[State]) -> WordStepper:
+    def _stepper_for(self, state: State) -> WordStepper:
         """A state has its own memory, so it stays valid after `remember` and `forget`."""
         stepper = self._use.word_stepper
-        if not states or stepper.owns(states[0]):
+        if stepper.owns(state):
             return stepper
         return self._plain_stepper if self._model.recalls else self._recalling_stepper
 

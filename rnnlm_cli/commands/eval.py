@@ -42,7 +42,7 @@ def eval_command(
         raise InputError(f"{named} and --dynamic are two ways to adapt. Choose one.")
     method = "cache" if recalls else "dynamic" if dynamic else None
     with display:
-        path = language_model_path(model, using, display, needs_network=bool(method))
+        path = language_model_path(model, using, display, needs_network=dynamic)
         files, reading = text_or_held_out(text, using, path, display)
         loaded = load_mixed(path, using, display, adapts=dynamic, cache=cache)
         scorer = None
@@ -66,7 +66,7 @@ def eval_command(
     if is_doubtful and result.trained_share is None:
         show("This may be a training figure: it is not known what all of the model was trained on.")
     if recalls:
-        recalled = ", ".join([*using.remember, "the text so far"])
+        recalled = " and ".join([*using.remember, "the text so far"])
         show(f"Adaptive result (it recalls {recalled}). Compare it only with other adaptive ones.")
     elif tuned:
         settings = ", ".join(f"{name} {value:g}" for name, value in tuned.items())

@@ -95,7 +95,7 @@ def test_the_default_model_is_the_newest_that_the_command_can_use(cli):
     cli("ngram", PLAIN, "--tokenizer", "runs/plain")
     for command in (["eval"], ["sample"], ["score"]):
         assert "Using runs/plain-ngram, the newest" in cli(*command).err
-    for command in (["eval", "--cache"], ["eval", "--mix", "runs/plain-ngram"], ["gradients"]):
+    for command in (["eval", "--dynamic"], ["eval", "--mix", "runs/plain-ngram"], ["gradients"]):
         assert "Using runs/plain, the newest" in cli(*command).err
 
 

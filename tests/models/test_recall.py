@@ -150,6 +150,8 @@ def test_remembering_and_forgetting_change_no_file_and_no_state(bpe_run):
     assert sum(model.word_scores(sentence)) == pytest.approx(recalled, abs=1e-3)
     assert model.complete("He gave Qui", 1)[0][0] == "Quillith"
     assert model.advance(plain_state, "Quillith")[0] == plain_step
+    both = model.advance_batch([state, plain_state], ["Quillith"] * 2)
+    assert [score for score, _ in both] == pytest.approx([step, plain_step])
     model.remember("Quite so.")
     assert model.start("Zorblax gave") != state
     model.forget()
@@ -197,7 +199,7 @@ def test_eval_says_what_it_recalls(cli, bpe_run):
         "remember": ["a.txt", "b.txt"]
     }
     assert found["perplexity"] < cli(*command, "--cache", "--json").json["perplexity"] / 3
-    assert "recalls a.txt, b.txt" in cli(*command, *flags).out
+    assert "recalls a.txt and b.txt" in cli(*command, *flags).out
     assert "Choose one" in cli(*command, *flags, "--dynamic", status=2).err
     assert "There is no file" in cli(*command, "--remember", "absent.txt", status=2).err
     assert "standard input" in cli(*command, "--remember", "-", status=2).err
@@ -238,3 +240,18 @@ def test_recall_costs_little_on_a_text_with_nothing_to_recall(word_run):
     plain, recalling = (rnnlm_cli.load(word_run, cache=cache) for cache in (False, True))
     text = " ".join(dict.fromkeys(words))
     assert math.isclose(recalling.score(text), plain.score(text), rel_tol=0.15)
+
+
+def test_a_sample_finishes_a_recalled_name_but_does_not_copy_for_long(bpe_run):
+    model = rnnlm_cli.load(bpe_run)
+    model.remember(NAMES * 20)
+    samples = [each.text for each in model.sample("Then Zor", count=20, temperature=0.8, seed=1)]
+    assert sum(text.startswith("Then Zorblax") for text in samples) >= 15
+    assert sum("Then Zorblax gave Quillith the lamp." in text for text in samples) <= 5
+
+
+def test_remembered_unknown_words_do_not_make_junk_likelier(word_run):
+    model = rnnlm_cli.load(word_run, cache=True)
+    before = model.full_scores("qqq")
+    model.remember("zorblax quillith xyzzy plugh\n" * 20)
+    assert next(model.full_scores("qqq"))[0] <= next(before)[0]

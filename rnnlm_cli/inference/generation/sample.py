@@ -26,6 +26,7 @@ _BLOCK = 128  # tokens
 _LABELS_AT_ONCE = 256
 _DOCUMENT_TOKENS = 10_000
 _NOTABLE_SHARE = 0.05
+_NEARLY_GREEDY = 0.01  # a temperature
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,11 @@ def _sample_batch(
     state = model.select(start.state, columns)
     places = [start.places[way] for way in columns] if pattern else []
     own_temperature = 1.0  # that a model which recalls applies itself
-    if model.recalls and options.temperature < 1 and not options.is_greedy:
-        own_temperature, options = (
-            options.temperature,
-            dataclasses.replace(options, temperature=1.0),
-        )
+    if model.recalls and options.is_greedy:
+        own_temperature = _NEARLY_GREEDY
+    elif model.recalls and options.temperature < 1:
+        own_temperature = options.temperature
+        options = dataclasses.replace(options, temperature=1.0)
     yield start.typed
 
     for tokens_left in reversed(range(options.max_tokens)):

@@ -122,10 +122,13 @@ class Memory(NamedTuple):
         return np.concatenate([self.archive.tokens[-longest:], self.fresh.tokens])[-longest:]
 
     def copied_nats(self) -> float:
-        """The surprisal of the last tokens, as far back as each followed a known context."""
+        """The surprisal of the last tokens, as far back as each followed a known context.
+
+        Each counts at least 1, so that even an easy copy ends.
+        """
         notes = np.concatenate([self.archive.window.notes[-_LONGEST_COPY:], self.fresh.notes])
         guessed = notes[: -_LONGEST_COPY - 1 : -1, 2]
-        return float(guessed @ (guessed > 0).cumprod())
+        return float(guessed.clip(min=1) @ (guessed > 0).cumprod())
 
     def contexts_of(self, tokens: Ids) -> Ids:
         """Of each of those, if they came next."""

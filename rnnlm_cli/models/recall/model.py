@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -31,7 +32,8 @@ from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _PIECE = 8192  # tokens whose features are held at once
-_MOST_COPIED_NATS = 20  # about a rare name and a word or two
+_MOST_COPIED_NATS = 20  # a few words
+_GOES_ON_WITH_A_WORD = re.compile(rb"[A-Za-z0-9_\x80-\xdf]")  # the first byte of a token
 
 
 class _Prediction(NamedTuple):
@@ -81,7 +83,8 @@ class RememberingModel(LanguageModel):
         """A model that has also read those sequences. The plain one reads only their end."""
         memory, held = self.memory.settled(), np.zeros(0, np.int64)
         for block in blocks:
-            held = np.append(held, self.tokenizer.encode(block).ids)
+            ids = self.tokenizer.encode(block).ids
+            held = np.append(held, ids[ids != self.tokenizer.unk])  # or any junk would gain
             older, held = held[:-WINDOW], held[-WINDOW:]
             for first in range(0, len(older), _PIECE):
                 tokens = older[first : first + _PIECE]
@@ -283,10 +286,19 @@ class RememberingModel(LanguageModel):
         shares = np.array([[column.prediction.plain_share] for column in state.columns])
         sharper = np.exp(log_softmax(plain / temperature))
         probs = np.exp(log_probs) + shares * (sharper - np.exp(plain))
-        has_copied = [column.memory.copied_nats() > _MOST_COPIED_NATS for column in state.columns]
+        has_copied = list(map(self._has_copied_enough, state.columns))
         probs[has_copied] = sharper[has_copied]
         log_weights = np.log(probs.clip(min=1e-30))
         return np.where(log_probs > IMPOSSIBLE, log_weights, IMPOSSIBLE).astype(np.float32)
+
+    def _has_copied_enough(self, column: _Column) -> bool:
+        """A copy may go on for longer to finish its word."""
+        assert column.prediction
+        follower = int(column.prediction.last_followers[1])
+        is_in_word = _GOES_ON_WITH_A_WORD.match(
+            self.tokenizer.spellings.by_token.get(follower, b"")
+        )
+        return column.memory.copied_nats() > _MOST_COPIED_NATS * (4 if is_in_word else 1)
 
     def select(self, state: State, columns: Ids | slice | list[int]) -> State:
         chosen = np.arange(len(state.columns))[columns]

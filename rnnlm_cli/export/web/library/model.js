@@ -62,7 +62,7 @@ class Model {
     const { tokens, neverPredicted } = tokenizer;
     this.#plain = new CachingNetwork(weightBytes, settings, tokens.length, neverPredicted);
     this.#cache = cache;
-    this.#network = cache ? new RecallingNetwork(this.#plain) : this.#plain;
+    this.#network = cache ? this.#withNoMemory() : this.#plain;
     this.#search = new WordSearch(tokenizer, this.#network);
     this.#quotes = knownQuotes(tokenizer);
     this.#labels = saved.labels ?? {};
@@ -84,19 +84,24 @@ class Model {
 
   /** From now on, the model recalls this text, and the text of each call. @param {string} text */
   remember(text) {
-    const { bos, eos } = this.#tokenizer;
+    const { bos, eos, unk } = this.#tokenizer;
     const sequences = this.#sequences(text);
-    const ids = sequences.some(Boolean) ? this.#tokenizer.encode(sequences) : [];
+    const encoded = sequences.some(Boolean) ? this.#tokenizer.encode(sequences) : [];
+    const ids = encoded.filter((id) => id !== unk); // or any junk would gain
     const counts = Object.values(this.#labels).sort((a, b) => b[1] - a[1]);
     const [start] = this.#labels[this.label] ?? counts[0] ?? [bos];
-    const network = this.#recalling() ?? new RecallingNetwork(this.#plain);
+    const network = this.#recalling() ?? this.#withNoMemory();
     const isStream = this.sequence === "stream";
     this.#use(isStream ? network.remembering(ids, eos) : network.remembering(ids, start, eos));
   }
 
   /** Undo every `remember`. */
   forget() {
-    this.#use(this.#cache ? new RecallingNetwork(this.#plain) : this.#plain);
+    this.#use(this.#cache ? this.#withNoMemory() : this.#plain);
+  }
+
+  #withNoMemory() {
+    return new RecallingNetwork(this.#plain, this.#tokenizer.spellings);
   }
 
   #recalling() {

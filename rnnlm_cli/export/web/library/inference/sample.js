@@ -19,8 +19,9 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream, 
   const random = seededRandom(options.seed);
   const utf8 = new TextDecoder("utf-8", { ignoreBOM: true }); // a character comes with its last byte
   let atLineStart = false;
-  const { temperature } = options;
-  const tempersItself = recalls && temperature >= 1e-5 && temperature < 1;
+  // A network that recalls applies a low temperature itself.
+  const ownTemperature = isGreedy(options) ? 0.01 : Math.min(1, options.temperature);
+  const appliesAll = recalls && !isGreedy(options) && ownTemperature < 1;
   for (let count = 0; count < options.maxTokens; count++) {
     // At first there may be several openings. One of them and its token are drawn together.
     const probs = new Float32Array(openings.length * vocab);
@@ -42,16 +43,19 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream, 
     yield text.replaceAll(STAND_IN, WORD_START);
 
     const state = network.step(before, token);
-    const next = network.predict(state, tempersItself ? temperature : 1);
+    const next = network.predict(state, ownTemperature);
     openings = [{ probs: next, state, shown: "" }];
-    if (tempersItself) options = { ...options, temperature: 1 };
+    if (appliesAll) options = { ...options, temperature: 1 };
   }
 }
+
+/** @param {{temperature: number, topK: number}} options */
+const isGreedy = ({ temperature, topK }) => temperature < 1e-5 || topK === 1;
 
 /** @param {Vector} probs @param {Sampling} options @param {number} uniform from 0 to 1 */
 function choose(probs, { temperature, topK, topP }, uniform) {
   const likeliest = argmax(probs);
-  if (temperature < 1e-5 || topK === 1) return likeliest;
+  if (isGreedy({ temperature, topK })) return likeliest;
   const weights =
     temperature === 1 ? probs : probs.map((p) => (p / probs[likeliest]) ** (1 / temperature));
   if (!topK && topP === 1) return indexAtShare(weights, uniform);

@@ -81,7 +81,7 @@ export class Memory {
   copiedNats() {
     const last = [...this.archive.window.slice(-LONGEST_COPY), ...this.fresh].slice(-LONGEST_COPY);
     const copy = last.slice(last.findLastIndex(({ notes }) => !notes[2]) + 1);
-    return copy.reduce((total, { notes }) => total + notes[2], 0);
+    return copy.reduce((total, { notes }) => total + Math.max(1, notes[2]), 0);
   }
 
   /** For each order, what has followed the present context, the latest first. */

@@ -25,12 +25,14 @@ const BY_AGE = Array.from({ length: WINDOW + 1 }, (_, age) => [
 
 export class RecallingNetwork {
   #plain;
+  #spellings;
   #commonest;
 
-  /** @param {Network} plain */
-  constructor(plain, archive = emptyArchive(plain)) {
+  /** @param {Network} plain @param {(string | undefined)[]} spellings the bytes of each token */
+  constructor(plain, spellings, archive = emptyArchive(plain)) {
     const { bias, zeroState } = plain;
     this.#plain = plain;
+    this.#spellings = spellings;
     this.#commonest = [...bias.keys()].sort((a, b) => bias[b] - bias[a] || 0).slice(0, COMMONEST);
     /** @type {RecallingState} */
     this.zeroState = { ...zeroState, plain: zeroState, memory: new Memory(archive) };
@@ -48,7 +50,8 @@ export class RecallingNetwork {
     for (const token of ids.slice(-WINDOW)) {
       state = token === reset ? this.restart(state, token, first) : this.step(state, token);
     }
-    return new RecallingNetwork(this.#plain, state.memory.archive.plus(state.memory.fresh));
+    const whole = state.memory.archive.plus(state.memory.fresh);
+    return new RecallingNetwork(this.#plain, this.#spellings, whole);
   }
 
   /** @param {any} state @param {number} token @returns {RecallingState} */
@@ -115,7 +118,8 @@ export class RecallingNetwork {
       const peak = probs.reduce((a, b) => Math.max(a, b));
       probs = probs.map((p) => (p / peak) ** (1 / temperature));
       scale(probs, 1 / sum(probs));
-      if (memory.copiedNats() > MOST_COPIED_NATS) return probs;
+      const isInWord = /^[\w\x80-\xdf]/.test(this.#spellings[last[1]] ?? "");
+      if (memory.copiedNats() > MOST_COPIED_NATS * (isInWord ? 4 : 1)) return probs;
     }
     scale(probs, plainShare);
     if (!read) return probs;
