@@ -51,7 +51,8 @@ def examples_of(run: Path, text: Path, tokens: int) -> Examples:
     model = RememberingModel(load_model(run, Using()))
     memory, rows = model.memory, []
     for ids, scored in model.plain_scores(opening(model, [text], Reading(), tokens)):
-        for some, evidence, after in model.evidence_for(memory, ids, scored):
+        for some, find_evidence, after in model.blocks(memory, ids, scored):
+            evidence = find_evidence()
             probs = np.column_stack([np.exp(scored[some, 0]), evidence.probabilities(ids[some])])
             rows.append((evidence.gate_inputs, evidence.is_present, probs.astype(np.float32)))
             memory = after

@@ -26,7 +26,7 @@ _BLOCK = 128  # tokens
 _LABELS_AT_ONCE = 256
 _DOCUMENT_TOKENS = 10_000
 _NOTABLE_SHARE = 0.05
-_NEARLY_GREEDY = 0.01  # a temperature
+_BEFORE_GREEDY = 0.5  # the temperature of a model that recalls, before its best token is taken
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _sample_batch(
     places = [start.places[way] for way in columns] if pattern else []
     own_temperature = 1.0  # that a model which recalls applies itself
     if model.recalls and options.is_greedy:
-        own_temperature = _NEARLY_GREEDY
+        own_temperature = _BEFORE_GREEDY
     elif model.recalls and options.temperature < 1:
         own_temperature = options.temperature
         options = dataclasses.replace(options, temperature=1.0)

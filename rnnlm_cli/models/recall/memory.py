@@ -70,6 +70,7 @@ class Archive(NamedTuple):
     young_keys: Ids
     window: Entries
     counts: Floats  # of each token of the vocabulary. They fade
+    length: int = 0  # of all the text, with what has been forgotten
 
     def plus(self, entries: Entries) -> "Archive":
         window = self.window.then(entries).part(slice(-WINDOW, None))
@@ -89,7 +90,7 @@ class Archive(NamedTuple):
                 old, all_tokens = np.append(young, old[is_kept] - dropped), all_tokens[dropped:]
         fading = COUNT_FADING ** np.arange(len(tokens) + 1)[::-1]
         counts = fading[0] * self.counts + np.bincount(tokens, fading[:-1], len(self.counts))
-        return Archive(all_tokens, old, young, self.window, counts)
+        return Archive(all_tokens, old, young, self.window, counts, self.length + len(tokens))
 
 
 def _merged(first: Ids, second: Ids) -> Ids:
@@ -121,14 +122,18 @@ class Memory(NamedTuple):
         longest = ORDERS[-1]
         return np.concatenate([self.archive.tokens[-longest:], self.fresh.tokens])[-longest:]
 
-    def copied_nats(self) -> float:
+    @property
+    def length(self) -> int:
+        return self.archive.length + len(self.fresh.tokens)
+
+    def copied_nats(self, most_tokens: int) -> float:
         """The surprisal of the last tokens, as far back as each followed a known context.
 
-        Each counts at least 1, so that even an easy copy ends.
+        Each counts from 1 to 6, so that an easy copy ends too, and a strange name does not.
         """
         notes = np.concatenate([self.archive.window.notes[-_LONGEST_COPY:], self.fresh.notes])
-        guessed = notes[: -_LONGEST_COPY - 1 : -1, 2]
-        return float(guessed.clip(min=1) @ (guessed > 0).cumprod())
+        guessed = notes[::-1, 2][: min(most_tokens, _LONGEST_COPY)]
+        return float(guessed.clip(1, 6) @ (guessed > 0).cumprod())
 
     def contexts_of(self, tokens: Ids) -> Ids:
         """Of each of those, if they came next."""

@@ -1,13 +1,16 @@
 """Any model together with a memory, behind the model interface."""
 
 import copy
+import functools
 import itertools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
 from rnnlm_cli.models.interface import LanguageModel, State, Stream, TextScorer, score_rows
@@ -31,7 +34,8 @@ from rnnlm_cli.models.recall.memory import (
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
-_PIECE = 8192  # tokens whose features are held at once
+_PIECE = 4096  # tokens whose features are held at once
+_BLOCKS_FOR_THREADS = 16
 _MOST_COPIED_NATS = 20  # a few words
 _GOES_ON_WITH_A_WORD = re.compile(rb"[A-Za-z0-9_\x80-\xdf]")  # the first byte of a token
 
@@ -49,6 +53,12 @@ class _Prediction(NamedTuple):
 class _Column(NamedTuple):
     memory: Memory
     prediction: _Prediction | None = None
+
+
+class Block(NamedTuple):
+    places: slice  # of some tokens in a text
+    evidence: Callable[[], Evidence]  # for each of them. It is most of the work
+    after: Memory
 
 
 class _State(NamedTuple):
@@ -71,6 +81,7 @@ class RememberingModel(LanguageModel):
         self.mix_weight, self.fitted_on = plain.mix_weight, plain.fitted_on
         network = leading_network(plain)
         self._network = NetworkView(network.stepper) if network else None
+        self._threads = network.running.threads if network else 1
         self._width = network.stepper.output_weight.shape[1] if network else 0
         self.memory = Memory.empty(len(self.tokenizer), self._width)
 
@@ -157,10 +168,8 @@ class RememberingModel(LanguageModel):
             for tokens in np.split(some[0], range(_PIECE, len(some[0]), _PIECE)):
                 yield tokens, stream.read(tokens)
 
-    def evidence_for(
-        self, memory: Memory, tokens: Ids, scored: Floats, is_wanted: bool = True
-    ) -> Iterator[tuple[slice, Evidence | None, Memory]]:
-        """For some tokens at a time: which they are, the evidence, and the memory after them."""
+    def blocks(self, memory: Memory, tokens: Ids, scored: Floats) -> Iterator[Block]:
+        """The memory reads those tokens, some at a time."""
         for first in range(0, len(tokens), MOST_FRESH):
             some = slice(first, first + MOST_FRESH)
             new, log_probs, features = tokens[some], scored[some, 0], scored[some, 1:]
@@ -176,25 +185,32 @@ class RememberingModel(LanguageModel):
             fresh.notes[seen] = notes_on(new, log_probs, matches.followers[..., 0])
             memory = Memory(archive, fresh)
             arguments = archive, batch, seen, matches, features, self._network
-            yield some, Evidence(*arguments) if is_wanted else None, memory
+            yield Block(some, functools.partial(Evidence, *arguments), memory)
 
     def _having_read(self, memory: Memory, tokens: Ids, scored: Floats) -> Memory:
-        for _, _, after in self.evidence_for(memory, tokens, scored, is_wanted=False):
-            memory = after
+        for block in self.blocks(memory, tokens, scored):
+            memory = block.after
         return memory
 
     def _mixed(self, memory: Memory, tokens: Ids, scored: Floats) -> tuple[Floats, Memory]:
         """The tokens' log probabilities with recall, and the memory after them."""
         log_probs = scored[:, 0].astype(np.float64)
-        for some, evidence, after in self.evidence_for(memory, tokens, scored):
-            assert evidence
+        blocks = list(self.blocks(memory, tokens, scored))
+
+        def mix(block: Block) -> None:
+            evidence, some = block.evidence(), block.places
             shares = self._shares(evidence)
             recalled = np.vecdot(shares[:, 1:], evidence.probabilities(tokens[some]))
             with np.errstate(divide="ignore"):
                 plain = np.log(shares[:, 0]) + log_probs[some]
                 log_probs[some] = np.logaddexp(plain, np.log(recalled))
-            memory = after
-        return log_probs, memory
+
+        if len(blocks) < _BLOCKS_FOR_THREADS:
+            list(map(mix, blocks))
+        else:
+            with threadpool_limits(1, "blas"), ThreadPoolExecutor(self._threads) as pool:
+                list(pool.map(mix, blocks))
+        return log_probs, blocks[-1].after if blocks else memory
 
     def _shares(self, evidence: Evidence) -> Floats:
         return shipped_gate(bool(self._network)).shares(evidence.gate_inputs, evidence.is_present)
@@ -298,7 +314,8 @@ class RememberingModel(LanguageModel):
         is_in_word = _GOES_ON_WITH_A_WORD.match(
             self.tokenizer.spellings.by_token.get(follower, b"")
         )
-        return column.memory.copied_nats() > _MOST_COPIED_NATS * (4 if is_in_word else 1)
+        own_tokens = column.memory.length - self.memory.length
+        return column.memory.copied_nats(own_tokens) > _MOST_COPIED_NATS * (4 if is_in_word else 1)
 
     def select(self, state: State, columns: Ids | slice | list[int]) -> State:
         chosen = np.arange(len(state.columns))[columns]

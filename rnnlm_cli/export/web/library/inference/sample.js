@@ -20,7 +20,7 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream, 
   const utf8 = new TextDecoder("utf-8", { ignoreBOM: true }); // a character comes with its last byte
   let atLineStart = false;
   // A network that recalls applies a low temperature itself.
-  const ownTemperature = isGreedy(options) ? 0.01 : Math.min(1, options.temperature);
+  const ownTemperature = isGreedy(options) ? 0.5 : Math.min(1, options.temperature);
   const appliesAll = recalls && !isGreedy(options) && ownTemperature < 1;
   for (let count = 0; count < options.maxTokens; count++) {
     // At first there may be several openings. One of them and its token are drawn together.

@@ -20,7 +20,8 @@ export class Archive {
   #last = {};
 
   /** @param {Int32Array} tokens @param {Entry[]} window @param {Float64Array} counts */
-  constructor(tokens, window, counts) {
+  constructor(tokens, window, counts, length = 0) {
+    this.length = length; // of all the text, with what has been forgotten
     this.tokens = tokens;
     this.window = window;
     this.counts = counts;
@@ -52,7 +53,7 @@ export class Archive {
     const fading = COUNT_FADING ** added.length;
     const counts = this.counts.map((count) => count * fading);
     added.forEach((token, i) => (counts[token] += COUNT_FADING ** (added.length - i)));
-    return new Archive(tokens.slice(-LIMIT), window, counts);
+    return new Archive(tokens.slice(-LIMIT), window, counts, this.length + added.length);
   }
 }
 
@@ -77,11 +78,14 @@ export class Memory {
     return new Memory(this.archive.plus(fresh.slice(0, -STAY_FRESH)), fresh.slice(-STAY_FRESH));
   }
 
-  /** The surprisal of the last tokens, as far back as each followed a known context. */
-  copiedNats() {
-    const last = [...this.archive.window.slice(-LONGEST_COPY), ...this.fresh].slice(-LONGEST_COPY);
+  /** The surprisal of the last tokens, as far back as each followed a known context. @param {number} remembered the first so many do not count */
+  copiedNats(remembered) {
+    const most = Math.min(LONGEST_COPY, this.archive.length + this.fresh.length - remembered);
+    const last = [...this.archive.window.slice(-LONGEST_COPY), ...this.fresh].slice(
+      -most || Infinity,
+    );
     const copy = last.slice(last.findLastIndex(({ notes }) => !notes[2]) + 1);
-    return copy.reduce((total, { notes }) => total + Math.max(1, notes[2]), 0);
+    return copy.reduce((total, { notes }) => total + Math.min(6, Math.max(1, notes[2])), 0);
   }
 
   /** For each order, what has followed the present context, the latest first. */

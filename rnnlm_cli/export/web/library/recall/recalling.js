@@ -119,7 +119,8 @@ export class RecallingNetwork {
       probs = probs.map((p) => (p / peak) ** (1 / temperature));
       scale(probs, 1 / sum(probs));
       const isInWord = /^[\w\x80-\xdf]/.test(this.#spellings[last[1]] ?? "");
-      if (memory.copiedNats() > MOST_COPIED_NATS * (isInWord ? 4 : 1)) return probs;
+      const copied = memory.copiedNats(this.zeroState.memory.archive.length);
+      if (copied > MOST_COPIED_NATS * (isInWord ? 4 : 1)) return probs;
     }
     scale(probs, plainShare);
     if (!read) return probs;
