@@ -20,6 +20,7 @@ def test_every_flag_that_takes_one_value_refuses_two(capsys, name):
     repeatable = {f"{name} {p.opts[0]}" for p in options if p.multiple}
     assert repeatable <= {
         f"{name} --exclude",
+        f"{name} --remember",
         f"{name} --mask",
         "rnnlm gradients --model",
         "rnnlm series train --column",

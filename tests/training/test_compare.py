@@ -52,7 +52,8 @@ def test_time_limits_given_epochs_and_only_the_layers_get_a_rate_for_their_cell(
     plan = Settings.of(**NO_EXTRAS, sequence="line", epochs=40)
     timed, untimed = (plan_comparison(plan, CELLS, facts, Budget(seconds=60), t) for t in (1, 0))
     assert timed[1].epochs < 2 and untimed[1].epochs == 40
-    assert len({settings.lr for settings in timed}) == 3
+    elman, gru, lstm = (settings.lr for settings in timed)
+    assert min(elman, lstm) > 1.2 * gru
     embedding_rates = [each.lr * each.embedding_pace for each in timed]
     assert embedding_rates == pytest.approx([0.0075 * (2300 / 1024) ** 0.5] * 3, rel=0.1)
 

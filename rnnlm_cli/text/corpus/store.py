@@ -16,7 +16,7 @@ from rnnlm_cli.settings.training import MAX_VOCAB_SIZE, Settings
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 _IN_MEMORY_BYTES = 32 << 20
-_RUNS = 32
+_RUNS = 128  # of an excerpt. With fewer, its perplexity says little about the whole text
 
 _EXAMINED_CHARACTERS = 200_000  # in each block, to find what its unknown tokens were
 _MOST_KINDS = 100_000
