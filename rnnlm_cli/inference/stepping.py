@@ -109,7 +109,7 @@ class WordStepper:
     def _require_own(self, state: State) -> None:
         if not isinstance(state, State):
             raise InputError(f"Expected a state from start or advance, not {type(state).__name__}.")
-        if state._fingerprint != self._fingerprint:
+        if not self.owns(state):
             raise InputError(
                 "This state belongs to another model. Get one from this model's start."
             )

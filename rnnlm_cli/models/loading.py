@@ -12,7 +12,7 @@ from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.mixed_model import TUNING_TOKENS, Mixture
 from rnnlm_cli.models.ngram_model import NgramModel
 from rnnlm_cli.models.recurrent_model import RecurrentModel
-from rnnlm_cli.models.texts import opening, reading_for, text_to_fit, why_not_to_fit
+from rnnlm_cli.models.texts import files_of_flag, opening, text_to_fit, why_not_to_fit
 from rnnlm_cli.network.forward import cell_mark
 from rnnlm_cli.network.packing import PackedWeights, read_weights, unpacked_bytes
 from rnnlm_cli.network.weights import weight_shapes
@@ -26,7 +26,6 @@ from rnnlm_cli.storage.files import read_arrays
 from rnnlm_cli.storage.folders import newest_run
 from rnnlm_cli.storage.model_file import Description, ModelFile, is_model_file
 from rnnlm_cli.storage.run import Run
-from rnnlm_cli.text.readers import STDIN, chosen_files
 from rnnlm_cli.text.sequences import read_texts
 
 _ENTRY_BYTES = 16  # of an n-gram in memory: its key, its probability and its back-off
@@ -216,10 +215,7 @@ def load_mixed(
 
     recalling = RememberingModel(model)
     for name in using.remember:
-        if Path(name) == STDIN:
-            raise InputError("--remember needs a file or a folder, and cannot read standard input.")
-        reading = reading_for(path, using)
-        files = chosen_files([Path(name)], reading, watcher.note)
+        files, reading = files_of_flag("--remember", Path(name), path, using, watcher.note)
         recalling = recalling.remembering(read_texts(files, reading, model.mode, note=watcher.note))
         watcher.note(f"The model recalls {name}.")
     return recalling

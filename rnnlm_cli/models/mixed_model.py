@@ -59,12 +59,19 @@ class _View:
         log_probs, features, state = self._model.score_with_features(*own, state)
         return log_probs + self._log_shares[targets], features, state
 
-    def predict(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
-        """Log probabilities, and the features."""
+    def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
+        """Log probabilities, not only logits."""
+        logits, state = self._model.predict(self._inputs[inputs], state)
+        return self._log_probs(logits), state
+
+    def predict_with_features(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
         logits, features, state = self._model.predict_with_features(self._inputs[inputs], state)
+        return self._log_probs(logits), features, state
+
+    def _log_probs(self, logits: Floats) -> Floats:
         logits = logits.take(self._targets[:-1], axis=1) + self._log_shares
         logits[:, self._never_predicted] = IMPOSSIBLE
-        return log_softmax(logits), features, state
+        return log_softmax(logits)
 
     def score_text(self, scorer: TextScorer, text: Encoded) -> Floats:
         starts = None if text.starts is None else self._inputs[text.starts]
@@ -132,13 +139,15 @@ class Mixture(LanguageModel):
         return mixed(first, second, self.mix_weight), features, (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
-        log_probs, _, state = self.predict_with_features(inputs, state)
-        return log_probs, state
+        states = state or (None, None)
+        first, first_state = self._first.predict(inputs, states[0])
+        second, second_state = self._second.predict(inputs, states[1])
+        return mixed(first, second, self.mix_weight), (first_state, second_state)
 
     def predict_with_features(self, inputs: Ids, state: State) -> tuple[Floats, Floats, State]:
         states = state or (None, None)
-        first, features, first_state = self._first.predict(inputs, states[0])
-        second, _, second_state = self._second.predict(inputs, states[1])
+        first, features, first_state = self._first.predict_with_features(inputs, states[0])
+        second, second_state = self._second.predict(inputs, states[1])
         return mixed(first, second, self.mix_weight), features, (first_state, second_state)
 
     def select(self, state: State, columns: Ids | slice) -> State:

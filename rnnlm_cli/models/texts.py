@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rnnlm_cli.errors import InputError
@@ -39,11 +39,16 @@ def text_to_fit(model: LanguageModel, run: Path, using: Using, tokens: int) -> t
 
 def files_to_fit(run: Path, using: Using) -> tuple[list[Path], Reading]:
     """Those of `--fit-on`, and how to read them."""
-    path = Path(using.fit_on)
+    return files_of_flag("--fit-on", Path(using.fit_on), run, using, Watcher().note)
+
+
+def files_of_flag(
+    flag: str, path: Path, run: Path, using: Using, note: Callable[[str], None]
+) -> tuple[list[Path], Reading]:
     if path == STDIN:
-        raise InputError("--fit-on needs a file or a folder, and cannot read standard input.")
+        raise InputError(f"{flag} needs a file or a folder, and cannot read standard input.")
     reading = reading_for(run, using)
-    return chosen_files([path], reading, Watcher().note), reading
+    return chosen_files([path], reading, note), reading
 
 
 def _seen_by(model: Path) -> list[Seen]:

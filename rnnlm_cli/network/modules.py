@@ -22,12 +22,7 @@ from rnnlm_cli.network.forward import (
     through_layers,
     through_time,
 )
-from rnnlm_cli.network.lookup import (
-    NO_TOKEN,
-    place_values,
-    remembered_ids,
-    with_plain_rows,
-)
+from rnnlm_cli.network.lookup import NO_TOKEN, place_values, remembered_ids, with_plain_rows
 from rnnlm_cli.network.weights import IMPOSSIBLE, LAYER_WEIGHTS, Weight, describe_weights
 from rnnlm_cli.settings.training import Settings
 

@@ -82,12 +82,11 @@ def fit_and_pack(
             task.finishing_seconds = likely_seconds(packer)
             task.finishing_steps = measured_batches(task)
 
-        is_alone = settings.workers == torchrun_placement().machines == 1
-        learner = (
-            Learner(task, settings) if is_alone else Leader(task, helpers, task.most_batch_tokens)
-        )
-        if is_alone:
+        if settings.workers == torchrun_placement().machines == 1:
             helpers.keep(0)  # any that were started before a GPU was found
+            learner = Learner(task, settings)
+        else:
+            learner = Leader(task, helpers, task.most_batch_tokens)
         trainer = Trainer(task, learner, keeper, watcher)
         trainer.fit()
         if start.continues:

@@ -82,8 +82,8 @@ class RememberingModel(LanguageModel):
         network = leading_network(plain)
         self._network = NetworkView(network.stepper) if network else None
         self._threads = network.running.threads if network else 1
-        self._width = network.stepper.output_weight.shape[1] if network else 0
-        self.memory = Memory.empty(len(self.tokenizer), self._width)
+        width = network.stepper.output_weight.shape[1] if network else 0
+        self.memory = Memory.empty(len(self.tokenizer), width)
 
     def with_memory_of(self, state: State) -> Self:
         other = copy.copy(self)

@@ -33,30 +33,27 @@ class Board:
         share_tokens = batch_tokens // self._workers + min(batch_tokens, settings.bptt)
         most_rows = objective.most_rows(share_tokens)
 
-        def like(tensor: Tensor, *shape: int) -> Tensor:
-            """Only a description: it takes no memory."""
-            return torch.empty(shape, dtype=tensor.dtype, device="meta")
-
-        real, whole = torch.zeros(0, dtype=torch.float64), torch.zeros(0, dtype=torch.int64)
-        slot = {"loss": like(real, 1)}
+        slot = {"loss": _described(torch.float64, 1)}
         for name, weight in network.named_parameters():
             rows = min(len(weight), most_rows.get(name, len(weight)))
-            slot[name] = like(weight, rows, *weight.shape[1:])
+            slot[name] = _described(weight.dtype, rows, *weight.shape[1:])
             if name in most_rows:
-                slot[f"{name}/rows"] = like(whole, rows)
+                slot[f"{name}/rows"] = _described(torch.int64, rows)
         state = network.zero_state(1).map(_by_column)
         self._state_names = NetworkState._fields[: len(state.parts)]
         for name, part in zip(self._state_names, state.parts, strict=True):
-            slot[name] = like(part, share_tokens, *part.shape[1:])
-        column_bytes = 2 * whole.itemsize + sum(part.nbytes for part in state.parts)
+            slot[name] = _described(part.dtype, share_tokens, *part.shape[1:])
+        column_bytes = 2 * torch.int64.itemsize + sum(part.nbytes for part in state.parts)
         lesson_bytes = _LESSON_HEADER_BYTES + batch_tokens * column_bytes
 
         # All that lasts from one step to the next.
         self.own = network.state_dict(keep_vars=True) | optimizer.state()
-        layout = {f"slots/{n}": like(x, self._workers, *x.shape) for n, x in slot.items()}
-        layout["lengths"] = like(whole, len(slot), self._workers)
-        layout["squared_norms"] = like(real, self._workers)
-        layout["lesson"] = torch.empty(lesson_bytes, dtype=torch.uint8, device="meta")
+        layout = {
+            f"slots/{n}": _described(x.dtype, self._workers, *x.shape) for n, x in slot.items()
+        }
+        layout["lengths"] = _described(torch.int64, len(slot), self._workers)
+        layout["squared_norms"] = _described(torch.float64, self._workers)
+        layout["lesson"] = _described(torch.uint8, lesson_bytes)
         self._shared = _laid_out(handle, self.own | layout)
 
         self._slots = {name: self._shared[f"slots/{name}"] for name in slot}
@@ -117,6 +114,11 @@ class Board:
         chosen = used % rows.step == rows.start
         total = sum_by_row(values.flatten(0, 1), places[chosen], used[chosen], self._shapes[name])
         return total.to(self._device)
+
+
+def _described(dtype: torch.dtype, *shape: int) -> Tensor:
+    """Only a description: it takes no memory."""
+    return torch.empty(shape, dtype=dtype, device="meta")
 
 
 def _by_column(part: Tensor) -> Tensor:

@@ -19,7 +19,12 @@ from rnnlm_cli.system import default_threads, deferred_interrupts, torchrun_plac
 from rnnlm_cli.training.fit.language_loss import LanguageLoss
 from rnnlm_cli.training.fit.learner import Lesson, Outcome
 from rnnlm_cli.training.team.board import Board
-from rnnlm_cli.training.team.processes import Helpers, WorkerLostError, count_processes
+from rnnlm_cli.training.team.processes import (
+    Helpers,
+    WorkerLostError,
+    count_processes,
+    workers_on_a_machine,
+)
 from rnnlm_cli.training.team.worker import (
     Worker,
     briefed_objective,
@@ -41,8 +46,7 @@ class Head(Worker):
             processes = min(processes, torch.cuda.device_count()) if may_choose else 1
         super().__init__(objective, torchrun_placement()._replace(local_size=processes))
         self._objective, self._helpers, self._batch_tokens = objective, helpers, batch_tokens
-        workers_here = len(range(0, self.settings.workers, self.placement.machines))
-        self._threads = max(1, self.settings.threads // workers_here)
+        self._threads = max(1, self.settings.threads // workers_on_a_machine(self.settings))
 
     def briefing(self, **own_settings: object) -> bytes:
         return encode(

@@ -6,6 +6,7 @@ small. The system frees it with the last process, however that ends.
 """
 
 import contextlib
+import math
 import mmap
 import os
 import subprocess
@@ -27,10 +28,14 @@ class WorkerLostError(RnnlmError):
     pass
 
 
+def workers_on_a_machine(settings: Settings) -> int:
+    return math.ceil(settings.workers / torchrun_placement().machines)
+
+
 def count_processes(settings: Settings) -> int:
     """On this machine. With fewer than the workers, some do the work of several."""
     placement = torchrun_placement()
-    workers_here = len(range(0, settings.workers, placement.machines))
+    workers_here = workers_on_a_machine(settings)
     is_asked_for = settings.is_given("workers") and not settings.is_given("threads")
     most = workers_here if is_asked_for or placement.local_size > 1 else settings.threads
     return min(workers_here, most, 1 + int(free_bytes() / _PROCESS_BYTES))

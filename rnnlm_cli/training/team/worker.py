@@ -78,9 +78,6 @@ class Worker(Learner):
         """Wait until all processes have come this far."""
         raise NotImplementedError
 
-    def workers_of(self, machine: int) -> range:
-        return range(machine, self.busy_workers, self.placement.machines)
-
     def carry_out(self, order: bytes) -> Outcome | None:
         """A lesson, or an order to forget. The outcome lacks the state."""
         arrays, facts = decode(order)
@@ -94,7 +91,9 @@ class Worker(Learner):
         self.busy_workers = min(workers, batch.inputs.shape[1])
         mine = slice(self.placement.local_rank, None, self.placement.local_size)
 
-        for worker in self.workers_of(self.placement.machine)[mine]:
+        for worker in range(self.placement.machine, self.busy_workers, self.placement.machines)[
+            mine
+        ]:
             share = self._share_of(lesson, worker)
             loss, state = self.backpropagate(share, lesson.step * workers + worker)
             assert state
