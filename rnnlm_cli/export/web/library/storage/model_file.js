@@ -36,6 +36,9 @@ export async function openModelFile(file) {
   if (ngram.length) {
     throw new RnnlmError("rnnlm.mjs cannot run an n-gram part. Export with --part recurrent.");
   }
+  if (!globalThis.DecompressionStream) {
+    throw new RnnlmError("This browser cannot unpack the model. Use a newer one.");
+  }
   const mostBytes = Math.max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * file.length);
   return {
     description: JSON.parse(decodeUtf8(await inflate(description, mostBytes))),
@@ -58,7 +61,13 @@ function crc32(parts) {
 
 /** @param {Uint8Array} packed @param {number} mostBytes */
 async function inflate(packed, mostBytes) {
-  const stream = new Blob([packed.slice()]).stream();
+  // In WebKit, the worker of a page that was opened from a file cannot read a Blob's stream.
+  const stream = new ReadableStream({
+    start(controller) {
+      controller.enqueue(packed);
+      controller.close();
+    },
+  });
   const reader = stream.pipeThrough(new DecompressionStream("deflate")).getReader();
   const pieces = [];
   let size = 0;
