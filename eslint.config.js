@@ -8,7 +8,11 @@ export default [
   { rules: { "no-control-regex": "off" } },
   // The library may use only what browsers, workers and Node all have.
   { languageOptions: { globals: globals["shared-node-browser"] } },
-  { files: ["**/page/page.js"], languageOptions: { globals: globals.browser } },
+  {
+    files: ["**/page/*.js"],
+    ignores: ["**/worker.js"],
+    languageOptions: { globals: globals.browser },
+  },
   { files: ["**/page/worker.js"], languageOptions: { globals: globals.worker } },
   { files: ["tests/**", "benchmarks/**"], languageOptions: { globals: globals.nodeBuiltin } },
 ];

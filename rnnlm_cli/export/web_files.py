@@ -7,6 +7,7 @@ import base64
 import json
 import re
 import zlib
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -49,34 +50,56 @@ _LIBRARY_FILES = (
     "network/simd.js",
     "recall/gate.js",
 )
+# Each uses only those before it.
+_PAGE_FILES = ("requests.js", "editor.js", "writing.js", "suggestions.js", "colours.js", "page.js")
+_TOKEN_NAMES = {"char": "characters", "word": "words"}
 _IMPORT = re.compile(r"^(import [^;]+;|/\*\* @import .*)\n", re.MULTILINE)
 _STAMP = re.compile(rb"(?:// |<!-- )Written by `rnnlm export`, with checksum (\w{8})\.(?: -->)?\n")
 
 
 def export_web(
-    saved: SavedModel, named: Path | None, form: str, using: Using, watcher: Watcher
+    saved: SavedModel,
+    named: Path | None,
+    form: str,
+    using: Using,
+    watcher: Watcher,
+    block: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """`form` is web or html. `named` is the folder or the page, if the user chose one."""
+    """`form` is web or html. `named` is the folder or the page, if the user chose one.
+
+    The page never suggests a word of `block`.
+    """
     _require_usable_tokenizer(saved)
     model = load_recurrent(saved, using, watcher)
-    label = model.labels.usual
+    facts = {"about": _about(model), "label": model.labels.usual, "block": list(block)}
     if form == "html":
         out = named or default_path(saved.path, ".html")
         _require_safe_page(out, saved.path)
         # The page holds both files in base64, so no text of the model can be read as HTML.
         script = _data_url("text/javascript;charset=utf-8", library().encode())
         data = _data_url("application/octet-stream", _model_file(saved, model, using, watcher))
-        files = {out: _page(script, data, label).encode()}
+        files = {out: _page(script, data, facts).encode()}
     else:
         out = named or default_path(saved.path, "")
         _require_safe_site(out, saved.path)
         files = {
-            out / PAGE_NAME: _page(LIBRARY_NAME, MODEL_NAME, label).encode(),
+            out / PAGE_NAME: _page(LIBRARY_NAME, MODEL_NAME, facts).encode(),
             out / LIBRARY_NAME: library().encode(),
             out / MODEL_NAME: _model_file(saved, model, using, watcher),
         }
     write_together(files)
     return {"bytes": sum(map(len, files.values())), "files": list(map(str, files))}
+
+
+def _about(model: RecurrentModel) -> str:
+    """Nothing in it comes from the user's text or machine."""
+    settings, tokenizer = model.settings, model.tokenizer
+    layers = "one layer" if settings.layers == 1 else f"{settings.layers} layers"
+    tokens = _TOKEN_NAMES.get(tokenizer.kind, "words and pieces of words")
+    return (
+        f"The model is a small recurrent neural network, with {layers} of {settings.hidden:,} "
+        f"{settings.cell.upper()} units. It knows {len(tokenizer):,} {tokens}."
+    )
 
 
 def _require_usable_tokenizer(saved: SavedModel) -> None:
@@ -137,22 +160,27 @@ def _require_unchanged(path: Path, model: Path) -> None:
 
 def library() -> str:
     """One module. Only the first file keeps its exports."""
-    entry, *others = (_IMPORT.sub("", _read(f"library/{name}")) for name in _LIBRARY_FILES)
-    others = [re.sub(r"(?m)^export ", "", text) for text in others]
-    text = re.sub(r"\n{3,}", "\n\n", "\n".join([entry, *others]))
+    entry, *others = (f"library/{name}" for name in _LIBRARY_FILES)
+    text = re.sub(r"\n{3,}", "\n\n", _IMPORT.sub("", _read(entry)) + "\n" + _joined(others))
     saved = saved_gates()
     gate = json.dumps({"scale": saved["scale"], "layers": saved["network"]}, separators=(",", ":"))
     text = text.replace("{ scale: 1, layers: [] }", gate)
     return f"// {_stamp(text)}\n{text}"
 
 
+def _joined(names: list[str]) -> str:
+    """Modules as one text, without their imports and exports."""
+    return re.sub(r"(?m)^export ", "", _IMPORT.sub("", "\n".join(map(_read, names))))
+
+
 def _data_url(media_type: str, data: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def _page(library_url: str, model_url: str, label: str) -> str:
-    sources = {"library": library_url, "model": model_url, "label": label}
-    parts = {name: _read(f"page/{name}") for name in ("page.css", "worker.js", "page.js")}
+def _page(library_url: str, model_url: str, facts: dict[str, Any]) -> str:
+    sources = {"library": library_url, "model": model_url, **facts}
+    parts = {name: _read(f"page/{name}") for name in ("page.css", "worker.js")}
+    parts["page.js"] = _joined([f"page/{name}" for name in _PAGE_FILES])
     parts["sources.json"] = json.dumps(sources).replace("<", "\\u003c")
     text = re.sub(r" */\* (\S+) \*/", lambda mark: parts[mark[1]], _read("page/index.html"))
     return f"<!-- {_stamp(text)} -->\n{text}"

@@ -1,213 +1,378 @@
-"""The exported page, driven in Chromium."""
+"""The exported page, driven in Chromium, Firefox and WebKit."""
 
 import functools
 import http.server
+import io
 import json
 import math
 import os
+import re
 import shutil
 import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from PIL import Image
+from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 
 import rnnlm_cli
-from tests.tools import FIXTURES, TINY, write
+from rnnlm_cli.events import Watcher
+from rnnlm_cli.export.web_files import export_web
+from rnnlm_cli.models.loading import SavedModel
+from rnnlm_cli.settings.inference import Using
+from tests.browser import ENGINES, Page, expect, open_browser, wait_until
+from tests.tools import ENGLISH, FIXTURES, TINY, write
 
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
-expect.set_options(timeout=30_000)
-PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 HOSTILE = "</script><img/src=x/onerror=alert(1)><!--"
+PHONE_WIDTH = 360
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def browser(request):
+    with open_browser(request.param) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=["--disable-quic"])
+def chromium():
+    with open_browser("chromium") as opened:
+        yield opened
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a URL. The test fails if the page has an error, a dialog, or asks another site."""
-    problems, contexts = [], []
-
-    def opened(url, **device):
-        allowed = (url, "blob:", "data:")
-        contexts.append(browser.new_context(**device))
-        contexts[-1].on("request", lambda r: r.url.startswith(allowed) or problems.append(r.url))
-        page = contexts[-1].new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.goto(url)
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert not problems
+def new_tab(chromium):
+    """The test fails if the page has an error, or asks for anything that it may not have."""
+    first = chromium.current_window_handle
+    chromium.switch_to.new_window("tab")
+    yield chromium
+    errors = chromium.get_log("browser")
+    chromium.close()
+    chromium.switch_to.window(first)
+    assert not errors
 
 
 @pytest.fixture
-def page_of(cli, visit):
-    def exported(run, *flags, **device):
-        cli("export", "-m", run, "--format", "html", "--out", "model.html", *flags)
-        page = visit(Path("model.html").resolve().as_uri(), offline=True, **device)
-        expect(page.locator("#write")).to_be_enabled()
-        return page
-
-    return exported
+def phone(new_tab):
+    screen = {"width": PHONE_WIDTH, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+    new_tab.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    new_tab.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    return new_tab
 
 
-def expect_suggestions(page, model, prompt):
-    words = [word for word, _ in model.complete(prompt, count=3)]
-    expect(page.locator("#suggestions button:enabled bdi")).to_have_text(words)
+def tap(page, selector):
+    box = page[selector].rect
+    middle = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+    for kind, points in [("touchStart", [middle]), ("touchEnd", [])]:
+        touch = {"type": kind, "touchPoints": points}
+        page.browser.execute_cdp_cmd("Input.dispatchTouchEvent", touch)
+
+
+def page_of(browser, run, label=None, block=()):
+    """Opened from a file."""
+    path = Path("model.html").resolve()
+    export_web(SavedModel(Path(run)), path, "html", Using(label=label), Watcher(), block)
+    browser.get(path.as_uri())
+    page = Page(browser)
+    page.wait_for_model()
+    page.fill("")
+    return page
+
+
+def expect_suggestions(page, model, prompt, **options):
+    words = [word for word, _ in model.complete(prompt, count=3, **options)]
+    expect(page.suggestions, words)
     return words
 
 
-def test_the_keyboard_alone_does_everything(page_of, bpe_run):
-    page, model = page_of(bpe_run), rnnlm_cli.load(bpe_run)
-    box, keys = page.locator("#text"), page.keyboard
+def write_on(page):
+    """Presses the button, and returns as soon as the model has written a few words."""
+    length = len(page.text())
+    page["#write"].click()
+    wait_until(lambda: len(page.text()) > length + 10)
+
+
+def expect_no_more_writing(page):
+    expect(lambda: page["#write"].text, "Write on")
+    written = page.text()
+    time.sleep(0.15)
+    assert page.text() == written
+    return written
+
+
+# In each engine
+
+
+def test_the_keyboard_alone_does_everything(browser, bpe_run):
+    page, model = page_of(browser, bpe_run), rnnlm_cli.load(bpe_run)
     for typed in ("T", "Th", "The", "The ", "The s"):
-        keys.type(typed[-1])
+        page.type(typed[-1])
         words = expect_suggestions(page, model, typed)
-    keys.press("ArrowDown")
-    keys.press("Tab")
+    page.type(Keys.DOWN, Keys.DOWN, Keys.DOWN, Keys.UP, Keys.TAB)
     text = f"The {words[1]} "
-    expect(box).to_have_value(text)
-    keys.type("a")
-    keys.press("Tab")  # perhaps before the suggestions have come
+    expect(page.text, text + "|")
+    page.type("a", Keys.TAB)  # perhaps before the suggestions have come
     text += model.complete(text + "a", count=3)[0][0] + " "
-    expect(box).to_have_value(text)
+    expect(page.text, text + "|")
 
     words = expect_suggestions(page, model, text)
-    for key in ("Escape", "Tab", "Tab", "Enter"):
-        keys.press(key)
+    page.type(Keys.ESCAPE, Keys.TAB, Keys.TAB, Keys.ENTER)
     text += words[2] + " "
-    expect(box).to_have_value(text)
+    expect(page.text, text + "|")
 
     expect_suggestions(page, model, text)
-    for key in ("Escape", "Tab", "Tab", "Tab", "Tab", "Home", "Shift+Tab", "Enter"):
-        keys.press(key)  # the temperature goes to 0, and then the model writes on
+    page.type(Keys.ESCAPE, Keys.TAB * 5, Keys.HOME)
+    assert page["#temperature-value"].text == "0.0"
+    for _ in range(2):
+        page.press_with(Keys.SHIFT, Keys.TAB)
+    page.type(Keys.ENTER)
     (sample,) = model.sample(text, temperature=0, max_tokens=5)
-    page.wait_for_function("(start) => window.text.value.startsWith(start)", arg=sample.text)
+    wait_until(lambda: page.text().startswith(sample.text))
 
 
-def test_a_suggestion_fits_into_the_text_around_it(page_of, word_run):
-    page, model = page_of(word_run), rnnlm_cli.load(word_run)
-    box, keys = page.locator("#text"), page.keyboard
-    keys.type("the fxx is")
-    for _ in "xx is":
-        keys.press("ArrowLeft")
-    word, *_ = expect_suggestions(page, model, "the f")
-    keys.press("Tab")
-    expect(box).to_have_value(f"the {word} is")
-    keys.type(", ,")
-    expect(box).to_have_value(f"the {word}, ,is")
+def test_a_suggestion_is_spaced_as_a_person_would_and_deletes_nothing(browser, word_run):
+    page, model = page_of(browser, word_run), rnnlm_cli.load(word_run)
+    for start, typed_after_tab, expected in [
+        ("the ferr|keeps", "", "the ferry |keeps"),
+        ("the ferr|keeps", ",", "the ferry,| keeps"),
+        ("the ferr|, sir", "", "the ferry|, sir"),
+        ("the ferr| goes", ",", "the ferry,| goes"),
+        ("the ferr|", ", ,", "the ferry, ,|"),
+        ("the ferr|", " is", "the ferry is|"),
+        ("the ferr|", "is", "the ferry is|"),
+        ("the ferr|", Keys.ENTER, "the ferry\n|"),
+        ("the ferr|", '"', 'the ferry "|'),
+        ('" the ferr|', '"', '" the ferry"|'),
+    ]:
+        page.fill(start)
+        assert expect_suggestions(page, model, start.split("|")[0])[0] == "ferry"
+        page.type(Keys.TAB, typed_after_tab)
+        expect(page.text, expected)
 
 
-def test_what_the_model_wrote_can_be_undone(page_of, stream_run):
-    page = page_of(stream_run)
-    page.keyboard.type("The ")
-    page.locator("#write").click()
-    page.wait_for_function("() => window.text.value.length > 30")
-    page.locator("#write").click()
-    for _ in range(100):
-        page.keyboard.press("Control+z")
-    expect(page.locator("#text")).to_have_value("")
+def test_one_undo_takes_back_one_press(browser, stream_run):
+    page = page_of(browser, stream_run)
+    page.type("The ferry")
+    write_on(page)
+    page["#temperature"].send_keys(Keys.RIGHT)
+    page["#write"].click()
+    once = expect_no_more_writing(page)
+    write_on(page)
+    for expected in (once, "The ferry|", "The|", "|"):
+        page.press_with(Keys.CONTROL, "z")
+        assert expect_no_more_writing(page) == expected
+    for expected in ("The|", "The ferry|", once):
+        page.press_with(Keys.CONTROL, "y")
+        assert page.text() == expected
 
 
-def test_writing_can_be_stopped(page_of, stream_run):
-    page = page_of(stream_run)
-    box, button = page.locator("#text"), page.locator("#write")
-    for stop in (button.click, lambda: page.keyboard.press("Escape"), lambda: box.press("x")):
-        before = box.input_value()
-        button.click()
-        expect(box).not_to_have_value(before)
-        expect(button).to_have_text("Stop")
+def test_writing_stops_when_a_person_takes_over(browser, stream_run):
+    page = page_of(browser, stream_run)
+    for stop in (page["#write"].click, lambda: page.type(Keys.ESCAPE), lambda: page.type("x")):
+        write_on(page)
+        assert page["#write"].text == "Stop"
         stop()
-        expect(button).to_have_text("Write on")
-        written = box.input_value()
-        page.wait_for_timeout(150)
-        assert box.input_value() == written
+        expect_no_more_writing(page)
+    page.fill("The ferry leaves the harbour at seven.\n" * 12)
+    write_on(page)
+    page["#text"].click()
+    clicked = expect_no_more_writing(page)
+    page.type("x")
+    assert page.text() == clicked.replace("|", "x|") and not clicked.endswith("|")
+
+
+def test_a_reload_keeps_the_text_and_the_memory_in_that_tab_alone(browser, bpe_run):
+    page, model = page_of(browser, bpe_run), rnnlm_cli.load(bpe_run)
+    own = f"We met Quillon Zed. We met Quillon again. {HOSTILE}"
+    page.type("We met ")
+    plain = expect_suggestions(page, model, "We met ")
+    page["summary"].click()
+    page["#own-writing"].send_keys(own)
+    page["#remember"].click()
+    model.remember(own)
+    assert expect_suggestions(page, model, "We met ") != plain
+    page.reload()
+    expect(page.text, "We met |")
+    expect_suggestions(page, model, "We met ")
+    assert page["#remembered"].text == f"It remembers {len(own)} characters."
+
+    first, url = browser.current_window_handle, browser.current_url
+    browser.switch_to.new_window("tab")
+    browser.get(url)
+    page.wait_for_model()
+    assert page.text() == "|" and not page["#own-writing"].get_property("value")
+    browser.close()
+    browser.switch_to.window(first)
+
+    page["summary"].click()
+    page["#forget"].click()
+    expect(page.suggestions, plain)
+    assert "Quillon" not in page.run("return JSON.stringify(sessionStorage)")
+
+
+def test_the_colours_lie_on_their_words_at_every_width(browser, word_run):
+    page = page_of(browser, word_run)
+    text = " ".join(ENGLISH.read_text().split()[:300])
+    page["#colour"].click()
+    page.fill(text)
+    expect(lambda: [word for word, _ in page.colours()], text.split())
+
+    def pixels(css):
+        page.run("window.style.append(arguments[0])", css)
+        image = Image.open(io.BytesIO(page[".editor"].screenshot_as_png))
+        return np.array(image.convert("RGB"), int)
+
+    red, _, blue = pixels("#text { caret-color: transparent; outline: 0 }").T
+    assert (red > blue + 50).mean() > 0.01
+    page.run("CSS.highlights.clear()")
+    for width in (281, 328, 377.5, 512.3, 640):
+        page.run(f"document.querySelector('.editor').style.width = '{width}px'")
+        page.run("window.text.scrollTop = 60; window.text.dispatchEvent(new Event('scroll'))")
+        in_box = pixels("#text { color: black } #colours { color: transparent }")
+        behind = pixels("#text { color: transparent } #colours { color: black }")
+        text_area = np.s_[:, : int(width) - 20]  # without the scroll bar, which may be fading
+        assert np.abs(in_box - behind)[text_area].max() < 128 < np.ptp(behind[text_area])
+
+
+# In Chromium
+
+
+def test_the_slider_acts_while_the_model_writes(new_tab, stream_run):
+    page, model = page_of(new_tab, stream_run), rnnlm_cli.load(stream_run)
+    page["#temperature"].send_keys(Keys.END)
+    write_on(page)
+    page["#temperature"].send_keys(Keys.HOME)
+    so_far = page.text()[:-1]
+    (sample,) = model.sample(so_far, temperature=0, max_tokens=20)
+    wait_until(lambda: page.text().startswith(sample.text))
+
+
+def test_writing_on_after_a_finished_line_gives_words(new_tab, word_run):
+    page, model = page_of(new_tab, word_run), rnnlm_cli.load(word_run)
+    line = ENGLISH.read_text().splitlines()[0]
+    assert model.sample(line, temperature=0)[0].text == line
+    page.fill(line)
+    page["#temperature"].send_keys(Keys.HOME)
+    page["#write"].click()
+    wait_until(lambda: re.match(r"\n\w", page.text().removeprefix(line)))
 
 
 @pytest.mark.parametrize("run", ["bpe_run", "word_run"])
-def test_each_word_is_coloured_by_its_surprisal(page_of, run, request):
+def test_each_word_is_coloured_by_its_surprisal(new_tab, run, request):
     run = request.getfixturevalue(run)
-    page, model = page_of(run, color_scheme="dark"), rnnlm_cli.load(run)
+    page, model = page_of(new_tab, run), rnnlm_cli.load(run)
     text = f"The cafe\u0301 😀 {HOSTILE} sea"
-    page.locator("#text").fill(text)
-    page.get_by_role("switch").check()
-    expect(page.locator("mark")).to_have_text(text.split())
+    page.fill(text)
+    page["#colour"].click()
     bits = [-score / math.log10(2) for score in model.word_scores(text)[:-1]]
-    shares = page.locator("mark").evaluate_all("all => all.map(m => m.style.cssText.slice(8, -1))")
-    assert list(map(float, shares)) == pytest.approx([min(1, b / 20) ** 1.5 for b in bits], 1e-3)
-    expect(page.locator("#bits")).to_have_text(f"“sea”: {bits[-1]:.1f} bits")
-    page.get_by_role("switch").uncheck()
-    expect(page.locator("mark")).to_have_count(0)
+    colours = [[word, min(20, round(b))] for word, b in zip(text.split(), bits, strict=True)]
+    expect(page.colours, colours)
+    assert page["#bits"].text == f"“sea”: {bits[-1]:.1f} bits"
+    page.run("Worker.prototype.postMessage = () => {}")  # so that no new scores come
+    page.fill("|" + text)
+    page.type("So ")
+    assert page.colours() == colours
+    page["#colour"].click()
+    assert page.colours() == []
 
 
-def test_a_phone_with_a_chinese_input_method(page_of, chinese_run):
-    page, model = page_of(chinese_run, **PHONE), rnnlm_cli.load(chinese_run)
-    box, input_method = page.locator("#text"), page.context.new_cdp_session(page)
-    box.tap()
+def test_the_page_works_where_storage_is_refused(new_tab, word_run):
+    refusal = "Object.defineProperty(window, 'sessionStorage', {get() { throw Error('no') }})"
+    new_tab.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": refusal})
+    page = page_of(new_tab, word_run)
+    page.type("the ferr", Keys.TAB)
+    expect(page.text, "the ferry |")
+    page.reload()
+    assert page.text() == "|"
+
+
+def test_the_page_says_what_the_model_is_and_offers_no_blocked_word(new_tab, bpe_run):
+    model = rnnlm_cli.load(bpe_run)
+    block = [model.complete("The ")[0][0].upper(), HOSTILE]
+    page = page_of(new_tab, bpe_run, block=block)
+    page.type("The ")
+    assert block[0].lower() not in expect_suggestions(page, model, "The ", block=block)
+    assert f"with 2 layers of {TINY['hidden']} LSTM units" in page["#about"].text
+    assert bpe_run.name not in Path("model.html").read_text(encoding="utf-8")
+
+
+def test_a_phone_with_a_chinese_input_method(phone, chinese_run):
+    page, model = page_of(phone, chinese_run), rnnlm_cli.load(chinese_run)
     expect_suggestions(page, model, "")
-    input_method.send(
-        "Input.imeSetComposition", {"text": "cha", "selectionStart": 3, "selectionEnd": 3}
-    )
-    expect(page.locator("#suggestions button:enabled")).to_have_count(0)
-    input_method.send("Input.insertText", {"text": "茶"})
-    words = expect_suggestions(page, model, "茶")
-    page.locator("#suggestions button").nth(1).tap()
-    expect(box).to_have_value("茶" + words[1])
-    expect(box).to_be_focused()
-    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    composition = {"text": "cha", "selectionStart": 3, "selectionEnd": 3}
+    phone.execute_cdp_cmd("Input.imeSetComposition", composition)
+    expect(page.suggestions, [])
+    phone.execute_cdp_cmd("Input.insertText", {"text": "茶"})
+    expect_suggestions(page, model, "茶")
+    tap(page, "#undo")
+    expect(page.text, "|")
+    for prompt in ("茶", "茶“", "茶……", "茶——", "茶·", "茶3"):
+        page.fill(prompt)
+        words = expect_suggestions(page, model, prompt)
+        assert all(map(str.isalpha, words))
+        tap(page, "#suggestions :nth-child(2)")
+        expect(page.text, f"{prompt}{words[1]}|")
+    assert phone.switch_to.active_element == page["#text"]
 
 
-def test_a_phones_keyboard_that_holds_each_word_open(page_of, word_run):
-    page = page_of(word_run, **PHONE)
-    page.locator("#text").tap()
+def test_a_phones_keyboard_that_holds_each_word_open(phone, word_run):
+    page = page_of(phone, word_run)
     composition = {"text": "th", "selectionStart": 2, "selectionEnd": 2}
-    page.context.new_cdp_session(page).send("Input.imeSetComposition", composition)
+    phone.execute_cdp_cmd("Input.imeSetComposition", composition)
     words = expect_suggestions(page, rnnlm_cli.load(word_run), "th")
-    page.locator("#suggestions button").first.tap()
-    expect(page.locator("#text")).to_have_value(words[0] + " ")
+    tap(page, "#suggestions button")
+    expect(page.text, words[0] + " |")
 
 
-def test_the_models_words_and_labels_stay_text(page_of):
-    rows = [{"text": f"{HOSTILE} {n}", "kind": HOSTILE} for n in range(40)]
+def test_a_thumb_can_move_the_slider_and_undo(phone, stream_run):
+    page = page_of(phone, stream_run)
+    slider = page["#temperature"].size
+    assert slider["width"] >= 160 and slider["height"] >= 44
+    assert page.run("return document.documentElement.scrollWidth") == PHONE_WIDTH
+    page.fill("The")
+    tap(page, "#write")
+    wait_until(lambda: len(page.text()) > 20)
+    tap(page, "#undo")
+    assert expect_no_more_writing(page) == "The|"
+    tap(page, "#redo")
+    wait_until(lambda: len(page.text()) > 20)
+
+
+def test_the_models_words_and_labels_stay_text(new_tab):
+    word = "a<img/src=x/onerror=alert(1)>b"
+    rows = [{"text": f"{word} {n}", "kind": HOSTILE} for n in range(40)]
     rows += [{"text": f"plain {n}", "kind": "plain"} for n in range(60)]
     corpus = write("rows.jsonl", "\n".join(map(json.dumps, rows)))
     rnnlm_cli.train(corpus, out="run", label="kind", tokenizer="word", **TINY | {"epochs": 9})
-    page = page_of("run", "--label", HOSTILE)
-    assert HOSTILE in expect_suggestions(page, rnnlm_cli.load("run", label=HOSTILE), "")
-    page.get_by_label("Label").select_option("plain")
+    page = page_of(new_tab, "run", label=HOSTILE)
+    assert word in expect_suggestions(page, rnnlm_cli.load("run", label=HOSTILE), "")
+    Select(page["#label"]).select_by_value("plain")
     expect_suggestions(page, rnnlm_cli.load("run", label="plain"), "")
-    expect(page.locator("img")).to_have_count(0)
+    assert page.run("return document.images.length") == 0
 
 
-def test_a_served_site(cli, visit, word_run):
+def test_a_served_site(cli, new_tab, word_run):
     cli("export", "-m", word_run, "--format", "web", "--out", "site/my model")
-    model = rnnlm_cli.load(word_run)
+    page, model = Page(new_tab), rnnlm_cli.load(word_run)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory="site")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        page = visit(f"http://127.0.0.1:{server.server_port}/my%20model/")
+        new_tab.get(f"http://127.0.0.1:{server.server_port}/my%20model/")
         expect_suggestions(page, model, "")
-        in_page = "import('./rnnlm.mjs').then(m => m.load('model.rnnlm')).then(m => m.score('sea'))"
-        assert page.evaluate(in_page) == pytest.approx(model.score("sea"), abs=1e-4)
+        score = page.run("""const {load} = await import("./rnnlm.mjs");
+            return (await load("model.rnnlm")).score("sea")""")
+        assert score == pytest.approx(model.score("sea"), abs=1e-4)
         labelled = FIXTURES / "v3" / "packed-words-labels" / "model.rnnlm"
         shutil.copyfile(labelled, "site/my model/model.rnnlm")  # as to update an edited site
         os.utime("site/my model/model.rnnlm", (time.time() + 9,) * 2)
         page.reload()
-        expect(page.get_by_label("Label")).to_have_value("a")
+        assert page["#label"].get_property("value") == "a"
         expect_suggestions(page, rnnlm_cli.load(labelled, label="a"), "")
         Path("site/my model/model.rnnlm").unlink()
-        page.reload()
-        expect(page.locator("#status")).to_contain_text("404")
+        new_tab.refresh()
+        wait_until(lambda: "404" in page["#status"].text)
         server.shutdown()
-    from_disk = visit(Path("site/my model/index.html").resolve().as_uri())
-    expect(from_disk.locator("#status")).to_contain_text("--format html")
+    new_tab.get(Path("site/my model/index.html").resolve().as_uri())
+    assert "--format html" in page["#status"].text

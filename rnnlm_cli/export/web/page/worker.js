@@ -2,15 +2,18 @@
 // A job gives its results in parts, and stops when a newer request for the same job comes.
 
 /** @typedef {Awaited<ReturnType<typeof import("../library/model.js").load>>} Model */
-/** A word's start and end in the text, and its surprisal in bits. @typedef {number[]} Span */
+/** @typedef {import("./colours.js").Span} Span */
 
 const MOST_WRITTEN_TOKENS = 400;
+const MOST_TRIES_FOR_WORDS = 10;
 const WRITING_PAUSE_MS = 20; // slow enough to follow, and to stop
 const COLOURED_AT_ONCE = 500; // characters
 const UNSPACED = String.raw`\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\u3001-\u303f\uff01-\uff5e`;
 
 /** @type {Promise<Model>} */
 let loading;
+/** The words that are never suggested. @type {string[]} */
+let block = [];
 /** @type {Record<string, unknown>} */
 const newestRequests = {};
 let colouredText = ""; // which the model remembers, and so scores again at once
@@ -24,21 +27,33 @@ const JOBS = {
     yield { labels: model.labels, label: model.label };
   },
 
-  *suggest(model, { prompt }) {
-    const suggestions = model.complete(prompt, { count: 3 });
-    yield suggestions.map((one) => ({ ...one, toAdd: model.textToAdd(prompt, one.word) }));
+  *remember(model, { text }) {
+    model.forget();
+    if (text) model.remember(text);
+    colouredText = "";
+    yield;
+  },
+
+  *suggest(model, { prompt, after }) {
+    const suggestions = model.complete(prompt, { count: 3, block });
+    yield suggestions.map((one) => ({ ...one, accepted: model.accept(prompt, one.word, after) }));
   },
 
   *write(model, { prompt, temperature, stop }) {
     if (stop) return;
-    let tokens = 0;
-    for (const text of model.generate(prompt, { temperature, maxTokens: MOST_WRITTEN_TOKENS })) {
-      tokens++;
-      yield { text };
+    const options = { temperature, maxTokens: MOST_WRITTEN_TOKENS };
+    const sequenceBreak = model.sequence === "paragraph" ? "\n\n" : "\n";
+    let written = "";
+    // A model that ends its sequence before it has written a word goes on into the next one.
+    for (let tries = 0; tries < MOST_TRIES_FOR_WORDS && !/[\p{L}\p{N}]/u.test(written); tries++) {
+      let gap = tries ? sequenceBreak : "";
+      for (const piece of model.generate(prompt + written + gap, options)) {
+        yield { text: gap + piece };
+        written += gap + piece;
+        gap = "";
+      }
     }
-    // Where the model has ended a line or a paragraph, the next press begins a new one.
-    const lineEnd = model.sequence === "paragraph" ? "\n\n" : "\n";
-    yield { text: tokens < MOST_WRITTEN_TOKENS ? lineEnd : "", isLast: true };
+    yield { isDone: true };
   },
 
   *colour(model, { text }) {
@@ -54,8 +69,12 @@ const JOBS = {
 
 self.onmessage = async ({ data: request }) => {
   const { job, id } = request;
+  if (job === "load") {
+    loading = import(request.library).then(({ load }) => load(request.model));
+    block = request.block;
+    return;
+  }
   newestRequests[job] = request;
-  loading ??= loadModel(request);
   try {
     const model = await loading;
     await pause(0);
@@ -73,12 +92,6 @@ self.onmessage = async ({ data: request }) => {
 /** @param {number} milliseconds */
 function pause(milliseconds) {
   return new Promise((resume) => setTimeout(resume, milliseconds));
-}
-
-/** @param {{library: string, model: string}} sources */
-async function loadModel({ library, model }) {
-  const { load } = await import(library);
-  return load(model);
 }
 
 /**
@@ -109,7 +122,8 @@ function surprisals(model, text) {
   return Array.from(text.matchAll(words), ({ 0: word, index }) => {
     const isMarker = isOfWords && /^<\/?s>$/.test(word); // which the model does not read
     const own = letterBits.slice(place, (place += isMarker ? 0 : countLetters(word)));
-    return [index, index + word.length, own.reduce((total, share) => total + share, 0)];
+    const bits = own.reduce((total, share) => total + share, 0);
+    return { start: index, end: index + word.length, bits };
   });
 }
 
