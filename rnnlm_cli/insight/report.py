@@ -92,7 +92,7 @@ def _colour(run: int) -> str:
 
 
 def _charts(runs: list[Findings]) -> dict[str, str]:
-    """Under each caption, a chart as a data URI."""
+    """Under each title, a chart as a data URI."""
     have_same_tokens = len({tuple(run.tokenizer.tokens) for run in runs}) == 1
     per_character = not have_same_tokens and all(run.valid for run in runs if run.metrics)
     unit = "bits per character" if per_character else "loss (nats a token)"
@@ -110,16 +110,15 @@ def _charts(runs: list[Findings]) -> dict[str, str]:
         return found
 
     charts = {}
-    for x, label in [("seconds", "seconds"), ("tokens_trained", "tokens trained")]:
+    for title, x in [("Loss by time", "seconds"), ("Loss by tokens", "tokens_trained")]:
         losses = curves(x, "valid_loss", per_character) + curves(x, "train_loss", per_character)
-        caption = f"Validation (solid) and training (dashed) loss against {label}"
-        charts[caption] = _chart(label, unit, losses)
-    for caption, y, label in [
+        charts[title] = _chart(x.replace("_", " "), unit, losses)
+    for title, y, label in [
         ("Learning rate", "lr", "learning rate"),
         ("Gradient norm", "gradient_norm", "mean norm"),
         ("Clipping", "clipped_share", "share of steps clipped"),
     ]:
-        charts[caption] = _chart("tokens trained", label, curves("tokens_trained", y))
+        charts[title] = _chart("tokens trained", label, curves("tokens_trained", y))
 
     flows, memories = [], []
     for index, run in enumerate(runs):
@@ -129,12 +128,10 @@ def _charts(runs: list[Findings]) -> dict[str, str]:
         if run.units and run.units.half_lives:
             lives = run.units.half_lives
             memories.append(_Line(index, np.linspace(0, 100, len(lives)), lives))
-    caption = "Gradient flow: how much one step's loss depends on earlier states"
-    charts[caption] = _chart("steps back", "gradient norm", flows, "log")
-    caption = "Memory: the tokens after which a unit's forget gate has left half of a value"
+    charts["Gradient flow"] = _chart("steps back", "gradient norm", flows, "log")
     label = "units, from the shortest memory to the longest (%)"
-    charts[caption] = _chart(label, "half-life in tokens", memories, "log")
-    return {caption: chart for caption, chart in charts.items() if chart}
+    charts["Memory"] = _chart(label, "half-life in tokens", memories, "log")
+    return {title: chart for title, chart in charts.items() if chart}
 
 
 def _chart(x: str, y: str, lines: list[_Line], scale: str = "linear") -> str:
@@ -146,12 +143,22 @@ def _chart(x: str, y: str, lines: list[_Line], scale: str = "linear") -> str:
         for line in lines:
             axes.plot(line.x, np.array(line.y, float), line.style, color=_colour(line.run))
         axes.set(xlabel=x, ylabel=y, yscale=scale)
-        axes.ticklabel_format(axis="x", scilimits=(0, 4))  # or long numbers run into each other
+        axes.xaxis.set_major_formatter(lambda value, _: _plain_number(value))
+        axes.locator_params(axis="x", nbins=4)  # or long numbers run into each other
+        if scale == "linear":
+            axes.yaxis.set_major_formatter(lambda value, _: _plain_number(value))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _plain_number(value: float) -> str:
+    """matplotlib would write 1e6 in a corner of the chart."""
+    if value >= 1e6:
+        return f"{value / 1e6:,g} million"
+    return f"{value:,.8f}".rstrip("0").rstrip(".")
 
 
 def _objections(runs: list[Findings]) -> list[str]:

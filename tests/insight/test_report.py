@@ -1,13 +1,12 @@
+import base64
 import html
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.browser import open_browser
 from tests.tools import ENGLISH, QUICK, write
 
 HOSTILE = "<script>document.title='ran'</script> <img/src=x/onerror=alert(1)> [/x] \x1b[2J <eos>"
@@ -130,17 +129,31 @@ def test_markup_and_escapes_stay_text_in_the_terminal(cli, hostile_run):
 
 
 def test_a_script_in_the_corpus_stays_text_in_a_browser(cli, hostile_run, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("Chromium is not installed")
     cli("report", "--text", "c.txt")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
-    command = [browser, *flags, (tmp_path / "report.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    with open_browser("chromium") as browser:
+        browser.get((tmp_path / "report.html").as_uri())
+        dom = browser.page_source
     assert "&lt;script&gt;document.title" in dom and "<title>rnnlm report" in dom
     assert "<script" not in dom and "<i>" not in dom and '<img src="x' not in dom
+
+
+def test_the_page_explains_its_figures_signs_and_charts(cli, bpe_run, tmp_path):
+    cli("report", bpe_run)
+    with open_browser("chromium") as browser:
+        browser.get((tmp_path / "report.html").as_uri())
+        notes = browser.find_elements("css selector", "dt, dd")
+        meanings = {
+            term.text: note.text for term, note in zip(notes[::2], notes[1::2], strict=True)
+        }
+        captions = [each.text for each in browser.find_elements("tag name", "figcaption")]
+        charts = [each.get_attribute("src") for each in browser.find_elements("tag name", "img")]
+        text = browser.find_element("tag name", "body").text
+    lower_is_better = [term for term in meanings if "Lower is better" in meanings[term]]
+    assert lower_is_better == ["Perplexity:", "Bits per character:"]
+    assert "▁ is a space" in text and "<0x0A> is one byte" in text
+    assert len(captions) == 7 and all(len(caption.split()) > 10 for caption in captions)
+    for chart in charts:
+        assert not re.search(rb">1e\S+</text>", base64.b64decode(chart.partition(",")[2]))
 
 
 def test_the_gradient_figure_is_the_one_that_gradients_gives(cli, stream_run):
