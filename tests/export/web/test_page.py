@@ -196,7 +196,7 @@ def test_a_reload_keeps_the_text_and_the_memory_in_that_tab_alone(browser, bpe_r
     page.reload()
     expect(page.text, "We met |")
     expect_suggestions(page, model, "We met ")
-    assert page["#remembered"].text == f"It remembers {len(own)} characters."
+    assert page["#remembered"].text == f"({len(own)} characters remembered)"
 
     first, url = browser.current_window_handle, browser.current_url
     browser.switch_to.new_window("tab")
@@ -217,7 +217,9 @@ def test_the_colours_lie_on_their_words_at_every_width(browser, word_run):
     text = " ".join(ENGLISH.read_text().split()[:300])
     page["#colour"].click()
     page.fill(text)
-    expect(lambda: [word for word, _ in page.colours()], text.split())
+    for place, words in [(1e6, np.s_[-30:]), (0, np.s_[:30])]:  # only those in view are coloured
+        page.run(f"window.text.scrollTop = {place}")
+        expect(lambda w=words: [word for word, _ in page.colours()][w], text.split()[words])
 
     def pixels(css):
         page.run("window.style.append(arguments[0])", css)
@@ -226,7 +228,7 @@ def test_the_colours_lie_on_their_words_at_every_width(browser, word_run):
 
     red, _, blue = pixels("#text { caret-color: transparent; outline: 0 }").T
     assert (red > blue + 50).mean() > 0.01
-    page.run("CSS.highlights.clear()")
+    page.run("CSS.highlights.clear(); CSS.highlights.set = () => {}")  # to compare letters alone
     for width in (281, 328, 377.5, 512.3, 640):
         page.run(f"document.querySelector('.editor').style.width = '{width}px'")
         page.run("window.text.scrollTop = 60; window.text.dispatchEvent(new Event('scroll'))")

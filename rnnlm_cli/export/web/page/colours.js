@@ -43,15 +43,34 @@ function spansAfterEdit(old, text) {
   return [...spans.filter(({ end }) => end <= sameAtStart), ...moved];
 }
 
+/** Only the words in view, since thousands of highlights make typing slow. */
 function paint() {
+  if (!CSS.highlights) return;
+  element("colours").scrollTop = box.scrollTop;
+  const { top, bottom, height } = box.getBoundingClientRect();
+  // Also those of the next screenful, one of which may begin in view.
+  const inView = spans.slice(countSpansAbove(top), countSpansAbove(bottom + height));
   const byBits = Array.from({ length: STRONGEST_BITS + 1 }, () => new Highlight());
-  for (const { start, end, bits } of spans) {
+  for (const { start, end, bits } of inView) {
     const range = { startContainer: copy, startOffset: start, endContainer: copy, endOffset: end };
     byBits[Math.min(STRONGEST_BITS, Math.round(bits))].add(new StaticRange(range));
   }
   byBits.forEach((highlight, bits) => CSS.highlights.set(`bits-${bits}`, highlight));
-  element("colours").scrollTop = box.scrollTop;
   showBitsAtCursor();
+}
+
+/** By binary search. @param {number} y on the screen */
+function countSpansAbove(y) {
+  const word = new Range();
+  let [low, high] = [0, spans.length];
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2);
+    word.setStart(copy, spans[middle].start);
+    word.setEnd(copy, spans[middle].end);
+    if (word.getBoundingClientRect().bottom < y) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }
 
 function showBitsAtCursor() {
@@ -68,5 +87,6 @@ for (let bits = 0; bits <= STRONGEST_BITS; bits++) {
 element("colour").parentElement.hidden = !CSS.highlights;
 element("colour").onchange = colour;
 box.addEventListener("input", colour);
-box.addEventListener("scroll", () => (element("colours").scrollTop = box.scrollTop));
+box.addEventListener("scroll", paint);
+new ResizeObserver(paint).observe(box);
 document.addEventListener("selectionchange", showBitsAtCursor);

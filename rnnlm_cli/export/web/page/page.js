@@ -29,7 +29,7 @@ function kept(name) {
 /** @param {string} label */
 function useLabel(label) {
   ask("label", { label }, (/** @type {{labels: string[], label: string}} */ loaded) => {
-    showStatus("The model runs in this page. Your text stays in this tab.");
+    showStatus("The model runs in this tab. Your text stays here.");
     element("write").disabled = false;
     element("label").parentElement.hidden = !loaded.labels.length;
     element("label").replaceChildren(...loaded.labels.map((name) => new Option(name, name)));
@@ -44,7 +44,7 @@ function remember(text) {
   keep("own writing", text);
   ask("remember", { text }, () => {
     const count = [...text].length.toLocaleString("en");
-    element("remembered").textContent = text && `It remembers ${count} characters.`;
+    element("remembered").textContent = text && `(${count} characters remembered)`;
   });
   askAgain();
 }

@@ -104,7 +104,7 @@ box.addEventListener("keydown", (event) => {
     take(haveArrived ? marked : 0);
   } else if (event.key === "ArrowDown" && hasSuggestions && !askedFor?.after) {
     if (suggestions[marked + 1]) mark(marked + 1);
-  } else if (event.key === "ArrowUp" && hasSuggestions && marked > 0) {
+  } else if (event.key === "ArrowUp" && hasSuggestions && haveArrived && marked > 0) {
     mark(marked - 1);
   } else if (event.key === "Escape") {
     [...buttons, element("write")].find((button) => !button.disabled).focus();
@@ -121,11 +121,11 @@ function followCursor() {
 
 document.addEventListener("selectionchange", followCursor);
 box.addEventListener("writingend", suggest);
-box.addEventListener("input", () => {
+box.addEventListener("input", (event) => {
+  isComposing = event.isComposing;
   withdrawAddedSpace();
   suggest();
 });
-box.addEventListener("compositionstart", () => (isComposing = true));
 box.addEventListener("compositionend", () => {
   isComposing = false;
   suggest();
