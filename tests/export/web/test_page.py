@@ -222,9 +222,14 @@ def test_the_colours_lie_on_their_words_at_every_width(browser, word_run):
         expect(lambda w=words: [word for word, _ in page.colours()][w], text.split()[words])
 
     def pixels(css):
-        page.run("window.style.append(arguments[0])", css)
-        image = Image.open(io.BytesIO(page[".editor"].screenshot_as_png))
-        return np.array(image.convert("RGB"), int)
+        """Of the text box, without the scroll bar, which may be fading."""
+        script = """window.style.append(arguments[0]);
+            scrollTo(0, 0);
+            const {left, top, right, bottom} = window.text.getBoundingClientRect();
+            return [left, top, right - 20, bottom]"""
+        corners = page.run(script, css)
+        image = Image.open(io.BytesIO(browser.get_screenshot_as_png()))
+        return np.array(image.crop(corners).convert("RGB"), int)
 
     red, _, blue = pixels("#text { caret-color: transparent; outline: 0 }").T
     assert (red > blue + 50).mean() > 0.01
@@ -234,8 +239,7 @@ def test_the_colours_lie_on_their_words_at_every_width(browser, word_run):
         page.run("window.text.scrollTop = 60; window.text.dispatchEvent(new Event('scroll'))")
         in_box = pixels("#text { color: black } #colours { color: transparent }")
         behind = pixels("#text { color: transparent } #colours { color: black }")
-        text_area = np.s_[:, : int(width) - 20]  # without the scroll bar, which may be fading
-        assert np.abs(in_box - behind)[text_area].max() < 128 < np.ptp(behind[text_area])
+        assert np.abs(in_box - behind).max() < 128 < np.ptp(behind)
 
 
 # In Chromium

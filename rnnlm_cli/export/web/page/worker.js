@@ -10,7 +10,7 @@ const WRITING_PAUSE_MS = 20; // slow enough to follow, and to stop
 const COLOURED_AT_ONCE = 500; // characters
 const UNSPACED = String.raw`\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\u3001-\u303f\uff01-\uff5e`;
 
-/** @type {Promise<Model>} */
+/** @type {Promise<Model> | undefined} */
 let loading;
 /** The words that are never suggested. @type {string[]} */
 let block = [];
@@ -74,6 +74,7 @@ self.onmessage = async ({ data: request }) => {
     block = request.block;
     return;
   }
+  if (!loading) return; // The page has said why it cannot load the model.
   newestRequests[job] = request;
   try {
     const model = await loading;
