@@ -26,6 +26,7 @@ from rnnlm_cli.settings.inference import Using
 from tests.browser import ENGINES, Page, expect, open_browser, wait_until
 from tests.tools import ENGLISH, FIXTURES, TINY, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:setting remote_server_addr")  # inside Selenium
 HOSTILE = "</script><img/src=x/onerror=alert(1)><!--"
 PHONE_WIDTH = 360
 
