@@ -15,10 +15,10 @@ from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
-from rnnlm_cli.inference.generation.completion import Keyboard
 from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.generation.sample import Sample, draw, sampling_options
+from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
 from rnnlm_cli.inference.probing import network_of, read_through
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
@@ -29,7 +29,6 @@ from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.recognition.choose import Chooser, Position, checked_position
 from rnnlm_cli.recognition.decoder import Decoder, Stream, trial_paths
 from rnnlm_cli.recognition.labels import Labels, LabelSource, interpret, label_names
-from rnnlm_cli.recognition.prefixes import read_hotwords
 from rnnlm_cli.recognition.scores import as_log_probs
 from rnnlm_cli.recognition.search import combined, searches_for
 from rnnlm_cli.recognition.transcript import Transcript as Transcript
@@ -48,6 +47,7 @@ from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
+from rnnlm_cli.text.sequences import read_word_list
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
 
 if TYPE_CHECKING:
@@ -60,31 +60,29 @@ _BLOCK_CHARACTERS = 200_000
 class _Use:
     """A model with its present memory, and the helpers that have been made for it."""
 
-    def __init__(self, model: LanguageModel) -> None:
-        self.model = model
+    def __init__(self, model: LanguageModel, remembered: str = "") -> None:
+        self.model, self.remembered = model, remembered
         self.decoding = threading.local()  # each thread's chooser and last decoder
 
     @cached_property
     def word_stepper(self) -> WordStepper:
         return WordStepper(self.model)
 
-    @cached_property
-    def keyboard(self) -> Keyboard:
-        return Keyboard(self.model)
-
 
 class Model:
     """A loaded model, with the scoring methods of `kenlm.Model`. Get one from `load`."""
 
-    def __init__(self, model: LanguageModel, current: LanguageModel | None = None) -> None:
+    def __init__(
+        self, model: LanguageModel, current: LanguageModel | None = None, remembered: str = ""
+    ) -> None:
         self._loaded = model
         self._plain = model.plain if isinstance(model, RememberingModel) else model
         self._tokenizer = model.tokenizer
-        self._use = _Use(current or model)
+        self._use = _Use(current or model, remembered)
         self._remembering = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._loaded, self._model)
+        return Model, (self._loaded, self._model, self._use.remembered)
 
     @property
     def _model(self) -> LanguageModel:
@@ -99,7 +97,10 @@ class Model:
             model = self._model
             recalling = model if isinstance(model, RememberingModel) else RememberingModel(model)
             blocks = in_groups(sequences if any(sequences) else [], len, _BLOCK_CHARACTERS)
-            self._use = _Use(recalling.remembering(blocks))
+            self._use = _Use(
+                recalling.remembering(blocks),
+                remembering(self._use.remembered, ["\n".join(sequences)]),
+            )
 
     def forget(self) -> None:
         """Undo every `remember`."""
@@ -395,17 +396,37 @@ class Model:
             warn(f"{shortfall} {sample_filter.report()}")
         return samples
 
-    def complete(self, prompt: str = "", count: int = 5) -> list[tuple[str, float]]:
-        """The likeliest whole words, with their probabilities.
+    def complete(
+        self,
+        prompt: str = "",
+        count: int = 5,
+        exact: bool = False,
+        block: StrPath | Iterable[str] = (),
+        cache: bool = True,
+    ) -> list[tuple[str, float]]:
+        """The likeliest whole words, with their probabilities, as `rnnlm complete` finds them.
 
-        After a space they are next words, and otherwise they finish the word being typed. The
-        model remembers the last prompt, so one that goes on from it is read quickly.
+        After a space they are next words, and otherwise they finish the word being typed. `block`
+        is a list or a file. A prompt that goes on from the last one is read quickly.
         """
-        return self._use.keyboard.suggest(prompt, Completing(count=count).count)
+        options = Completing(count=count, exact=exact, no_cache=not cache)
+        blocked = tuple(_word_list(block, "block"))
+        return self._keyboard.suggest(
+            _text(prompt, "prompt"), options, blocked, self._use.remembered
+        )
+
+    def accept(self, prompt: str, word: str, after: str = "") -> str:
+        """The prompt after that suggestion is taken. `after` is any text after the cursor."""
+        texts = _text(prompt, "prompt"), _text(word, "word"), _text(after, "after")
+        return self._keyboard.words.accept(*texts)
+
+    @cached_property
+    def _keyboard(self) -> Keyboard:
+        return Keyboard(self._plain)
 
     def next_tokens(self, prompt: str = "", top: int | None = 10) -> list[tuple[str, float]]:
         """The likeliest tokens after `prompt`, with their probabilities. `top=None` gives all."""
-        typed = Prompt(self._model, prompt, open_word="none")
+        typed = Prompt(self._model, prompt, opens_word=False)
         typed.warn_of_what_is_lost()
         if typed.open_end:  # a space, which the next token must begin with
             spellings = self._tokenizer.spellings
@@ -418,14 +439,25 @@ class Model:
         return [(self._tokenizer.tokens[tokens[index]], float(probs[index])) for index in ranked]
 
 
+def _word_list(entries: StrPath | Iterable[str], name: str) -> list[str]:
+    if isinstance(entries, str | os.PathLike):
+        return read_word_list(Path(entries), Reading())
+    texts = list(entries)
+    if isinstance(entries, Mapping) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{name} must be a file or a list of texts.")
+    return texts
+
+
 def _hotword_names(hotwords: StrPath | Iterable[str], options: dict[str, Any]) -> list[str]:
-    if isinstance(hotwords, str | os.PathLike):
-        hotwords = read_hotwords(Path(hotwords), Reading())
-    names = list(hotwords)
-    if isinstance(hotwords, Mapping) or not all(isinstance(name, str) for name in names):
-        raise InputError("hotwords must be a file or a list of texts, which share one bonus.")
+    names = _word_list(hotwords, "hotwords")
     warn_of_idle_flags(options, has_hotwords=bool(names))
     return names
+
+
+def _text(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be a text, not {type(value).__name__}.")
+    return value
 
 
 def _normalised(text: str | bytes) -> str:

@@ -15,3 +15,11 @@ PAD = -1  # a position that holds no target
 def log_softmax(logits: Floats) -> Floats:
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def largest(values: Floats, count: int, floor: float = 0) -> list[int]:
+    """The places of the largest values above `floor`, in no order."""
+    above = np.flatnonzero(values > floor)
+    if len(above) > count:
+        above = above[np.argpartition(values[above], -count)[-count:]]
+    return above.tolist()

@@ -1,5 +1,6 @@
 """`rnnlm complete`"""
 
+import functools
 import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.inference import Completing, Using
 
 if TYPE_CHECKING:
-    from rnnlm_cli.inference.generation.completion import TypingReport
+    from rnnlm_cli.inference.keyboard.simulation import TypingReport
 
 
 @flags.command(
@@ -29,42 +30,50 @@ def complete(
     simulate: Path | None = Option(
         None, metavar="FILE", help="Type this text, and count the keystrokes saved."
     ),
+    block: flags.Block = None,
     as_json: flags.Json = False,
 ) -> None:
     """Suggest the next word, or finish the word being typed.
 
     rnnlm complete --prompt "See you tom" --count 3
     """
-    from rnnlm_cli.inference.generation.completion import Keyboard
-    from rnnlm_cli.models.loading import language_model_path, load_to_generate
+    from rnnlm_cli.inference.keyboard import simulation
+    from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
+    from rnnlm_cli.models.loading import language_model_path, load_to_generate, remembered_texts
     from rnnlm_cli.text.readers import chosen_files
-    from rnnlm_cli.text.sequences import read_texts
+    from rnnlm_cli.text.sequences import read_texts, read_word_list
 
     if simulate and prompt:
         raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
+    if completing.no_cache and using.remember:
+        raise InputError("--no-cache turns recall off, so it takes no --remember. Choose one.")
     with display:
-        loaded = load_to_generate(language_model_path(model, using, display), using, display)
-        keyboard = Keyboard(loaded)
-        count = completing.count
+        path = language_model_path(model, using, display)
+        loaded = load_to_generate(path, using.without("remember"), display)
+        keyboard = Keyboard(loaded, warns=not simulate)
+        blocks = remembered_texts(path, loaded, using, display)
+        suggest = functools.partial(
+            keyboard.suggest,
+            options=completing,
+            block=tuple(read_word_list(block, using)) if block else (),
+            remembered=remembering("", map("\n".join, blocks)),
+        )
         if simulate:
             files = chosen_files([simulate], using, display.note)
             blocks = read_texts(files, using, loaded.mode, 500, display.note)
             texts = itertools.chain.from_iterable(display.counting("Typing", blocks))
-            result = keyboard.simulate(texts, count)
-        else:
-            words = keyboard.suggest(flags.as_utf8(prompt), count)
+            result = simulation.simulate(keyboard, suggest, texts)
     if simulate:
-        _show_savings(result, count, as_json)
-    else:
-        _show_suggestions(words, as_json)
-
-
-def _show_suggestions(words: list[tuple[str, float]], as_json: bool) -> None:
+        _show_savings(result, completing.count, as_json)
+        return
+    prompt = flags.as_utf8(prompt)
+    words = suggest(prompt)
     if not words:
-        warn("This model knows no word that begins like the last one of the prompt.")
+        warn("This model knows no word that fits the last one of the prompt.")
     if as_json:
         for word, probability in words:
-            print_json({"word": word, "probability": probability})
+            replaces = keyboard.words.replaced(prompt, word)
+            print_json({"word": word, "probability": probability, "replaces": replaces})
     else:
         print_rows([(f"{probability:.3g}", word) for word, probability in words], "<<")
 

@@ -51,6 +51,10 @@ Cache = Annotated[
         rich_help_panel=Recalling.__doc__,
     ),
 ]
+Block = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Never suggest these words or phrases. Put one on each line."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Out = Annotated[
     Path | None,
@@ -162,7 +166,7 @@ def _warn_of_idle_arguments(command: str, arguments: dict[str, Any]) -> None:
         facts["reads_text"] = any(
             typed.get(name) for name in ("text", "simulate", "fit_on", "remember")
         )
-        files = [typed.get(name) for name in ("model", "mix", "hotwords", "reference")]
+        files = [typed.get(name) for name in ("model", "mix", "hotwords", "reference", "block")]
         named = [Path(file) for file in files if isinstance(file, str | Path)]
         has_text_file = any(file.is_file() and file.suffix != ".rnnlm" for file in named)
         facts["reads_file"] = facts["reads_text"] or has_text_file

@@ -32,9 +32,9 @@ def named_files(*paths: Path | None) -> list[Path]:
 
 
 def hotword_names(hotwords: Path | None, reading: Reading) -> list[str]:
-    from rnnlm_cli.recognition.prefixes import read_hotwords
+    from rnnlm_cli.text.sequences import read_word_list
 
-    return read_hotwords(hotwords, reading) if hotwords else []
+    return read_word_list(hotwords, reading) if hotwords else []
 
 
 def warn_if_nothing_to_tune(weights: Group) -> None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -214,11 +215,19 @@ def load_mixed(
     from rnnlm_cli.models.recall.model import RememberingModel  # plain commands start sooner
 
     recalling = RememberingModel(model)
+    if not using.remember:
+        return recalling
+    return recalling.remembering(remembered_texts(path, model, using, watcher))
+
+
+def remembered_texts(
+    path: Path, model: LanguageModel, using: Using, watcher: Watcher
+) -> Iterator[list[str]]:
+    """Blocks of the sequences that `--remember` names."""
     for name in using.remember:
         files, reading = files_of_flag("--remember", Path(name), path, using, watcher.note)
-        recalling = recalling.remembering(read_texts(files, reading, model.mode, note=watcher.note))
+        yield from read_texts(files, reading, model.mode, note=watcher.note)
         watcher.note(f"The model recalls {name}.")
-    return recalling
 
 
 def load_to_generate(

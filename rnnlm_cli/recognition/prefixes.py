@@ -9,7 +9,6 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnlm_cli.arrays import Ids
@@ -17,8 +16,6 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.inference.tree import Context, Tree
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.recognition.labels import is_byte, joined_bytes
-from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import (
     folded,
     is_chinese_or_japanese,
@@ -27,7 +24,6 @@ from rnnlm_cli.text.normalise import (
     normalised_prompt,
     tidy,
 )
-from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.spellings import NO_SPELLING
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING
 from rnnlm_cli.text.tokenizers.unfinished import OPEN_CHARACTERS, Split, Splitter
@@ -108,17 +104,6 @@ class Hotwords:
 
 
 _NO_HOTWORDS = Hotwords(())
-
-
-def read_hotwords(path: Path, reading: Reading) -> list[str]:
-    plain = Reading(encoding=reading.encoding, encoding_errors=reading.encoding_errors)
-    hotwords = []
-    for block in read_texts([path], plain, Mode.LINE):
-        hotwords += block
-    for line in hotwords:
-        if "\t" in line.strip():
-            raise InputError(f"{path} has columns, as in {line[:40]!r}. Put one name on each line.")
-    return hotwords
 
 
 class _OpenEnd(NamedTuple):

@@ -73,6 +73,8 @@ class Completing(Group):
     """Suggestions"""
 
     count: int = setting(5, "Words to suggest.", between(1, 1000))
+    exact: bool = setting(False, "Allow for no slip, accent or capital: begin just as typed.")
+    no_cache: bool = setting(False, "Do not recall the words of the prompt.")
 
 
 @dataclass(frozen=True, kw_only=True)

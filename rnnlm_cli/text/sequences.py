@@ -351,3 +351,13 @@ def read_texts(
     if not has_text:
         raise InputError(f"{display_name(paths[0])} is empty or blank. Give a file with text.")
     yield block
+
+
+def read_word_list(path: Path, reading: Reading) -> list[str]:
+    """A word, a name or a phrase on each line."""
+    plain = Reading(encoding=reading.encoding, encoding_errors=reading.encoding_errors)
+    entries = [line for block in read_texts([path], plain, Mode.LINE) for line in block]
+    for line in entries:
+        if "\t" in line.strip():
+            raise InputError(f"{path} has columns, as in {line[:40]!r}. Put one name on each line.")
+    return entries

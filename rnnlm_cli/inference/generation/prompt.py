@@ -16,7 +16,7 @@ from rnnlm_cli.errors import some_of, warn
 from rnnlm_cli.inference.tree import Bookmark, Context, Tree
 from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.text.normalise import normalised_prompt
-from rnnlm_cli.text.tokenizers.unfinished import OpenWord, split_prompt
+from rnnlm_cli.text.tokenizers.unfinished import split_prompt
 
 # Of the ways to spell the same letters, only the likeliest are followed.
 _MOST_WAYS = 8
@@ -42,7 +42,7 @@ class Prompt:
         model: LanguageModel,
         typed: str,
         *,
-        open_word: OpenWord = "subwords",
+        opens_word: bool = True,
         after: Bookmark | None = None,
     ) -> None:
         """With `after`, the first character of `typed` and all before it have already been read."""
@@ -61,10 +61,9 @@ class Prompt:
             sequences = [sequences[-1].lstrip("\n")]
             after = None
         self._split = split_prompt(
-            model.tokenizer, sequences, open_word, skip_first=after is not None
+            model.tokenizer, sequences, opens_word, skip_first=after is not None
         )
         self.open_end = self._split.open_end  # what the next tokens must agree with
-        self.ends_in_unknown = self._split.ends_in_unknown
         self._start = after or Bookmark(model.start(), model.empty_state())
         self.inputs: Ids = np.append(self._start.input, self._split.final)
         self.tree = Tree(model)
@@ -76,6 +75,9 @@ class Prompt:
                 f"This model reads each {sequence} on its own, so it sees only the last "
                 f"{sequence} of the prompt."
             )
+        self.warn_of_unknown()
+
+    def warn_of_unknown(self) -> None:
         if self._split.unknown:
             unknown = [repr(piece) for piece in self._split.unknown]
             warn(f"Not in the vocabulary, so read as <unk>: {some_of(unknown)}")
@@ -137,6 +139,6 @@ def _keeping_only(tokens: Ids, log_probs: Floats) -> Floats:
 def split_off_last_line(model: LanguageModel, typed: str) -> tuple[Prompt, str]:
     """The earlier lines of a prompt, and the normalised text of its last line."""
     earlier, line_end, last_line = normalised_prompt(typed).rpartition("\n")
-    earlier_lines = Prompt(model, earlier + line_end, open_word="none")
+    earlier_lines = Prompt(model, earlier + line_end, opens_word=False)
     earlier_lines.warn_of_what_is_lost()
     return earlier_lines, last_line

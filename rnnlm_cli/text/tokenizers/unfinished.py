@@ -12,7 +12,7 @@ end*. There are two ways to do that:
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rnnlm_cli.arrays import Ids
 from rnnlm_cli.text.normalise import UNSPACED, is_unspaced
@@ -28,8 +28,6 @@ _LOOK_BACK = 400  # characters
 _END_OF_WORD = r"[^\s\ufeff](?=[ \n])"
 _BEFORE_SAME_SCRIPT = f"(?:[!-~](?=[!-~])|[{UNSPACED}](?=[{UNSPACED}]))"
 _FAR_FROM_END_OF_WORD = rf"(?=\S{{{2 * _MOST_OPEN_BYTES}}})"  # so never inside the open end
-# Which last word stays open: none; one that is unknown or is written in subwords; or any word.
-OpenWord = Literal["none", "subwords", "any"]
 
 
 def reads_spaces(tokenizer: Tokenizer) -> bool:
@@ -117,21 +115,21 @@ class PromptSplit(NamedTuple):
     final: Ids  # with an <eos> after each sequence but the last
     open_end: bytes
     implied_space: bytes  # the space that the next token begins with, if the text needs none
-    ends_in_unknown: bool  # no tokens spell a word that begins as the last word does
     unknown: list[str]  # the words or characters that are <unk> in `final`
 
 
 def split_prompt(
-    tokenizer: Tokenizer, sequences: list[str], open_word: OpenWord, skip_first: bool = False
+    tokenizer: Tokenizer, sequences: list[str], opens_word: bool, skip_first: bool = False
 ) -> PromptSplit:
     """Tokenize normalised sequences, of which the last is unfinished.
 
+    With `opens_word`, a last word stays open if it is unknown or is written in subwords.
     With `skip_first`, the first character only shows what the text follows, and gives no tokens.
     """
     last = sequences[-1]
     open_end = b""
     implied_space = b""
-    is_after_word = tokenizer.tokens_are_words and open_word != "any" and last[-1:].isspace()
+    is_after_word = tokenizer.tokens_are_words and last[-1:].isspace()
     any_token_may_follow = is_after_word or not last or last.endswith("\n")
     if not any_token_may_follow:
         last, open_end = _split_off_space(tokenizer, last)
@@ -142,16 +140,13 @@ def split_prompt(
     encoded = tokenizer.encode(sequences)
     first = len(tokenizer.encode([sequences[0][0]]).ids) - 1 if skip_first else 0
     stop = len(encoded.ids) - 1  # the last sequence has not reached its <eos>
-    ends_in_unknown = False
-    if open_word != "none" and not any_token_may_follow:
+    if opens_word and not any_token_may_follow:
         if tokenizer.kind == "bpe":
             stop, open_end = _open_subwords(tokenizer, encoded.ids, first, stop, open_end)
         elif not tokenizer.tokens_are_characters and not open_end and stop > first:
-            stop, open_end, ends_in_unknown = _open_last_word(
-                tokenizer, last, encoded, first, open_word
-            )
+            stop, open_end = _open_last_word(tokenizer, last, encoded, first)
     unknown = _unknown_pieces(tokenizer, sequences, encoded, first, stop)
-    return PromptSplit(encoded.ids[first:stop], open_end, implied_space, ends_in_unknown, unknown)
+    return PromptSplit(encoded.ids[first:stop], open_end, implied_space, unknown)
 
 
 def _split_off_space(tokenizer: Tokenizer, text: str) -> tuple[str, bytes]:
@@ -186,28 +181,25 @@ def _open_subwords(
 
 
 def _open_last_word(
-    tokenizer: Tokenizer, text: str, encoded: Encoded, first: int, open_word: OpenWord
-) -> tuple[int, bytes, bool]:
+    tokenizer: Tokenizer, text: str, encoded: Encoded, first: int
+) -> tuple[int, bytes]:
     """For a list of words or pieces, in which the word may be <unk> and so have no spelling.
 
-    Returns where the final tokens stop, the open end, and whether the word must stay unknown.
+    Returns where the final tokens stop, and the open end.
     """
     stop = len(encoded.ids) - 1
     has_tokens = encoded.lengths[-1] > 1
     word = tokenizer.prepared(text.split()[-1]) if has_tokens else ""
     if not word:  # also if it was <s> or </s>
-        return stop, b"", False
+        return stop, b""
     word_start = stop - len(tokenizer.look_up([word])[0])
     is_known_word = tokenizer.tokens_are_words and not encoded.oov[word_start]
-    if is_known_word and open_word != "any":
-        return stop, b"", False
     spelling = f" {word}".encode(errors="replace")
-    if not tokenizer.spellings.can_begin_with(spelling):
-        return stop, b"", True
+    if is_known_word or not tokenizer.spellings.can_begin_with(spelling):
+        return stop, b""
     if tokenizer.kind == "piece" and len(spelling) > _MOST_OPEN_BYTES:
-        stop, open_end = _open_subwords(tokenizer, encoded.ids, first, stop, b"")
-        return stop, open_end, False
-    return word_start, spelling, False
+        return _open_subwords(tokenizer, encoded.ids, first, stop, b"")
+    return word_start, spelling
 
 
 def _unknown_pieces(

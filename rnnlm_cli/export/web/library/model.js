@@ -1,11 +1,12 @@
 // What a program uses: `load`, and the model that it gives.
 
 /** @import { Sampling } from "./inference/sample.js" */
+/** @import { Completing } from "./keyboard/keyboard.js" */
 /** @import { Predictor } from "./network/network.js" */
-import { WordSearch } from "./inference/completion.js";
 import { knownQuotes, openingsOf, splitPrompt } from "./inference/prompt.js";
 import { Reader } from "./inference/reader.js";
 import { indexAtShare, sampledPieces, seededRandom } from "./inference/sample.js";
+import { Keyboard, REMEMBERED_CHARACTERS } from "./keyboard/keyboard.js";
 import { CachingNetwork } from "./network/recent_steps.js";
 import { RecallingNetwork } from "./recall/recalling.js";
 import { openModelFile, RnnlmError } from "./storage/model_file.js";
@@ -46,7 +47,8 @@ class Model {
   #cache;
   /** @type {Predictor} */
   #network;
-  #search;
+  #keyboard;
+  #remembered = "";
   #quotes;
   /** Each one's token, and its count of training texts. @type {Record<string, number[]>} */
   #labels;
@@ -63,7 +65,9 @@ class Model {
     this.#plain = new CachingNetwork(weightBytes, settings, tokens.length, neverPredicted);
     this.#cache = cache;
     this.#network = cache ? this.#withNoMemory() : this.#plain;
-    this.#search = new WordSearch(tokenizer, this.#network);
+    this.#keyboard = new Keyboard(tokenizer, this.#plain, (text) =>
+      this.#open(text, this.#reader("keyboard", this.#plain)),
+    );
     this.#quotes = knownQuotes(tokenizer);
     this.#labels = saved.labels ?? {};
     this.labels = Object.keys(this.#labels);
@@ -90,6 +94,7 @@ class Model {
     const ids = encoded.filter((id) => id !== unk); // or any junk would gain
     const counts = Object.values(this.#labels).sort((a, b) => b[1] - a[1]);
     const [start] = this.#labels[this.label] ?? counts[0] ?? [bos];
+    this.#remembered = `${this.#remembered}${sequences.join("\n")}\n`.slice(-REMEMBERED_CHARACTERS);
     const network = this.#recalling() ?? this.#withNoMemory();
     const isStream = this.sequence === "stream";
     this.#use(isStream ? network.remembering(ids, eos) : network.remembering(ids, start, eos));
@@ -97,6 +102,7 @@ class Model {
 
   /** Undo every `remember`. */
   forget() {
+    this.#remembered = "";
     this.#use(this.#cache ? this.#withNoMemory() : this.#plain);
   }
 
@@ -110,7 +116,7 @@ class Model {
 
   /** @param {Predictor} network */
   #use(network) {
-    this.#network = this.#search.network = network;
+    this.#network = network;
     this.#readers = {};
   }
 
@@ -143,21 +149,24 @@ class Model {
 
   /**
    * The likeliest next words, or those that finish the last one.
-   * @param {string} prompt @param {{count?: number}} [options]
-   * @returns {{word: string, probability: number}[]}
+   * @param {string} prompt @param {Partial<Completing>} [options]
    */
   complete(prompt = "", options = {}) {
-    const { count } = withDefaults(options, { count: 5 });
-    requireWhole("count", count, 1, 1000);
-    const { openings, endsInUnknown } = this.#open(prompt, this.#reader("prompts"), true);
-    return endsInUnknown ? [] : this.#search.likeliest(this.#search.begun(prompt), openings, count);
+    requireThat(typeof prompt === "string", "The prompt", "a string");
+    /** @type {Completing} */
+    const chosen = withDefaults(options, { count: 5, exact: false, block: [], cache: true });
+    requireWhole("count", chosen.count, 1, 1000);
+    const isList = Array.isArray(chosen.block) && chosen.block.every((e) => typeof e === "string");
+    requireThat(isList, "block", "an array of strings");
+    return this.#keyboard.suggest(prompt, chosen, this.#remembered);
   }
 
-  /** What to append when a word is chosen. @param {string} prompt @param {string} word */
-  textToAdd(prompt, word) {
-    requireThat(typeof word === "string", "The word", "a string");
-    const rest = word.slice(this.#search.begun(prompt).length);
-    return this.#search.wordBreak.test(word) ? rest : rest + " ";
+  /** The prompt after that suggestion is taken. @param {string} prompt @param {string} word */
+  accept(prompt, word, after = "") {
+    for (const [name, text] of Object.entries({ prompt, word, after })) {
+      requireThat(typeof text === "string", name, "a string");
+    }
+    return this.#keyboard.words.accept(prompt, word, after);
   }
 
   /** @param {string} prompt @param {Partial<Sampling>} [options] */
@@ -187,7 +196,7 @@ class Model {
       label = this.labels[indexAtShare(counts, seededRandom(~seed)())];
     }
     const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);
-    const { openings } = this.#open(prompt, reader, false);
+    const openings = this.#open(prompt, reader);
     const isStream = this.sequence === "stream";
     const recalls = Boolean(this.#recalling());
     return sampledPieces(this.#tokenizer, this.#network, openings, sampling, isStream, recalls);
@@ -199,27 +208,26 @@ class Model {
     return sequencesOf(text, this.sequence);
   }
 
-  /** @param {string} prompt @param {Reader} reader @param {boolean} opensWords */
-  #open(prompt, reader, opensWords) {
+  /** @param {string} prompt @param {Reader} reader */
+  #open(prompt, reader) {
     requireThat(typeof prompt === "string", "The prompt", "a string");
     for (const [typed, known] of this.#quotes) prompt = prompt.replaceAll(typed, known);
-    const recalls = Boolean(this.#recalling());
-    const split = splitPrompt(this.#tokenizer, this.sequence, prompt, opensWords, recalls);
-    const openings = openingsOf(this.#tokenizer, this.#network, reader.read(split.ids), split);
-    return { openings, endsInUnknown: split.endsInUnknown };
+    const { network } = reader;
+    const split = splitPrompt(this.#tokenizer, this.sequence, prompt, network !== this.#plain);
+    return openingsOf(this.#tokenizer, network, reader.read(split.ids), split);
   }
 
   /** @param {string} use */
-  #reader(use) {
-    return (this.#readers[use] ??= this.#newReader(this.label));
+  #reader(use, network = this.#network) {
+    return (this.#readers[use] ??= this.#newReader(this.label, network));
   }
 
   /** A label's token takes the place of <bos>. A stream starts as if a line had ended. @param {string} label */
-  #newReader(label) {
+  #newReader(label, network = this.#network) {
     const { bos, eos } = this.#tokenizer;
-    if (this.sequence === "stream") return new Reader(this.#network, eos);
+    if (this.sequence === "stream") return new Reader(network, eos);
     requireThat(Boolean(label) || !this.labels.length, "label", this.#oneOfTheLabels());
-    return new Reader(this.#network, label ? this.#labels[label][0] : bos, eos);
+    return new Reader(network, label ? this.#labels[label][0] : bos, eos);
   }
 
   /** Case matters only if it tells two labels apart. @param {string} label */

@@ -31,11 +31,11 @@ export function knownQuotes(tokenizer) {
 }
 
 /**
- * The final ids of a prompt, and its open end. With `opensWords`, even a known word may go on.
- * @param {Tokenizer} tokenizer @param {string} mode @param {string} typed @param {boolean} opensWords
+ * The final ids of a prompt, and its open end.
+ * @param {Tokenizer} tokenizer @param {string} mode @param {string} typed
  * @param {boolean} recalls whether the model remembers earlier sequences
  */
-export function splitPrompt(tokenizer, mode, typed, opensWords, recalls) {
+export function splitPrompt(tokenizer, mode, typed, recalls) {
   const { kind } = tokenizer;
   const text = normalisedPrompt(typed);
   const lines = mode === "document" ? [text] : text.split(mode === "paragraph" ? "\n\n" : "\n");
@@ -45,7 +45,7 @@ export function splitPrompt(tokenizer, mode, typed, opensWords, recalls) {
   const finalIds = () => tokenizer.encode([...earlier, last]).slice(0, -1);
 
   const endsInSpace = kind === "word" ? LAST_SPACES.test(last) : last.endsWith(" ");
-  if (!last || last.endsWith("\n") || (kind === "word" && endsInSpace && !opensWords)) {
+  if (!last || last.endsWith("\n") || (kind === "word" && endsInSpace)) {
     return { ids: finalIds(), openEnd: "", impliedSpace: tokenizer.marksLineStart ? " " : "" };
   }
   let openEnd = "";
@@ -65,13 +65,8 @@ export function splitPrompt(tokenizer, mode, typed, opensWords, recalls) {
   }
   if (kind === "word" && !openEnd && ids.length && ids.at(-1) !== tokenizer.eos) {
     const word = tokenizer.prepared(last.match(WORD)?.at(-1) ?? "");
-    const isKnown = tokenizer.ids.has(word);
-    if (word && (opensWords || !isKnown)) {
-      const spelling = asBytes(" " + word);
-      const isSpelt = tokenizer.spellings[ids[ids.length - 1]] === spelling;
-      if (!isSpelt && !tokenizer.extending(spelling).length)
-        return { ids, openEnd, endsInUnknown: true };
-      openEnd = spelling;
+    if (word && !tokenizer.ids.has(word) && tokenizer.beginningWith(asBytes(" " + word)).length) {
+      openEnd = asBytes(" " + word);
       ids.pop();
     }
   }

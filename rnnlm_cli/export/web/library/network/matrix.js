@@ -51,7 +51,7 @@ export function scale(a, factor) {
   return a;
 }
 
-/** @param {Vector} a */
+/** @param {Vector | Float64Array} a */
 export function sum(a) {
   let total = 0;
   for (let i = 0; i < a.length; i++) total += a[i];
@@ -76,4 +76,19 @@ export function softmax(z, bias) {
   let total = 0;
   for (let i = 0; i < z.length; i++) total += probs[i] = exp(z[i] + bias[i] - peak);
   return scale(probs, 1 / total);
+}
+
+/** The places of the largest values above `floor`. @param {Float64Array} values @param {number} count */
+export function largest(values, count, floor = 0) {
+  /** @type {number[]} */
+  const best = [];
+  for (let i = 0; i < values.length; i++) {
+    if (values[i] <= floor) continue;
+    let place = best.length;
+    while (place && values[best[place - 1]] < values[i]) place--;
+    best.splice(place, 0, i);
+    if (best.length > count) best.pop();
+    if (best.length === count) floor = values[best[count - 1]];
+  }
+  return best;
 }

@@ -49,6 +49,7 @@ export class Tokenizer {
     /** The tokens that have a spelling, in its order. */
     this.sorted = [...tokens.keys()].filter((id) => id in this.spellings);
     this.sorted.sort((a, b) => compare(this.spellings[a], this.spellings[b]));
+    this.sortedSpellings = this.sorted.map((id) => this.spellings[id]);
 
     // Subwords that were learnt without spaces write one as the three bytes of WORD_START.
     this.writesSpaceInBytes = kind === "bpe" && !tokens.some((token) => token.includes(WORD_START));
@@ -98,26 +99,37 @@ export class Tokenizer {
   beginningsOf(bytes) {
     return [...bytes].flatMap((_, last) => {
       const beginning = bytes.slice(0, last + 1);
-      return this.sorted.slice(this.#placeOf(beginning), this.#placeOf(beginning + "\0"));
+      return this.#between(beginning, beginning + "\0");
     });
   }
 
   /** The tokens that begin with `bytes` and are longer. @param {Bytes} bytes */
   extending(bytes) {
-    return this.sorted.slice(this.#placeOf(bytes + "\0"), this.#placeOf(bytes + "\uffff"));
+    return this.#between(bytes + "\0", bytes + "\uffff");
   }
 
-  /** How many spellings come before `bytes`. @param {Bytes} bytes */
-  #placeOf(bytes) {
-    let [low, high] = [0, this.sorted.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (this.spellings[this.sorted[middle]] < bytes) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+  /** One may be all of it. @param {Bytes} bytes */
+  beginningWith(bytes) {
+    return this.#between(bytes, bytes + "\uffff");
+  }
+
+  /** @param {Bytes} first @param {Bytes} stop */
+  #between(first, stop) {
+    const { sorted, sortedSpellings } = this;
+    return sorted.slice(placeAmong(sortedSpellings, first), placeAmong(sortedSpellings, stop));
   }
 }
 
 /** @param {Bytes} a @param {Bytes} b */
 export const compare = (a, b) => Number(a > b) - Number(a < b);
+
+/** How many sorted keys come before that one. @param {string[]} keys @param {string} key */
+export function placeAmong(keys, key) {
+  let [low, high] = [0, keys.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (keys[middle] < key) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

@@ -1,0 +1,1 @@
+"""Word suggestions. keyboard.py tells the whole story."""
