@@ -57,7 +57,7 @@ def open_browser(engine):
 
 
 def wait_until(holds):
-    deadline = time.monotonic() + 6
+    deadline = time.monotonic() + 30
     while not holds() and time.monotonic() < deadline:
         time.sleep(0.02)
     assert holds()

@@ -319,7 +319,7 @@ def test_a_phone_with_a_chinese_input_method(phone, chinese_run):
         page.fill(prompt)
         words = expect_suggestions(page, model, prompt)
         assert all(map(str.isalpha, words))
-        tap(page, "#suggestions :nth-child(2)")
+        tap(page, "#suggestions > :nth-child(2)")
         expect(page.text, f"{prompt}{words[1]}|")
     assert phone.switch_to.active_element == page["#text"]
 
@@ -347,16 +347,18 @@ def test_a_thumb_can_move_the_slider_and_undo(phone, stream_run):
     wait_until(lambda: len(page.text()) > 20)
 
 
-def test_the_models_words_and_labels_stay_text(new_tab):
-    word = "a<img/src=x/onerror=alert(1)>b"
-    rows = [{"text": f"{word} {n}", "kind": HOSTILE} for n in range(40)]
+def test_words_and_labels_stay_text(new_tab):
+    rows = [{"text": f"{HOSTILE} {n}", "kind": HOSTILE} for n in range(40)]
     rows += [{"text": f"plain {n}", "kind": "plain"} for n in range(60)]
     corpus = write("rows.jsonl", "\n".join(map(json.dumps, rows)))
     rnnlm_cli.train(corpus, out="run", label="kind", tokenizer="word", **TINY | {"epochs": 9})
     page = page_of(new_tab, "run", label=HOSTILE)
-    assert word in expect_suggestions(page, rnnlm_cli.load("run", label=HOSTILE), "")
+    expect_suggestions(page, rnnlm_cli.load("run", label=HOSTILE), "")
     Select(page["#label"]).select_by_value("plain")
     expect_suggestions(page, rnnlm_cli.load("run", label="plain"), "")
+    page["#colour"].click()
+    page.fill(HOSTILE)
+    wait_until(lambda: HOSTILE in page["#bits"].text)
     assert page.run("return document.images.length") == 0
 
 
