@@ -26,6 +26,7 @@ from rnnlm_cli.text.tokenizers.unfinished import last_cut
 _REMEMBERED_CHARACTERS = 600_000
 _KEPT_BOOKMARKS = 32  # so that deleting a few words costs nothing either
 _LAST_TOKEN = regex.compile(r"(?r)\S*\Z")
+_SPACES_AFTER_WORD = regex.compile(r"(?r)(?<=\S) +\Z")  # (?r) searches from the end
 
 Suggestions = list[tuple[str, float]]
 
@@ -97,9 +98,7 @@ class Keyboard:
         tokenizer = self.model.tokenizer
         if tokenizer.tokens_are_words:  # an opening quote would be an unknown word
             text = _LAST_TOKEN.sub("", text, count=1)
-        unspaced = text.rstrip(" ")
-        if unspaced[-1:].strip():  # two spaces after a word count as one
-            text = text[: len(unspaced) + 1]
+        text = _SPACES_AFTER_WORD.sub(" ", text, count=1)
 
         places = self._places
         while places and not text.startswith(places[-1].beginning):

@@ -130,7 +130,7 @@ class WordSearch:
         tokenizer, spellings = self._tokenizer, self._tokenizer.spellings
         tokens_of: dict[tuple[str, bytes, int], list[int]] = defaultdict(list)
         if has_begun and not is_in_letter:
-            tokens_of["", b"", _ENDS_THE_WORD].append(tokenizer.eos)
+            tokens_of["", b"", _ENDS_THE_WORD] += [tokenizer.eos, tokenizer.unk]
         for token in spellings.tokens[spellings.span(shown)].tolist():
             spelling = spellings.by_token[token].removeprefix(shown)
             is_later_byte = b"\x80" <= spelling < b"\xc0"

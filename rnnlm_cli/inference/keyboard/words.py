@@ -119,7 +119,8 @@ class BlockList:
 
     def __init__(self, words: Words, entries: Iterable[str]) -> None:
         self._words = words
-        self._phrases = {tuple(self._parts(entry)) for entry in entries} - {()}
+        phrases = (phrase for entry in entries for phrase in regex.split("[,;，；、]", entry))
+        self._phrases = {tuple(self._parts(phrase)) for phrase in phrases} - {()}
         self._lengths = set(map(len, self._phrases))
 
     def _parts(self, text: str) -> list[str]:

@@ -240,10 +240,15 @@ def test_a_file_that_cannot_be_run_throws_a_clear_error(word_run, monkeypatch):
 def test_a_wrong_option_is_named(word_run):
     wrong = {"top_k": 3, "temperature": -1, "topP": 0, "topK": 1.5, "maxTokens": "9", "seed": 0.5}
     calls = [["sample", "", {name: value}] for name, value in wrong.items()]
-    calls += [["complete", "", {"count": 0}], ["complete", "", 3], ["score", 7]]
-    calls += [["score", "a", {"eos": False}], ["textToAdd", "a", {"word": "an"}]]
+    calls += [
+        ["complete", "", {"block": [1]}],
+        ["complete", "", {"count": 0}],
+        ["complete", "", 3],
+        ["score", 7],
+    ]
+    calls += [["score", "a", {"eos": False}], ["accept", "a", {"word": "an"}]]
     results = call(word_run / "model.rnnlm", calls)
-    names = [*wrong, "count", "options", "text", "Options", "word"]
+    names = [*wrong, "block", "count", "options", "text", "Options", "word"]
     for result, name in zip(results, names, strict=True):
         assert result["error"].startswith("RnnlmError") and name in result["error"]
     assert "no labels" in call(word_run / "model.rnnlm", [["score", ""]], label="x")[0]["error"]
@@ -271,3 +276,28 @@ def test_remembering_and_forgetting_agree_with_python(request, run):
         scores = [score for score, _, _ in model.full_scores(text)]
         assert [one["log10Prob"] for one in next(results)] == pytest.approx(scores, abs=1e-3)
         assert [one["word"] for one in next(results)] == [word for word, _ in model.complete(text)]
+
+
+@pytest.mark.parametrize("run", ["word_run", "bpe_run", "chinese_run"])
+def test_slips_blocks_and_accepting_agree_with_python(request, run):
+    file, chance = request.getfixturevalue(run) / "model.rnnlm", random.Random(0)
+    model, corpus = rnnlm_cli.load(file), CHINESE if run == "chinese_run" else ENGLISH
+    prompts = ["a" * 300, "the " + "𐐀" * 59, "l'se", "THE SE", "Tom  ", "도서관 돗", "İz Iş"]
+    for text in random_texts(corpus, 60, seed=2):
+        prompts.append(text[:-2] + chance.choice(["", "e", "É", "’"]) + text[-2:][::-1])
+    block = ["THE", "sea was", "老周"]
+    options = [{}, {"exact": True}, {"block": block, "cache": False}]
+    cases = [(prompt, each) for prompt in prompts for each in options]
+    for (prompt, each), found in zip(
+        cases, call(file, [["complete", *c] for c in cases]), strict=True
+    ):
+        expected = model.complete(prompt, **each)
+        assert [one["word"] for one in found] == [word for word, _ in expected], repr(prompt)
+        assert [one["probability"] for one in found] == pytest.approx(
+            [p for _, p in expected], 1e-3
+        )
+    cases = [
+        (prompt, chance.choice(["sea", "Tom's", "老"]), chance.choice(["", *ODD_TEXT, ", a", '"a']))
+        for prompt in prompts * 3
+    ]
+    assert call(file, [["accept", *case] for case in cases]) == [model.accept(*c) for c in cases]

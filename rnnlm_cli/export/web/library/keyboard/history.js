@@ -2,12 +2,11 @@
 
 /** @import { Found, Words } from "./words.js" */
 import { largest, sum } from "../network/matrix.js";
-import { SPACE } from "../text/normalise.js";
 import { placeAmong } from "../text/tokenizer.js";
 import { bare, weightsOf } from "./slips.js";
 import { LONGEST_WORD } from "./words.js";
 
-const MOST_WORDS = 100000;
+const RECALLED_WORDS = 100000;
 const SHARES = [0.1, 0.3, 0.4];
 const WORDS_FOR_HALF_THE_SHARE = 20;
 
@@ -29,7 +28,7 @@ export class History {
   /** @param {Words} words */
   constructor(words) {
     this.words = words;
-    this.pattern = new RegExp(`${words.whole.source}|[^${SPACE}]`, "gu");
+    this.pattern = new RegExp(`${words.whole.source}|\\P{White_Space}`, "gu");
   }
 
   /** How many words it holds from earlier texts, at least. */
@@ -67,7 +66,7 @@ export class History {
   }
 
   #predict() {
-    const written = this.#written.slice(-MOST_WORDS);
+    const written = this.#written.slice(-RECALLED_WORDS);
     let places = written.map((_, place) => place);
     let probs = new Float64Array(this.#numbers.size);
     for (const [context, most] of SHARES.entries()) {

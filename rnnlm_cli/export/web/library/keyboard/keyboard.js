@@ -51,8 +51,8 @@ export class Keyboard {
       this.history.addFitting(found);
     }
     if (!begun) before += words.gap(before);
-    if (this.tokensAreWords) before = before.replace(/(?<!\S)\S+$/, "");
-    const openings = this.open(before.replace(/(?<=\S) +$/, " "));
+    if (this.tokensAreWords) before = before.replace(/(?<!\P{White_Space})\P{White_Space}+$/u, "");
+    const openings = this.open(before.replace(/(?<=\P{White_Space}) +$/u, " "));
     this.search.addFitting(openings, cache ? 1 - this.history.share : 1, found);
     return found.best().map(({ word, score }) => ({
       word: words.asTyped(word, begun),

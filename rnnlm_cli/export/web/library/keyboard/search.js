@@ -12,7 +12,7 @@ import { bare, isCapital, weightsOf } from "./slips.js";
 import { LONGEST_WORD } from "./words.js";
 
 const BATCH = 8;
-const MOST_STEPS = 50;
+const MOST_SEARCH_STEPS = 50;
 const STEPS_PER_WORD = 10;
 const OF_LAST_WORD = 0.7;
 const OF_FIRST_WORD = 0.01;
@@ -43,7 +43,7 @@ export class WordSearch {
     const [covers, isDoubtful] = [!found.typed.text, false];
     const start = { score: share, probability: share, letters: "", covers, isDoubtful };
     let paths = openings.flatMap((opening) => this.#branches(start, opening, found, 0));
-    for (let stepsLeft = MOST_STEPS + STEPS_PER_WORD * found.count; stepsLeft > 0;) {
+    for (let stepsLeft = MOST_SEARCH_STEPS + STEPS_PER_WORD * found.count; stepsLeft > 0;) {
       const scores = found.best().map(({ score }) => score);
       const [last = 0, first = 0] = [scores[found.count - 1], scores[0]];
       const floor = Math.max(OF_LAST_WORD * last, (OF_FIRST_WORD * first) / found.count);
@@ -135,7 +135,8 @@ export class WordSearch {
       move.tokens.push(token);
       byEffect.set(goesOn ? token : added, move);
     }
-    if (hasBegun && !isInLetter) note(tokenizer.eos, "", "", false);
+    const ends = hasBegun && !isInLetter ? [tokenizer.eos, tokenizer.unk] : [];
+    for (const token of ends) note(token, "", "", false);
     for (const token of tokenizer.beginningWith(shown)) {
       const spelling = tokenizer.spellings[token].slice(shown.length);
       if (token === tokenizer.unk || /^[\x80-\xbf]/.test(spelling) !== isInLetter) continue;

@@ -11,7 +11,7 @@ const SPARE_CANDIDATES = 30;
 const JOINER = "['’\\u200c\\u200d]";
 const LETTER = "[\\p{L}\\p{N}\\p{M}]";
 const ENDS_A_PHRASE = new RegExp(
-  `(?:\\p{Term}|[^\\s\\p{Ps}\\p{Pd}][\\p{Pe}\\p{Pf}"'…%])(?<![${UNSPACED}])$`,
+  `(?:\\p{Term}|[^\\p{White_Space}\\p{Ps}\\p{Pd}][\\p{Pe}\\p{Pf}"'…%])(?<![${UNSPACED}])$`,
   "u",
 );
 const NEEDS_NO_SPACE_BEFORE = /^(?:[ \t\p{Term}\p{Pe}\p{Pf}…]|["'](?![\p{L}\p{N}]))/u;
@@ -112,7 +112,10 @@ export class BlockList {
     this.entries = [...entries];
     /** @param {string} text @returns {string[]} */
     this.parts = (text) => folded(text).replaceAll("'", " ").match(words.whole) ?? [];
-    const phrases = entries.map(this.parts).filter((parts) => parts.length);
+    const phrases = entries
+      .flatMap((entry) => entry.split(/[,;，；、]/))
+      .map(this.parts)
+      .filter((parts) => parts.length);
     this.phrases = new Set(phrases.map(String));
     this.lengths = [...new Set(phrases.map((parts) => parts.length))];
   }
