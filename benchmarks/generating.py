@@ -1,13 +1,16 @@
 """Suggesting words, and writing poems in the form that a label names."""
 
 import json
+import random
 import re
 import statistics
+from pydoc_data.topics import topics
 
 import rnnlm_cli
-from benchmarks.bench import FP32, Bench, Table, rnnlm, run_module
+from benchmarks.bench import FP32, Bench, Table, run_module
 
-TYPED_CHARACTERS = 8000
+TYPED_CHARACTERS = 15_000
+_KEY_ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 SAMPLES = 500  # of each form
 # The characters in a verse, and the pairs of verses.
 _FORMS = {
@@ -17,23 +20,53 @@ _FORMS = {
 
 
 def keyboard(bench: Bench) -> Table:
-    text = bench.corpus("novels")
-    lines = (text / "valid.txt").read_text("utf-8").splitlines(keepends=True)
-    step = max(1, round(sum(map(len, lines)) / TYPED_CHARACTERS))
-    typed = bench.write("typed.txt", "".join(lines[::step]))
-    runs = {
-        "A word trigram": rnnlm(
-            "ngram", text, "--tokenizer", "word", "--order", 3, "--out", bench.folder / "trigram"
-        ),
-        "`--time 2m`": bench.train("keyboard", text, *FP32, "--time", "2m"),
+    novels = bench.corpus("novels")
+    run = bench.train("keyboard", novels, *FP32, "--time", "2m", "--resume")["run"]
+    alice = bench.corpus("books/alice.pg11.txt").read_text("utf-8")
+    texts = {
+        "Held-out novels": (novels / "valid.txt").read_text("utf-8"),
+        "Alice in Wonderland": _unwrapped(alice[alice.index("Alice was beginning") :]),
+        "Python's language reference": _unwrapped(topics["types"]),
     }
-    table: Table = [("Model", "Words typed", "Keystrokes saved", "Median time")]
-    for name, run in runs.items():
-        flags = ("--model", run["run"], "--simulate", typed, "--count", 3, "--json")
-        found = run_module("rnnlm_cli", "complete", *flags, env={"OPENBLAS_NUM_THREADS": "1"})
-        figures = f"{found['keystroke_savings']:.1f}%", f"{found['median_milliseconds']:.1f} ms"
-        table.append((name, f"{found['words']:,}", *figures))
+    table: Table = [
+        ("Text", "Keys saved", "With `--no-cache`", "Found", "Found with a slip", "Median time")
+    ]
+    for name, whole in texts.items():
+        text = whole[:TYPED_CHARACTERS]
+        flags = "--model", run, "--simulate", bench.write("typed.txt", text), "--count", 3
+        command = "rnnlm_cli", "complete", *flags, "--json"
+        usual = run_module(*command, env={"OPENBLAS_NUM_THREADS": "1"})
+        plain = run_module(*command, "--no-cache")
+        saved = [f"{each['keystroke_savings']:.1f}%" for each in (usual, plain)]
+        found = [f"{share:.0%}" for share in _found_after_five_keys(rnnlm_cli.load(run), text)]
+        table.append((name, *saved, *found, f"{usual['median_milliseconds']:.1f} ms"))
     return table
+
+
+def _unwrapped(text: str) -> str:
+    return "\n".join(" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", text))
+
+
+def _found_after_five_keys(model: rnnlm_cli.Model, text: str) -> tuple[float, float]:
+    """The share of long words that are suggested: without a slip, and with one."""
+    chance = random.Random(0)
+    right, slipped = [], []
+    for match in re.finditer(r"\b[A-Za-z]{7,}\b(?!['’])", text):
+        word, before = match[0], text[: match.start()]
+        for typed, results in ((word, right), (_with_slip(word, chance), slipped)):
+            results.append(word in dict(model.complete(before + typed[:5], 3)))
+    return statistics.mean(right), statistics.mean(slipped)
+
+
+def _with_slip(word: str, chance: random.Random) -> str:
+    place = chance.randrange(1, 4)
+    head, letter, tail = word[:place], word[place].lower(), word[place + 1 :]
+    (row,) = (row for row in _KEY_ROWS if letter in row)
+    neighbours = [key for key in row if abs(row.index(key) - row.index(letter)) == 1]
+    swapped = tail[0] + letter + tail[1:]
+    return head + chance.choice(
+        [chance.choice(neighbours) + tail, swapped, tail, 2 * letter + tail]
+    )
 
 
 def _form(poem: str) -> str | None:

@@ -25,8 +25,9 @@ from rnnlm_cli.text.tokenizers.unfinished import last_cut
 
 _REMEMBERED_CHARACTERS = 600_000
 _KEPT_BOOKMARKS = 32  # so that deleting a few words costs nothing either
-_LAST_TOKEN = regex.compile(r"(?r)\S*\Z")
-_SPACES_AFTER_WORD = regex.compile(r"(?r)(?<=\S) +\Z")  # (?r) searches from the end
+# With (?r), a pattern matches from the end of a text.
+_LAST_TOKEN = regex.compile(r"(?r)\S+")
+_SPACES_AFTER_WORD = regex.compile(r"(?r)(?<=\S) +")
 
 Suggestions = list[tuple[str, float]]
 
@@ -96,9 +97,10 @@ class Keyboard:
 
     def _read_prompt(self, text: str) -> Prompt:
         tokenizer = self.model.tokenizer
-        if tokenizer.tokens_are_words:  # an opening quote would be an unknown word
-            text = _LAST_TOKEN.sub("", text, count=1)
-        text = _SPACES_AFTER_WORD.sub(" ", text, count=1)
+        if tokenizer.tokens_are_words and (quote := _LAST_TOKEN.match(text)):
+            text = text[: quote.start()]  # an opening quote would be an unknown word
+        if spaces := _SPACES_AFTER_WORD.match(text):
+            text = text[: spaces.start() + 1]  # a model has seldom seen two
 
         places = self._places
         while places and not text.startswith(places[-1].beginning):

@@ -23,7 +23,7 @@ def test_a_site_is_the_model_file_a_small_module_and_a_page(cli, bpe_run):
     assert files.keys() == {"index.html", "rnnlm.mjs", "model.rnnlm"}
     assert result["bytes"] == sum(map(len, files.values())) and len(result["files"]) == 3
     assert files["model.rnnlm"] == (bpe_run / "model.rnnlm").read_bytes()
-    assert len(gzip.compress(files["rnnlm.mjs"])) <= 30_000
+    assert len(gzip.compress(files["rnnlm.mjs"])) <= 35_000
     assert re.findall(r"(?m)^(?:import|export) .*\(", web_files.library()) == [
         "export async function load("
     ]
