@@ -373,6 +373,10 @@ def test_a_served_site(cli, new_tab, word_run):
         score = page.run("""const {load} = await import("./rnnlm.mjs");
             return (await load("model.rnnlm")).score("sea")""")
         assert score == pytest.approx(model.score("sea"), abs=1e-4)
+        in_old_browser = page.run("""delete window.DecompressionStream;
+            const {load} = await import("./rnnlm.mjs");
+            return load("model.rnnlm").catch((error) => error.message)""")
+        assert "newer" in in_old_browser and "damaged" not in in_old_browser
         labelled = FIXTURES / "v3" / "packed-words-labels" / "model.rnnlm"
         shutil.copyfile(labelled, "site/my model/model.rnnlm")  # as to update an edited site
         os.utime("site/my model/model.rnnlm", (time.time() + 9,) * 2)
