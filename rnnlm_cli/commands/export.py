@@ -11,12 +11,19 @@ from rnnlm_cli.commands.progress import Display
 from rnnlm_cli.commands.terminal import print_json, say
 from rnnlm_cli.errors import InputError, needing_extra, quoted
 from rnnlm_cli.settings.inference import Using
-from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.settings.training import ENCODING_FLAGS, Reading
 from rnnlm_cli.text.normalise import harmless
 
 
 @flags.command(
-    without=["mix", "mix_weight", "fit_on", "remember", *Reading.fields()],
+    without=[
+        "mix",
+        "mix_weight",
+        "fit_on",
+        "remember",
+        *(Reading.fields().keys() - ENCODING_FLAGS),
+    ],
+    encoding="The encoding of --block.",
     device="Where torch runs, to check a graph or to pack an old run.",
 )
 def export(
@@ -27,6 +34,7 @@ def export(
         "onnx", "--format", metavar="NAME", help="onnx, web, html, sherpa-online or sherpa-offline."
     ),
     int8: bool = Option(False, "--int8", help="Use 8-bit weights where ONNX Runtime can."),
+    block: flags.Block = None,
     allow_private: bool = Option(
         False, "--allow-private", help="Export even a model that recites private strings."
     ),
@@ -50,12 +58,16 @@ def export(
     is_page = form in ("web", "html")
     if is_page and int8:
         raise InputError("--int8 is for ONNX graphs. For a smaller page, use `rnnlm shrink`.")
+    if block and not is_page:
+        raise InputError("--block is for a page's suggestions. Give --format html or web.")
     saved = open_exportable(model_path(model, display, "recurrent"), using, allow_private)
     if is_page:
         from rnnlm_cli.export.web_files import export_web
+        from rnnlm_cli.text.sequences import read_word_list
 
+        blocked = read_word_list(block, using) if block else []
         with display:
-            result = export_web(saved, out, form, using, display)
+            result = export_web(saved, out, form, using, display, blocked)
         files = result["files"]
         summary = "Open the page in a browser. It needs no server and no network."
         if form == "web":

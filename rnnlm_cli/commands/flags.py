@@ -92,6 +92,7 @@ Command = Callable[..., None]
 PROCESS_STARTED = time.monotonic() - time.process_time()
 _WORK_WITHOUT_TEXT = (
     "eval_command", "score", "sample", "complete", "decode", "gradients", "report", "shrink",
+    "export",
 )  # fmt: skip
 _PATH_SETTINGS = ("mix", "fit_on", "tokenizer")
 # These settings are compared with the user's text, so they must be decoded as it is.

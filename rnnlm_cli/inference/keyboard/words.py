@@ -90,6 +90,9 @@ class Words:
         if self.single.match(word):
             return before + word
         gap = "" if replaced else self.gap(before)
+        rest = self.rest.findall(after[:LONGEST_WORD])[0] if replaced else ""
+        if rest and word[1:].endswith(rest):  # the cursor is inside that very word
+            return before + word.removesuffix(rest)
         return before + gap + word + ("" if _NEEDS_NO_SPACE_BEFORE.match(after) else " ")
 
 

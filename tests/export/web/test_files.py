@@ -109,3 +109,10 @@ def test_only_sentencepiece_with_our_settings_is_taken(change):
     model = io.BytesIO()
     SentencePieceTrainer.train(input=str(ENGLISH), model_writer=model, **ours | change)
     assert bool(from_sentencepiece(model.getvalue(), False).foreign_rules) == bool(change)
+
+
+def test_a_block_list_goes_into_the_page_alone(cli, word_run):
+    block = write("block.txt", "fool\r\n</script>\r\n")
+    cli("export", "-m", word_run, *WEB, "--block", block)
+    assert '"block": ["fool", "\\u003c/script>"]' in Path("site/index.html").read_text("utf-8")
+    assert "--format html" in cli("export", "-m", word_run, "--block", block, status=2).err

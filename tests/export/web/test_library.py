@@ -297,7 +297,11 @@ def test_slips_blocks_and_accepting_agree_with_python(request, run):
             [p for _, p in expected], 1e-3
         )
     cases = [
-        (prompt, chance.choice(["sea", "Tom's", "老"]), chance.choice(["", *ODD_TEXT, ", a", '"a']))
+        (
+            prompt,
+            chance.choice(["sea", "Tom's", "老"]),
+            chance.choice(["", *ODD_TEXT, ", a", "ea b", '"a']),
+        )
         for prompt in prompts * 3
     ]
     assert call(file, [["accept", *case] for case in cases]) == [model.accept(*c) for c in cases]

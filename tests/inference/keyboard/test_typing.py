@@ -141,6 +141,7 @@ def test_a_blocked_chinese_word_is_not_finished(chinese_run):
         ("", "The", "", "The "),
         ("my lird", "lord", "", "my lord "),
         ("I love the goo", "good", "king", "I love the good "),
+        ("I do", "don't", "n't go", "I do"),
         ("I wi", "will", ", sir", "I will"),
         ("I wi", "will", " go", "I will"),
         ('"I wi', "will", '"', '"I will'),

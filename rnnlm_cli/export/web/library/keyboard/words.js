@@ -87,6 +87,8 @@ export class Words {
     const part = afterApostrophe(begun);
     if (part && this.typed(part).weight(word) > this.typed(begun).weight(word)) begun = part;
     const before = begun ? prompt.slice(0, -begun.length) : prompt + this.gap(prompt);
+    const rest = begun && after.match(this.rest)?.[0];
+    if (rest && word.slice(1).endsWith(rest)) return before + word.slice(0, -rest.length);
     return before + word + (NEEDS_NO_SPACE_BEFORE.test(after) ? "" : " ");
   }
 }
