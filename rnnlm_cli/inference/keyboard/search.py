@@ -15,7 +15,7 @@ from rnnlm_cli.inference.tree import Context
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 _BATCH = 8
-_MOST_STEPS, _STEPS_PER_WORD = 50, 10  # of the model, for one list
+_MOST_STEPS, _STEPS_PER_WORD = 35, 10  # of the model, for one list
 # A path is followed while its score is at least this share of:
 _OF_LAST_WORD = 0.7  # the last word of a full list
 _OF_FIRST_WORD = 0.01  # the first word, divided by the length of the list

@@ -12,7 +12,7 @@ import { bare, isCapital, weightsOf } from "./slips.js";
 import { LONGEST_WORD } from "./words.js";
 
 const BATCH = 8;
-const MOST_SEARCH_STEPS = 50;
+const MOST_SEARCH_STEPS = 35;
 const STEPS_PER_WORD = 10;
 const OF_LAST_WORD = 0.7;
 const OF_FIRST_WORD = 0.01;
