@@ -19,6 +19,7 @@ from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.generation.sample import Sample, draw, sampling_options
 from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
+from rnnlm_cli.inference.keyboard.words import read_block_list
 from rnnlm_cli.inference.probing import network_of, read_through
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.stepping import State, WordStepper
@@ -410,7 +411,7 @@ class Model:
         is a list or a file. A prompt that goes on from the last one is read quickly.
         """
         options = Completing(count=count, exact=exact, no_cache=not cache)
-        blocked = tuple(_word_list(block, "block"))
+        blocked = tuple(_word_list(block, "block", read_block_list))
         return self._keyboard.suggest(
             _text(prompt, "prompt"), options, blocked, self._use.remembered
         )
@@ -439,9 +440,11 @@ class Model:
         return [(self._tokenizer.tokens[tokens[index]], float(probs[index])) for index in ranked]
 
 
-def _word_list(entries: StrPath | Iterable[str], name: str) -> list[str]:
+def _word_list(
+    entries: StrPath | Iterable[str], name: str, read: Callable[[Path, Reading], list[str]]
+) -> list[str]:
     if isinstance(entries, str | os.PathLike):
-        return read_word_list(Path(entries), Reading())
+        return read(Path(entries), Reading()) if entries else []
     texts = list(entries)
     if isinstance(entries, Mapping) or not all(isinstance(text, str) for text in texts):
         raise InputError(f"{name} must be a file or a list of texts.")
@@ -449,7 +452,7 @@ def _word_list(entries: StrPath | Iterable[str], name: str) -> list[str]:
 
 
 def _hotword_names(hotwords: StrPath | Iterable[str], options: dict[str, Any]) -> list[str]:
-    names = _word_list(hotwords, "hotwords")
+    names = _word_list(hotwords, "hotwords", read_word_list)
     warn_of_idle_flags(options, has_hotwords=bool(names))
     return names
 
@@ -457,7 +460,7 @@ def _hotword_names(hotwords: StrPath | Iterable[str], options: dict[str, Any]) -
 def _text(value: Any, name: str) -> str:
     if not isinstance(value, str):
         raise InputError(f"{name} must be a text, not {type(value).__name__}.")
-    return value
+    return value.encode(errors="replace").decode()  # half an emoji is no text
 
 
 def _normalised(text: str | bytes) -> str:

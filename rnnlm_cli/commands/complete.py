@@ -39,9 +39,10 @@ def complete(
     """
     from rnnlm_cli.inference.keyboard import simulation
     from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
+    from rnnlm_cli.inference.keyboard.words import BlockList, read_block_list
     from rnnlm_cli.models.loading import language_model_path, load_to_generate, remembered_texts
     from rnnlm_cli.text.readers import chosen_files
-    from rnnlm_cli.text.sequences import read_texts, read_word_list
+    from rnnlm_cli.text.sequences import read_texts
 
     if simulate and prompt:
         raise InputError("--simulate types a whole file, so it takes no --prompt. Choose one.")
@@ -51,11 +52,14 @@ def complete(
         path = language_model_path(model, using, display)
         loaded = load_to_generate(path, using.without("remember"), display)
         keyboard = Keyboard(loaded, warns=not simulate)
+        blocked = tuple(read_block_list(block, using)) if block else ()
+        if block:
+            display.note(BlockList(keyboard.words, blocked).summary())
         blocks = remembered_texts(path, loaded, using, display)
         suggest = functools.partial(
             keyboard.suggest,
             options=completing,
-            block=tuple(read_word_list(block, using)) if block else (),
+            block=blocked,
             remembered=remembering("", map("\n".join, blocks)),
         )
         if simulate:
@@ -69,7 +73,7 @@ def complete(
     prompt = flags.as_utf8(prompt)
     words = suggest(prompt)
     if not words:
-        warn("This model knows no word that fits the last one of the prompt.")
+        warn("There is no word to suggest for the end of the prompt.")
     if as_json:
         for word, probability in words:
             replaces = keyboard.words.replaced(prompt, word)

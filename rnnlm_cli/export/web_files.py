@@ -15,6 +15,7 @@ from typing import Any
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.export.common import default_path, make_folder
+from rnnlm_cli.inference.keyboard.words import BlockList, Words
 from rnnlm_cli.models.loading import SavedModel, load_recurrent
 from rnnlm_cli.models.recall.evidence import saved_gates
 from rnnlm_cli.models.recurrent_model import RecurrentModel
@@ -75,6 +76,8 @@ def export_web(
     """
     _require_usable_tokenizer(saved)
     model = load_recurrent(saved, using, watcher)
+    if block:
+        watcher.note(BlockList(Words(model.tokenizer), block).summary())
     facts = {"about": _about(model), "label": model.labels.usual, "block": list(block)}
     if form == "html":
         out = named or default_path(saved.path, ".html")

@@ -73,7 +73,8 @@ class Typed:
         readings = self.readings(spelt, lambda head: "")
         weight = max((each for letters, each in readings if spelt.startswith(letters)), default=0)
         if weight == 1 and not folded(word).startswith(folded(self.text)):
-            weight = _OTHER_MARKS
+            # People leave marks out, but they seldom type one by mistake.
+            weight = _OTHER_MARKS if self.letters == folded(self.text) else _STRAY_LETTER
         return weight * (1 if word[:1].isupper() == self.text[0].isupper() else _OTHER_CASE)
 
 

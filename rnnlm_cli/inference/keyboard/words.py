@@ -3,11 +3,14 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import regex
 
 from rnnlm_cli.inference.keyboard.slips import Typed
+from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import UNSPACED, folded, lowered, small_i_of, uppered
+from rnnlm_cli.text.readers import decoded_blocks
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 LONGEST_WORD = 60  # characters
@@ -15,9 +18,12 @@ _JOINERS = "'’\u200c\u200d"  # inside a word, these belong to it
 _SPARE_CANDIDATES = 30  # beyond those that are asked for
 _LETTER = r"[\p{L}\p{N}\p{M}]"
 _ENDS_A_PHRASE = regex.compile(
-    rf"(?:\p{{Term}}|[^\s\p{{Ps}}\p{{Pd}}][\p{{Pe}}\p{{Pf}}\"'…%])(?<![{UNSPACED}])\Z"
+    rf"(?:[\p{{Term}}\p{{So}}\ufe0f]|[^\s\p{{Ps}}\p{{Pd}}][\p{{Pe}}\p{{Pf}}\"'…%])(?<![{UNSPACED}])\Z"
 )
-_NEEDS_NO_SPACE_BEFORE = regex.compile(r"[ \t\p{Term}\p{Pe}\p{Pf}…]|[\"'](?![\p{L}\p{N}])")
+# In a block list: a remark, a separator, or a count or rank beside a word.
+_BETWEEN_ENTRIES = regex.compile(r"#[^\n]*|[\n\t,;，；、]| [0-9]+(?=\s|$)|(?<!\S)[0-9]+[.)]? ")
+_DISGUISED = regex.compile(r"[$*@]|!\p{L}")  # such as a$$. No suggestion has those signs
+_NEEDS_NO_SPACE_BEFORE = regex.compile(r"[ \t\p{Term}\p{Pe}\p{Pf}…'-]|\"(?![\p{L}\p{N}])")
 
 
 class Words:
@@ -67,7 +73,9 @@ class Words:
                 word = word.replace(other, apostrophe)
         if begun.isupper() and sum(map(str.isupper, begun)) > 1:
             return uppered(word, self._small_i)
-        return uppered(word[0], self._small_i) + word[1:] if begun[:1].isupper() else word
+        if begun[:1].isupper() and not any(map(str.isupper, word)):
+            return uppered(word[0], self._small_i) + word[1:]
+        return word
 
     def gap(self, before: str) -> str:
         """The space that a new word needs after punctuation."""
@@ -90,16 +98,13 @@ class Words:
         if self.single.match(word):
             return before + word
         gap = "" if replaced else self.gap(before)
-        rest = self.rest.findall(after[:LONGEST_WORD])[0] if replaced else ""
-        if rest and word[1:].endswith(rest):  # the cursor is inside that very word
-            return before + word.removesuffix(rest)
         return before + gap + word + ("" if _NEEDS_NO_SPACE_BEFORE.match(after) else " ")
 
 
 def after_apostrophe(begun: str) -> str:
-    """As éch in l'éch. Empty if there is no apostrophe."""
+    """As éch in l'éch. Empty without an apostrophe, and for an ending such as 's or 'll."""
     _, apostrophe, part = begun.replace("’", "'").rpartition("'")
-    return part if apostrophe else ""
+    return part if apostrophe and len(part) > 2 else ""
 
 
 def _single_letters(tokenizer: Tokenizer) -> str:
@@ -117,14 +122,24 @@ def _single_letters(tokenizer: Tokenizer) -> str:
     return "(?!)" if has_spaces else _LETTER
 
 
+def read_block_list(path: Path, reading: Reading) -> list[str]:
+    """Its lines, whatever its name ends in: a first row is never a header."""
+    return "".join(decoded_blocks(path, reading)).splitlines()
+
+
 class BlockList:
     """Words and phrases that no suggestion may complete, in any letter case."""
 
     def __init__(self, words: Words, entries: Iterable[str]) -> None:
         self._words = words
-        phrases = (phrase for entry in entries for phrase in regex.split("[,;，；、]", entry))
+        phrases = _BETWEEN_ENTRIES.split("\n".join(entries))
+        phrases = [phrase for phrase in phrases if not _DISGUISED.search(phrase)]
         self._phrases = {tuple(self._parts(phrase)) for phrase in phrases} - {()}
         self._lengths = set(map(len, self._phrases))
+
+    def summary(self) -> str:
+        words = sum(len(phrase) == 1 for phrase in self._phrases)
+        return f"Blocked words: {words:,}. Blocked phrases: {len(self._phrases) - words:,}."
 
     def _parts(self, text: str) -> list[str]:
         """Apostrophes separate them, so that "fool" also blocks "fool's"."""

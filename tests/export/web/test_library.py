@@ -285,7 +285,7 @@ def test_slips_blocks_and_accepting_agree_with_python(request, run):
     prompts = ["a" * 300, "the " + "𐐀" * 59, "l'se", "THE SE", "Tom  ", "도서관 돗", "İz Iş"]
     for text in random_texts(corpus, 60, seed=2):
         prompts.append(text[:-2] + chance.choice(["", "e", "É", "’"]) + text[-2:][::-1])
-    block = ["THE", "sea was", "老周"]
+    block = ["THE # a, tom", "sea was", "老周", "1. she", "a$$", "in 7,to"]
     options = [{}, {"exact": True}, {"block": block, "cache": False}]
     cases = [(prompt, each) for prompt in prompts for each in options]
     for (prompt, each), found in zip(

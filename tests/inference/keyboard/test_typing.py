@@ -141,7 +141,10 @@ def test_a_blocked_chinese_word_is_not_finished(chinese_run):
         ("", "The", "", "The "),
         ("my lird", "lord", "", "my lord "),
         ("I love the goo", "good", "king", "I love the good "),
-        ("I do", "don't", "n't go", "I do"),
+        ("and t", "the", "he came", "and the "),
+        ("the kin", "king", "'s men", "the king"),
+        ("a we", "well", "-known", "a well"),
+        ("I love 😀", "you", "", "I love 😀 you "),
         ("I wi", "will", ", sir", "I will"),
         ("I wi", "will", " go", "I will"),
         ('"I wi', "will", '"', '"I will'),
@@ -155,3 +158,21 @@ def test_a_blocked_chinese_word_is_not_finished(chinese_run):
 )
 def test_accept_replaces_the_begun_word_and_spaces_it(bpe_run, prompt, word, after, accepted):
     assert rnnlm_cli.load(bpe_run).accept(prompt, word, after) == accepted
+
+
+@pytest.mark.parametrize("name", ["list.txt", "list.csv"])
+def test_a_block_list_as_people_write_it(cli, story, name):
+    model, earlier = story("word"), "fool idiot English a dolt. "
+    block = write(name, "fool\n# Rude, English\na$$\n1. idiot # rude\ndolt 12\n")
+    assert "words: 3. Blocked phrases: 0" in cli("complete", "-m", "m", "--block", block).err
+    for word in ("fool", "idiot", "dolt", "English", "a"):
+        is_offered = word in words_of(model, earlier + word, 9, block=block)
+        assert is_offered == (word in ("English", "a"))
+
+
+def test_an_ending_after_an_apostrophe_is_not_a_new_word(story):
+    model = story("word")
+    assert all(word.startswith("Z") for word in words_of(model, "I saw Zeb's"))
+    assert words_of(model, "iPhone. Iph")[0] == "iPhone"
+    assert words_of(model, "well we'll well. we'll")[0] == "we'll"
+    assert words_of(model, "half \ud83d ")

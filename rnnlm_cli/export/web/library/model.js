@@ -251,7 +251,11 @@ function withDefaults(given, defaults) {
   const entries = Object.entries(given ?? {}).filter(([, value]) => value != null);
   for (const [name, value] of entries) {
     requireThat(name in defaults, `The option "${name}"`, `one of ${Object.keys(defaults)}`);
-    requireThat(typeof value === typeof defaults[name], name, `a ${typeof defaults[name]}`);
+    requireThat(
+      typeof value === typeof defaults[name],
+      name,
+      Array.isArray(defaults[name]) ? "an array" : `a ${typeof defaults[name]}`,
+    );
   }
   return { ...defaults, ...Object.fromEntries(entries) };
 }

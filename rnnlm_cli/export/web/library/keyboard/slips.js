@@ -57,7 +57,9 @@ export class Typed {
     const spelt = bare(word);
     const fitting = this.readings(spelt).filter(([letters]) => spelt.startsWith(letters));
     let weight = Math.max(0, ...fitting.map(([, weight]) => weight));
-    if (weight === 1 && !folded(word).startsWith(folded(this.text))) weight = OTHER_MARKS;
+    if (weight === 1 && !folded(word).startsWith(folded(this.text))) {
+      weight = this.letters === folded(this.text) ? OTHER_MARKS : STRAY_LETTER;
+    }
     return weight * (isCapital(word) === isCapital(this.text) ? 1 : OTHER_CASE);
   }
 }

@@ -11,10 +11,10 @@ const SPARE_CANDIDATES = 30;
 const JOINER = "['’\\u200c\\u200d]";
 const LETTER = "[\\p{L}\\p{N}\\p{M}]";
 const ENDS_A_PHRASE = new RegExp(
-  `(?:\\p{Term}|[^\\p{White_Space}\\p{Ps}\\p{Pd}][\\p{Pe}\\p{Pf}"'…%])(?<![${UNSPACED}])$`,
+  `(?:\\p{Term}|\\p{So}|\\ufe0f|[^\\p{White_Space}\\p{Ps}\\p{Pd}][\\p{Pe}\\p{Pf}"'…%])(?<![${UNSPACED}])$`,
   "u",
 );
-const NEEDS_NO_SPACE_BEFORE = /^(?:[ \t\p{Term}\p{Pe}\p{Pf}…]|["'](?![\p{L}\p{N}]))/u;
+const NEEDS_NO_SPACE_BEFORE = /^(?:[ \t\p{Term}\p{Pe}\p{Pf}…'-]|"(?![\p{L}\p{N}]))/u;
 
 export class Words {
   /** @param {Tokenizer} tokenizer */
@@ -72,7 +72,7 @@ export class Words {
     const upper = (text) => (this.isTurkish ? text.replaceAll("i", "İ") : text).toUpperCase();
     if ([...begun].filter(isCapital).length > 1 && !/\p{Lowercase}/u.test(begun))
       return upper(word);
-    return isCapital(begun) ? word.replace(/./u, upper) : word;
+    return isCapital(begun) && ![...word].some(isCapital) ? word.replace(/./u, upper) : word;
   }
 
   /** @param {string} before */
@@ -87,14 +87,12 @@ export class Words {
     const part = afterApostrophe(begun);
     if (part && this.typed(part).weight(word) > this.typed(begun).weight(word)) begun = part;
     const before = begun ? prompt.slice(0, -begun.length) : prompt + this.gap(prompt);
-    const rest = begun && after.match(this.rest)?.[0];
-    if (rest && word.slice(1).endsWith(rest)) return before + word.slice(0, -rest.length);
     return before + word + (NEEDS_NO_SPACE_BEFORE.test(after) ? "" : " ");
   }
 }
 
 /** @param {string} begun */
-export const afterApostrophe = (begun) => /['’]([^'’]*)$/.exec(begun)?.[1] ?? "";
+export const afterApostrophe = (begun) => /['’]([^'’]{3,})$/u.exec(begun)?.[1] ?? "";
 /** @param {string} text @param {number} count */
 const lastCharacters = (text, count) => [...text.slice(-2 * count)].slice(-count).join("");
 
@@ -115,7 +113,9 @@ export class BlockList {
     /** @param {string} text @returns {string[]} */
     this.parts = (text) => folded(text).replaceAll("'", " ").match(words.whole) ?? [];
     const phrases = entries
-      .flatMap((entry) => entry.split(/[,;，；、]/))
+      .join("\n")
+      .split(/#[^\n]*|[\n\t,;，；、]| \d+(?=\s|$)|(?<!\S)\d+[.)]? /)
+      .filter((phrase) => !/[$*@]|!\p{L}/u.test(phrase))
       .map(this.parts)
       .filter((parts) => parts.length);
     this.phrases = new Set(phrases.map(String));
