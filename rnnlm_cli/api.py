@@ -22,6 +22,7 @@ from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
 from rnnlm_cli.inference.keyboard.words import read_block_list
 from rnnlm_cli.inference.probing import network_of, read_through
 from rnnlm_cli.inference.score import Scored, Scorer
+from rnnlm_cli.inference.score_rows import classified
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed
@@ -183,6 +184,16 @@ class Model:
             float(scored.log_probs[: self._counted(scored, eos)].sum()) / math.log(10)
             for scored in self._scored(sentences, bos)
         ]
+
+    def classify(self, texts: Iterable[str]) -> list[dict[str, float]]:
+        """For each text, the probability of each label."""
+        if isinstance(texts, str | bytes):
+            raise InputError("classify takes a list of texts. Put a single one in [ ].")
+        results = []
+        for some in in_groups(map(_normalised, texts), len, _BLOCK_CHARACTERS):
+            probs, _ = classified(self._plain, some)
+            results += [dict(zip(self.labels, row, strict=True)) for row in probs.tolist()]
+        return results
 
     def full_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True

@@ -20,7 +20,7 @@ import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
 
-_is_copy = False
+_is_copy = _is_helper = False
 
 _LOOK_EVERY_SECONDS = 0.25
 # We give way once other programs use this many of our cores, and until they use under half that.
@@ -144,7 +144,13 @@ def is_forked_copy() -> bool:
 
 
 def usable_threads(wanted: int) -> int:
-    return 1 if _is_copy else wanted
+    return 1 if _is_copy or _is_helper else wanted
+
+
+def keep_to_one_thread() -> None:
+    """For a process that shares the cores with others like it."""
+    global _is_helper
+    _is_helper = True
 
 
 def _in_child() -> None:

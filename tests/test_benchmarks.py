@@ -19,11 +19,11 @@ import pytest
 import torch
 import typer.main
 
-from benchmarks import against, bench, minimal_pairs, sweep
+from benchmarks import against, bench, sweep
 from benchmarks.__main__ import SECTIONS, main
 from rnnlm_cli.commands.app import app
 from rnnlm_cli.settings.training import Settings
-from tests.tools import CASES, CHINESE, ENGLISH, ROOT, write
+from tests.tools import CHINESE, ENGLISH, ROOT, write
 
 COMMAND = typer.main.get_command(app)
 MARKED_TABLE = re.compile(r"<!-- (\S+) -->\n(.*?)<!-- end -->", re.S)
@@ -214,13 +214,3 @@ def test_a_comparison_gives_each_commit_its_code_and_its_time(docs, monkeypatch,
     against.main(["HEAD", "--corpora", "corpora", "--cases", "shakespeare:30", "--share", "0.5"])
     assert runs == [(True, False, "30.0s"), (True, True, "15.0s")]
     assert capsys.readouterr().out.splitlines()[1].startswith("shakespeare | ")
-
-
-def test_minimal_pairs_counts_the_pairs_that_the_model_gets_right(monkeypatch, capsys):
-    pairs = [("red kite", "kite red"), ("kite red", "red kite")] + [("red kite", "kite red")] * 2
-    lines = [json.dumps({"sentence_good": good, "sentence_bad": bad}) for good, bad in pairs]
-    monkeypatch.setattr(
-        sys, "argv", ["", CASES / "ok.arpa", write("order.jsonl", "\n".join(lines))]
-    )
-    minimal_pairs.main()
-    assert capsys.readouterr().out == "order 75.0%\n"

@@ -24,6 +24,9 @@ def eval_command(
     model: flags.Model = None,
     cache: flags.Cache = False,
     dynamic: bool = Option(False, "--dynamic", help="Learn from the text already scored."),
+    pairs: str = Option(
+        "", metavar="GOOD,BAD", help="How often the field GOOD scores higher than the field BAD."
+    ),
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's exact perplexity on a text.
@@ -40,11 +43,22 @@ def eval_command(
     if recalls and dynamic:
         named = "--cache" if cache else "--remember"
         raise InputError(f"{named} and --dynamic are two ways to adapt. Choose one.")
+    if pairs and (recalls or dynamic or not text):
+        raise InputError("--pairs needs a file of records, and a model that does not adapt.")
     method = "cache" if recalls else "dynamic" if dynamic else None
     with display:
         path = language_model_path(model, using, display, needs_network=dynamic)
         files, reading = text_or_held_out(text, using, path, display)
         loaded = load_mixed(path, using, display, adapts=dynamic, cache=cache)
+        if pairs:
+            from rnnlm_cli.inference.score_files import judge_pairs
+
+            judged = judge_pairs(loaded, files, reading, flags.as_utf8(pairs))
+            if as_json:
+                return print_json(judged._asdict())
+            return show(
+                f"The model prefers the first in {judged.accuracy:.1%} of {judged.pairs:,} pairs."
+            )
         scorer = None
         tuned: dict[str, Any] | None = {"remember": list(using.remember)} if recalls else None
         fitted_on = loaded.fitted_on

@@ -96,7 +96,7 @@ _WORK_WITHOUT_TEXT = (
 )  # fmt: skip
 _PATH_SETTINGS = ("mix", "fit_on", "tokenizer")
 # These settings are compared with the user's text, so they must be decoded as it is.
-_TEXT_SETTINGS = ("field", "extract", "label", "pattern", "blank", "separator")
+_TEXT_SETTINGS = ("field", "extract", "label", "pattern", "blank", "separator", "group", "prefix")
 
 
 def command(

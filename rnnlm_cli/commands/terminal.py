@@ -59,6 +59,15 @@ def show(result: str, indent: str = "  ") -> None:
         print("\n".join(wrap(line, width, indent)) if width else line)
 
 
+def print_verbatim(text: str) -> None:
+    """A pipe or a file gets it just as it is, with its own line ends."""
+    text = text.removeprefix("\ufeff")
+    if sys.stdout.isatty():
+        text = harmless(text.replace("\r\n", "\n"))
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
 class TextStream:
     """As `show`, for a text that arrives in pieces."""
 

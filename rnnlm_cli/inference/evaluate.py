@@ -9,6 +9,7 @@ from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel, TextScorer
 from rnnlm_cli.models.texts import trained_share_of
 from rnnlm_cli.text.corpus.seen import is_training_figure
+from rnnlm_cli.text.labels import like
 from rnnlm_cli.text.normalise import is_unspaced
 
 _SPACING_SAMPLE = 100_000
@@ -43,6 +44,8 @@ def evaluate(
     tokens = oov = unk_tokens = sequences = characters = words = 0
     beginning = ""  # of the text, to tell whether it has spaces between its words
     counter = trained_share_of(model)
+    if tokenizer.masks_numbers:  # the run has a record of its text in that form
+        blocks = ([like(text, tokenizer.masked(text)) for text in block] for block in blocks)
     for block in counter.watch(blocks):
         encoded = tokenizer.encode(block)
         if not sequences:

@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +13,11 @@ from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel, State, Stream, score_rows
 from rnnlm_cli.settings.modes import Mode
-from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.labels import like
-from rnnlm_cli.text.sequences import Block, Note, documents, read_items
-from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
+from rnnlm_cli.text.sequences import Block
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _ENTROPY_LOGITS = 1 << 20
-_TEXTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Scored:
         return {
             "log10_prob": log_prob / math.log(10),
             "tokens": tokens,
-            "oov": int(self.oov.sum()),
+            "oov": int(np.count_nonzero(self.oov)),
             "perplexity": perplexity(-log_prob / tokens) if tokens else math.nan,
         }
 
@@ -81,44 +77,35 @@ class Scorer:
 
     def alone(self, texts: Sequence[str]) -> list[Scored]:
         """Each text as if it were a file of its own. But a model that recalls has read them all."""
+        if not texts:
+            return []
         sequences, by_sequence, by_text = self._encode(texts)
+        if self._model.order and self._bos and not self._entropy:  # it needs no batches
+            return self._scored(texts, sequences, by_text, [self._model.text_scorer()(by_sequence)])
         runs = by_sequence if self._model.mode.restarts else by_text
         starts = self._start if runs.starts is None else runs.starts
         scores = self._score_rows(runs.rows(runs.ids), starts)
         return self._scored(texts, sequences, by_text, scores)
 
-    def of_files(
-        self, files: Sequence[Path], reading: Reading, context: bool, note: Note = None
-    ) -> Iterator[tuple[list[Scored], Block]]:
-        """Every line, record or document, some at a time, with their numbers.
-
-        With `context`, each follows on from the one before it, up to an empty one.
-        """
+    def in_context(self, blocks: Iterable[Block]) -> Iterator[tuple[list[Scored], Block]]:
+        """Each text follows on from the one before it, up to an empty one."""
         mode = self._model.mode
         has_own_labels = self._model.labels.lack_choice
-        if context:
-            self._warn_if_context_is_useless(has_own_labels)
-        all_blocks = read_items(files, reading, note, self._model.labels.field_to_read())
-        for _, blocks in itertools.groupby(all_blocks, key=lambda block: block.file):
+        self._warn_if_context_is_useless(has_own_labels)
+        for _, of_file in itertools.groupby(blocks, key=lambda block: block.file):
             last_line = None  # it waits, because how a paragraph's line ends depends on the next
-            for block in _in_small_blocks(documents(blocks) if mode == Mode.DOCUMENT else blocks):
+            for block in of_file:
                 are_paragraphs = block.are_records and mode == Mode.PARAGRAPH
-                if not context:
-                    yield self.alone(block.texts), block
-                elif has_own_labels or mode == Mode.DOCUMENT or are_paragraphs:
+                if has_own_labels or mode == Mode.DOCUMENT or are_paragraphs:
                     warn(
                         "--context has no effect: to this model, each record or document stands "
                         "alone."
                     )
                     yield self.alone(block.texts), block
                 elif mode == Mode.PARAGRAPH:
-                    if last_line:
-                        block = block._replace(
-                            texts=last_line.texts + block.texts,
-                            numbers=[*last_line.numbers, *block.numbers],
-                        )
+                    block = last_line.then(block) if last_line else block
                     yield self._in_paragraphs(block.texts), block
-                    last_line = block._replace(texts=block.texts[-1:], numbers=block.numbers[-1:])
+                    last_line = block.part(slice(-1, None))
                 else:
                     yield self._in_context(block.texts), block
             if last_line:
@@ -193,7 +180,7 @@ class Scorer:
         results = []
         for index, row in enumerate(by_text.rows(np.concatenate(scores or [no_scores]))):
             log_probs = row[:, 0] if self._entropy else row
-            if self._spells and oov[index].any():
+            if self._spells and np.count_nonzero(oov[index]):
                 spellings = self._model.tokenizer.spelling_log_probs(sequences[index])
                 log_probs = log_probs.astype(np.float64)
                 log_probs[oov[index]] += spellings
@@ -232,80 +219,3 @@ class Scorer:
                 entropies[time, columns] = -np.vecdot(np.exp(predicted), predicted)
             next_group_states.append(group_state)
         return np.stack([log_probs, entropies], axis=-1), (score_state, next_group_states)
-
-
-def _in_small_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
-    for block in blocks:
-        for first in range(0, len(block.texts), _TEXTS_AT_ONCE):
-            some = slice(first, first + _TEXTS_AT_ONCE)
-            yield block._replace(texts=block.texts[some], numbers=block.numbers[some])
-
-
-def token_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """Each token's surprisal and entropy in bits, its text, and which word it belongs to."""
-    pieces = []
-    for sequence in scored.sequences:
-        pieces += _pieces(sequence, tokenizer)
-    special_names = {tokenizer.eos: "<eos>", tokenizer.unk: "<unk>"}
-    rows = []
-    word_id = 0
-    at_sequence_start = True
-    word_is_open = False
-    for index, token in enumerate(scored.ids.tolist()):
-        _, letters = pieces[index]
-        last_byte = index
-        while not pieces[last_byte][0]:  # a character in several tokens appears with the last
-            last_byte += 1
-        piece, _ = pieces[last_byte]
-        # A space counts towards the word after it, and so does a token that is only a space.
-        if at_sequence_start or (word_is_open and piece[0].isspace()):
-            word_id += 1
-        at_sequence_start = token == tokenizer.eos
-        word_is_open = not piece.isspace()
-        entropy = None if scored.entropies is None else float(scored.entropies[index]) / math.log(2)
-        rows.append(
-            {
-                "token_id": index + 1,
-                "token": special_names.get(token, tokenizer.tokens[token]),
-                "surprisal": -float(scored.log_probs[index]) / math.log(2),
-                "entropy": entropy,
-                "text": letters,
-                "word_id": word_id,
-                "oov": int(scored.oov[index]),
-            }
-        )
-    return rows
-
-
-def _pieces(sequence: str, tokenizer: Tokenizer) -> list[tuple[str, str]]:
-    """Each token's characters, and their letters as typed, where lower-casing kept their number."""
-    as_read = tokenizer.prepared(sequence)
-    as_typed = tokenizer.without_markers(sequence)
-    shown = as_typed if len(as_typed) == len(as_read) else as_read
-    typed_letters = iter("".join(shown.split()))
-    pieces = []
-    for piece in tokenizer.split(as_read):
-        letters = [next(typed_letters, letter) for letter in piece if not letter.isspace()]
-        pieces.append((piece, "".join(letters)))
-    return [*pieces, (" <eos>", "")]
-
-
-def word_rows(scored: Scored, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """Tokens summed into whitespace-separated words. <eos> keeps a row, so the rows add up."""
-    rows = []
-    by_word = itertools.groupby(token_rows(scored, tokenizer), key=lambda row: row["word_id"])
-    for word_id, group in by_word:
-        tokens = list(group)
-        word = "".join(token["text"] for token in tokens)
-        if not word:  # a line end within a paragraph is also a token with no letters
-            word = "<eos>" if tokens[-1]["token"] == "<eos>" else "\n"
-        rows.append(
-            {
-                "word_id": word_id,
-                "word": word,
-                "surprisal": sum(token["surprisal"] for token in tokens),
-                "tokens": len(tokens),
-                "oov": max(token["oov"] for token in tokens),
-            }
-        )
-    return rows

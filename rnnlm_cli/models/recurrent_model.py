@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Roughly what numpy takes to score. torch is quicker, but importing it takes over a second.
 _STEP_SECONDS, _SECONDS_PER_WEIGHT = 4e-5, 6e-11
-_NO_TIME_AT_ALL, _WORTH_IMPORTING_TORCH = 0.005, 0.4  # seconds: of one call, and of all calls
+_NO_TIME_AT_ALL, _WORTH_IMPORTING_TORCH = 0.02, 0.4  # seconds: of one call, and of all calls
 
 
 class RecurrentModel(LanguageModel):

@@ -158,3 +158,7 @@ def first_tokens(text: Encoded, tokens: int) -> Encoded:
     lengths[-1] -= max(0, lengths.sum() - tokens)
     starts = None if text.starts is None else text.starts[: len(lengths)]
     return Encoded(text.ids[:tokens], lengths, text.oov[:tokens], starts)
+
+
+def files_for_percentile(run: Path, using: Using) -> tuple[list[Path], Reading]:
+    return files_to_fit(run, using) if using.fit_on else ([_validation_text(run)], Reading())

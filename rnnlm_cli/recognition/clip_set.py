@@ -4,25 +4,21 @@ Processes share the clips out. The search is mostly Python, so threads would not
 """
 
 import dataclasses
+import functools
 import gc
 import math
-import multiprocessing
-import os
-import signal
-import sys
-import threading
-import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
-from rnnlm_cli.errors import InputError, RnnlmError, some_of, warn
+from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
+from rnnlm_cli.helpers import WAITING, can_fork, helpers
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.recognition.decoder import Decoder, trial_paths
 from rnnlm_cli.recognition.error_rates import ErrorRates, Weights, coarse_grid, tune
@@ -32,7 +28,7 @@ from rnnlm_cli.recognition.scores import Clip, read_clips
 from rnnlm_cli.recognition.search import Found, combined, searches_for
 from rnnlm_cli.settings.inference import Decoding, Labelling, with_room_for_list
 from rnnlm_cli.settings.training import Running
-from rnnlm_cli.system import stop_signals, usable_cores
+from rnnlm_cli.system import usable_cores
 from rnnlm_cli.text.buckets import in_groups
 
 _MOST_PROCESSES = 4  # unless more are asked for: each has its own copy of the model
@@ -40,8 +36,7 @@ _FRAMES_PER_PROCESS = 2500  # fewer would not repay its start
 
 _MOST_FRAMES = 40_000  # in a task. With more clips, the model's batches are larger
 _MOST_NUMBERS = 10_000_000
-_WAITING = 2  # tasks for each process, so that a long one does not hold the others up
-_decoder: Decoder  # of a helper process
+_decoder: Decoder | None = None  # of a helper process
 
 
 class ClipSet:
@@ -160,7 +155,7 @@ class ClipSet:
         clips = read_clips(self._files)
         groups = in_groups(clips, lambda clip: len(clip.log_probs), own_frames / rounds)
         if self._processes == 1:
-            results = ((group, _search(group, settings, self._decoder)) for group in groups)
+            results = ((group, _search(self._decoder, group, settings)) for group in groups)
         else:
             results = self._in_processes(groups, settings)
         searched = (pair for group, found in results for pair in zip(group, found, strict=True))
@@ -171,29 +166,18 @@ class ClipSet:
     def _in_processes(
         self, groups: Iterable[list[Clip]], settings: list[Decoding]
     ) -> Generator[tuple[list[Clip], list[list[Found]]], None, None]:
-        # A copy of this process starts at once. Other systems, and torch, do not survive copying.
-        forks = sys.platform == "linux" and "torch" not in sys.modules
-        context = multiprocessing.get_context("fork" if forks else "spawn")
-        decoder = self._decoder if forks else self._decoder_arguments
-        other_children = set(multiprocessing.active_children())
+        search = functools.partial(_search, self._decoder)
+        if not can_fork():
+            search = functools.partial(_search_with_own_decoder, *self._decoder_arguments)
         waiting: deque[tuple[list[Clip], Future[list[list[Found]]]]] = deque()
-        with ProcessPoolExecutor(self._processes, context, _start_helper, (decoder,)) as pool:
-            try:
-                for group in groups:
-                    waiting.append((group, _submit(pool, group, settings)))
-                    if len(waiting) == _WAITING * self._processes:
-                        group, future = waiting.popleft()
-                        yield group, future.result()
-                for group, future in waiting:
+        with helpers(self._processes, search, "--threads") as submit:
+            for group in groups:
+                waiting.append((group, submit(group, settings)))
+                if len(waiting) == WAITING * self._processes:
+                    group, future = waiting.popleft()
                     yield group, future.result()
-            except BrokenProcessPool as error:
-                raise RnnlmError(
-                    "A decoding process died, perhaps for lack of memory. Try --threads 1."
-                ) from error
-            except BaseException:  # do not wait for the clips that are under way
-                for helper in set(multiprocessing.active_children()) - other_children:
-                    helper.terminate()
-                raise
+            for group, future in waiting:
+                yield group, future.result()
 
     def report(self) -> dict[str, object]:
         report: dict[str, object] = {
@@ -214,41 +198,20 @@ class ClipSet:
         return report
 
 
-def _submit(
-    pool: ProcessPoolExecutor, clips: list[Clip], settings: Sequence[Decoding]
-) -> Future[list[list[Found]]]:
-    """This may start a helper. Helpers must ignore Ctrl-C, which the first process answers."""
-    usual_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        return pool.submit(_search, clips, settings)
-    finally:
-        signal.signal(signal.SIGINT, usual_handler)
-
-
-def _start_helper(decoder: Decoder | tuple[LanguageModel, Labels, list[str]]) -> None:
+def _search_with_own_decoder(
+    model: LanguageModel, labels: Labels, hotwords: list[str], *task: Any
+) -> list[list[Found]]:
     """A decoder cannot be sent to another process, but what it is made from can."""
     global _decoder
-    for number in {*stop_signals()} - {signal.SIGINT}:
-        signal.signal(number, signal.SIG_DFL)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    with warnings.catch_warnings(action="ignore"):  # the first process has shown them
-        _decoder = decoder if isinstance(decoder, Decoder) else Decoder(*decoder)
+    _decoder = _decoder or Decoder(model, labels, hotwords)
+    return _search(_decoder, *task)
 
 
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    if parent:
-        parent.join()
-        os._exit(1)
-
-
-def _search(
-    clips: list[Clip], settings: Sequence[Decoding], decoder: Decoder | None = None
-) -> list[list[Found]]:
+def _search(decoder: Decoder, clips: list[Clip], settings: Sequence[Decoding]) -> list[list[Found]]:
     """The search makes many objects and no cycles, so looking for garbage would only cost time."""
     gc.disable()
     try:
-        return (decoder or _decoder).found([clip.log_probs for clip in clips], settings)
+        return decoder.found([clip.log_probs for clip in clips], settings)
     finally:
         gc.freeze()  # or the next object would start a look through all that are left
         gc.enable()

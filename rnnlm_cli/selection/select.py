@@ -1,4 +1,4 @@
-"""The whole job: sample the pool, learn two models, score every item, and write the best.
+"""The whole job: count the words of both texts, score every line or record, and write the best.
 
 The lines or records that are kept are written exactly as they came.
 """
@@ -9,52 +9,35 @@ import re
 import shutil
 import sys
 import tempfile
+from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.selection.judge import SPAM, Judge, sample_lines, text_hash
+from rnnlm_cli.selection.judge import Judge, text_hash
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.storage.files import replacing
+from rnnlm_cli.storage.copies import copying, require_fitting_name, require_one_format
 from rnnlm_cli.storage.folders import require_safe_output
-from rnnlm_cli.text.buckets import in_groups
-from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import (
     JSON_LINES_ADVICE,
-    OPENERS,
     STDIN,
-    bare_suffix,
     chosen_files,
     decoded_blocks,
     display_name,
     expand,
-    lines_of,
+    is_pipe,
 )
-from rnnlm_cli.text.records.fields import FieldReader
-from rnnlm_cli.text.records.formats import ENDINGS, PLAIN, SUFFIXES, OpenedFile, open_file
-from rnnlm_cli.text.sequences import Extractor, Note, RecalledReading, read_items
+from rnnlm_cli.text.records.formats import PLAIN, OpenedFile, open_file
+from rnnlm_cli.text.sequences import Block, Note, RecalledReading, read_items
 
-_MOST_WANTED_CHARACTERS = 4_000_000
 _FEW_WANTED_CHARACTERS = 2000
-_BLOCK_CHARACTERS = 200_000
 _MOST_COPIES = 3  # a text with more is spam or boilerplate, and counts once
-
-_NEVER_WRITTEN = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".zst")
-
-
-class Item(NamedTuple):
-    """A line of plain text, or a whole record. Those without any text are never items."""
-
-    text: str
-    source: str  # as it is written in the file
-    file: Path
-    position: int  # among that file's lines or records, from 0
 
 
 class Selection(NamedTuple):
@@ -78,33 +61,32 @@ def select(
     watcher.note(f"The wanted text: {some_of(wanted)}. The pool: {some_of(pool)}.")
 
     with _rereadable(pool) as pool, _rereadable(wanted) as wanted:
-        first_file = _require_one_format(pool, out, reading)
-        wanted_lines = _wanted_lines(wanted, options, reading, first_file.kind, watcher)
-        # A sample of the same size, so that neither model is the better one by more text alone.
-        texts = _texts(_read_pool(pool, reading, watcher.note), "Sampling", watcher)
-        wanted_characters = max(_FEW_WANTED_CHARACTERS, sum(map(len, wanted_lines)))
-        pool_lines = sample_lines(itertools.chain.from_iterable(texts), wanted_characters)
-        if not pool_lines:
-            raise InputError("The pool has no text to select from.")
-        judge = Judge(wanted_lines, pool_lines)
-
-        scores = []
-        hashes = []
-        for block in _texts(_read_pool(pool, reading), "Scoring", watcher):
-            scores.append(judge.scores(block))
-            hashes.append(np.array([text_hash(text) for text in block], np.int64))
-        if first_file.kind.startswith("JSON") and sum(map(len, scores)) == 1:
-            raise InputError(f"The pool is one record, which is never cut. {JSON_LINES_ADVICE}")
-        is_kept = _best(np.concatenate(scores), np.concatenate(hashes), options, watcher)
-        _write_items(
-            itertools.compress(_read_pool(pool, reading), is_kept), first_file, out, reading
+        first = _first_of_one_format(pool, reading)
+        require_fitting_name(out, first)
+        wanted_texts = _wanted_texts(wanted, options, reading, first.kind, watcher)
+        judge = Judge(
+            wanted_texts, _texts(_read_pool(pool, reading, watcher.note), "Counting", watcher)
         )
+        scores, hashes = array("d"), array("q")
+        for text in _texts(_read_pool(pool, reading), "Scoring", watcher):
+            scores.append(judge.score(text))
+            hashes.append(text_hash(text))
+        if not scores:
+            raise InputError("The pool has no text to select from.")
+        if first.kind.startswith("JSON") and len(scores) == 1:
+            raise InputError(f"The pool is one record, which is never cut. {JSON_LINES_ADVICE}")
+        is_kept = _best(np.array(scores), np.array(hashes), options, watcher)
+        verdicts = iter(is_kept)
+        with copying(first, out, reading) as write:
+            for block in _read_pool(pool, reading):
+                with_text = [place for place, text in enumerate(block.texts) if text.strip()]
+                write(block, {place: {} for place in with_text if next(verdicts)})
     return Selection(read=len(is_kept), kept=int(is_kept.sum()))
 
 
-def _wanted_lines(
+def _wanted_texts(
     like: list[Path], options: Selecting, of_pool: Reading, pool_kind: str, watcher: Watcher
-) -> list[str]:
+) -> Iterator[str]:
     """--like has flags of its own. Without them, the pool's field and pattern apply if they fit."""
     if not options.like_encoding:
         for file in like:
@@ -118,20 +100,21 @@ def _wanted_lines(
         usual_extract=of_pool.extract,
         owner="pool",
     )
-    texts = (text for block in read_items(like, reading, watcher.note) for text in block.texts)
+    characters = 0
     try:
         kind = open_file(like[0], reading, usual_field=of_pool.field).kind
         if of_pool.field and pool_kind == kind == PLAIN:
             warn("--field has no effect: the files are plain text, not JSON or a table.")
-        lines = sample_lines(texts, _MOST_WANTED_CHARACTERS)
+        for block in read_items(like, reading, watcher.note):
+            characters += sum(map(len, block.texts))
+            yield from block.texts
     except InputError as error:
         message = re.sub(r"--(encoding|field|extract)(?!-)", r"--like-\1", str(error))
         raise InputError(message) from error
-    if not lines:
+    if not characters:
         raise InputError("The text of --like is empty or blank. Give a file with text.")
-    if sum(map(len, lines)) < _FEW_WANTED_CHARACTERS:
+    if characters < _FEW_WANTED_CHARACTERS:
         warn("The text of --like is very short, so the choice is rough. A few pages do far better.")
-    return lines
 
 
 def _require_one_reading(file: Path, encoding: str) -> None:
@@ -147,9 +130,10 @@ def _require_one_reading(file: Path, encoding: str) -> None:
         )
 
 
-def _texts(items: Iterable[Item], stage: str, watcher: Watcher) -> Iterator[list[str]]:
-    blocks = in_groups((item.text for item in items), len, _BLOCK_CHARACTERS)
-    return watcher.counting(stage, blocks)
+def _texts(blocks: Iterable[Block], stage: str, watcher: Watcher) -> Iterator[str]:
+    """A line or a record without any text is never counted or kept."""
+    counted = watcher.counting(stage, (block.texts for block in blocks))
+    return filter(str.strip, itertools.chain.from_iterable(counted))
 
 
 def _best(scores: Floats, hashes: Ids, options: Selecting, watcher: Watcher) -> Mask:
@@ -158,13 +142,9 @@ def _best(scores: Floats, hashes: Ids, options: Selecting, watcher: Watcher) -> 
     )
     is_spare_copy = copies[which] > _MOST_COPIES
     is_spare_copy[firsts] = False
-    scores = scores + SPAM * is_spare_copy
-    repeats = int((scores < SPAM / 2).sum())
-    if repeats:
-        watcher.note(
-            f"{repeats:,} of the texts rank last, because they repeat themselves or are among "
-            "many copies of one text."
-        )
+    scores[is_spare_copy] = -np.inf
+    if is_spare_copy.any():
+        watcher.note(f"{is_spare_copy.sum():,} of the texts rank last, because they are copies.")
 
     count = options.count_among(len(scores))
     if count > len(scores):
@@ -180,7 +160,7 @@ def _rereadable(files: list[Path]) -> Iterator[list[Path]]:
     with tempfile.TemporaryDirectory() as folder:
         kept = []
         for file in files:
-            if file != STDIN and file.is_file():
+            if not is_pipe(file):
                 kept.append(file)
                 continue
             own_folder = tempfile.mkdtemp(dir=folder)  # two pipes may have one name
@@ -191,112 +171,20 @@ def _rereadable(files: list[Path]) -> Iterator[list[Path]]:
         yield kept
 
 
-def _open(file: Path, reading: Reading) -> OpenedFile:
+def _read_pool(files: list[Path], reading: Reading, note: Note = None) -> Iterator[Block]:
     """A table with a column 'text' is known under any name, or its rows would be cut apart."""
-    return open_file(file, reading, usual_field="text")
+    whole = RecalledReading.of_reading(
+        reading, usual_field="text", owner="pool", keeps_records=True
+    )
+    return read_items(files, whole, note)
 
 
-def _read_pool(files: list[Path], reading: Reading, note: Note = None) -> Iterator[Item]:
-    fields = FieldReader(reading.field, None, note)
-    extractor = Extractor(reading.extract)
-    found: Iterator[tuple[str, list[str | None]]]
-    for file in files:
-        opened = _open(file, reading)
-        if opened.kind == PLAIN:
-            found = ((line, [normalise(line)]) for line in lines_of(opened.text))
-        else:  # a path such as messages[].text gives a record several texts
-            records = fields.read(opened.records, display_name(file))
-            found = ((record.source, texts) for record, texts in records)
-        for position, (source, texts) in enumerate(found):
-            parts = list(filter(None, texts))
-            if reading.extract:
-                parts = list(filter(None, map(extractor.keep, parts)))
-            if parts:
-                yield Item("\n".join(parts), source, file, position)
-    fields.finish()
-    if note and reading.extract:
-        note(extractor.report())
-
-
-def _require_one_format(pool: list[Path], out: Path, reading: Reading) -> OpenedFile:
-    """Items are never converted, so the pool and `out` must be like the first file, as returned."""
-    files = ((file, _open(file, reading)) for file in pool)
-    filled = ((file, opened) for file, opened in files if not opened.is_blank)
-    found = next(filled, None)
-    if not found:
+def _first_of_one_format(pool: list[Path], reading: Reading) -> OpenedFile:
+    files = (open_file(file, reading, usual_field="text", is_careful=True) for file in pool)
+    filled = (opened for opened in files if not opened.is_blank)
+    first = next(filled, None)
+    if not first:
         raise InputError("The pool has no text to select from.")
-    first_file, first = found
-    for file, opened in filled:
-        if _format(opened) != _format(first):
-            raise InputError(
-                f"{first_file} is {_format(first)}, and {file} is {_format(opened)}. One file "
-                "cannot hold both, so select from each on its own."
-            )
-    ending = bare_suffix(out)
-    fitting = ENDINGS.get(first.kind, (".txt",))
-    if first.kind == "Parquet":
-        fits = out.suffix.lower() in fitting
-    else:  # any ending will do that promises no other format
-        is_own = ending in (*fitting, bare_suffix(first_file))
-        fits = is_own or ending not in (*SUFFIXES, *_NEVER_WRITTEN)
-    if not fits:
-        advice = " If its lines are records, give --field." if first.kind == PLAIN else ""
-        raise InputError(
-            f"The pool is {first.kind}, and what is kept stays as it is. So --out must end in "
-            f"{fitting[0]}.{advice}"
-        )
+    for opened in filled:
+        require_one_format(first, opened)
     return first
-
-
-def _format(opened: OpenedFile) -> str:
-    if not opened.header:
-        return opened.kind
-    columns = ", ".join(cell.strip() for cell in opened.header.cells)
-    return f"a table that has {opened.separator!r} between its cells and the columns {columns}"
-
-
-def _write_items(items: Iterator[Item], like: OpenedFile, out: Path, reading: Reading) -> None:
-    """In the format of the file `like`, and with its header."""
-    sources: Iterator[str] = (item.source for item in items)
-    if like.header:
-        sources = itertools.chain([like.header.source], sources)
-    elif like.kind == "JSON" and bare_suffix(out) == ".json":
-        sources = iter(["[\n" + ",\n".join(sources) + "\n]\n"])
-    elif like.kind == "JSON":
-        sources = map(_as_line, sources)
-    with replacing(out) as partial:
-        if like.kind == "Parquet":
-            _write_parquet(items, partial)
-            return
-        opener = OPENERS.get(out.suffix.lower(), open)
-        encoding, errors = reading.encoding, reading.encoding_errors
-        with opener(partial, "wt", encoding=encoding, errors=errors, newline="") as file:
-            file.write(next(sources))
-            file.writelines(source.removeprefix("\ufeff") for source in sources)  # byte-order mark
-
-
-def _as_line(value: str) -> str:
-    line = re.sub(r"[\r\n]\s*", " ", value)  # JSON has no line break inside a string
-    return (line if line.startswith("{") else f'{{"text": {line}}}') + "\n"
-
-
-def _write_parquet(items: Iterator[Item], path: Path) -> None:
-    """The rows are copied from their files, since the reader converts only some columns."""
-    from pyarrow import parquet
-
-    writer: Any = None
-    try:
-        for source, of_file in itertools.groupby(items, key=lambda item: item.file):
-            rows = np.fromiter((item.position for item in of_file), np.int64)
-            with parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
-                writer = writer or parquet.ParquetWriter(path, file.schema_arrow)
-                if not file.schema_arrow.equals(writer.schema):
-                    raise InputError(f"{source} has other columns than the pool's first table.")
-                first = 0
-                for batch in file.iter_batches(4096):
-                    start, stop = rows.searchsorted([first, first + len(batch)])
-                    writer.write_batch(batch.take(rows[start:stop] - first))
-                    first += len(batch)
-    finally:
-        if writer:
-            writer.close()

@@ -34,6 +34,7 @@ _IDLE_FLAGS: list[tuple[str, dict[str, Any], str]] = [
     ("label", {"command": "shrink", "reads_text": False}, "no text is given to --fit-on"),
     ("hotword_bonus", {"has_hotwords": False}, "there are no --hotwords"),
     ("frame_seconds", {"gives_times": False}, "only JSON, .ctm, .srt and a stream have word times"),
+    ("workers", {"is_in_order": True}, "each score depends on the text above it"),
     # From the model or the input.
     ("part", {"parts": 1}, "this model has only one part"),
     (_MACHINE, {"is_ngram": True}, "an n-gram model runs on one CPU thread"),

@@ -17,9 +17,11 @@ from rnnlm_cli.settings.group import (
     Rule,
     Texts,
     between,
+    flag,
     matching,
     one_of,
     setting,
+    warn_of_idle_flags,
 )
 from rnnlm_cli.settings.training import Reading, Running
 
@@ -139,6 +141,54 @@ class Recalling(Group):
 @dataclass(frozen=True, kw_only=True)
 class Using(Running, Reading, Recalling, Mixing):
     """How a model is loaded and run, and how its texts are read."""
+
+
+_LIMIT = matching(
+    r"\d+\.?\d*(e\+?\d+)?|(100|\d?\d(\.\d+)?)%", "a perplexity, or a share such as 95%"
+)
+# Flags of `score`, and those that each cannot go with.
+_SCORING_CLASHES = {
+    "per_token": "per_word annotate classify",
+    "per_word": "annotate classify",
+    "classify": "label context cache remember",
+    "group": "below above classify context",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring(Group):
+    """Scores"""
+
+    per_token: bool = setting(False, "Give a row for each token.")
+    per_word: bool = setting(False, "Give a row for each word.")
+    context: bool = setting(False, "Read each line after those above it.")
+    annotate: bool = setting(False, "Write the input's own records, with their scores added.")
+    prefix: str = setting("", "Put this before the names that --annotate adds.")
+    below: str = setting(
+        "", "Keep those with at most this perplexity, or percentile: 95%.", _LIMIT, metavar="X"
+    )
+    above: str = setting("", "Keep those with a higher one.", _LIMIT, metavar="X")
+    classify: bool = setting(False, "Add the likeliest label, and its probability.")
+    group: str = setting(
+        "", "Each row is a word. Rows with one value of this field are a text.", metavar="FIELD"
+    )
+    skip_bad: bool = setting(False, "Leave out broken records, count them, and go on.")
+    workers: int = setting(0, "Processes that score.", between(1, 1024), auto=True)
+
+    @property
+    def keeps_records(self) -> bool:
+        """If so, every line or record is taken whole, even if it lacks the wanted text."""
+        return bool(self.annotate or self.below or self.above)
+
+    def require_sense(self, using: Using, cache: bool) -> None:
+        given = {name for name, value in (self.flags() | using.flags()).items() if value}
+        given |= {"cache"} if cache else set()
+        for name in given & _SCORING_CLASHES.keys():
+            for other in given.intersection(_SCORING_CLASHES[name].split()):
+                raise InputError(f"{flag(name)} cannot go with {flag(other)}. Choose one.")
+        for name in given & {"group", "prefix"} if not self.annotate else ():
+            raise InputError(f"{flag(name)} needs --annotate.")
+        warn_of_idle_flags(given, is_in_order=bool(given & {"context", "cache", "remember"}))
 
 
 @dataclass(frozen=True, kw_only=True)

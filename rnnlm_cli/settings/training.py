@@ -67,9 +67,9 @@ class Masking(Group):
 
     mask: Texts = setting(
         (),
-        "Hide addresses, phone numbers, keys and passwords.",
-        one_of("private"),
-        metavar="private",
+        "private hides addresses, keys and passwords. numbers makes every number 0. Repeatable.",
+        one_of("private", "numbers"),
+        metavar="KIND",
     )
 
 

@@ -110,7 +110,7 @@ def _from_csv(path: Path, label_column: str, reading: Reading) -> Labelled:
     pictures = []
     line_numbers = []
     width = 0
-    for line_number, cells, _ in rows:
+    for line_number, cells, *_ in rows:
         cells = list(filter(None, cells))
         width = width or len(cells)
         ends.append((cells[0].strip(), cells[-1].strip()) if cells else ("", ""))

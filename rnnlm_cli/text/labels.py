@@ -22,6 +22,9 @@ class Labelled(str):
         made.label = label
         return made
 
+    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
+        return str(self), self.label
+
 
 def like(source: str, text: str) -> str:
     """`text`, with any label that `source` has."""

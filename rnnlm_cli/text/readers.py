@@ -63,6 +63,11 @@ def display_name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def is_pipe(path: Path) -> bool:
+    """A pipe cannot be read twice."""
+    return path == STDIN or not path.is_file()
+
+
 def expand(paths: Sequence[Path]) -> list[Path]:
     """Each file, and each folder's files in name order."""
     files = []

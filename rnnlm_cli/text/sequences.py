@@ -1,13 +1,14 @@
 """From files to normalised lines or records, as the reading flags choose, and on to sequences."""
 
+import dataclasses
 import itertools
 import re
 import statistics
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS, Mode
@@ -15,14 +16,16 @@ from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.labels import LabelField, like
 from rnnlm_cli.text.normalise import is_unspaced, normalised_lines
-from rnnlm_cli.text.readers import STDIN, display_name, expand
-from rnnlm_cli.text.records.fields import FieldReader, has_field
-from rnnlm_cli.text.records.formats import PLAIN, open_file
+from rnnlm_cli.text.readers import display_name, expand, is_pipe, lines_of
+from rnnlm_cli.text.records.fields import FieldReader, Record, has_field
+from rnnlm_cli.text.records.formats import PLAIN, OpenedFile, open_file
 from rnnlm_cli.text.records.tables import HEAD_LINES
 from rnnlm_cli.text.tokenizers.tokenizer import UNKNOWN_WORDS
 from rnnlm_cli.text.tokenizers.vocabulary import LEAST_UNKNOWN_SHARE
 
 Note = Callable[[str], None] | None  # None for text that was read before, or is rnnlm's own
+# Some texts, with None for each that is left out. If records are kept, they come too.
+_Found = tuple[Sequence[str | None], list[Record]]
 _LEAST_FITTING_SHARE = 0.2  # of a file's lines. In subtitles, only every third line is text
 _BLOCK_CHARACTERS = 1_000_000
 _RECORD_COST = 5000  # in characters, so that a block has at most 200 records
@@ -35,10 +38,31 @@ class Block(NamedTuple):
     """Some lines of a plain file, or the texts of some records."""
 
     texts: list[str]
-    are_records: bool
     numbers: Sequence[int]  # from 1, over all the files, counting those that were left out
     file: int  # the file's index among those that are read
-    before: int = 0  # how many of the numbers belong to earlier files
+    before: int  # how many of the numbers belong to earlier files
+    opened: OpenedFile
+    records: Sequence[Record] = ()  # if they are kept. A plain line is one too
+    without_text: Collection[int] = ()  # the numbers of those records that lack the wanted text
+
+    @property
+    def are_records(self) -> bool:
+        return self.opened.kind != PLAIN
+
+    def part(self, some: slice) -> "Block":
+        texts, numbers, records = self.texts[some], self.numbers[some], self.records[some]
+        return self._replace(texts=texts, numbers=numbers, records=records)
+
+    def then(self, later: "Block") -> "Block":
+        return later._replace(
+            texts=self.texts + later.texts,
+            numbers=[*self.numbers, *later.numbers],
+            records=[*self.records, *later.records],
+            without_text={
+                *later.without_text,
+                *filter(self.without_text.__contains__, self.numbers),
+            },
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +72,14 @@ class RecalledReading(Reading):
     usual_field: str = ""
     usual_extract: str = ""
     owner: str = "run"  # of those two, for notes
+    is_live: bool = False  # the records of a pipe are given as soon as they arrive
+    keeps_records: bool = False  # each line or record is one text, and is never left out
+    skips_bad: bool = False
+
+    @classmethod
+    def of_reading(cls, reading: Reading, **changes: Any) -> "RecalledReading":
+        own = reading if isinstance(reading, cls) else cls(**reading.values(Reading))
+        return dataclasses.replace(own, **changes)
 
     def __post_init__(self) -> None:
         """The flags were checked as a `Reading`."""
@@ -57,11 +89,14 @@ def read_items(
     files: Sequence[Path], reading: Reading, note: Note = None, label: LabelField | None = None
 ) -> Iterator[Block]:
     """The texts of the files, empty ones too. What was left out is reported at the end."""
-    if not isinstance(reading, RecalledReading):
-        reading = RecalledReading(**reading.values(Reading))
+    reading = RecalledReading.of_reading(reading)
+    if reading.skips_bad and reading.encoding_errors == "strict":  # `FieldReader` finds such bytes
+        reading = dataclasses.replace(reading, encoding_errors="surrogateescape")
     is_shared = len(files) > 1 and any(_has_usual_field(path, reading) for path in files)
-    fields = FieldReader(reading.field, label, note, reading.usual_field, is_shared)
-    extractor = Extractor(reading.extract or reading.usual_extract)
+    fields = FieldReader(
+        reading.field, label, note, reading.usual_field, is_shared, reading.skips_bad
+    )
+    extractor = Extractor(reading.extract or reading.usual_extract, reading.keeps_records)
     extracted_any = False
     next_number = 1
     for index, path in enumerate(files):
@@ -70,27 +105,23 @@ def read_items(
         )
         extracted_any |= extracts
         before = next_number - 1
-        line_by_line = not reading.extract and _is_pipe(path)
-        are_records, blocks = _texts_of_file(path, reading, fields, label)
-        for texts in blocks:
+        line_by_line = not reading.extract and is_pipe(path)
+        opened, blocks = _texts_of_file(path, reading, fields, label)
+        for texts, records in blocks:
             if extracts:
                 texts = [None if t is None else extractor.keep(t, line_by_line) for t in texts]
-            kept, numbers = _kept_and_numbered(texts, next_number)
+            numbers = range(next_number, next_number + len(texts))
             next_number += len(texts)
-            if kept:
-                yield Block(kept, are_records, numbers, index, before)
+            block = _kept(texts, Block([], numbers, index, before, opened, records))
+            if block.texts and not (opened.is_blank and reading.keeps_records):
+                yield block
     fields.finish()
     if note and extracted_any:
         note(extractor.report())
 
 
-def _is_pipe(path: Path) -> bool:
-    """A pipe cannot be read twice."""
-    return path == STDIN or not path.is_file()
-
-
 def _has_usual_field(path: Path, reading: RecalledReading) -> bool:
-    if not reading.usual_field or _is_pipe(path):
+    if not reading.usual_field or is_pipe(path):
         return False
     records = open_file(path, reading, usual_field=reading.usual_field).records
     head = [record.fields for record in itertools.islice(records, HEAD_LINES)]
@@ -105,9 +136,11 @@ def _uses_usual_extract(
         return False  # a run's held-out text is extracted already
     extractor = Extractor(reading.usual_extract)
     lines = fitting = 0
-    if not _is_pipe(path):
-        fields = FieldReader(reading.field, label, None, reading.usual_field, is_shared)
-        for texts in _texts_of_file(path, reading, fields, label)[1]:
+    if not is_pipe(path):
+        fields = FieldReader(
+            reading.field, label, None, reading.usual_field, is_shared, reading.skips_bad
+        )
+        for texts, _ in _texts_of_file(path, reading, fields, label)[1]:
             filled = list(filter(None, "\n".join(filter(None, texts)).split("\n")))
             lines += len(filled)
             fitting += sum(map(extractor.fits, filled))
@@ -122,20 +155,55 @@ def _uses_usual_extract(
 
 def _texts_of_file(
     path: Path, reading: RecalledReading, fields: FieldReader, label: LabelField | None
-) -> tuple[bool, Iterator[Sequence[str | None]]]:
-    """Whether they are records, and the texts, with None for a record that is left out."""
+) -> tuple[OpenedFile, Iterator[_Found]]:
     name = display_name(path)
     if label and label.overruled:
         label = None
-    opened = open_file(path, reading, label.path if label else "", reading.usual_field)
+    is_careful = reading.keeps_records or reading.skips_bad
+    opened = open_file(path, reading, label.path if label else "", reading.usual_field, is_careful)
     if opened.kind != PLAIN:
-        texts = (text for _, texts in fields.read(opened.records, name) for text in texts)
-        return True, _in_blocks(texts)
+        found = fields.read(opened.records, name, reading.is_live)
+        if reading.is_live or reading.keeps_records:
+            return opened, _as_they_arrive(found, reading.keeps_records, is_pipe(path))
+        texts = (text for _, texts in found for text in texts)
+        return opened, ((block, []) for block in _in_blocks(texts))
     if label and not opened.is_blank:
         raise InputError(f"{name} is plain text, so it has no labels. {label.remedy}")
-    if reading.field and not opened.is_blank:
+    if reading.field and not opened.is_blank and reading.owner == "run":  # `select` has its own
         warn(f"--field has no effect on {name}: it is plain text, not JSON or a table.")
-    return False, (normalised_lines(block)[:-1] for block in opened.text)
+    if not is_careful:
+        return opened, ((normalised_lines(block)[:-1], []) for block in opened.text)
+    return opened, _lines_as_records(opened, fields, reading.keeps_records)
+
+
+def _lines_as_records(opened: OpenedFile, fields: FieldReader, keeps: bool) -> Iterator[_Found]:
+    name, numbers = display_name(opened.path), itertools.count(1)
+    for block in opened.text:
+        lines = lines_of([block])
+        records = [fields.checked(Record(f"{name}, line {next(numbers)}", {}, s)) for s in lines]
+        pairs = zip(records, normalised_lines(block), strict=False)
+        yield [None if record.fault else text for record, text in pairs], records if keeps else []
+
+
+def _as_they_arrive(
+    found: Iterable[tuple[Record, list[str | None]]], keeps_records: bool, may_wait: bool
+) -> Iterator[_Found]:
+    """If the records are kept, a record's several texts become the lines of one."""
+    texts: list[str | None] = []
+    records: list[Record] = []
+    size = 0
+    for record, own in found:
+        if keeps_records:
+            present = [text for text in own if text is not None]
+            own = [like(present[0], "\n".join(present)) if present else None]
+            records.append(record)
+        texts += own
+        size += len(record.source) or sum(len(text or "") for text in own)
+        size += _RECORD_COST if may_wait and record.cells else _RECORD_COST // 50
+        if size >= _BLOCK_CHARACTERS or record.is_last_ready:
+            yield texts, records
+            texts, records, size = [], [], 0
+    yield texts, records
 
 
 def _in_blocks(texts: Iterator[str | None]) -> Iterator[list[str | None]]:
@@ -144,13 +212,17 @@ def _in_blocks(texts: Iterator[str | None]) -> Iterator[list[str | None]]:
     yield from in_groups(texts, lambda text: len(text or "") + _RECORD_COST, _BLOCK_CHARACTERS)
 
 
-def _kept_and_numbered(
-    texts: Sequence[str | None], first_number: int
-) -> tuple[list[str], Sequence[int]]:
-    kept = [text for text in texts if text is not None]
-    if len(kept) == len(texts):  # the usual case, which needs no list of numbers
-        return kept, range(first_number, first_number + len(texts))
-    return kept, [number for number, text in enumerate(texts, first_number) if text is not None]
+def _kept(texts: Sequence[str | None], block: Block) -> Block:
+    """The block with those texts. Records that are kept stay even without one."""
+    if None not in texts and not block.records:  # the usual case
+        return block._replace(texts=cast(list[str], texts))
+    is_kept = [not record.fault for record in block.records] or [t is not None for t in texts]
+    return block._replace(
+        texts=["" if text is None else text for text in itertools.compress(texts, is_kept)],
+        numbers=list(itertools.compress(block.numbers, is_kept)),
+        records=list(itertools.compress(block.records, is_kept)),
+        without_text={n for n, text in zip(block.numbers, texts, strict=True) if text is None},
+    )
 
 
 def as_chunks(blocks: Iterable[Block], apart: bool) -> Iterator[tuple[Block, list[str]]]:
@@ -182,7 +254,9 @@ def as_chunks(blocks: Iterable[Block], apart: bool) -> Iterator[tuple[Block, lis
 class Extractor:
     """Applies the pattern of `--extract`, and counts what it keeps."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, keeps_records: bool = False) -> None:
+        self._keeps_records = keeps_records
+        self._has_fitted = False
         self._pattern = re.compile(unicodedata.normalize("NFC", pattern))
         self._lines = 0
         self._dropped = 0
@@ -199,7 +273,11 @@ class Extractor:
         """What is left of a line or a record; None if no line of it matches."""
         kept = []
         for line in text.split("\n"):
-            after = line if only_where_it_fits and not self.fits(line) else self._extracted(line)
+            fits = not only_where_it_fits or self.fits(line)
+            self._has_fitted |= fits
+            # To a filter, a line without a match is odd, once others have shown that they have one.
+            is_odd = self._keeps_records and self._has_fitted and not self._pattern.search(line)
+            after = self._extracted(line) if fits or is_odd else line
             if line:
                 self._count(line, after)
             if after is not None:
@@ -234,6 +312,8 @@ class Extractor:
         counts = (
             f"--extract keeps {self._lines - self._dropped:,} lines and drops {self._dropped:,}"
         )
+        if self._keeps_records:
+            counts = f"--extract does not match {self._dropped:,} of {self._lines:,} lines"
         if not self._example_before:
             return f"{counts}, and changes none."
         after = (self._example_after or "(dropped)")[:_SHOWN_CHARACTERS]
@@ -262,17 +342,20 @@ def read_sequences(
 def documents(blocks: Iterable[Block]) -> Iterator[Block]:
     """The blocks of one file, with a plain file's lines made one text."""
     lines: list[str] = []
+    sources: list[str] = []
     size = 0
     for block in blocks:
         if block.are_records:
             yield block._replace(texts=[like(text, text.strip("\n")) for text in block.texts])
             continue
         lines += block.texts
+        sources += [record.source for record in block.records]
         size += sum(map(len, block.texts))
         require_short_document(size)
     if lines:
         text = "\n".join(lines).strip("\n")
-        yield Block([text], are_records=False, numbers=[block.file + 1], file=block.file)
+        records = [Record("", {}, "".join(sources))] if sources else []
+        yield Block([text], [block.file + 1], block.file, 0, block.opened, records)
 
 
 def require_short_document(size: int) -> None:

@@ -61,6 +61,8 @@ def prepare(
     lender = parent or tokenizer_lender(settings)
     earlier = lender.run if lender else None  # a model file alone knows nothing of its text
     given = given_tokenizer(settings, lender.description.tokenizer if lender else None)
+    if given and given.masks_numbers and "numbers" not in settings.mask:
+        settings = dataclasses.replace(settings, mask=(*settings.mask, "numbers"))
     copies = _read_files(files, settings, run.work, watcher)
     text, sample = copies["train"], copies["train"].sample()
     text.private.save(run.work)
@@ -88,6 +90,8 @@ def prepare(
     can_grow = bool(given and given.can_grow) and has_own_tokens
     grows = bool(parent) and can_grow and not same_text
     tokenizer, settings = make_tokenizer(given, grows, parts, settings)
+    if "numbers" in settings.mask:
+        tokenizer = dataclasses.replace(tokenizer, masks_numbers=True)
     added = list(tokenizer.tokens[len(given) :]) if given else []
     tokenizer = with_labels(tokenizer, settings.label, parts.label_counts())
     has_fixed_tokens = bool(given) and not added

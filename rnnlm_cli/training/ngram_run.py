@@ -103,6 +103,8 @@ def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, mode: Mode, order: in
         )
     if tokenizer.lowercase:
         warn(f"An ARPA file cannot record --lowercase, so {arpa} will suit only lower-case text.")
+    if tokenizer.masks_numbers:
+        warn(f"An ARPA file cannot record --mask, so {arpa} needs text with 0 for numbers.")
     if mode.is_multiline:
         warn(
             f"Tools read {arpa} with one sentence on each line, but this model is of {mode}s. "

@@ -1,18 +1,18 @@
 import csv
 import gzip
 import json
+import math
 import os
 import random
 import threading
 import tracemalloc
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from rnnlm_cli.selection import judge, select
+from rnnlm_cli.selection import judge
 from tests.tools import CHINESE, ENGLISH, write
 
 SEA = "boat tide harbour sail wind rope anchor gull wave shore net ferry storm mast deck pier"
@@ -212,31 +212,11 @@ def test_spam_does_not_win(run):
     assert lines("kept.txt") == counted[:1] + KEPT
 
 
-def test_no_line_is_judged_by_a_model_that_has_learnt_it(monkeypatch):
-    """Changing one line of a model's text cannot change what it says of that line."""
-    learnt = {}
-    estimate, scorer = judge.estimate, judge.NgramModel.text_scorer
-
-    def sequences(ids):
-        return set(map(tuple, np.split(ids, np.flatnonzero(ids == 2) + 1))) - {(), (2,)}
-
-    def noting(ids, *rest):
-        found = estimate(ids, *rest)
-        learnt[id(found.table)] = sequences(ids)
-        return found
-
-    def checking(model):
-        def score(text):
-            assert not sequences(text.ids) & learnt[id(model.table)]
-            return scorer(model)(text)
-
-        return score
-
-    monkeypatch.setattr(judge, "estimate", noting)
-    monkeypatch.setattr(judge.NgramModel, "text_scorer", checking)
-    mine = sentences(SEA, 100, 3)
-    scores = judge.Judge(mine, POOL).scores([*POOL, *mine, mine[0].upper(), "\n".join(POOL[:3])])
-    assert np.isfinite(scores).all() and len(learnt) == 10
+def test_the_score_is_the_manuals_formula():
+    scorer = judge.Judge(["The sea, the sea", "a boat"], ["the bank", "a sea bank", "海港"])
+    # The wanted text has five words, and the pool has seven. Each of these is once in both.
+    expected = 2 * math.log(0.6 * 7 / 5 + 0.4) + 3 * math.log(0.4)
+    assert scorer.score("the SEA bank bank 海港") == pytest.approx(expected)
 
 
 def test_chinese(cli):
@@ -251,7 +231,6 @@ def test_chinese(cli):
 
 
 def test_memory_for_the_text_stays_flat(run, monkeypatch):
-    monkeypatch.setattr(select, "_BLOCK_CHARACTERS", 20_000)
     monkeypatch.setattr("rnnlm_cli.text.readers._BLOCK_BYTES", 20_000)
     peaks = []
     for count in (200, 200, 2000):

@@ -20,7 +20,8 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.sources import PARTS
-from rnnlm_cli.text.labels import LabelField, Labelled, require_few_labels
+from rnnlm_cli.text.labels import LabelField, Labelled, like, require_few_labels
+from rnnlm_cli.text.normalise import without_numbers
 from rnnlm_cli.text.private import PrivateStrings, masked, masked_everywhere
 from rnnlm_cli.text.readers import display_name
 from rnnlm_cli.text.sequences import Block, Note, as_chunks, read_items, require_short_document
@@ -54,7 +55,10 @@ def _read(
     files: list[Path], settings: Settings, note: Note, passwords: set[str] | None = None
 ) -> Iterator[Block]:
     for block in read_items(files, settings, note, LabelField.to_train(settings.label)):
-        yield block._replace(texts=masked(block.texts, passwords)) if settings.mask else block
+        texts = masked(block.texts, passwords) if "private" in settings.mask else block.texts
+        if "numbers" in settings.mask:
+            texts = [like(text, without_numbers(text)) for text in texts]
+        yield block._replace(texts=texts)
 
 
 class Copy:

@@ -16,6 +16,7 @@ from rnnlm_cli.text.records.tables import HEAD_LINES
 
 REPEATED = object()  # the value of a column whose name is ambiguous
 _GIVE_UP_AFTER = 100_000  # records without the field, at the start of a file
+_BAD_BYTE = re.compile("[\0\udc80-\udcff]")  # as the error handler surrogateescape reads one
 _LABEL_KINDS = (str, int, float, bool)
 Fields = dict[str, Any]
 
@@ -37,6 +38,9 @@ class Record(NamedTuple):
     place: str  # such as "a.csv, line 7"
     fields: Fields
     source: str  # as it is written in the file. A row of Parquet has none
+    cells: int = 0  # in a row of a table
+    fault: str = ""  # why it cannot be read
+    is_last_ready: bool = False  # a pipe has given nothing after it so far
 
 
 class FieldReader:
@@ -49,6 +53,7 @@ class FieldReader:
         note: Callable[[str], None] | None,
         usual_field: str = "",
         is_shared: bool = False,
+        skips_bad: bool = False,
     ) -> None:
         """Without a `field`, `usual_field` is read from the files that have it.
 
@@ -58,6 +63,8 @@ class FieldReader:
         self._field = field
         self._usual_field = usual_field
         self._is_shared = is_shared
+        self._skips_bad = skips_bad
+        self._skipped = 0
         self._label = label
         self._note = note
         self._head: list[Fields] = []  # the first records of the latest file
@@ -67,18 +74,36 @@ class FieldReader:
         self._files_without_field: dict[str, Counter[str]] = {}  # with the paths that they do have
 
     def read(
-        self, records: Iterator[Record], name: str
+        self, records: Iterator[Record], name: str, is_live: bool = False
     ) -> Iterator[tuple[Record, list[str | None]]]:
-        """One file's records, each with its normalised texts. None is a text that is left out."""
-        first_records = list(itertools.islice(records, HEAD_LINES))
-        if not first_records:
+        """One file's records, each with its normalised texts. None is a text that is left out.
+
+        If it `is_live`, it does not wait for more records of a pipe before it chooses the field.
+        """
+        records = map(self.checked, records)
+        first_records: list[Record] = []
+        head: list[Fields] = []
+        for record in records:
+            first_records.append(record)
+            if not record.fault:
+                head.append(record.fields)
+            if len(head) == HEAD_LINES or (head and is_live and record.is_last_ready):
+                break
+        if not head:
             return
-        self._head = [record.fields for record in first_records]
+        self._head = head
         self._choose_paths(name)
         counts: Counter[str] = Counter()
         for record in itertools.chain(first_records, records):
-            items = items_along(self._text_path, [Scope("", record.fields)])
-            yield record, [self._text(scopes, record.place, counts) for scopes in items]
+            try:
+                items = items_along(self._text_path, [Scope("", record.fields)])
+                texts: list[str | None] = [None]
+                if not record.fault:
+                    texts = [self._text(scopes, record.place, counts) for scopes in items]
+            except InputError as error:
+                self._skip(error)
+                record, texts = record._replace(fault=str(error)), [None]
+            yield record, texts
             if not counts["usable"] and counts["records"] > _GIVE_UP_AFTER:
                 break
         if not counts["with field"]:  # an export has lists of users and the like beside its texts
@@ -89,6 +114,21 @@ class FieldReader:
             raise InputError(f"{name} has no labels in '{self._label_path}'. {self._labels()}")
         else:
             self._counts += counts
+
+    def checked(self, record: Record) -> Record:
+        """It has a `fault` if it is to be skipped."""
+        if self._skips_bad and _BAD_BYTE.search(record.source):
+            record = record._replace(fault="it has bytes that are not text. Check --encoding.")
+        if record.fault:
+            self._skip(InputError(f"{record.place}: {record.fault}"))
+        return record
+
+    def _skip(self, error: InputError) -> None:
+        if not self._skips_bad:
+            raise error
+        self._skipped += 1
+        if self._skipped == 1 and self._note:
+            warn(f"Skipping broken records. The first is {error}")
 
     def _choose_paths(self, name: str) -> None:
         head = self._head
@@ -179,6 +219,8 @@ class FieldReader:
             raise InputError(f"{names} {verb} no field '{field}'. {choices}")
         if not self._note:
             return
+        if self._skipped:
+            self._note(f"Broken records that were skipped: {self._skipped:,}.")
         if names:
             warn(f"These files have no field '{field}', and are left out: {names}.")
         have_no = f"of the {counts['records']:,} records have no"

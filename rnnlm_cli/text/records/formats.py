@@ -14,10 +14,10 @@ from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.readers import (
     JSON_LINES_ADVICE,
-    STDIN,
     bare_suffix,
     decoded_blocks,
     display_name,
+    is_pipe,
     lines_of,
 )
 from rnnlm_cli.text.records.fields import REPEATED, Fields, Record
@@ -50,6 +50,7 @@ _AWKWARD_TYPE = re.compile("binary|time|date|duration|map<")  # that `to_pylist`
 
 
 class OpenedFile(NamedTuple):
+    path: Path
     kind: str  # PLAIN, or a key of ENDINGS
     records: Iterator[Record] = iter(())
     text: Iterator[str] = iter(())  # of a plain file, in blocks of lines as they are written
@@ -58,44 +59,58 @@ class OpenedFile(NamedTuple):
     separator: str = ""
 
 
-def open_file(path: Path, reading: Reading, label: str = "", usual_field: str = "") -> OpenedFile:
+def open_file(
+    path: Path, reading: Reading, label: str = "", usual_field: str = "", is_careful: bool = False
+) -> OpenedFile:
     """The ending says how a file is read. Without one, the first line says if it is JSON Lines.
 
     If a field or a label is named, any file that begins as JSON or as a table is read as that.
-    `usual_field` is a field that the file may have.
+    `usual_field` is a field that the file may have. If it `is_careful`, a blank or broken
+    first line does not make JSON Lines plain text.
     """
     field = reading.field or usual_field
     if is_parquet(path):
-        return OpenedFile("Parquet", parquet_records(path, reading, field, label))
+        return OpenedFile(path, "Parquet", parquet_records(path, reading, field, label))
     name = display_name(path)
     suffix = bare_suffix(path)
     longest_line = MAX_JSON_CHARACTERS if suffix in ENDINGS["JSON"] else None
     blocks = decoded_blocks(path, reading, longest_line, as_written=True)
     opening = next(blocks, "")  # a plain pipe is answered without waiting for more
     is_named = bool(reading.field or label)
-    while (is_named or suffix in SUFFIXES) and _is_blank(opening) and (more := next(blocks, "")):
+    while (
+        (is_named or is_careful or suffix in SUFFIXES)
+        and _is_blank(opening)
+        and (more := next(blocks, ""))
+    ):
         opening += more
     blocks = itertools.chain([opening], blocks)
     if _is_blank(opening):
-        return OpenedFile(PLAIN, text=blocks, is_blank=True)
+        return OpenedFile(path, PLAIN, text=blocks, is_blank=True)
 
     start = opening.lstrip("\ufeff \t\r\n")
     may_be_records = bool(field or label) or suffix in SUFFIXES
-    if (may_be_records or not suffix) and _json_object(next(lines_of([start]))) is not None:
-        return OpenedFile("JSON Lines", _json_lines_records(lines_of(blocks), name))
+    if (may_be_records or not suffix) and _begins_as_json_lines(start, is_careful):
+        return OpenedFile(path, "JSON Lines", _json_lines_records(blocks, name, is_pipe(path)))
     if may_be_records and _JSON_START.match(start):
-        return OpenedFile("JSON", _whole_json_records(blocks, name))
+        return OpenedFile(path, "JSON", _whole_json_records(blocks, name))
     if suffix in ENDINGS["FASTA"] and start[0] in ">;":  # .fa is also the ending of Persian text
-        return OpenedFile("FASTA", _fasta_records(lines_of(blocks), name))
+        return OpenedFile(path, "FASTA", _fasta_records(lines_of(blocks), name))
     if suffix in (".csv", ".tsv") or _begins_as_table(start, field or label, is_named):
-        return _open_table(lines_of(blocks), name, suffix, field, label)
+        return _open_table(lines_of(blocks), path, field, label)
     if suffix in ENDINGS["JSON"]:
-        return OpenedFile("JSON", _whole_json_records(blocks, name))
-    return OpenedFile(PLAIN, text=blocks)
+        return OpenedFile(path, "JSON", _whole_json_records(blocks, name))
+    return OpenedFile(path, PLAIN, text=blocks)
 
 
 def _is_blank(text: str) -> bool:
     return not text.replace("\ufeff", "").strip()
+
+
+def _begins_as_json_lines(start: str, is_careful: bool) -> bool:
+    """By the first line. If it `is_careful`, also by most of the first lines."""
+    lines = itertools.islice(filter(str.strip, lines_of([start])), HEAD_LINES if is_careful else 1)
+    first, *others = (_json_object(line) is not None for line in lines)
+    return first or (not start.startswith("[") and sum(others) > len(others) / 2)
 
 
 def _begins_as_table(start: str, field: str, is_named: bool) -> bool:
@@ -113,13 +128,16 @@ def _begins_as_table(start: str, field: str, is_named: bool) -> bool:
     return is_named and is_regular and all(map(_SHORT_HEADING.fullmatch, header))
 
 
-def _open_table(lines: Iterator[str], name: str, suffix: str, field: str, label: str) -> OpenedFile:
-    rows, separator = read_table(lines, name, "\t" if suffix == ".tsv" else "")
+def _open_table(lines: Iterator[str], path: Path, field: str, label: str) -> OpenedFile:
+    name, suffix = display_name(path), bare_suffix(path)
+    rows, separator = read_table(lines, name, "\t" if suffix == ".tsv" else "", keeps_faults=True)
     kind = "TSV" if separator == "\t" and suffix != ".csv" else "CSV"
     head = list(itertools.islice(rows, HEAD_LINES))
     if not head:
-        return OpenedFile(kind, is_blank=True)
+        return OpenedFile(path, kind, is_blank=True)
     header, *below = head[header_index([row.cells for row in head], field) :]
+    if header.fault:
+        raise InputError(f"{name}, line {header.line_number}: {header.fault}")
     known = {field.lower(), label.lower(), "text"}.intersection(headings(header.cells)) - {""}
     if not known and is_data(header.cells, [row.cells for row in below]):
         raise InputError(
@@ -128,25 +146,25 @@ def _open_table(lines: Iterator[str], name: str, suffix: str, field: str, label:
             "header, give the text's heading to --field."
         )
     records = _table_records(header, itertools.chain(below, rows), name, separator)
-    return OpenedFile(kind, records, header=header, separator=separator)
+    return OpenedFile(path, kind, records, header=header, separator=separator)
 
 
 def _table_records(header: Row, rows: Iterator[Row], name: str, separator: str) -> Iterator[Record]:
     names = [cell.strip() for cell in header.cells]
     repeated = {heading: REPEATED for heading, count in Counter(names).items() if count > 1}
-    for line_number, cells, source in rows:
-        place = f"{name}, line {line_number}"
+    for line_number, cells, source, fault in rows:
+        count = len(cells)
         if len(names) > 1 and cells == header.cells:  # of another file, which was joined on
             continue
-        if len(names) == 1 and len(cells) > 1:  # a separator is then part of the text
-            cells = [separator.join(cells) if '"' in source else source]
+        if len(names) == 1 and count > 1:  # a separator is then part of the text
+            cells = [separator.join(cells) if '"' in source else source.rstrip("\r\n")]
         elif any(cells[len(names) :]):
-            raise InputError(
-                f"{place}: {len(cells)} cells under {len(names)} headings. Put quotes around text "
-                f"that holds {separator!r}."
+            fault = (
+                f"{count} cells under {len(names)} headings. Put quotes around text that holds "
+                f"{separator!r}."
             )
         fields = dict(zip(names, cells + [""] * len(names), strict=False))
-        yield Record(place, fields | repeated, source)
+        yield Record(f"{name}, line {line_number}", fields | repeated, source, count, fault)
 
 
 def _json_object(line: str) -> Fields | None:
@@ -157,14 +175,17 @@ def _json_object(line: str) -> Fields | None:
     return value if isinstance(value, dict) else None
 
 
-def _json_lines_records(lines: Iterator[str], name: str) -> Iterator[Record]:
-    for number, line in enumerate(lines, 1):
-        place = f"{name}, line {number}"
-        fields = _json_object(line)
-        if fields is not None:
-            yield Record(place, fields, line)
-        elif not _is_blank(line):
-            raise InputError(f"{place}: not a JSON object. JSON Lines has one on each line.")
+def _json_lines_records(blocks: Iterator[str], name: str, may_wait: bool) -> Iterator[Record]:
+    number = 0
+    for block in blocks:
+        lines = list(enumerate(lines_of([block]), number + 1))
+        number += len(lines)
+        lines = [(place, line) for place, line in lines if not _is_blank(line)]
+        for place, line in lines:
+            fields = _json_object(line)
+            fault = "not a JSON object. JSON Lines has one on each line." if fields is None else ""
+            is_last_ready = may_wait and place == lines[-1][0]
+            yield Record(f"{name}, line {place}", fields or {}, line, 0, fault, is_last_ready)
 
 
 def _whole_json_records(blocks: Iterator[str], name: str) -> Iterator[Record]:
@@ -219,7 +240,7 @@ def _fasta_records(lines: Iterator[str], name: str) -> Iterator[Record]:
 
 
 def is_parquet(path: Path) -> bool:
-    if path == STDIN or not path.is_file():  # looking into a pipe would use up its start
+    if is_pipe(path):  # looking into a pipe would use up its start
         return False
     try:
         with path.open("rb") as file:

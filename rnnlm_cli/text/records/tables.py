@@ -32,6 +32,7 @@ class Row(NamedTuple):
     line_number: int  # where it begins. A quoted cell may span several lines
     cells: list[str]
     source: str  # as it is written in the file, with its line end
+    fault: str = ""  # why it cannot be read
 
 
 def find_separator(lines: list[str]) -> str:
@@ -48,12 +49,14 @@ def find_separator(lines: list[str]) -> str:
     return best if agreeing_rows(best) else ","
 
 
-def read_table(lines: Iterator[str], name: str, separator: str = "") -> tuple[Iterator[Row], str]:
+def read_table(
+    lines: Iterator[str], name: str, separator: str = "", keeps_faults: bool = False
+) -> tuple[Iterator[Row], str]:
     """The rows that are not empty, and the separator. If none is given, the first lines show it."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     head = list(itertools.islice(lines, HEAD_LINES))
     separator = separator or find_separator([_bare(line) for line in head])
-    rows = _rows(_LineSource(itertools.chain(head, lines)), name, separator)
+    rows = _rows(_LineSource(itertools.chain(head, lines)), name, separator, keeps_faults)
     return filter(_is_filled, rows), separator
 
 
@@ -89,13 +92,14 @@ class _LineSource:
         return _bare(self.taken[0])
 
 
-def _rows(source: _LineSource, name: str, separator: str) -> Iterator[Row]:
+def _rows(source: _LineSource, name: str, separator: str, keeps_faults: bool) -> Iterator[Row]:
     """Some programs quote the cells of a TSV file, and others write quotes as ordinary text."""
     is_tsv = separator == "\t"
     reader = csv.reader(source, delimiter=separator, skipinitialspace=not is_tsv, strict=True)
     line_number = 1
     has_warned = False
     while True:
+        fault = ""
         try:
             cells = next(reader)
             if is_tsv and _are_separate_rows(source.taken, len(cells)):
@@ -108,7 +112,9 @@ def _rows(source: _LineSource, name: str, separator: str) -> Iterator[Row]:
             if is_tsv:
                 cells = line.split("\t")
             elif line.count('"') % 2 or len(line) > MAX_LINE_CHARACTERS:
-                raise InputError(f"{where}: broken CSV ({error}). Check its quotes.") from error
+                cells, fault = [line], f"broken CSV ({error}). Check its quotes."
+                if not keeps_faults:
+                    raise InputError(f"{where}: {fault}") from error
             else:  # quotes that pair up within one line, as in: "Well done" said the baker
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
                 if not has_warned:
@@ -117,7 +123,7 @@ def _rows(source: _LineSource, name: str, separator: str) -> Iterator[Row]:
                         "dropped. To keep them, quote the whole cell and double them."
                     )
                 has_warned = True
-        yield Row(line_number, cells, "".join(source.taken))
+        yield Row(line_number, cells, "".join(source.taken), fault)
         line_number += len(source.taken)
         source.taken = []
 

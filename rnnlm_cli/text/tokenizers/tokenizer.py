@@ -18,7 +18,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.labels import Labelled, Labels
-from rnnlm_cli.text.normalise import lowered
+from rnnlm_cli.text.normalise import lowered, without_numbers
 from rnnlm_cli.text.tokenizers.spellings import Spellings, any_character_prob
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
@@ -48,7 +48,8 @@ class Encoded:
 
     def rows(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Cut an array with a value for each token into an array for each text."""
-        return np.split(values, np.cumsum(self.lengths))[:-1]
+        bounds = itertools.pairwise([0, *self.lengths.cumsum().tolist()])
+        return [values[first:stop] for first, stop in bounds]
 
     def runs(self, mode: Mode) -> "Encoded":
         """Cut only where the state restarts: a stream is one text."""
@@ -81,6 +82,7 @@ class Tokenizer(ABC):
     eos: int
     padding: Sequence[int] = ()
     lowercase: Lowercase = False
+    masks_numbers: bool = False
     labels: Labels = field(default_factory=Labels)
 
     def __len__(self) -> int:
@@ -103,7 +105,10 @@ class Tokenizer(ABC):
 
     def prepared(self, text: str) -> str:
         """The text that is tokenized, and counted for bits per character."""
-        return self.without_markers(in_case(text, self.lowercase))
+        return self.without_markers(in_case(self.masked(text), self.lowercase))
+
+    def masked(self, text: str) -> str:
+        return without_numbers(text) if self.masks_numbers else text
 
     def without_markers(self, text: str) -> str:
         """Only a text of words may write out its start, <s>, and its end, </s>."""
@@ -233,6 +238,7 @@ class Tokenizer(ABC):
             "padding": list(self.padding),
             "tokens": list(self.tokens),
             **self.labels.as_saved(),
+            **({"masks_numbers": True} if self.masks_numbers else {}),
         }
 
     def as_brief_dict(self) -> dict[str, Any]:

@@ -120,6 +120,11 @@ class Model {
     this.#readers = {};
   }
 
+  /** The text that is cut into tokens. @param {string} text */
+  prepared(text) {
+    return this.#tokenizer.prepared(text);
+  }
+
   /** @param {string} text */
   tokenize(text) {
     const ids = this.#tokenizer.encode(this.#sequences(text));

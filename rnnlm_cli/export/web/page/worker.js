@@ -121,8 +121,7 @@ function surprisals(model, text) {
   const words = isOfWords ? /\S+/g : new RegExp(`[${UNSPACED}]|[^\\s${UNSPACED}]+`, "gu");
   let place = 0;
   return Array.from(text.matchAll(words), ({ 0: word, index }) => {
-    const isMarker = isOfWords && /^<\/?s>$/.test(word); // which the model does not read
-    const own = letterBits.slice(place, (place += isMarker ? 0 : countLetters(word)));
+    const own = letterBits.slice(place, (place += countLetters(model.prepared(word))));
     const bits = own.reduce((total, share) => total + share, 0);
     return { start: index, end: index + word.length, bits };
   });
