@@ -13,7 +13,7 @@ from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.settings.inference import Scoring
 from rnnlm_cli.text.labels import Labelled
-from rnnlm_cli.text.tokenizers.tokenizer import WORD_START, Tokenizer
+from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 from rnnlm_cli.text.tokenizers.unfinished import reads_spaces
 
 Row = dict[str, Any]
@@ -150,8 +150,8 @@ def word_rows(scored: Scored, tokenizer: Tokenizer) -> list[Row]:
 
 
 def _summed(tokens: list[Row]) -> Row:
-    """A word's surprisal, and the entropy at its first token that is not only a space."""
-    written = [token for token in tokens if token["token"].strip(" " + WORD_START)] or tokens
+    """A word's surprisal, and the entropy at its first token. For characters, that is a letter."""
+    written = [token for token in tokens if token["token"] != " "] or tokens
     return {
         "surprisal": sum(token["surprisal"] for token in tokens) if tokens else None,
         "entropy": written[0]["entropy"] if tokens else None,

@@ -27,27 +27,28 @@ def text_hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(plain, digest_size=8).digest()) >> 1
 
 
-def _lines_of_words(text: str) -> list[str]:
-    """A word counts once in each line: saying it again is no more evidence."""
-    lines = text.lower().split("\n")
-    return [word for line in lines for word in dict.fromkeys(_WORD.findall(line))]
+def _words(text: str) -> tuple[list[str], int]:
+    """Those that are new in their line, and the count of all. Saying it again is no evidence."""
+    lines = [_WORD.findall(line) for line in text.lower().split("\n")]
+    return [word for words in lines for word in dict.fromkeys(words)], sum(map(len, lines))
 
 
 class Judge:
     def __init__(self, wanted_texts: Iterable[str], pool_texts: Iterable[str]) -> None:
-        wanted = Counter(itertools.chain.from_iterable(map(_lines_of_words, wanted_texts)))
+        wanted = Counter(word for words, _ in map(_words, wanted_texts) for word in words)
         pool: Counter[str] = Counter()  # only of the wanted words, so it cannot grow with the pool
         pool_total = 0
-        for words in map(_lines_of_words, pool_texts):
+        for words, _ in map(_words, pool_texts):
             pool.update(filter(wanted.__contains__, words))
             pool_total += len(words)
-        self.wanted_words = wanted.total()
+        scale = pool_total / max(1, wanted.total())
         self._gains = {}
         for word, count in pool.items():
-            ratio = (wanted[word] / self.wanted_words) / (count / pool_total)
+            ratio = scale * wanted[word] / count
             self._gains[word] = math.log(_WANTED_SHARE * ratio + 1 - _WANTED_SHARE)
 
     def score(self, text: str) -> float:
-        """Higher is more like the wanted text."""
-        never_wanted = itertools.repeat(math.log(1 - _WANTED_SHARE))
-        return sum(map(self._gains.get, _lines_of_words(text), never_wanted))
+        """Higher is more like the wanted text. One that repeats itself gains less."""
+        words, count = _words(text)
+        score = sum(map(self._gains.get, words, itertools.repeat(math.log(1 - _WANTED_SHARE))))
+        return score * len(words) / count if score > 0 else score

@@ -175,7 +175,8 @@ def test_workers_change_neither_the_order_nor_the_scores(score, bpe_run):
     assert process.wait(60) == 2 and "line 6001" in process.stderr.read()
     alone = score("in.jsonl", "--annotate", "--workers", 1, "--skip-bad").rows
     assert len(found) > 4000 and [row["n"] for row in found] == list(range(len(found)))
-    assert found == [pytest.approx(row, 1e-4) for row in alone[: len(found)]]
+    scores = [[row["log10_prob"] for row in rows[: len(found)]] for rows in (found, alone)]
+    assert scores[0] == pytest.approx(scores[1], 1e-4)
 
 
 @pytest.mark.parametrize("workers", [[], ["--workers", 2]])

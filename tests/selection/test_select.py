@@ -216,7 +216,7 @@ def test_the_score_is_the_manuals_formula():
     scorer = judge.Judge(["The sea, the sea", "a boat"], ["the bank", "a sea bank", "海港"])
     # The wanted text has five words, and the pool has seven. Each of these is once in both.
     expected = 2 * math.log(0.6 * 7 / 5 + 0.4) + 3 * math.log(0.4)
-    assert scorer.score("the SEA bank bank 海港") == pytest.approx(expected)
+    assert scorer.score("the SEA bank bank 海港") == pytest.approx(expected) and expected < 0
 
 
 def test_chinese(cli):
