@@ -1,7 +1,9 @@
 """The Python interface. `rnnlm_cli` exports all of it; docs/python.md has examples."""
 
+import contextlib
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, log_softmax
-from rnnlm_cli.commands.progress import Display
+from rnnlm_cli.commands.progress import Display, is_notebook
 from rnnlm_cli.errors import InputError, warn
 from rnnlm_cli.events import Watcher
 from rnnlm_cli.inference.evaluate import Evaluation, evaluate, warn_of_unknown_tokens
@@ -26,6 +28,7 @@ from rnnlm_cli.inference.score_rows import classified
 from rnnlm_cli.inference.stepping import State, WordStepper
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.models.loading import load_mixed
+from rnnlm_cli.models.mixed_model import leading_network
 from rnnlm_cli.models.recall.model import RememberingModel
 from rnnlm_cli.models.texts import reading_for
 from rnnlm_cli.recognition.choose import Chooser, Position, checked_position
@@ -45,8 +48,10 @@ from rnnlm_cli.settings.inference import (
     with_room_for_list,
 )
 from rnnlm_cli.settings.training import Reading, Settings
+from rnnlm_cli.storage.files import scratch_folder
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.buckets import in_groups
+from rnnlm_cli.text.in_memory import as_file
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
 from rnnlm_cli.text.sequences import read_word_list
@@ -56,6 +61,7 @@ if TYPE_CHECKING:
     from rnnlm_cli.network.modules import StandaloneNetwork
 
 StrPath = str | os.PathLike[str]
+Texts = Iterable[str | None]
 _BLOCK_CHARACTERS = 200_000
 
 
@@ -85,6 +91,23 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._loaded, self._model, self._use.remembered)
+
+    def __repr__(self) -> str:
+        network, tokenizer = leading_network(self._plain), self._tokenizer
+        kind = f"{self.order}-gram model"
+        if network:
+            shape = network.settings
+            kind = f"{shape.cell.upper()} with {shape.layers} × {shape.hidden} units"
+        if network and network is not self._plain:
+            kind = f"mixture of an {kind} and another model"
+        names = " and ".join(path.name for path in self._model.paths)
+        return f"<Model {names}: {kind}, and {len(tokenizer):,} {tokenizer.kind} tokens>"
+
+    def save(self, path: StrPath) -> None:
+        """Write the one file that `load` and `--model` open, without any remembered text."""
+        from rnnlm_cli.training.shrink import save_model_file
+
+        save_model_file(self._plain, Path(path))
 
     @property
     def _model(self) -> LanguageModel:
@@ -367,13 +390,24 @@ class Model:
         choices = use.decoding.chooser.choose(positions, choosing, prompt)
         return list(map(tuple, choices[: choosing.nbest])) if choosing.nbest else choices[0].text
 
-    def evaluate(self, file: StrPath, *more: StrPath, **reading: Any) -> Evaluation:
+    def evaluate(
+        self,
+        file: StrPath | None = None,
+        *more: StrPath,
+        texts: Texts | None = None,
+        labels: Iterable[Any] | None = None,
+        **reading: Any,
+    ) -> Evaluation:
         """What `rnnlm eval` reports. Takes the reading flags, such as `field` and `extract`."""
         options = reading_for(self._model.paths[0], Reading.of(**reading))
         note = Watcher().note
-        files = chosen_files([Path(name) for name in (file, *more)], options, note)
-        texts = self._model.read_texts(files, options, note=note)
-        result = evaluate(self._model, texts)
+        with scratch_folder() as folder:
+            named = [] if file is None else [file, *more]
+            paths = _files(folder, "", named, texts, labels, self._model.labels.path or "label")
+            if not paths:
+                raise InputError("Name a file to evaluate on, or give texts=.")
+            files = chosen_files(paths, options, note)
+            result = evaluate(self._model, self._model.read_texts(files, options, note=note))
         warn_of_unknown_tokens(result)
         return result
 
@@ -478,6 +512,36 @@ def _normalised(text: str | bytes) -> str:
     return normalise(text.decode() if isinstance(text, bytes) else text)
 
 
+def _files(
+    folder: Path,
+    part: str,
+    named: Any,
+    texts: Texts | None,
+    labels: Iterable[Any] | None,
+    label_field: str,
+) -> list[Path]:
+    """Those that are `named`, or one in `folder` with the texts. `part` is such as "valid_"."""
+    paths = (
+        [named] if isinstance(named, str | os.PathLike) else list(() if named is None else named)
+    )
+    if texts is not None:
+        if paths:
+            raise InputError(f"Give either files or {part}texts=, not both.")
+        return [as_file(folder, f"{part}texts", texts, labels, label_field)]
+    if labels is not None:
+        raise InputError(f"{part}labels= needs {part}texts=. For a file, name its field: label=.")
+    for path in paths:
+        is_path = isinstance(path, str | os.PathLike)
+        if not (is_path and (path == "-" or os.path.exists(path))):  # noqa: PTH110  (it never raises)
+            raise InputError(
+                f"There is no file {str(path)[:200]}. Check the name and the current folder. To "
+                f"give the texts themselves, use {part}texts=."
+            )
+    if part and len(paths) > 1:
+        raise InputError(f"{part.strip('_')}= takes one file or folder.")
+    return list(map(Path, paths))
+
+
 def load(
     path: StrPath,
     *,
@@ -491,7 +555,7 @@ def load(
     label: str | None = None,
     cache: bool = False,
 ) -> Model:
-    """Open a run folder or an ARPA file, mixed with a second model if `mix` names one.
+    """Open a run, its summary or a model file, mixed with a second model if `mix` names one.
 
     With no `mix_weight`, the second model's weight is fitted on `fit_on`, or else on the
     run's validation text. With `cache`, each call recalls its own text.
@@ -514,6 +578,13 @@ def load(
 def train(
     corpus: StrPath | Sequence[StrPath] = (),
     *,
+    texts: Texts | None = None,
+    labels: Iterable[Any] | None = None,
+    valid_texts: Texts | None = None,
+    valid_labels: Iterable[Any] | None = None,
+    test_texts: Texts | None = None,
+    test_labels: Iterable[Any] | None = None,
+    on_check: Callable[[dict[str, Any]], object] | None = None,
     valid: StrPath | None = None,
     test: StrPath | None = None,
     out: StrPath | None = None,
@@ -527,9 +598,28 @@ def train(
     from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.train import train
 
-    files = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    if labels is not None:
+        settings.setdefault("label", "label")
     chosen = Settings.of(**settings).configured(Path(config) if config else None)
-    valid, test, out, init_from = (Path(p) if p else None for p in (valid, test, out, init_from))
-    inputs = Inputs(list(map(Path, files)), valid, test, init_from)
-    with Display() as display:
-        return train(inputs, chosen, out, display if verbose else Watcher(), resume)
+    with contextlib.ExitStack() as stack:
+        folder, field = stack.enter_context(scratch_folder()), chosen.label or "label"
+        files = _files(folder, "", corpus, texts, labels, field)
+        held_out = [
+            next(iter(_files(folder, *part, field)), None)
+            for part in [
+                ("valid_", valid or None, valid_texts, valid_labels),
+                ("test_", test or None, test_texts, test_labels),
+            ]
+        ]
+        inputs = Inputs(files, held_out[0], held_out[1], Path(init_from) if init_from else None)
+        if verbose and is_notebook():  # which shows stderr in red, as if it were an error
+            stack.enter_context(contextlib.redirect_stderr(sys.stdout))
+        watcher = stack.enter_context(Display()) if verbose else Watcher()
+        watcher.on_check = on_check
+        try:
+            summary = train(inputs, chosen, Path(out) if out else None, watcher, resume)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note("In Python, call `train` again with resume=True.")
+            raise
+    _ = summary.history  # now, while the run is sure to be there
+    return summary

@@ -4,8 +4,8 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 _BEAT_SECONDS = 0.1
@@ -31,6 +31,7 @@ class Check:
 class Watcher:
     def __init__(self, started: float | None = None) -> None:
         self.stopwatch = Stopwatch(started)
+        self.on_check: Callable[[dict[str, Any]], object] | None = None
 
     def clock(self) -> float:
         """Seconds since the work began. `--time` counts these."""
@@ -64,6 +65,8 @@ class Watcher:
 
     def checked(self, check: Check, sample: str) -> None:
         """A validation is done."""
+        if self.on_check:
+            self.on_check(asdict(check))
 
 
 def perplexity(loss_nats: float) -> float:

@@ -15,7 +15,12 @@ from rnnlm_cli.errors import RnnlmWarning
 from rnnlm_cli.events import Check, Watcher, perplexity
 from rnnlm_cli.text.normalise import harmless
 
+_NOTEBOOK_WIDTH = 100
 _QUIET_SECONDS = 30  # without a terminal, the longest time between two lines
+
+
+def is_notebook() -> bool:
+    return type(sys.stdout).__module__.startswith("ipykernel")
 
 
 class Display(Watcher):
@@ -25,7 +30,7 @@ class Display(Watcher):
 
     def __init__(self, started: float | None = None) -> None:
         super().__init__(started)
-        self._terminal = sys.stderr.isatty()
+        self._terminal = sys.stderr.isatty() or is_notebook()  # both can draw a line anew
         self._bar: Any = None
         self._stage = ""
         self._shown_sequences: list[str] = []
@@ -136,10 +141,11 @@ class Display(Watcher):
             f"{valid:>{len(self.measure) + 6}}  "
         )
         sample = harmless(" ".join(sample.split()))
-        width = terminal_width(sys.stderr)
+        width = terminal_width(sys.stderr) or (_NOTEBOOK_WIDTH if is_notebook() else None)
         if width:
             sample = _opening(sample, width - len(row) - 1)
         self._say((row + sample).rstrip())
+        super().checked(check, sample)
 
     def _say(self, message: str, style: str = "") -> None:
         self.clear()
@@ -151,9 +157,8 @@ class Display(Watcher):
             from tqdm import tqdm
 
             self._close_bar()
-            self._bar = tqdm(
-                desc=stage, leave=False, dynamic_ncols=True, file=sys.stderr, **options
-            )
+            options |= {"ncols": _NOTEBOOK_WIDTH} if is_notebook() else {"dynamic_ncols": True}
+            self._bar = tqdm(desc=stage, leave=False, file=sys.stderr, **options)
             self._stage = stage
 
     def _close_bar(self) -> None:

@@ -1,5 +1,9 @@
 """`rnnlm sample`"""
 
+import contextlib
+import dataclasses
+import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -16,6 +20,12 @@ from rnnlm_cli.settings.modes import Mode
 if TYPE_CHECKING:
     from rnnlm_cli.inference.generation.sample import Sample
     from rnnlm_cli.models.interface import LanguageModel
+
+_HELP = (
+    "Type the start of a text and press Enter. /temperature 0.7 sets the temperature, Ctrl-C stops "
+    "a sample, and Ctrl-D leaves."
+)
+_TEMPERATURE = re.compile(r"/t(?:emp(?:erature)?)?(?:[ =]+(.*))?", re.IGNORECASE)
 
 
 @flags.command(
@@ -47,39 +57,64 @@ def sample(
     from rnnlm_cli.inference.generation.sample import sampling_options
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
 
+    if beam and sampling.min_tokens:
+        raise InputError("--min-tokens cannot go with --beam. Choose one.")
     path = language_model_path(model, using, display)
     loaded = load_to_generate(path, using, display, cache=cache)
     options = sampling_options(loaded, sampling)
     prompt = flags.as_utf8(prompt)
-    prompts = _typed_lines(prompt) if interactive else [prompt]
+    at_terminal = interactive and sys.stdin.isatty()
+    prompts: Iterable[str] = [prompt]
+    if interactive:
+        prompts = itertools.chain(
+            filter(None, [prompt]), _typed_lines() if at_terminal else _piped_lines()
+        )
     for typed in prompts:
         try:
-            if beam:
+            if at_terminal and (setting := _TEMPERATURE.fullmatch(typed.strip())):
+                options = _with_temperature(options, setting[1])
+            elif beam:
                 _list_likeliest(loaded, typed, options, beam, as_json)
             else:
                 _draw_samples(loaded, typed, options, seed, as_json)
-        except InputError as error:
-            if not (interactive and sys.stdin.isatty()):
+        except (InputError, KeyboardInterrupt) as error:
+            if not at_terminal:
                 raise
-            say(f"Error: {error}", "red")  # the next prompt may do better
+            say(f"Error: {error}" if isinstance(error, InputError) else "Stopped.", "red")
 
 
-def _typed_lines(first: str) -> Iterator[str]:
-    if first:
-        yield first
-    at_terminal = sys.stdin.isatty()
-    if at_terminal:
-        say("Type the start of a text and press Enter. Press Ctrl-D to leave.", "dim")
-    while True:
-        if at_terminal:
-            print("> ", end="", file=sys.stderr, flush=True)
-        line = sys.stdin.buffer.readline()
-        if not line:
-            break
+def _with_temperature(options: Sampling, typed: str | None) -> Sampling:
+    try:
+        temperature = float(typed.replace(",", ".")) if typed else options.temperature
+    except ValueError as error:
+        raise InputError("Give a number, as in /temperature 0.7.") from error
+    options = dataclasses.replace(options, **Sampling.checked({"temperature": temperature}))
+    say(f"The temperature is {temperature:g}.", "dim")
+    return options
+
+
+def _piped_lines() -> Iterator[str]:
+    for line in iter(sys.stdin.buffer.readline, b""):
         yield line.decode(errors="replace").rstrip("\r\n")
         sys.stdout.flush()
-    if at_terminal:
-        print(file=sys.stderr)
+
+
+def _typed_lines() -> Iterator[str]:
+    with contextlib.suppress(ImportError):  # a console of Windows edits lines by itself
+        import readline  # noqa: F401  (it gives `input` its editing keys and its history)
+    sys.stdin.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    say(_HELP, "dim")
+    while True:
+        try:
+            if not sys.stdout.isatty():  # where `input` would write its prompt
+                print("> ", end="", file=sys.stderr, flush=True)
+            line = input("> " if sys.stdout.isatty() else "")
+        except KeyboardInterrupt:
+            say("")
+        except EOFError:
+            return say("")
+        else:
+            yield line
 
 
 def _list_likeliest(
@@ -132,26 +167,30 @@ def _print_samples(
 ) -> None:
     """`items` has the pieces of a sample's text as they are drawn, and then the whole sample."""
     stream = TextStream()
-    for item in items:
-        if isinstance(item, str):
-            if not as_json:
-                stream.write(item)
-        elif as_json:
-            _print_json(item)
-        else:
-            stream.write("\n")
-            if model.labels.lack_choice:  # the label was drawn too
-                say(f"  (label: {item.label})", "dim")
-            stream.write(_separator(model, options))
+    try:
+        for item in items:
+            if isinstance(item, str):
+                if not as_json:
+                    stream.write(item)
+            elif as_json:
+                _print_json(item)
+            else:
+                stream.write("\n")
+                if model.labels.lack_choice:  # the label was drawn too
+                    say(f"  (label: {item.label})", "dim")
+                stream.write(_separator(model, options))
+    except KeyboardInterrupt:
+        stream.write("" if as_json else "\n")  # which shows the line that was held back
+        raise
 
 
 def _separator(model: "LanguageModel", options: Sampling) -> str:
     """What shows where a sample of several lines ends."""
-    if options.count == 1 or model.mode == Mode.LINE:
+    if options.count == 1 or (model.mode == Mode.LINE and not options.min_tokens):
         return ""
     if not model.mode.restarts and options.judges_sequences:
         return ""
-    return "\n* * *\n\n" if model.mode == Mode.DOCUMENT else "\n"
+    return "\n* * *\n\n" if model.mode == Mode.DOCUMENT or options.min_tokens else "\n"
 
 
 def _print_json(sample: "Sample") -> None:

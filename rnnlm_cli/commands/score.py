@@ -74,12 +74,14 @@ def score(
     blocks = blocks_to_score(loaded, files, reading, options, display.note if text else None)
     first = next(blocks, None)
     are_records = bool(first and first.are_records)
-    if first and len(files) == 1 and not are_records and "\n" in first.texts[0]:
+    if first and len(files) == 1 and not are_records and "\n" in "".join(first.texts[:1]):
         display.note("This model reads a file as one document. Records get a row each.")
     lowest, highest = (
         _limit(limit, loaded, path, using, are_records, display)
         for limit in (options.above, options.below)
     )
+    if lowest >= highest:
+        raise InputError("No perplexity is both above --above and below --below. Swap the two.")
     read = kept = 0
 
     def use(block: "Block", rows: list[Row]) -> None:
@@ -100,7 +102,9 @@ def score(
         is_numbered = are_records or _needs_numbers(files, reading, loaded)
         writing = _tabulating(out, as_json, options, loaded, is_numbered)
     with writing as write:
-        if first:
+        if first and not first.texts:
+            write(first, {})
+        elif first:
             score_blocks(Measurer(loaded, options), itertools.chain([first], blocks), using, use)
     if options.below or options.above:
         display.note(f"Kept {kept:,} of {read:,}.")
@@ -138,7 +142,7 @@ def _is_copied(options: Scoring, first: "Block", as_json: bool) -> bool:
         return options.keeps_records and not has_table
     if as_json and first.are_records and not first.opened.kind.startswith("JSON"):
         raise InputError(f"--annotate writes {first.opened.kind} as it came. Leave out --json.")
-    return first.are_records
+    return first.are_records or first.opened.is_blank
 
 
 @contextlib.contextmanager

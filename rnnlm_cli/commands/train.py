@@ -1,6 +1,7 @@
 """`rnnlm train` and `rnnlm ngram`, which end with the same summary."""
 
 import math
+import sys
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -41,6 +42,8 @@ def train(
     rnnlm train reviews.csv --field text --label stars
     rnnlm train notes.txt --init-from runs/corpus
     """
+    if sys.stderr.isatty():  # the imports below take a moment
+        display.note("Starting.")
     from rnnlm_cli.text.corpus.sources import Inputs
     from rnnlm_cli.training.train import served_as_helper, train
 

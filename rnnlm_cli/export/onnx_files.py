@@ -185,7 +185,7 @@ def _note(
     )
     cutting = tokenizer.how_to_cut(f"{out.stem}.spm.model")
     lower = " and lower-casing" if tokenizer.lowercase else ""
-    lower += ", with 0 for each number and hexadecimal id" if tokenizer.masks_numbers else ""
+    lower += ', with 0 for each match of the tokenizer\'s "numbers"' if tokenizer.numbers else ""
     tokens = (
         f'{cutting}, after NFC normalisation{lower}.\nA token\'s id is its place in the "tokens" '
         f"of {out.stem}.tokenizer.json; an unknown one is {tokenizer.unk}.\n" + _line_breaks(model)

@@ -23,7 +23,7 @@ from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.folders import require_safe_output
-from rnnlm_cli.storage.model_file import file_bytes
+from rnnlm_cli.training.shrink import model_file_bytes
 
 _PAGE_ENDINGS = (".html", ".htm")
 _NOT_REPLACED = "so it is not replaced. Move it, or choose another --out."
@@ -121,15 +121,9 @@ def _require_usable_tokenizer(saved: SavedModel) -> None:
 
 def _model_file(saved: SavedModel, model: RecurrentModel, using: Using, watcher: Watcher) -> bytes:
     """With the network alone."""
-    if not saved.file:
-        from rnnlm_cli.training.shrink import packed_network
-
-        watcher.note(f"{saved.path} has no {MODEL_NAME}, so its weights are packed now.")
-        return packed_network(saved, model, watcher).as_bytes()
-    warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=False)
-    if "ngram" not in saved.parts:
-        return saved.file.path.read_bytes()
-    return file_bytes(saved.file.description.network_alone(), saved.file.weights)
+    if saved.file:
+        warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=False)
+    return model_file_bytes(saved, model, None, watcher)
 
 
 def _require_safe_page(out: Path, model: Path) -> None:

@@ -44,7 +44,7 @@ def evaluate(
     tokens = oov = unk_tokens = sequences = characters = words = 0
     beginning = ""  # of the text, to tell whether it has spaces between its words
     counter = trained_share_of(model)
-    if tokenizer.masks_numbers:  # the run has a record of its text in that form
+    if tokenizer.numbers:  # the run has a record of its text in that form
         blocks = ([like(text, tokenizer.masked(text)) for text in block] for block in blocks)
     for block in counter.watch(blocks):
         encoded = tokenizer.encode(block)

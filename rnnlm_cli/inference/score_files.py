@@ -48,7 +48,7 @@ def blocks_to_score(
         label = label._replace(overruled=True)
     if options.group:
         model.start()  # it may need --label
-        label = LabelField(options.group, "--group needs a value in every row.", False)
+        label = LabelField(options.group, "--group needs that field in every row.", False)
     reading = RecalledReading.of_reading(
         reading, is_live=True, keeps_records=options.keeps_records, skips_bad=options.skip_bad
     )
@@ -59,7 +59,7 @@ def blocks_to_score(
             continue
         for block in documents(blocks) if model.mode == Mode.DOCUMENT else blocks:
             first = 0
-            for texts in in_groups(block.texts, _cost, _CHARACTERS_AT_ONCE):
+            for texts in list(in_groups(block.texts, _cost, _CHARACTERS_AT_ONCE)) or [[]]:
                 yield block.part(slice(first, first + len(texts)))
                 first += len(texts)
 
@@ -187,8 +187,11 @@ def judge_pairs(
             differ = [first != second for first, second in some]  # or rounding would decide
             right += int(((log_probs[:, 0] > log_probs[:, 1]) & differ).sum())
             count += len(some)
-    for reader in readers:
-        reader.finish()
+    try:
+        for reader in readers:
+            reader.finish()
+    except InputError as error:
+        raise InputError(str(error).replace("--field", "--pairs")) from error
     if not count:
         raise InputError(f"No record has text in both '{names[0]}' and '{names[1]}'.")
     return Pairs(count, right / count)

@@ -90,6 +90,17 @@ class LanguageModel(ABC):
         """What `predict` gave with that state, as the logits to draw from."""
         return logits / temperature
 
+    def restarted(self, inputs: Ids, state: State) -> tuple[Ids, State]:
+        """The `[batch]` inputs and the state to go on with, where an <eos> ends a sequence."""
+        is_end = inputs == self.tokenizer.eos
+        if not (self.mode.restarts and is_end.any()) or state is None:
+            return inputs, state
+        states = [
+            self.empty_state() if ends else self.select(state, np.array([column]))
+            for column, ends in enumerate(is_end)
+        ]
+        return np.where(is_end, self.start(), inputs), self.join(states)
+
     def with_memory_of(self, state: State) -> Self:
         """A model that recalls all that this one column has scored, if it recalls at all."""
         return self

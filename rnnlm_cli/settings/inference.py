@@ -44,6 +44,9 @@ class Sampling(Group):
         "Most tokens in a sample. For a model of documents, the default is 10,000.",
         between(1, 10_000_000),
     )
+    min_tokens: int = setting(
+        0, "Go on into further sequences until a sample has so many tokens.", between(0, 5_000_000)
+    )
     temperature: float = setting(
         1.0,
         "Lower values favour the likelier tokens, and 0 always takes the likeliest.",

@@ -44,9 +44,10 @@ def require_fitting_name(out: Path | None, like: OpenedFile) -> None:
     if like.kind == "Parquet":
         fits = out is not None and out.suffix.lower() in fitting
     else:
-        is_own = not out or bare_suffix(out) in (*fitting, bare_suffix(like.path))
-        fits = is_own or bare_suffix(out or Path()) not in (*SUFFIXES, *_NEVER_WRITTEN)
-    if not fits:
+        ending = bare_suffix(out) if out else fitting[0]
+        is_own = ending in (*fitting, bare_suffix(like.path))
+        fits = is_own or ending not in (*SUFFIXES, *_NEVER_WRITTEN)
+    if not (fits or like.is_blank):
         advice = " If its lines are records, give --field." if like.kind == PLAIN else ""
         raise InputError(
             f"{display_name(like.path)} is {like.kind}, and what is kept stays as it is. So --out "
@@ -199,7 +200,7 @@ class _ParquetCopy:
             self._file, self._batches = block.file, file.iter_batches(1024)
             self._rows = file.schema_arrow.empty_table()  # those that are read and not yet used
             self._first_number = block.before + 1
-        count = block.numbers[-1] + 1 - self._first_number
+        count = block.numbers[-1] + 1 - self._first_number if block.numbers else 0
         while len(self._rows) < count:
             self._rows = pyarrow.concat_tables([self._rows, pyarrow.table(next(self._batches))])
         places = [block.numbers[place] - self._first_number for place in chosen]

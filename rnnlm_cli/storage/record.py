@@ -5,10 +5,13 @@ import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 FORMAT_VERSION = 4
 PACKED_FILE = "model.rnnlm"  # the whole model of a finished recurrent run
+METRICS_FILE = "metrics.jsonl"
 
 # What each kind of run must have recorded once it has begun to train.
 _NEEDED = {
@@ -56,6 +59,24 @@ class Summary:
             "recited_places",
         ):  # JSON brings them back as lists
             object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """A row for each validation."""
+        path = Path(self.run, METRICS_FILE)
+        return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+
+    def __fspath__(self) -> str:
+        """So a summary can stand wherever a run folder can."""
+        return self.run
+
+    def __repr__(self) -> str:
+        perplexity = f"{self.valid_perplexity:,.2f}" if self.valid_perplexity else "unknown"
+        private = f" It recites {self.recited:,} private strings." if self.recited else ""
+        return (
+            f"<Summary of {self.run}: validation perplexity {perplexity} for {self.tokenizer} tokens, "
+            f"after {self.epochs:.1f} epochs in {self.seconds:,.0f} seconds.{private}>"
+        )
 
 
 @dataclass(frozen=True)

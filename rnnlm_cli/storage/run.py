@@ -30,7 +30,7 @@ from rnnlm_cli.storage.files import (
     write_atomically,
 )
 from rnnlm_cli.storage.model_file import SUFFIX, is_model_file
-from rnnlm_cli.storage.record import FORMAT_VERSION, PACKED_FILE, Record
+from rnnlm_cli.storage.record import FORMAT_VERSION, METRICS_FILE, PACKED_FILE, Record
 from rnnlm_cli.text.corpus.copy import Span
 from rnnlm_cli.text.corpus.seen import NONE, Hashes, Seen, is_training_figure
 from rnnlm_cli.text.readers import STDIN
@@ -47,7 +47,7 @@ KINDS = {
 RECORD_FILE = "run.json"
 LOCK_FILE = ".lock"
 RUN_FILES = (
-    RECORD_FILE, RUN_FILE, "config.toml", "metrics.jsonl", "resume", "tensorboard",
+    RECORD_FILE, RUN_FILE, "config.toml", METRICS_FILE, "resume", "tensorboard",
     PACKED_FILE, "model.safetensors", "ngram.safetensors", "series.safetensors",
     "valid.txt", "valid.jsonl", "test.txt", "test.jsonl",
     "trained.hashes", "sequences.hashes", "sources.hashes", "split.json",
@@ -73,7 +73,7 @@ class Run:
         self.sequences_path = path / "sequences.hashes"
         self.sources_path = path / "sources.hashes"
         self.spans_path = path / "split.json"
-        self.metrics_path = path / "metrics.jsonl"
+        self.metrics_path = path / METRICS_FILE
         self.work = path / "resume"  # deleted when the run finishes
         self.checkpoint_path = self.work / "checkpoint.safetensors"
         self.initial_path = self.work / "initial.safetensors"  # weights that do not start at random

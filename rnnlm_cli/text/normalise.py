@@ -7,11 +7,12 @@ import unicodedata
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _LINE_END = re.compile("\r\n?")
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_HEXADECIMAL = (
-    "0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-f]*[0-9][0-9a-f]*|[a-f]{8,}"
-)
-_NUMBER = f"(?:(?<![0-9a-z])(?:{_HEXADECIMAL})(?![0-9a-z])|[0-9]+)"
-_NUMBERS = re.compile(f"{_NUMBER}(?:[.,:-]{_NUMBER})*", re.IGNORECASE | re.ASCII)
+_HEX = "[0-9a-fA-F]"
+_UUID = f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"
+_ID = f"0[xX]{_HEX}+|{_UUID}|[a-fA-F]*[0-9]{_HEX}*|[a-fA-F]{{8,}}"
+_NUMBER = f"(?:(?<![0-9a-zA-Z])(?:{_ID})(?![0-9a-zA-Z])|[0-9]+)"
+# What --mask numbers makes a 0: a number, a hexadecimal id, or a row of them, such as a date.
+NUMBERS = f"{_NUMBER}(?:[.,:-]{_NUMBER})*"
 _TURKISH_SHARE = 0.2  # of all forms of i. In Turkish, over a third are ı or İ
 
 # Scripts written without spaces between words: Han, kana, Thai, Lao, Khmer and Myanmar.
@@ -50,11 +51,6 @@ def normalise(text: str) -> str:
 def tidy(text: str) -> str:
     """Normalised, on one line, with one space between words."""
     return normalise(" ".join(text.split()))
-
-
-def without_numbers(text: str) -> str:
-    """Each number or hexadecimal id becomes 0. So does a row of them, such as a date or a time."""
-    return _NUMBERS.sub("0", text)
 
 
 def harmless(text: str) -> str:

@@ -19,6 +19,7 @@ from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS
 from rnnlm_cli.settings.training import Reading
 
 STDIN = Path("-")
+IN_MEMORY = ".from-python.jsonl"  # ends the name of a file that holds the texts of a program
 _BLOCK_BYTES = 1 << 20
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)")
 # What systems and programs leave in folders. Nobody takes it for text.
@@ -60,6 +61,8 @@ _KINDS = {
 
 
 def display_name(path: Path) -> str:
+    if path.name.endswith(IN_MEMORY):
+        return path.name.removesuffix(IN_MEMORY)
     return "standard input" if path == STDIN else str(path)
 
 

@@ -97,7 +97,7 @@ def read_items(
         reading.field, label, note, reading.usual_field, is_shared, reading.skips_bad
     )
     extractor = Extractor(reading.extract or reading.usual_extract, reading.keeps_records)
-    extracted_any = False
+    extracted_any = has_yielded = False
     next_number = 1
     for index, path in enumerate(files):
         extracts = bool(reading.extract) or _uses_usual_extract(
@@ -114,8 +114,11 @@ def read_items(
             next_number += len(texts)
             block = _kept(texts, Block([], numbers, index, before, opened, records))
             if block.texts and not (opened.is_blank and reading.keeps_records):
+                has_yielded = True
                 yield block
     fields.finish()
+    if reading.keeps_records and not has_yielded:  # what is written still has this format
+        yield Block([], [], index, before, opened)
     if note and extracted_any:
         note(extractor.report())
 
@@ -134,6 +137,10 @@ def _uses_usual_extract(
     """A file is judged by all of its lines, and a pipe line by line: never by the first ones."""
     if not reading.usual_extract or (path.parent / "run.json").exists():
         return False  # a run's held-out text is extracted already
+    if reading.keeps_records:  # a line that does not fit is just what a filter looks for
+        if note:
+            note('Using the run\'s own --extract. --extract "" turns it off.')
+        return True
     extractor = Extractor(reading.usual_extract)
     lines = fitting = 0
     if not is_pipe(path):
@@ -160,7 +167,14 @@ def _texts_of_file(
     if label and label.overruled:
         label = None
     is_careful = reading.keeps_records or reading.skips_bad
-    opened = open_file(path, reading, label.path if label else "", reading.usual_field, is_careful)
+    opened = open_file(
+        path,
+        reading,
+        label.path if label else "",
+        reading.usual_field,
+        is_careful,
+        reading.skips_bad,
+    )
     if opened.kind != PLAIN:
         found = fields.read(opened.records, name, reading.is_live)
         if reading.is_live or reading.keeps_records:
@@ -194,7 +208,7 @@ def _as_they_arrive(
     size = 0
     for record, own in found:
         if keeps_records:
-            present = [text for text in own if text is not None]
+            present = list(filter(None, own))
             own = [like(present[0], "\n".join(present)) if present else None]
             records.append(record)
         texts += own
@@ -256,7 +270,6 @@ class Extractor:
 
     def __init__(self, pattern: str, keeps_records: bool = False) -> None:
         self._keeps_records = keeps_records
-        self._has_fitted = False
         self._pattern = re.compile(unicodedata.normalize("NFC", pattern))
         self._lines = 0
         self._dropped = 0
@@ -273,11 +286,10 @@ class Extractor:
         """What is left of a line or a record; None if no line of it matches."""
         kept = []
         for line in text.split("\n"):
-            fits = not only_where_it_fits or self.fits(line)
-            self._has_fitted |= fits
-            # To a filter, a line without a match is odd, once others have shown that they have one.
-            is_odd = self._keeps_records and self._has_fitted and not self._pattern.search(line)
-            after = self._extracted(line) if fits or is_odd else line
+            is_as_it_is = (
+                not line if self._keeps_records else only_where_it_fits and not self.fits(line)
+            )
+            after = line if is_as_it_is else self._extracted(line)
             if line:
                 self._count(line, after)
             if after is not None:
@@ -304,6 +316,8 @@ class Extractor:
             self._example_after = after
 
     def report(self) -> str:
+        if self._keeps_records:
+            return f"--extract does not match {self._dropped:,} of {self._lines:,} lines."
         if self._lines and not self._kept_any:
             raise InputError(
                 f"--extract keeps nothing of the {self._lines:,} lines. Check the pattern, and put "
@@ -312,8 +326,6 @@ class Extractor:
         counts = (
             f"--extract keeps {self._lines - self._dropped:,} lines and drops {self._dropped:,}"
         )
-        if self._keeps_records:
-            counts = f"--extract does not match {self._dropped:,} of {self._lines:,} lines"
         if not self._example_before:
             return f"{counts}, and changes none."
         after = (self._example_after or "(dropped)")[:_SHOWN_CHARACTERS]
@@ -345,7 +357,7 @@ def documents(blocks: Iterable[Block]) -> Iterator[Block]:
     sources: list[str] = []
     size = 0
     for block in blocks:
-        if block.are_records:
+        if block.are_records or not block.texts:
             yield block._replace(texts=[like(text, text.strip("\n")) for text in block.texts])
             continue
         lines += block.texts

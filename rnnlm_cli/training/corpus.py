@@ -35,7 +35,7 @@ from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.corpus.split import Split, WasTrained, fair_split, held_out_spans
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore, Unknowns
 from rnnlm_cli.text.labels import listed
-from rnnlm_cli.text.normalise import small_i_of
+from rnnlm_cli.text.normalise import NUMBERS, small_i_of
 from rnnlm_cli.text.sequences import choose_sequence, choose_tokenizer
 from rnnlm_cli.text.tokenizers.saved import RUN_FILE, load_outside
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
@@ -61,7 +61,7 @@ def prepare(
     lender = parent or tokenizer_lender(settings)
     earlier = lender.run if lender else None  # a model file alone knows nothing of its text
     given = given_tokenizer(settings, lender.description.tokenizer if lender else None)
-    if given and given.masks_numbers and "numbers" not in settings.mask:
+    if given and given.numbers and "numbers" not in settings.mask:
         settings = dataclasses.replace(settings, mask=(*settings.mask, "numbers"))
     copies = _read_files(files, settings, run.work, watcher)
     text, sample = copies["train"], copies["train"].sample()
@@ -91,7 +91,7 @@ def prepare(
     grows = bool(parent) and can_grow and not same_text
     tokenizer, settings = make_tokenizer(given, grows, parts, settings)
     if "numbers" in settings.mask:
-        tokenizer = dataclasses.replace(tokenizer, masks_numbers=True)
+        tokenizer = dataclasses.replace(tokenizer, numbers=tokenizer.numbers or NUMBERS)
     added = list(tokenizer.tokens[len(given) :]) if given else []
     tokenizer = with_labels(tokenizer, settings.label, parts.label_counts())
     has_fixed_tokens = bool(given) and not added

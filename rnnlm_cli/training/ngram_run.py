@@ -103,7 +103,7 @@ def _warn_of_arpa_limits(arpa: Path, tokenizer: Tokenizer, mode: Mode, order: in
         )
     if tokenizer.lowercase:
         warn(f"An ARPA file cannot record --lowercase, so {arpa} will suit only lower-case text.")
-    if tokenizer.masks_numbers:
+    if tokenizer.numbers:
         warn(f"An ARPA file cannot record --mask, so {arpa} needs text with 0 for numbers.")
     if mode.is_multiline:
         warn(

@@ -13,7 +13,7 @@ from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system import torchrun_placement
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
-from rnnlm_cli.text.readers import STDIN, expand
+from rnnlm_cli.text.readers import IN_MEMORY, STDIN, display_name, expand
 from rnnlm_cli.training.saving import without_absolute_paths
 
 
@@ -33,10 +33,15 @@ def find_run(inputs: Inputs, out: Path | None, watcher: Watcher) -> Run | None:
 
 
 def _has_the_inputs(run: Run, inputs: Inputs) -> bool:
-    named = inputs.as_record()
-    names = [name for name in ("corpus", "init_from") if named.get(name)]
-    same = all(run.record.paths.get(name) == named[name] for name in names)
-    return same and run.record.kind == "recurrent"
+    """The texts of a program are in a new file each time, so they are known by their content."""
+    named, own = inputs.as_record(), run.record.paths
+    if run.record.kind != "recurrent" or named.get("init_from") not in (None, own.get("init_from")):
+        return False
+    if inputs.corpus and all(name.endswith(IN_MEMORY) for name in named["corpus"] + own["corpus"]):
+        fingerprint = run.record.fingerprints.get("train", "")
+        is_ready = run.record.state != "preparing"
+        return is_ready and has_fingerprint(inputs.corpus, run.settings(), fingerprint)
+    return named["corpus"] in ([], own["corpus"])
 
 
 def restarted(
@@ -112,6 +117,6 @@ def _require_same_text(run: Run, inputs: Inputs, settings: Settings) -> None:
         if not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
-                f"Cannot resume {run.path}: the {what} ({files[0]}) has changed since it began. "
+                f"Cannot resume {run.path}: the {what} ({display_name(files[0])}) has changed since it began. "
                 f"`rnnlm train --resume --out {quoted(run.path)}` goes on with the original text."
             )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_cli.errors import InputError, RnnlmWarning
+from rnnlm_cli.errors import InputError, RnnlmWarning, warn
 from rnnlm_cli.events import Watcher, perplexity
 from rnnlm_cli.inference.probing import as_encoded, written_samples
 from rnnlm_cli.inference.reciting import count_recited
@@ -32,8 +32,9 @@ from rnnlm_cli.settings.inference import Sampling, Shrinking
 from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import require_safe_output, scratch_run
-from rnnlm_cli.storage.model_file import SUFFIX, Description
+from rnnlm_cli.storage.model_file import SUFFIX, Description, file_bytes, is_model_file
 from rnnlm_cli.storage.run import Run
+from rnnlm_cli.system import restoring_umask
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
 from rnnlm_cli.text.corpus.sources import Inputs
 from rnnlm_cli.text.corpus.store import Corpus, TokenStore
@@ -112,7 +113,7 @@ def shrink(path: Path, out: Path | None, options: Shrinking, watcher: Watcher) -
     )
 
 
-def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -> Packed:
+def _packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -> Packed:
     """The network of a run that has no model file, rounded only as far as does no harm."""
     from rnnlm_cli.training import repacking
 
@@ -120,6 +121,42 @@ def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -
         texts = find_texts(saved, model, Shrinking(), scratch, watcher)
         packer = Packer(_described(saved, "").network_alone())
         return repacking.Repacker(saved, model, texts.corpus).pack(packer)
+
+
+def save_model_file(model: LanguageModel, out: Path) -> None:
+    """For a model that was loaded from one run or file."""
+    network = leading_network(model)
+    if not network or len(model.paths) > 1:
+        raise InputError(
+            "A model file holds a network, with any n-gram part that was trained with it. To keep "
+            "this model, copy the folders or files that you loaded it from."
+        )
+    if out.suffix.lower() != SUFFIX:
+        raise InputError(f"The name of a model file must end in {SUFFIX}, and {out} does not.")
+    saved = SavedModel(model.paths[0], "recurrent")
+    with restoring_umask():
+        require_safe_output(out, model.paths, model.paths, is_ours=is_model_file)
+        write_atomically(out, model_file_bytes(saved, network, model.mix_weight, Watcher()))
+    if count_recited(saved):
+        warn(f"Do not share {out}. It recites private strings of its training text.")
+
+
+def model_file_bytes(
+    saved: SavedModel, network: RecurrentModel, ngram_weight: float | None, watcher: Watcher
+) -> bytes:
+    """Without an `ngram_weight`, they hold the network alone."""
+    if not saved.file:
+        if ngram_weight is not None:
+            raise InputError(f"{saved.path} has no model file. `rnnlm shrink` makes one.")
+        watcher.note(f"{saved.path} has no model file, so its weights are packed now.")
+        return _packed_network(saved, network, watcher).as_bytes()
+    file, description = saved.file, saved.file.description
+    if not description.ngram_entries or ngram_weight == description.ngram_weight:
+        return file.path.read_bytes()
+    if ngram_weight is None:
+        return file_bytes(description.network_alone(), file.weights)
+    weighted = dataclasses.replace(description, ngram_weight=ngram_weight)
+    return file_bytes(weighted, file.weights, file.ngram)
 
 
 def _described(saved: SavedModel, max_size: str) -> Description:

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pyarrow.parquet
 import pytest
 
 import rnnlm_cli
-from rnnlm_cli.text.normalise import without_numbers
+from rnnlm_cli.text.normalise import NUMBERS
 from tests.tools import CHINESE, ENGLISH, TINY, finish, start, write
 
 GOOD, JUNK = "The sea is calm.", "x9$ qzj #4410 ||| kkvv"
@@ -264,6 +265,10 @@ def test_pairs_are_counted(cli, bpe_run):
     assert "no field 'worse'" in cli(*command, "good,worse", stdin=stdin, status=2).err
 
 
+def without_numbers(text):
+    return re.sub(NUMBERS, "0", text)
+
+
 def test_numbers_and_ids_become_one_placeholder():
     line = "a 2005-06-03-15.42.50 R02-M1 job_3fa9 0xFF 1,000.5 face 123e4567-abcd-12d3-a456-426614174000"
     assert (
@@ -288,3 +293,20 @@ def test_a_model_keeps_masking_numbers(cli, tokenizer):
         )
         assert others == pytest.approx([first] * 120)
     assert "training figure" in cli("eval", log, "-m", "run").out
+
+
+def test_an_input_without_records_keeps_its_format(score):
+    assert score(write("a.csv", "id,text\n"), "--annotate").out == f"id,text,{','.join(NAMES)}\n"
+    pyarrow.parquet.write_table(pa.table({"text": pa.array([], pa.string())}), "a.parquet")
+    score("a.parquet", "--annotate", "--out", "b.parquet")
+    assert pyarrow.parquet.read_table("b.parquet").column_names == ["text", *NAMES]
+    score(write("a.jsonl", ""), "--below", 100, "--out", "b.jsonl")
+    assert saved("b.jsonl") == ""
+
+
+def test_a_bad_beginning_or_a_log_of_only_odd_lines_loses_nothing(score):
+    write("a.jsonl", '[1,2\n{"text":"cut\n{"text": null}\n{"text":"end"}\n')
+    assert score("a.jsonl", "--skip-bad", "--below", "1e30").out == '{"text":"end"}\n'
+    assert "--skip-bad" in score(write("b.jsonl", '{"text":"a"}\n{'), status=2).err
+    score(write("a.log", "panic\n\n"), "--extract", "RAS (.*)", "--above", "1e30", "--out", "b.log")
+    assert saved("b.log") == "panic\n"

@@ -46,9 +46,10 @@ class _Start:
 
     def __init__(self, model: LanguageModel, prompt: Prompt, options: Sampling) -> None:
         self.model = model
-        self.typed = prompt.typed
+        self.typed, self.min_tokens = prompt.typed, options.min_tokens
         ends = model.mode.restarts or options.judges_sequences
         self.end_token = model.tokenizer.eos if ends else None
+        self.between_sequences = "\n\n" if model.mode.is_multiline else "\n"
         self.banned = _banned_tokens(model, options)
         log_probs, ways, self.shown = prompt.openings
         states = (way.after for way in ways)
@@ -96,12 +97,17 @@ class _Continuation:
         self._detokenizer = Detokenizer(start.model.tokenizer, at_line_start=False)
         self._ids: list[int] = []
         self.parts = [start.typed]
+        self.is_finished = False
 
     def push(self, token: int) -> None:
         shown = b"" if self._ids else self._shown
         self._ids.append(token)
-        is_end = token == self._start.end_token
-        self.parts.append("" if is_end else self._detokenizer.push(token, shown))
+        start = self._start
+        self.is_finished = token == start.end_token and len(self._ids) >= start.min_tokens
+        text = self._detokenizer.push(token, shown)
+        if token == start.end_token:
+            text = "" if self.is_finished else start.between_sequences
+        self.parts.append(text)
 
     def sample(self, log_prob: float) -> Sample:
         return Sample(
@@ -109,7 +115,7 @@ class _Continuation:
             tokens=len(self._ids),
             log10_prob=float(log_prob / np.log(10)),
             ids=tuple(self._ids),
-            finished=self._start.end_token in self._ids[-1:],
+            finished=self.is_finished,
             label=self._start.model.labels.chosen,
         )
 
@@ -155,10 +161,11 @@ def _sample_batch(
         if unfinished[0] == 0:
             yield texts[0].parts[-1]
         if start.end_token in tokens.tolist():
-            columns = np.flatnonzero(tokens != start.end_token)
+            columns = np.flatnonzero([not texts[index].is_finished for index in unfinished])
             unfinished, tokens = unfinished[columns], tokens[columns]
             state = model.select(state, columns)
             places = [places[column] for column in columns] if pattern else []
+            tokens, state = model.restarted(tokens, state)  # those that are too short to end
         if not len(tokens) or not tokens_left:
             break
         logits, state = model.predict(tokens[None], state)
@@ -266,8 +273,16 @@ def _index_at_share(weights: Floats, shares: Floats) -> Ids:
 
 def sampling_options(model: LanguageModel, options: Sampling) -> Sampling:
     if model.mode == Mode.DOCUMENT:
-        return options.choose("a whole document", max_tokens=_DOCUMENT_TOKENS)
-    return options
+        options = options.choose("a whole document", max_tokens=_DOCUMENT_TOKENS)
+    if not options.min_tokens:
+        return options
+    if options.judges_sequences:
+        raise InputError("--min-tokens cannot go with --pattern, --unique or --new.")
+    if options.is_given("max_tokens"):
+        if options.max_tokens < options.min_tokens:
+            raise InputError("--min-tokens is more than --max-tokens. Raise that, or leave it out.")
+        return options
+    return dataclasses.replace(options, max_tokens=options.min_tokens + options.max_tokens)
 
 
 def draw(

@@ -228,8 +228,10 @@ class RememberingModel(LanguageModel):
             pairs = enumerate(inputs.T)
             state = self.join([self._read(ids, self.select(state, [n])) for n, ids in pairs])
         plain_state, columns = self._with_inputs(inputs[-1], state)
-        plain_inputs, plain_state = self._restarted(inputs[-1], plain_state)
-        plain, features, plain_state = self.plain.predict_with_features(plain_inputs, plain_state)
+        plain_inputs, plain_state = self.plain.restarted(inputs[-1], plain_state)
+        plain, features, plain_state = self.plain.predict_with_features(
+            plain_inputs[None], plain_state
+        )
         features = self._usable(features)
 
         probs = np.exp(plain)
@@ -258,7 +260,7 @@ class RememberingModel(LanguageModel):
         memory = column.memory
         ends = 1 + np.flatnonzero((inputs[1:-1] == self.tokenizer.eos) & self.mode.restarts)
         for first, last in itertools.pairwise([0, *ends, len(inputs) - 1]):
-            ((start,),), plain_state = self._restarted(inputs[first : first + 1], plain_state)
+            (start,), plain_state = self.plain.restarted(inputs[first : first + 1], plain_state)
             stream = Stream(self._score_plainly, start, plain_state)
             for piece in range(first, last, _PIECE):
                 tokens = inputs[piece + 1 : min(last, piece + _PIECE) + 1]
@@ -284,16 +286,9 @@ class RememberingModel(LanguageModel):
                 columns[index] = _Column(Memory(memory.archive, fresh))
         return state.plain, columns
 
-    def _restarted(self, inputs: Ids, state: State) -> tuple[Ids, State]:
-        """The plain model's `[1, batch]` inputs and state, where <eos> may end a sequence."""
-        plain, is_end = self.plain, inputs == self.tokenizer.eos
-        if not (self.mode.restarts and is_end.any()) or state is None:
-            return inputs[None], state
-        states = [
-            plain.empty_state() if ends else plain.select(state, np.array([column]))
-            for column, ends in enumerate(is_end)
-        ]
-        return np.where(is_end, self.start(), inputs)[None], plain.join(states)
+    def restarted(self, inputs: Ids, state: State) -> tuple[Ids, State]:
+        """`predict` does that itself, and keeps the memory."""
+        return inputs, state
 
     def for_sampling(self, log_probs: Floats, state: State, temperature: float) -> Floats:
         """Recall would feed on itself, and loop. So a low temperature sharpens only the plain

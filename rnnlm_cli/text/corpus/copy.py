@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.sources import PARTS
 from rnnlm_cli.text.labels import LabelField, Labelled, like, require_few_labels
-from rnnlm_cli.text.normalise import without_numbers
+from rnnlm_cli.text.normalise import NUMBERS
 from rnnlm_cli.text.private import PrivateStrings, masked, masked_everywhere
 from rnnlm_cli.text.readers import display_name
 from rnnlm_cli.text.sequences import Block, Note, as_chunks, read_items, require_short_document
@@ -57,7 +58,7 @@ def _read(
     for block in read_items(files, settings, note, LabelField.to_train(settings.label)):
         texts = masked(block.texts, passwords) if "private" in settings.mask else block.texts
         if "numbers" in settings.mask:
-            texts = [like(text, without_numbers(text)) for text in texts]
+            texts = [like(text, re.sub(NUMBERS, "0", text)) for text in texts]
         yield block._replace(texts=texts)
 
 

@@ -65,6 +65,7 @@ class FieldReader:
         self._is_shared = is_shared
         self._skips_bad = skips_bad
         self._skipped = 0
+        self._remedy = ""
         self._label = label
         self._note = note
         self._head: list[Fields] = []  # the first records of the latest file
@@ -80,6 +81,7 @@ class FieldReader:
 
         If it `is_live`, it does not wait for more records of a pipe before it chooses the field.
         """
+        self._remedy = " --skip-bad goes on past such records." if is_live else ""
         records = map(self.checked, records)
         first_records: list[Record] = []
         head: list[Fields] = []
@@ -101,6 +103,8 @@ class FieldReader:
                 if not record.fault:
                     texts = [self._text(scopes, record.place, counts) for scopes in items]
             except InputError as error:
+                if not self._skips_bad:
+                    raise
                 self._skip(error)
                 record, texts = record._replace(fault=str(error)), [None]
             yield record, texts
@@ -125,7 +129,7 @@ class FieldReader:
 
     def _skip(self, error: InputError) -> None:
         if not self._skips_bad:
-            raise error
+            raise InputError(f"{error}{self._remedy}") from error
         self._skipped += 1
         if self._skipped == 1 and self._note:
             warn(f"Skipping broken records. The first is {error}")

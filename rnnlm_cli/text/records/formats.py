@@ -60,13 +60,18 @@ class OpenedFile(NamedTuple):
 
 
 def open_file(
-    path: Path, reading: Reading, label: str = "", usual_field: str = "", is_careful: bool = False
+    path: Path,
+    reading: Reading,
+    label: str = "",
+    usual_field: str = "",
+    is_careful: bool = False,
+    skips_bad: bool = False,
 ) -> OpenedFile:
     """The ending says how a file is read. Without one, the first line says if it is JSON Lines.
 
     If a field or a label is named, any file that begins as JSON or as a table is read as that.
-    `usual_field` is a field that the file may have. If it `is_careful`, a blank or broken
-    first line does not make JSON Lines plain text.
+    `usual_field` is a field that the file may have. If it `is_careful`, a blank first
+    line does not make JSON Lines plain text. If it `skips_bad`, neither does a broken one.
     """
     field = reading.field or usual_field
     if is_parquet(path):
@@ -83,13 +88,18 @@ def open_file(
         and (more := next(blocks, ""))
     ):
         opening += more
+    if skips_bad and is_named and _json_object(opening) is None and opening.count("\n") == 1:
+        opening += next(blocks, "")  # a pipe may begin inside a record
     blocks = itertools.chain([opening], blocks)
     if _is_blank(opening):
         return OpenedFile(path, PLAIN, text=blocks, is_blank=True)
 
     start = opening.lstrip("\ufeff \t\r\n")
     may_be_records = bool(field or label) or suffix in SUFFIXES
-    if (may_be_records or not suffix) and _begins_as_json_lines(start, is_careful):
+    must_be_lines = skips_bad and suffix in (".jsonl", ".ndjson")
+    if must_be_lines or (
+        (may_be_records or not suffix) and _begins_as_json_lines(start, skips_bad)
+    ):
         return OpenedFile(path, "JSON Lines", _json_lines_records(blocks, name, is_pipe(path)))
     if may_be_records and _JSON_START.match(start):
         return OpenedFile(path, "JSON", _whole_json_records(blocks, name))
@@ -106,9 +116,9 @@ def _is_blank(text: str) -> bool:
     return not text.replace("\ufeff", "").strip()
 
 
-def _begins_as_json_lines(start: str, is_careful: bool) -> bool:
-    """By the first line. If it `is_careful`, also by most of the first lines."""
-    lines = itertools.islice(filter(str.strip, lines_of([start])), HEAD_LINES if is_careful else 1)
+def _begins_as_json_lines(start: str, skips_bad: bool) -> bool:
+    """By the first line. If it `skips_bad`, also by most of the first lines."""
+    lines = itertools.islice(filter(str.strip, lines_of([start])), HEAD_LINES if skips_bad else 1)
     first, *others = (_json_object(line) is not None for line in lines)
     return first or (not start.startswith("[") and sum(others) > len(others) / 2)
 

@@ -84,7 +84,7 @@ class WordTokenizer(ListTokenizer):
         return self._encoded(texts, ids, lengths=np.diff(ends, prepend=-1))
 
     def _indexed_words(self, texts: Sequence[str]) -> tuple[list[str], Ids]:
-        may_change = self.lowercase or self.masks_numbers or "s>" in "".join(texts)
+        may_change = self.lowercase or self.numbers or "s>" in "".join(texts)
         return indexed_words([self.prepared(text) for text in texts] if may_change else texts)
 
     def split(self, text: str) -> list[str]:

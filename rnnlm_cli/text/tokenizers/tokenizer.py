@@ -18,7 +18,7 @@ from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.text.labels import Labelled, Labels
-from rnnlm_cli.text.normalise import lowered, without_numbers
+from rnnlm_cli.text.normalise import lowered
 from rnnlm_cli.text.tokenizers.spellings import Spellings, any_character_prob
 
 MISSING = -1  # stands for a token that the vocabulary lacks, until `encode` makes it <unk>
@@ -82,7 +82,7 @@ class Tokenizer(ABC):
     eos: int
     padding: Sequence[int] = ()
     lowercase: Lowercase = False
-    masks_numbers: bool = False
+    numbers: str = ""  # a pattern for what is read as 0
     labels: Labels = field(default_factory=Labels)
 
     def __len__(self) -> int:
@@ -108,7 +108,7 @@ class Tokenizer(ABC):
         return self.without_markers(in_case(self.masked(text), self.lowercase))
 
     def masked(self, text: str) -> str:
-        return without_numbers(text) if self.masks_numbers else text
+        return re.sub(self.numbers, "0", text) if self.numbers else text
 
     def without_markers(self, text: str) -> str:
         """Only a text of words may write out its start, <s>, and its end, </s>."""
@@ -238,7 +238,7 @@ class Tokenizer(ABC):
             "padding": list(self.padding),
             "tokens": list(self.tokens),
             **self.labels.as_saved(),
-            **({"masks_numbers": True} if self.masks_numbers else {}),
+            **({"numbers": self.numbers} if self.numbers else {}),
         }
 
     def as_brief_dict(self) -> dict[str, Any]:

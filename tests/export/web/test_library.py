@@ -1,5 +1,6 @@
 """rnnlm.mjs in Node, against Python."""
 
+import dataclasses
 import json
 import math
 import random
@@ -13,6 +14,7 @@ import pytest
 import rnnlm_cli
 from rnnlm_cli.export import web_files
 from rnnlm_cli.storage import model_file
+from rnnlm_cli.text.normalise import NUMBERS
 from rnnlm_cli.text.tokenizers.saved import load_outside
 from rnnlm_cli.text.tokenizers.subword import learn_subwords
 from tests.tools import (
@@ -305,3 +307,21 @@ def test_slips_blocks_and_accepting_agree_with_python(request, run):
         for prompt in prompts * 3
     ]
     assert call(file, [["accept", *case] for case in cases]) == [model.accept(*c) for c in cases]
+
+
+def test_masked_numbers_agree_with_python():
+    tokenizer = dataclasses.replace(
+        random_model("the an0x-", kind="char").tokenizer, numbers=NUMBERS
+    )
+    file, text = packed(random_model(tokenizer=tokenizer)), "at 10:15 0xFF a1-x7 the"
+    assert call(file, [["tokenize", text]]) == [list("at 0 0 0-x0 the")]
+    assert_agrees(file, count=10)
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize("run", ["word_run", "bpe_run"])
+def test_min_tokens_agrees_with_python(request, run, cache):
+    file, prompt = request.getfixturevalue(run) / "model.rnnlm", ENGLISH.read_text().split("\n")[0]
+    (sample,) = rnnlm_cli.load(file, cache=cache).sample(prompt, min_tokens=60, temperature=0)
+    options = {"minTokens": 60, "temperature": 0}
+    assert call(file, [["sample", prompt, options]], cache=cache) == [sample.text]

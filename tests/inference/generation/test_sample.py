@@ -5,10 +5,13 @@ import os
 import numpy as np
 import pytest
 
+import rnnlm_cli
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.generation.sample import beam_search, choose
 from rnnlm_cli.models.interface import score_rows
+from rnnlm_cli.models.recall.model import RememberingModel
 from rnnlm_cli.settings.inference import Sampling
+from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 from tests.inference.generation.brute_force import samples
 from tests.tools import CELLS, finish, random_model, start, with_flag
 
@@ -97,3 +100,20 @@ def test_chinese_reaches_a_pipe_as_utf8_in_an_ascii_locale(chinese_run):
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     out, _ = finish(start("sample", "-m", chinese_run, "--prompt", "老周", "--seed", 0, env=env))
     assert out.startswith("老周") and len(out) > 3 and " " not in out
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize("sequence", ["line", "paragraph"])
+def test_min_tokens_goes_on_into_further_sequences(sequence, cache):
+    plain = random_model("abc", sequence=sequence)
+    model = rnnlm_cli.Model(RememberingModel(plain) if cache else plain)
+    eos, between = plain.tokenizer.eos, plain.mode.ending
+    for sample in model.sample(min_tokens=30, count=5, seed=0):
+        assert sample.finished and sample.tokens >= 30 and eos not in sample.ids[29:-1]
+        assert sample.text.count(between) == sample.ids.count(eos) - 1 > 0
+        ids = np.array(sample.ids)
+        lengths = np.diff(np.flatnonzero(ids == eos), prepend=-1)
+        scores = model._model.text_scorer()(Encoded(ids, lengths, ids < 0))
+        assert sample.log10_prob == pytest.approx(scores.sum() / np.log(10), 1e-3)
+    with pytest.raises(rnnlm_cli.InputError, match="more than --max-tokens"):
+        model.sample(min_tokens=30, max_tokens=20)

@@ -182,14 +182,16 @@ class Model {
   /** The new text of `sample`, a token at a time. @param {string} prompt @param {Partial<Sampling>} [options] */
   generate(prompt = "", options = {}) {
     const sampling = withDefaults(options, {
-      maxTokens: this.sequence === "document" ? 10000 : 200,
+      minTokens: 0,
+      maxTokens: (options?.minTokens ?? 0) + (this.sequence === "document" ? 10000 : 200),
       temperature: 1,
       topK: 0,
       topP: 1,
       seed: Math.floor(Math.random() * 2 ** 32),
     });
-    const { maxTokens, temperature, topK, topP, seed } = sampling;
-    requireWhole("maxTokens", maxTokens, 1);
+    const { minTokens, maxTokens, temperature, topK, topP, seed } = sampling;
+    requireWhole("minTokens", minTokens, 0);
+    requireWhole("maxTokens", maxTokens, Math.max(1, minTokens));
     requireThat(temperature >= 0 && temperature < Infinity, "temperature", "0 or more");
     requireWhole("topK", topK, 0);
     requireThat(topP > 0 && topP <= 1, "topP", "above 0 and at most 1");
@@ -202,9 +204,8 @@ class Model {
     }
     const reader = label === this.label ? this.#reader("prompts") : this.#newReader(label);
     const openings = this.#open(prompt, reader);
-    const isStream = this.sequence === "stream";
     const recalls = Boolean(this.#recalling());
-    return sampledPieces(this.#tokenizer, this.#network, openings, sampling, isStream, recalls);
+    return sampledPieces(this.#tokenizer, reader, openings, sampling, this.sequence, recalls);
   }
 
   /** @param {string} text */

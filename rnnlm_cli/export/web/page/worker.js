@@ -5,7 +5,7 @@
 /** @typedef {import("./colours.js").Span} Span */
 
 const MOST_WRITTEN_TOKENS = 400;
-const MOST_TRIES_FOR_WORDS = 10;
+const FEWEST_WRITTEN_TOKENS = 20;
 const WRITING_PAUSE_MS = 20; // slow enough to follow, and to stop
 const COLOURED_AT_ONCE = 500; // characters
 const UNSPACED = String.raw`\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\u3001-\u303f\uff01-\uff5e`;
@@ -41,18 +41,12 @@ const JOBS = {
 
   *write(model, { prompt, temperature, stop }) {
     if (stop) return;
-    const options = { temperature, maxTokens: MOST_WRITTEN_TOKENS };
-    const sequenceBreak = model.sequence === "paragraph" ? "\n\n" : "\n";
-    let written = "";
-    // A model that ends its sequence before it has written a word goes on into the next one.
-    for (let tries = 0; tries < MOST_TRIES_FOR_WORDS && !/[\p{L}\p{N}]/u.test(written); tries++) {
-      let gap = tries ? sequenceBreak : "";
-      for (const piece of model.generate(prompt + written + gap, options)) {
-        yield { text: gap + piece };
-        written += gap + piece;
-        gap = "";
-      }
-    }
+    const options = {
+      temperature,
+      minTokens: FEWEST_WRITTEN_TOKENS,
+      maxTokens: MOST_WRITTEN_TOKENS,
+    };
+    for (const text of model.generate(prompt, options)) yield { text };
     yield { isDone: true };
   },
 

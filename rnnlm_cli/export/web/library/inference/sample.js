@@ -1,20 +1,20 @@
 // Generation: each sampled token is the next input, with the state kept.
 
 /** @import { Vector } from "../network/matrix.js" */
-/** @import { Predictor } from "../network/network.js" */
 /** @import { Tokenizer } from "../text/tokenizer.js" */
 /** @import { Opening } from "./prompt.js" */
+/** @import { Reader } from "./reader.js" */
 import { argmax, sum } from "../network/matrix.js";
 import { asArray, withoutPrefix } from "../text/normalise.js";
 import { STAND_IN, WORD_START } from "../text/subwords.js";
 
-/** @typedef {{maxTokens: number, temperature: number, topK: number, topP: number, seed: number}} Sampling */
+/** @typedef {{minTokens: number, maxTokens: number, temperature: number, topK: number, topP: number, seed: number}} Sampling */
 
 /**
- * @param {Tokenizer} tokenizer @param {Predictor} network @param {Opening[]} openings
- * @param {Sampling} options @param {boolean} isStream @param {boolean} recalls
+ * @param {Tokenizer} tokenizer @param {Reader} reader @param {Opening[]} openings
+ * @param {Sampling} options @param {string} mode @param {boolean} recalls
  */
-export function* sampledPieces(tokenizer, network, openings, options, isStream, recalls) {
+export function* sampledPieces(tokenizer, { network, first }, openings, options, mode, recalls) {
   const vocab = tokenizer.tokens.length;
   const random = seededRandom(options.seed);
   const utf8 = new TextDecoder("utf-8", { ignoreBOM: true }); // a character comes with its last byte
@@ -33,16 +33,20 @@ export function* sampledPieces(tokenizer, network, openings, options, isStream, 
     const chosen = choose(probs, options, random());
     const { state: before, shown } = openings[Math.floor(chosen / vocab)];
     const token = chosen % vocab;
-    if (token === tokenizer.eos && !isStream) return;
+    const endsSequence = token === tokenizer.eos && mode !== "stream";
+    if (endsSequence && count + 1 >= options.minTokens) return;
 
     let bytes = withoutPrefix(tokenizer.spellings[token] ?? "\n", shown);
+    if (endsSequence && mode !== "line") bytes += "\n";
     if (atLineStart && tokenizer.marksLineStart) bytes = withoutPrefix(bytes, " ");
     atLineStart = bytes.endsWith("\n");
     let text = utf8.decode(asArray(bytes), { stream: true }).replaceAll("\ufffd", "");
     if (tokenizer.writesSpaceInBytes) text = text.replaceAll(WORD_START, " ");
     yield text.replaceAll(STAND_IN, WORD_START);
 
-    const state = network.step(before, token);
+    const state = endsSequence
+      ? network.restart(before, token, first)
+      : network.step(before, token);
     const next = network.predict(state, ownTemperature);
     openings = [{ probs: next, state, shown: "" }];
     if (appliesAll) options = { ...options, temperature: 1 };

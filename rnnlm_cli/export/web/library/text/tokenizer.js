@@ -10,10 +10,6 @@ const SENTENCE_MARKERS = new RegExp(
   `(?<![^\\n])[${SPACE}]*<s>(?:[${SPACE}]+|$)|(?:^|[${SPACE}]|(?<=<s> |\\n))</s>(?![^\\n])`,
   "gu",
 );
-const HEXADECIMAL =
-  "0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-f]*[0-9][0-9a-f]*|[a-f]{8,}";
-const NUMBER = `(?:(?<![0-9a-z])(?:${HEXADECIMAL})(?![0-9a-z])|[0-9]+)`;
-const NUMBERS = new RegExp(`${NUMBER}(?:[.,:-]${NUMBER})*`, "gi");
 const BYTE_TOKENS = Array.from(
   { length: 256 },
   (_, byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`,
@@ -22,27 +18,16 @@ const BYTE_TOKENS = Array.from(
 export class Tokenizer {
   /**
    * @param {{kind: string, tokens: string[], unk: number, bos: number, eos: number,
-   *   padding: number[], lowercase: boolean | string, masks_numbers?: boolean, separator?: number, subwords?: any}} saved
+   *   padding: number[], lowercase: boolean | string, numbers?: string, separator?: number, subwords?: any}} saved
    */
-  constructor({
-    kind,
-    tokens,
-    unk,
-    bos,
-    eos,
-    padding,
-    lowercase,
-    masks_numbers,
-    separator,
-    subwords,
-  }) {
+  constructor({ kind, tokens, unk, bos, eos, padding, lowercase, numbers, separator, subwords }) {
     this.kind = kind;
     this.tokens = tokens;
     this.unk = unk;
     this.bos = bos;
     this.eos = eos;
     this.lowercase = lowercase;
-    this.masksNumbers = masks_numbers;
+    this.numbers = numbers && new RegExp(numbers, "g");
     this.neverPredicted = [bos, ...padding].filter((id) => id !== eos && id !== unk);
     if (kind === "bpe") this.subwords = new Subwords(tokens, subwords);
     if (kind !== "word" && kind !== "char" && !this.subwords?.isAsOurs) {
@@ -82,7 +67,7 @@ export class Tokenizer {
 
   /** @param {string} text */
   prepared(text) {
-    if (this.masksNumbers) text = text.replace(NUMBERS, "0");
+    if (this.numbers) text = text.replace(this.numbers, "0");
     const smallI = this.lowercase;
     if (typeof smallI === "string") text = text.replaceAll("I", smallI).replaceAll("İ", "i");
     if (this.lowercase) text = text.toLowerCase().normalize("NFC");

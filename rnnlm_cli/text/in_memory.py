@@ -1,0 +1,54 @@
+"""Texts that a Python program holds. They go through a JSON Lines file, and its reader."""
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rnnlm_cli.errors import InputError
+from rnnlm_cli.text.readers import IN_MEMORY
+
+_ENDED = object()
+
+
+def as_file(
+    folder: Path, name: str, texts: Iterable[Any], labels: Iterable[Any] | None, label_field: str
+) -> Path:
+    """`name` is the keyword that the texts were given to."""
+    for values in (texts, [] if labels is None else labels):
+        is_table = isinstance(values, Mapping) or hasattr(values, "columns")
+        if is_table or isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise InputError(
+                f"{name}= and its labels take a list of strings, or one column of a table, and not "
+                f"this {type(values).__name__}."
+            )
+    path = folder / (name + IN_MEMORY)
+    rows: Iterable[tuple[Any, Any]] = zip(texts, itertools.repeat(None))
+    if labels is not None:
+        rows = itertools.zip_longest(texts, labels, fillvalue=_ENDED)
+    with path.open("w", encoding="ascii") as file:
+        for index, (text, label) in enumerate(rows):
+            if text is _ENDED or label is _ENDED:
+                raise InputError(
+                    f"{name}= and its labels differ in length. One ends after {index:,}."
+                )
+            record = {"text": _plain(text)}
+            if not isinstance(record["text"], str | None):
+                raise InputError(
+                    f"Item {index} of {name}= is of type {type(text).__name__}, not str."
+                )
+            if labels is not None:
+                record[label_field] = _plain(label)
+            file.write(json.dumps(record, default=str) + "\n")
+    return path
+
+
+def _plain(value: Any) -> Any:
+    """A value of numpy, pandas or Arrow as Python has it. A missing one is None."""
+    if hasattr(value, "as_py"):
+        value = value.as_py()
+    elif getattr(value, "shape", None) == ():
+        value = value.item()
+    is_missing = type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+    return None if is_missing else value
