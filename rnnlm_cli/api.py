@@ -612,9 +612,12 @@ def train(
             ]
         ]
         inputs = Inputs(files, held_out[0], held_out[1], Path(init_from) if init_from else None)
+        watcher = Watcher()
         if verbose and is_notebook():  # which shows stderr in red, as if it were an error
             stack.enter_context(contextlib.redirect_stderr(sys.stdout))
-        watcher = stack.enter_context(Display()) if verbose else Watcher()
+            stack.enter_context(Display().showing_warnings())
+        if verbose:
+            watcher = stack.enter_context(Display())
         watcher.on_check = on_check
         try:
             summary = train(inputs, chosen, Path(out) if out else None, watcher, resume)

@@ -31,7 +31,7 @@ MARKED_TABLE = re.compile(r"<!-- (\S+) -->\n(.*?)<!-- end -->", re.S)
 SMALL_AMOUNTS = {
     "baseline.WIDTH": 8,
     "generating.SAMPLES": 2,
-    "generating.TYPED_CHARACTERS": 40,
+    "generating.TYPED_CHARACTERS": 200,
     "inference.PAUSE_SECONDS": 0,
     "inference.TOKENS": 1,
     "learning.WINDOWS": (4,),
@@ -119,6 +119,7 @@ def write_corpora():
             poems += "".join(itertools.islice(characters, length)) + mark
         poems += "\n"
     write("corpora/zh/tang_poems.txt", poems)
+    write("corpora/books/alice.pg11.txt", "Alice was beginning " + text)
     write("corpora/zh/three_kingdoms.utf8.txt", CHINESE.read_text("utf-8"))
 
     labels = ["<pad>", "|", *"THESA"]

@@ -56,7 +56,7 @@ def score(
 
     rnnlm score sentences.txt --per-word --out surprisal.csv
     rnnlm score crawl.jsonl --annotate --below 95% --out clean.jsonl
-    tail -f app.log | rnnlm score - --above 99%
+    rnnlm score app.log --above 99%
     """
     from rnnlm_cli.inference.score_files import blocks_to_score, score_blocks
     from rnnlm_cli.inference.score_rows import Measurer

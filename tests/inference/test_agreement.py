@@ -96,7 +96,7 @@ def test_a_paragraph_is_scored_alike_however_its_lines_arrive(cli, monkeypatch):
     cli("train", corpus, *QUICK, "--tokenizer", "char", "--sequence", "paragraph")
     whole = cli("eval", corpus, corpus, "--json").json
     for size in (1, 2, 1000):
-        monkeypatch.setattr("rnnlm_cli.inference.score._TEXTS_AT_ONCE", size)
+        monkeypatch.setattr("rnnlm_cli.inference.score_files._TEXTS_AT_ONCE", size)
         rows = cli("score", corpus, corpus, "--context", "--json").rows
         assert sum(row["tokens"] for row in rows) == whole["tokens"]
         assert sum(row["log10_prob"] for row in rows) == pytest.approx(whole["log10_prob"])

@@ -27,7 +27,12 @@ from rnnlm_cli.storage.run import Run
 from tests.tools import FIXTURES, write
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
-FROZEN = {"v1": "84dbd0abaa669aaa", "v2": "bc39b24d2f39fe21", "v3": "d367d64009b41c5f"}
+FROZEN = {
+    "v1": "84dbd0abaa669aaa",
+    "v2": "bc39b24d2f39fe21",
+    "v3": "d367d64009b41c5f",
+    "v4": "9221d83ec2a3881c",
+}
 LANGUAGE_MODELS = [name for name, case in EXPECTED.items() if "perplexity" in case["key"]]
 NETWORKS = [name for name in LANGUAGE_MODELS if "ngram" not in name]
 
@@ -128,3 +133,8 @@ def test_fine_tuning_starts_from_it_and_learns(cli, case):
     before = perplexity("run")
     assert perplexity("still", "--lr", 1e-9, "--epochs", 0.1) == pytest.approx(before, rel=5e-3)
     assert perplexity("tuned", "--lr", 0.02, "--epochs", 3) < 0.8 * before
+
+
+def test_a_saved_rule_for_numbers_still_holds():
+    model = rnnlm_cli.load(FIXTURES / "v4" / "packed-masked-numbers" / "model.rnnlm")
+    assert model.score("12:07 job 3fa9 failed") == model.score("0 job 0 failed")

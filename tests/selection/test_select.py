@@ -208,7 +208,9 @@ def test_spam_does_not_win(run):
     copied = sentences(SEA, 1, 9)
     counted = [f"{copied[0]} {number}" for number in range(100)]
     write("pool.txt", "\n".join(spam + counted * 2 + POOL))
-    assert "rank last" in run("pool.txt", "--keep", 21, "--out", "kept.txt").err
+    assert "rank last" in run("pool.txt", "--keep", 20, "--out", "kept.txt").err
+    assert lines("kept.txt") == KEPT
+    run(write("pool.txt", "\n".join(spam + counted[:9] + POOL)), "--keep", 21, "--out", "kept.txt")
     assert lines("kept.txt") == counted[:1] + KEPT
 
 

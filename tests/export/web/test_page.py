@@ -232,15 +232,18 @@ def test_the_colours_lie_on_their_words_at_every_width(browser, word_run):
         image = Image.open(io.BytesIO(browser.get_screenshot_as_png()))
         return np.array(image.crop(corners).convert("RGB"), int)
 
+    def letters_coincide():
+        in_box = pixels("#text { color: black } #colours { color: transparent }")
+        behind = pixels("#text { color: transparent } #colours { color: black }")
+        return np.abs(in_box - behind).max() < 128 < np.ptp(behind)
+
     red, _, blue = pixels("#text { caret-color: transparent; outline: 0 }").T
     assert (red > blue + 50).mean() > 0.01
     page.run("CSS.highlights.clear(); CSS.highlights.set = () => {}")  # to compare letters alone
     for width in (281, 328, 377.5, 512.3, 640):
         page.run(f"document.querySelector('.editor').style.width = '{width}px'")
         page.run("window.text.scrollTop = 60; window.text.dispatchEvent(new Event('scroll'))")
-        in_box = pixels("#text { color: black } #colours { color: transparent }")
-        behind = pixels("#text { color: transparent } #colours { color: black }")
-        assert np.abs(in_box - behind).max() < 128 < np.ptp(behind)
+        wait_until(letters_coincide)  # a busy browser may be slow to draw
 
 
 # In Chromium
