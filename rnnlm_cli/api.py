@@ -51,7 +51,7 @@ from rnnlm_cli.settings.training import Reading, Settings
 from rnnlm_cli.storage.files import scratch_folder
 from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.buckets import in_groups
-from rnnlm_cli.text.in_memory import as_file
+from rnnlm_cli.text.in_memory import files_of
 from rnnlm_cli.text.normalise import normalise
 from rnnlm_cli.text.readers import chosen_files
 from rnnlm_cli.text.sequences import read_word_list
@@ -403,7 +403,7 @@ class Model:
         note = Watcher().note
         with scratch_folder() as folder:
             named = [] if file is None else [file, *more]
-            paths = _files(folder, "", named, texts, labels, self._model.labels.path or "label")
+            paths = files_of(folder, "", named, texts, labels, self._model.labels.path or "label")
             if not paths:
                 raise InputError("Name a file to evaluate on, or give texts=.")
             files = chosen_files(paths, options, note)
@@ -512,36 +512,6 @@ def _normalised(text: str | bytes) -> str:
     return normalise(text.decode() if isinstance(text, bytes) else text)
 
 
-def _files(
-    folder: Path,
-    part: str,
-    named: Any,
-    texts: Texts | None,
-    labels: Iterable[Any] | None,
-    label_field: str,
-) -> list[Path]:
-    """Those that are `named`, or one in `folder` with the texts. `part` is such as "valid_"."""
-    paths = (
-        [named] if isinstance(named, str | os.PathLike) else list(() if named is None else named)
-    )
-    if texts is not None:
-        if paths:
-            raise InputError(f"Give either files or {part}texts=, not both.")
-        return [as_file(folder, f"{part}texts", texts, labels, label_field)]
-    if labels is not None:
-        raise InputError(f"{part}labels= needs {part}texts=. For a file, name its field: label=.")
-    for path in paths:
-        is_path = isinstance(path, str | os.PathLike)
-        if not (is_path and (path == "-" or os.path.exists(path))):  # noqa: PTH110  (it never raises)
-            raise InputError(
-                f"There is no file {str(path)[:200]}. Check the name and the current folder. To "
-                f"give the texts themselves, use {part}texts=."
-            )
-    if part and len(paths) > 1:
-        raise InputError(f"{part.strip('_')}= takes one file or folder.")
-    return list(map(Path, paths))
-
-
 def load(
     path: StrPath,
     *,
@@ -603,15 +573,11 @@ def train(
     chosen = Settings.of(**settings).configured(Path(config) if config else None)
     with contextlib.ExitStack() as stack:
         folder, field = stack.enter_context(scratch_folder()), chosen.label or "label"
-        files = _files(folder, "", corpus, texts, labels, field)
-        held_out = [
-            next(iter(_files(folder, *part, field)), None)
-            for part in [
-                ("valid_", valid or None, valid_texts, valid_labels),
-                ("test_", test or None, test_texts, test_labels),
-            ]
-        ]
-        inputs = Inputs(files, held_out[0], held_out[1], Path(init_from) if init_from else None)
+        files = files_of(folder, "", corpus, texts, labels, field)
+        for_valid = files_of(folder, "valid_", valid or None, valid_texts, valid_labels, field)
+        for_test = files_of(folder, "test_", test or None, test_texts, test_labels, field)
+        parent = Path(init_from) if init_from else None
+        inputs = Inputs(files, next(iter(for_valid), None), next(iter(for_test), None), parent)
         watcher = Watcher()
         if verbose and is_notebook():  # which shows stderr in red, as if it were an error
             stack.enter_context(contextlib.redirect_stderr(sys.stdout))

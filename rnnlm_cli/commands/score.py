@@ -21,7 +21,7 @@ from rnnlm_cli.settings.training import Reading
 
 if TYPE_CHECKING:
     from rnnlm_cli.models.interface import LanguageModel
-    from rnnlm_cli.text.sequences import Block
+    from rnnlm_cli.text.items import Block
 
 Row = dict[str, Any]
 Write = Callable[["Block", dict[int, Row]], None]  # takes the rows of some places in a block

@@ -13,8 +13,8 @@ from rnnlm_cli.errors import warn
 from rnnlm_cli.events import perplexity
 from rnnlm_cli.models.interface import LanguageModel, State, Stream, score_rows
 from rnnlm_cli.settings.modes import Mode
+from rnnlm_cli.text.items import Block
 from rnnlm_cli.text.labels import like
-from rnnlm_cli.text.sequences import Block
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 _ENTROPY_LOGITS = 1 << 20

@@ -20,18 +20,12 @@ from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.system import default_threads
 from rnnlm_cli.text.buckets import in_groups
+from rnnlm_cli.text.items import Block, Note, RecalledReading, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, like
 from rnnlm_cli.text.readers import display_name, is_pipe
 from rnnlm_cli.text.records.fields import FieldReader
 from rnnlm_cli.text.records.formats import PLAIN, open_file
-from rnnlm_cli.text.sequences import (
-    Block,
-    Note,
-    RecalledReading,
-    documents,
-    read_items,
-    require_short_document,
-)
+from rnnlm_cli.text.sequences import documents, require_short_document
 
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 4096, 250_000
 # Helpers start for files of so many bytes, or when a pipe gives so many characters at once.

@@ -17,8 +17,9 @@ from rnnlm_cli.arrays import PAD, Floats, Ids
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.buckets import length_buckets, rounded_up
+from rnnlm_cli.text.items import Note
 from rnnlm_cli.text.labels import Labels
-from rnnlm_cli.text.sequences import Note, read_texts
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded, Tokenizer
 
 BATCH_TOKENS = 4096

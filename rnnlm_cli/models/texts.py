@@ -17,8 +17,9 @@ from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.corpus.copy import has_fingerprint
 from rnnlm_cli.text.corpus.seen import NONE, Seen, TrainedShare, is_training_figure
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
+from rnnlm_cli.text.items import RecalledReading
 from rnnlm_cli.text.readers import STDIN, chosen_files
-from rnnlm_cli.text.sequences import RecalledReading, read_texts
+from rnnlm_cli.text.sequences import read_texts
 from rnnlm_cli.text.tokenizers.tokenizer import Encoded
 
 

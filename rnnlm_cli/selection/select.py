@@ -4,12 +4,15 @@ The lines or records that are kept are written exactly as they came.
 """
 
 import contextlib
+import hashlib
 import itertools
+import math
 import re
 import shutil
 import sys
 import tempfile
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +22,12 @@ import numpy as np
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.selection.judge import Judge, text_hash
 from rnnlm_cli.settings.inference import Selecting
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.copies import copying, require_fitting_name, require_one_format
 from rnnlm_cli.storage.folders import require_safe_output
+from rnnlm_cli.text.items import Block, Note, RecalledReading, read_items
+from rnnlm_cli.text.normalise import UNSPACED
 from rnnlm_cli.text.readers import (
     JSON_LINES_ADVICE,
     STDIN,
@@ -34,8 +38,11 @@ from rnnlm_cli.text.readers import (
     is_pipe,
 )
 from rnnlm_cli.text.records.formats import PLAIN, OpenedFile, open_file
-from rnnlm_cli.text.sequences import Block, Note, RecalledReading, read_items
 
+_WANTED_SHARE = 0.6  # of a word's probability. The rest is the pool's, so that it is never 0
+# In a script without spaces, each letter counts as a word. So does each punctuation mark.
+_WORD = re.compile(rf"[^\W{UNSPACED}]+|\S")
+_NUMBER = re.compile(r"\d+")
 _FEW_WANTED_CHARACTERS = 2000
 _MOST_COPIES = 3  # a text with more is spam or boilerplate, and counts once
 
@@ -70,7 +77,7 @@ def select(
         scores, hashes = array("d"), array("q")
         for text in _texts(_read_pool(pool, reading), "Scoring", watcher):
             scores.append(judge.score(text))
-            hashes.append(text_hash(text))
+            hashes.append(_text_hash(text))
         if not scores:
             raise InputError("The pool has no text to select from.")
         if first.kind.startswith("JSON") and len(scores) == 1:
@@ -82,6 +89,47 @@ def select(
                 with_text = [place for place, text in enumerate(block.texts) if text.strip()]
                 write(block, {place: {} for place in with_text if next(verdicts)})
     return Selection(read=len(is_kept), kept=int(is_kept.sum()))
+
+
+class Judge:
+    """How much likelier a text's words are in the wanted text than in the pool.
+
+    The wanted text's counts alone would favour whatever is common, such as small words.
+    """
+
+    def __init__(self, wanted_texts: Iterable[str], pool_texts: Iterable[str]) -> None:
+        wanted = Counter(word for words, _ in map(_words, wanted_texts) for word in words)
+        pool: Counter[str] = Counter()  # only of the wanted words, so it cannot grow with the pool
+        pool_total = 0
+        for words, _ in map(_words, pool_texts):
+            pool.update(filter(wanted.__contains__, words))
+            pool_total += len(words)
+        scale = pool_total / max(1, wanted.total())
+        self._gains = {}
+        for word, count in pool.items():
+            ratio = scale * wanted[word] / count
+            self._gains[word] = math.log(_WANTED_SHARE * ratio + 1 - _WANTED_SHARE)
+
+    def score(self, text: str) -> float:
+        """Higher is more like the wanted text. One that repeats itself gains less."""
+        words, count = _words(text)
+        score = sum(map(self._gains.get, words, itertools.repeat(math.log(1 - _WANTED_SHARE))))
+        return score * len(words) / count if score > 0 else score
+
+
+def _words(text: str) -> tuple[list[str], int]:
+    """Those that are new in their line, and the count of all. Saying it again is no evidence."""
+    lines = [_WORD.findall(line) for line in text.lower().split("\n")]
+    return [word for words in lines for word in dict.fromkeys(words)], sum(map(len, lines))
+
+
+def _text_hash(text: str) -> int:
+    """Copies have the same one, also in another letter case or spacing, or with other numbers."""
+    without_numbers = _NUMBER.sub("0", text)
+    if len(without_numbers) - without_numbers.count("0") > len(text) / 2:  # or they are the text
+        text = without_numbers
+    plain = " ".join(text.casefold().split()).encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(plain, digest_size=8).digest()) >> 1
 
 
 def _wanted_texts(
@@ -173,9 +221,7 @@ def _rereadable(files: list[Path]) -> Iterator[list[Path]]:
 
 def _read_pool(files: list[Path], reading: Reading, note: Note = None) -> Iterator[Block]:
     """A table with a column 'text' is known under any name, or its rows would be cut apart."""
-    whole = RecalledReading.of_reading(
-        reading, usual_field="text", owner="pool", keeps_records=True
-    )
+    whole = RecalledReading.of_reading(reading, usual_field="text", owner="", keeps_records=True)
     return read_items(files, whole, note)
 
 

@@ -67,9 +67,9 @@ class Masking(Group):
 
     mask: Texts = setting(
         (),
-        "private hides addresses, keys and passwords. numbers makes every number 0. Repeatable.",
+        "Hide private strings, or numbers. Repeatable.",
         one_of("private", "numbers"),
-        metavar="KIND",
+        metavar="private|numbers",
     )
 
 

@@ -13,11 +13,11 @@ from typing import Any
 from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.storage.files import replacing
+from rnnlm_cli.text.items import Block
 from rnnlm_cli.text.readers import OPENERS, bare_suffix, display_name
 from rnnlm_cli.text.records.fields import Record
 from rnnlm_cli.text.records.formats import ENDINGS, PLAIN, SUFFIXES, OpenedFile
 from rnnlm_cli.text.records.tables import defused
-from rnnlm_cli.text.sequences import Block
 
 _NEVER_WRITTEN = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".zst")
 Added = Mapping[str, Any]  # the new fields of one record

@@ -74,7 +74,7 @@ class Summary:
         perplexity = f"{self.valid_perplexity:,.2f}" if self.valid_perplexity else "unknown"
         private = f" It recites {self.recited:,} private strings." if self.recited else ""
         return (
-            f"<Summary of {self.run}: validation perplexity {perplexity} for {self.tokenizer} tokens, "
+            f"<Summary of {self.run}: validation perplexity {perplexity}, "
             f"after {self.epochs:.1f} epochs in {self.seconds:,.0f} seconds.{private}>"
         )
 

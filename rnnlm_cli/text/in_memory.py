@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,38 @@ from rnnlm_cli.text.readers import IN_MEMORY
 _ENDED = object()
 
 
-def as_file(
+def files_of(
+    folder: Path,
+    part: str,
+    named: Any,
+    texts: Iterable[Any] | None,
+    labels: Iterable[Any] | None,
+    label_field: str,
+) -> list[Path]:
+    """Those that are `named`, or one in `folder` with the texts. `part` is such as "valid_"."""
+    if isinstance(named, str | os.PathLike):
+        named = [named]
+    paths = [] if named is None else list(named)
+    if texts is not None:
+        if paths:
+            raise InputError(f"Give either files or {part}texts=, not both.")
+        return [_as_file(folder, f"{part}texts", texts, labels, label_field)]
+    if labels is not None:
+        raise InputError(f"{part}labels= needs {part}texts=. For a file, name its field: label=.")
+    for path in paths:
+        is_path = isinstance(path, str | os.PathLike)
+        # Unlike pathlib's, this `exists` does not raise an error for a long text.
+        if not (is_path and (str(path) == "-" or os.path.exists(path))):  # noqa: PTH110
+            raise InputError(
+                f"There is no file {str(path)[:200]}. Check the name and the current folder. To "
+                f"give the texts themselves, use {part}texts=."
+            )
+    if part and len(paths) > 1:
+        raise InputError(f"{part.strip('_')}= takes one file or folder.")
+    return list(map(Path, paths))
+
+
+def _as_file(
     folder: Path, name: str, texts: Iterable[Any], labels: Iterable[Any] | None, label_field: str
 ) -> Path:
     """`name` is the keyword that the texts were given to."""

@@ -214,7 +214,7 @@ def test_a_label_is_told_by_bayes_rule(cli):
 
 @pytest.mark.parametrize("run", ["bpe_run", "word_run", "chinese_run"])
 def test_a_table_of_words_is_scored_in_context(cli, request, run, monkeypatch):
-    monkeypatch.setattr("rnnlm_cli.text.sequences._BLOCK_CHARACTERS", 400)
+    monkeypatch.setattr("rnnlm_cli.text.items._BLOCK_CHARACTERS", 400)
     stories = [["The", "sea", "is", "", "very calm."], ["Zebra", "boats", "stay."]]
     if run == "chinese_run":
         stories = [["老周", "喜欢", "喝", "茶。"], list(CHINESE.read_text("utf-8")[:3])]

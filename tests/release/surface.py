@@ -219,12 +219,14 @@ def signature_names(name, function, page):
             continue
         if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
             yield Name(f"{name}() argument {place}: {parameter.name}", is_shown)
+        yield Name(f"{name}() keyword {parameter.name}", is_shown)
         if parameter.default is parameter.empty:
             needed.append(parameter.name)
-            yield Name(f"{name}() keyword {parameter.name}", is_shown)
         else:
             yield Name(f"{name}() keyword {parameter.name}={parameter.default!r}", is_shown)
     yield Name(f"{name}() needs only: {', '.join(needed)}".rstrip(), bool(calls))
+    if parameters and not needed:  # it may have needed its first parameter once
+        yield Name(f"{name}() needs only: {parameters[0].name}", bool(calls))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from rnnlm_cli.selection import judge
+from rnnlm_cli.selection import select
 from tests.tools import CHINESE, ENGLISH, write
 
 SEA = "boat tide harbour sail wind rope anchor gull wave shore net ferry storm mast deck pier"
@@ -215,7 +215,7 @@ def test_spam_does_not_win(run):
 
 
 def test_the_score_is_the_manuals_formula():
-    scorer = judge.Judge(["The sea, the sea", "a boat"], ["the bank", "a sea bank", "海港"])
+    scorer = select.Judge(["The sea, the sea", "a boat"], ["the bank", "a sea bank", "海港"])
     # The wanted text has five words, and the pool has seven. Each of these is once in both.
     expected = 2 * math.log(0.6 * 7 / 5 + 0.4) + 3 * math.log(0.4)
     assert scorer.score("the SEA bank bank 海港") == pytest.approx(expected) and expected < 0

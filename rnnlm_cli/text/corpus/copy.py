@@ -21,11 +21,12 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.settings.modes import Mode
 from rnnlm_cli.settings.training import Settings
 from rnnlm_cli.text.corpus.sources import PARTS
+from rnnlm_cli.text.items import Block, Note, read_items
 from rnnlm_cli.text.labels import LabelField, Labelled, like, require_few_labels
 from rnnlm_cli.text.normalise import NUMBERS
 from rnnlm_cli.text.private import PrivateStrings, masked, masked_everywhere
 from rnnlm_cli.text.readers import display_name
-from rnnlm_cli.text.sequences import Block, Note, as_chunks, read_items, require_short_document
+from rnnlm_cli.text.sequences import as_chunks, require_short_document
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 Span = tuple[int, int, str]  # start, stop and part
