@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from rnnlm_cli.arrays import Floats, Ids, Mask
 from rnnlm_cli.errors import InputError, some_of, warn
@@ -41,7 +42,8 @@ from rnnlm_cli.text.records.formats import PLAIN, OpenedFile, open_file
 
 _WANTED_SHARE = 0.6  # of a word's probability. The rest is the pool's, so that it is never 0
 # In a script without spaces, each letter counts as a word. So does each punctuation mark.
-_WORD = re.compile(rf"[^\W{UNSPACED}]+|\S")
+# Unlike `re`, `regex` keeps the vowel signs of scripts such as Hindi inside their words.
+_WORD = regex.compile(rf"[^\W{UNSPACED}]+|\S")
 _NUMBER = re.compile(r"\d+")
 _FEW_WANTED_CHARACTERS = 2000
 _MOST_COPIES = 3  # a text with more is spam or boilerplate, and counts once

@@ -117,6 +117,7 @@ def _require_same_text(run: Run, inputs: Inputs, settings: Settings) -> None:
         if not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
-                f"Cannot resume {run.path}: the {what} ({display_name(files[0])}) has changed since it began. "
-                f"`rnnlm train --resume --out {quoted(run.path)}` goes on with the original text."
+                f"Cannot resume {run.path}: the {what} ({display_name(files[0])}) has changed "
+                f"since it began. `rnnlm train --resume --out {quoted(run.path)}` goes on with the "
+                "original text."
             )

@@ -270,7 +270,8 @@ def without_numbers(text):
 
 
 def test_numbers_and_ids_become_one_placeholder():
-    line = "a 2005-06-03-15.42.50 R02-M1 job_3fa9 0xFF 1,000.5 face 123e4567-abcd-12d3-a456-426614174000"
+    line = "a 2005-06-03-15.42.50 R02-M1 job_3fa9 0xFF 1,000.5 face "
+    line += "123e4567-abcd-12d3-a456-426614174000"
     assert (
         without_numbers(line)
         == "a 0 R0-M0 job_0 0 0 face 0"
