@@ -21,7 +21,6 @@ from rnnlm_cli.inference.generation.filters import SampleFilter
 from rnnlm_cli.inference.generation.prompt import Prompt
 from rnnlm_cli.inference.generation.sample import Sample, draw, sampling_options
 from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
-from rnnlm_cli.inference.keyboard.words import read_block_list
 from rnnlm_cli.inference.probing import network_of, read_through
 from rnnlm_cli.inference.score import Scored, Scorer
 from rnnlm_cli.inference.score_rows import classified
@@ -53,7 +52,7 @@ from rnnlm_cli.storage.record import Summary
 from rnnlm_cli.text.buckets import in_groups
 from rnnlm_cli.text.in_memory import files_of
 from rnnlm_cli.text.normalise import normalise
-from rnnlm_cli.text.readers import chosen_files
+from rnnlm_cli.text.readers import chosen_files, read_lines
 from rnnlm_cli.text.sequences import read_word_list
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Encoded
 
@@ -456,7 +455,7 @@ class Model:
         is a list or a file. A prompt that goes on from the last one is read quickly.
         """
         options = Completing(count=count, exact=exact, no_cache=not cache)
-        blocked = tuple(_word_list(block, "block", read_block_list))
+        blocked = tuple(_word_list(block, "block", read_lines))
         return self._keyboard.suggest(
             _text(prompt, "prompt"), options, blocked, self._use.remembered
         )
@@ -486,10 +485,10 @@ class Model:
 
 
 def _word_list(
-    entries: StrPath | Iterable[str], name: str, read: Callable[[Path, Reading], list[str]]
+    entries: StrPath | Iterable[str], name: str, read: Callable[[Path, Reading], Iterable[str]]
 ) -> list[str]:
     if isinstance(entries, str | os.PathLike):
-        return read(Path(entries), Reading()) if entries else []
+        return list(read(Path(entries), Reading())) if entries else []
     texts = list(entries)
     if isinstance(entries, Mapping) or not all(isinstance(text, str) for text in texts):
         raise InputError(f"{name} must be a file or a list of texts.")

@@ -45,7 +45,8 @@ def choose(
     rnnlm choose keys.txt --map pinyin.map
     """
     from rnnlm_cli.models.loading import language_model_path, load_to_generate
-    from rnnlm_cli.recognition.choose import Chooser, KeyMap, read_lines, without_markers
+    from rnnlm_cli.recognition.choose import Chooser, KeyMap, without_markers
+    from rnnlm_cli.text.readers import read_lines
 
     if [text, map_file, reference].count(Path("-")) > 1:
         raise InputError("Standard input can be read only once. Name files for the others.")

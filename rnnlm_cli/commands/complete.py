@@ -39,9 +39,9 @@ def complete(
     """
     from rnnlm_cli.inference.keyboard import simulation
     from rnnlm_cli.inference.keyboard.keyboard import Keyboard, remembering
-    from rnnlm_cli.inference.keyboard.words import BlockList, read_block_list
+    from rnnlm_cli.inference.keyboard.words import BlockList
     from rnnlm_cli.models.loading import language_model_path, load_to_generate, remembered_texts
-    from rnnlm_cli.text.readers import chosen_files
+    from rnnlm_cli.text.readers import chosen_files, read_lines
     from rnnlm_cli.text.sequences import read_texts
 
     if simulate and prompt:
@@ -52,7 +52,7 @@ def complete(
         path = language_model_path(model, using, display)
         loaded = load_to_generate(path, using.without("remember"), display)
         keyboard = Keyboard(loaded, warns=not simulate)
-        blocked = tuple(read_block_list(block, using)) if block else ()
+        blocked = tuple(read_lines(block, using)) if block else ()
         if block:
             display.note(BlockList(keyboard.words, blocked).summary())
         blocks = remembered_texts(path, loaded, using, display)

@@ -63,9 +63,9 @@ def export(
     saved = open_exportable(model_path(model, display, "recurrent"), using, allow_private)
     if is_page:
         from rnnlm_cli.export.web_files import export_web
-        from rnnlm_cli.inference.keyboard.words import read_block_list
+        from rnnlm_cli.text.readers import read_lines
 
-        blocked = read_block_list(block, using) if block else []
+        blocked = list(read_lines(block, using)) if block else []
         with display:
             result = export_web(saved, out, form, using, display, blocked)
         files = result["files"]

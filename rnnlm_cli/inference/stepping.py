@@ -157,7 +157,7 @@ class WordStepper:
             inputs = np.array([[move.places[-1].token for move in moves]])
             targets = np.array([[move.tokens[time] for move in moves]])
             state = model.join([move.places[-1].state_before for move in moves])
-            log_probs, state = model.step(inputs, targets, state)
+            log_probs, state = model.score(inputs, targets, state)
             for column, log_prob in enumerate(log_probs[0].tolist()):
                 move = moves[column]
                 token = move.tokens[time]

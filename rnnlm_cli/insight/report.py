@@ -22,7 +22,7 @@ from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import all_runs, is_run, require_safe_output
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.text.normalise import harmless
-from rnnlm_cli.text.readers import STDIN, expand
+from rnnlm_cli.text.readers import STDIN, expand, first_bytes
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 
@@ -52,8 +52,7 @@ def report_on(
 
 def _is_our_report(path: Path) -> bool:
     """Every release has begun its page in this way."""
-    with path.open("rb") as file:
-        beginning = file.read(1000)
+    beginning = first_bytes(path, 1000)
     return b"default-src 'none'" in beginning and b"<title>rnnlm report: " in beginning
 
 

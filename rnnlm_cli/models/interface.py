@@ -46,11 +46,10 @@ class LanguageModel(ABC):
 
     @abstractmethod
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        """The natural-log probability of each target, all `[time, batch]`; 0 where it is PAD."""
+        """The natural-log probability of each target, all `[time, batch]`; 0 where it is PAD.
 
-    @abstractmethod
-    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        """`score` for `[1, batch]` inputs, without torch. Its state is that of `predict`."""
+        `predict` can go on from its state.
+        """
 
     @abstractmethod
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnlm_cli.arrays import PAD, Floats, Ids, log_softmax
 from rnnlm_cli.errors import InputError, warn
-from rnnlm_cli.models.interface import LanguageModel, ScoreFunction, State, TextScorer
+from rnnlm_cli.models.interface import LanguageModel, State, TextScorer
 from rnnlm_cli.models.recurrent_model import RecurrentModel
 from rnnlm_cli.network.weights import IMPOSSIBLE
 from rnnlm_cli.ngram.table import ABSENT
@@ -46,10 +46,8 @@ class _View:
         self._targets = np.append(ids, PAD)
         self._inputs = np.append(ids, ABSENT if model.labels else model.start(bos=False))
 
-    def score(
-        self, way: ScoreFunction, inputs: Ids, targets: Ids, state: State
-    ) -> tuple[Floats, State]:
-        log_probs, state = way(self._inputs[inputs], self._targets[targets], state)
+    def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
+        log_probs, state = self._model.score(self._inputs[inputs], self._targets[targets], state)
         return log_probs + self._log_shares[targets], state
 
     def score_with_features(
@@ -116,17 +114,9 @@ class Mixture(LanguageModel):
         return super().start(label=label) if bos or self.labels else ABSENT
 
     def score(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        return self._score((self.first.score, self.second.score), inputs, targets, state)
-
-    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        return self._score((self.first.step, self.second.step), inputs, targets, state)
-
-    def _score(
-        self, ways: Sequence[ScoreFunction], inputs: Ids, targets: Ids, state: State
-    ) -> tuple[Floats, State]:
         states = state or (None, None)
-        first, first_state = self._first.score(ways[0], inputs, targets, states[0])
-        second, second_state = self._second.score(ways[1], inputs, targets, states[1])
+        first, first_state = self._first.score(inputs, targets, states[0])
+        second, second_state = self._second.score(inputs, targets, states[1])
         log_probs = mixed(first, second, self.mix_weight)
         return np.where(targets == PAD, 0, log_probs), (first_state, second_state)
 
@@ -135,7 +125,7 @@ class Mixture(LanguageModel):
     ) -> tuple[Floats, Floats, State]:
         states = state or (None, None)
         first, features, first_state = self._first.score_with_features(inputs, targets, states[0])
-        second, second_state = self._second.score(self.second.score, inputs, targets, states[1])
+        second, second_state = self._second.score(inputs, targets, states[1])
         return mixed(first, second, self.mix_weight), features, (first_state, second_state)
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:

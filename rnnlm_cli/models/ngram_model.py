@@ -33,8 +33,6 @@ class NgramModel(LanguageModel):
         log10_probs, _ = self.table.score(contexts, targets)
         return np.where(targets == PAD, 0, log10_probs * math.log(10)), state
 
-    step = score
-
     def start(self, bos: bool = True, label: str | None = None) -> int:
         return self.tokenizer.start(self.mode) if bos else ABSENT
 

@@ -67,6 +67,8 @@ class RecurrentModel(LanguageModel):
         return self.stepper if self._does_without_torch(inputs) else self.batched
 
     def _does_without_torch(self, inputs: Ids) -> bool:
+        if len(inputs) == 1:
+            return True
         if "torch" in sys.modules or self.running.device not in ("auto", "cpu"):
             return False
         weights = sum(array.size for name, array in self.weights.items() if "lookup" not in name)
@@ -74,10 +76,6 @@ class RecurrentModel(LanguageModel):
         if seconds > _NO_TIME_AT_ALL:
             self._numpy_seconds += seconds
         return self._numpy_seconds < _WORTH_IMPORTING_TORCH
-
-    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        logits, state = self.predict(inputs, state)
-        return np.take_along_axis(log_softmax(logits), targets.T, 1).T, state
 
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         return self.stepper.predict(inputs, state)

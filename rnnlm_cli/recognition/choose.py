@@ -30,10 +30,9 @@ from rnnlm_cli.text.normalise import (
     is_chinese_or_japanese,
     is_punctuation,
     needs_no_space,
-    normalised_lines,
     tidy,
 )
-from rnnlm_cli.text.readers import decoded_blocks, display_name, expand
+from rnnlm_cli.text.readers import display_name, read_lines
 from rnnlm_cli.text.tokenizers.tokenizer import MISSING, Tokenizer
 from rnnlm_cli.text.tokenizers.unfinished import reads_spaces
 
@@ -216,14 +215,6 @@ def checked_position(position: Any) -> Candidates:
     if not log_probs:
         raise InputError("Each position needs a candidate whose probability is above 0.")
     return Candidates(tuple(log_probs), tuple(log_probs.values()))
-
-
-def read_lines(path: Path, reading: Reading) -> Iterator[str]:
-    """Blank ones too, and each as soon as it arrives."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name one file.")
-    for block in decoded_blocks(expand([path])[0], reading):
-        yield from normalised_lines(block)[:-1]
 
 
 def without_markers(line: str) -> str:

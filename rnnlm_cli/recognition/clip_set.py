@@ -11,14 +11,13 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rnnlm_cli.arrays import Floats, Ids
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.events import Watcher
-from rnnlm_cli.helpers import WAITING, can_fork, helpers
+from rnnlm_cli.helpers import WAITING, helpers
 from rnnlm_cli.models.interface import LanguageModel
 from rnnlm_cli.recognition.decoder import Decoder, trial_paths
 from rnnlm_cli.recognition.error_rates import ErrorRates, Weights, coarse_grid, tune
@@ -36,7 +35,6 @@ _FRAMES_PER_PROCESS = 2500  # fewer would not repay its start
 
 _MOST_FRAMES = 40_000  # in a task. With more clips, the model's batches are larger
 _MOST_NUMBERS = 10_000_000
-_decoder: Decoder | None = None  # of a helper process
 
 
 class ClipSet:
@@ -116,8 +114,7 @@ class ClipSet:
         self, model: LanguageModel, hotwords: list[str], running: Running, tunes: bool
     ) -> Generator[tuple[str, Found], None, None]:
         """Each clip's id, and what the search found."""
-        self._decoder_arguments = (model, self._labels, hotwords)
-        self._decoder = Decoder(*self._decoder_arguments)
+        self._decoder = Decoder(model, self._labels, hotwords)
         self._decoder.require_fit(self._trial_paths)
         useful = min(usable_cores(), _MOST_PROCESSES, self._frames // _FRAMES_PER_PROCESS)
         wanted = running.choose("it pays", threads=max(1, useful)).threads
@@ -167,8 +164,6 @@ class ClipSet:
         self, groups: Iterable[list[Clip]], settings: list[Decoding]
     ) -> Generator[tuple[list[Clip], list[list[Found]]], None, None]:
         search = functools.partial(_search, self._decoder)
-        if not can_fork():
-            search = functools.partial(_search_with_own_decoder, *self._decoder_arguments)
         waiting: deque[tuple[list[Clip], Future[list[list[Found]]]]] = deque()
         with helpers(self._processes, search, "--threads") as submit:
             for group in groups:
@@ -196,15 +191,6 @@ class ClipSet:
             report |= self._rates.report(before, after, oracle)
             report["tuned"] = self._tuned
         return report
-
-
-def _search_with_own_decoder(
-    model: LanguageModel, labels: Labels, hotwords: list[str], *task: Any
-) -> list[list[Found]]:
-    """A decoder cannot be sent to another process, but what it is made from can."""
-    global _decoder
-    _decoder = _decoder or Decoder(model, labels, hotwords)
-    return _search(_decoder, *task)
 
 
 def _search(decoder: Decoder, clips: list[Clip], settings: Sequence[Decoding]) -> list[list[Found]]:

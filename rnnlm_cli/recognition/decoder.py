@@ -37,7 +37,8 @@ _TRIAL_FRAMES = 500  # are checked together, as one clip is
 
 
 class Decoder:
-    def __init__(self, model: LanguageModel, labels: Labels, hotwords: Iterable[str]) -> None:
+    def __init__(self, model: LanguageModel, labels: Labels, hotwords: list[str]) -> None:
+        self._made_from = model, labels, hotwords
         self._tokenizer = model.tokenizer
         self.labels = labels
         style = Style(model)
@@ -50,6 +51,10 @@ class Decoder:
         self._searches_at_once = min(_MOST_SEARCHES, searches_that_fit)
         self._guard = Guard(self._prefixes, style.sample)
         self._judged: dict[str, Ids] = {}  # the paths that have passed, by their text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process makes its own."""
+        return Decoder, self._made_from
 
     def require_fit(self, paths: list[Ids]) -> None:
         """Earlier `trial_paths` count too, so one odd clip after good ones is not refused."""

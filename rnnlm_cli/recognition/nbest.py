@@ -11,8 +11,8 @@ from typing import NamedTuple
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.settings.inference import Rescoring
 from rnnlm_cli.settings.training import Reading
-from rnnlm_cli.text.normalise import normalise, normalised_lines
-from rnnlm_cli.text.readers import bare_suffix, decoded_blocks, display_name, expand
+from rnnlm_cli.text.normalise import normalise
+from rnnlm_cli.text.readers import bare_suffix, display_name, read_lines
 from rnnlm_cli.text.records.tables import FOOTER, read_table, restored
 
 _KALDI_WORDS = ("words_text", "words", "text")
@@ -304,12 +304,8 @@ def _archive(lines: list[_Line]) -> dict[str, _Line]:
 
 def _lines(path: Path, reading: Reading) -> list[_Line]:
     """All but the blank ones."""
-    path = expand([path])[0]
-    texts = []
-    for block in decoded_blocks(path, reading):
-        texts += normalised_lines(block)[:-1]
-    name = display_name(path)
-    return [_Line(f"{name}, line {number}", text) for number, text in enumerate(texts, 1) if text]
+    name, numbered = display_name(path), enumerate(read_lines(path, reading), 1)
+    return [_Line(f"{name}, line {number}", text) for number, text in numbered if text]
 
 
 def _score(place: str, text: str) -> float:

@@ -22,7 +22,7 @@ from rnnlm_cli.storage.files import (
 )
 from rnnlm_cli.storage.record import Record
 from rnnlm_cli.storage.run import KINDS, LOCK_FILE, RECORD_FILE, RUN_FILES, Run, in_use
-from rnnlm_cli.text.readers import STDIN
+from rnnlm_cli.text.readers import STDIN, first_bytes
 
 RUNS = Path("runs")
 
@@ -226,7 +226,7 @@ def source_hashes(files: Sequence[Path]) -> np.ndarray:
     for file in files:
         opening = b""
         if file.is_file():  # a pipe can be read only once
-            with contextlib.suppress(OSError), file.open("rb") as opened:
-                opening = opened.read(_HASHED_BYTES)
+            with contextlib.suppress(InputError):
+                opening = first_bytes(file, _HASHED_BYTES)
         hashes += [zlib.crc32(os.fsencode(file.name)), zlib.crc32(opening)]
     return np.array(hashes, "<u4")

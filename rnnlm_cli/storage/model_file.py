@@ -16,7 +16,7 @@ from rnnlm_cli.errors import InputError
 from rnnlm_cli.settings.training import Settings, Shape
 from rnnlm_cli.storage.record import FORMAT_VERSION
 from rnnlm_cli.system import free_bytes
-from rnnlm_cli.text.readers import foreign_kind
+from rnnlm_cli.text.readers import first_bytes, foreign_kind
 from rnnlm_cli.text.tokenizers.saved import from_dict
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
@@ -96,15 +96,7 @@ def is_model_file(path: Path) -> bool:
     """By its name, or else by how it begins."""
     if not path.is_file():
         return False
-    return path.suffix.lower() == SUFFIX or _MARK.encode() in _first_bytes(path, _MARK_WITHIN)
-
-
-def _first_bytes(path: Path, count: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(count)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return path.suffix.lower() == SUFFIX or _MARK.encode() in first_bytes(path, _MARK_WITHIN)
 
 
 class ModelFile:
@@ -131,9 +123,9 @@ class ModelFile:
             self.ngram: bytes = parts["ngram"]
 
     def _require_our_kind(self) -> None:
-        first_bytes = _first_bytes(self.path, 300)
-        if _MARK.encode() not in first_bytes:
-            kind = foreign_kind(first_bytes) if len(first_bytes) >= _MARK_WITHIN else None
+        opening = first_bytes(self.path, 300)
+        if _MARK.encode() not in opening:
+            kind = foreign_kind(opening) if len(opening) >= _MARK_WITHIN else None
             raise InputError(
                 f"{self.path} is not a model file of rnnlm"
                 + (f". It is {kind}." if kind else ", or its beginning is damaged.")

@@ -67,9 +67,7 @@ class RecalledReading(Reading):
 
     usual_field: str = ""
     usual_extract: str = ""
-    owner: str = (
-        "run"  # of those two, for notes. Without one, --field may be for another text
-    )
+    owner: str = "run"  # of those two, for notes. Without one, --field may be for another text
     is_live: bool = False  # the records of a pipe are given as soon as they arrive
     keeps_records: bool = False  # each line or record is one text, and is never left out
     skips_bad: bool = False

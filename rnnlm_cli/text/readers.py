@@ -17,6 +17,7 @@ from typing import Any, cast
 from rnnlm_cli.errors import InputError, some_of, warn
 from rnnlm_cli.settings.modes import MAX_LINE_CHARACTERS
 from rnnlm_cli.settings.training import Reading
+from rnnlm_cli.text.normalise import normalised_lines
 
 STDIN = Path("-")
 IN_MEMORY = ".from-python.jsonl"  # ends the name of a file that holds the texts of a program
@@ -220,6 +221,14 @@ def decoded_blocks(
         yield unfinished + "\n"
 
 
+def read_lines(path: Path, reading: Reading) -> Iterator[str]:
+    """The normalised lines of one file, blank ones too, and each as soon as it arrives."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name one file.")
+    for block in decoded_blocks(expand([path])[0], reading):
+        yield from normalised_lines(block)[:-1]
+
+
 def lines_of(blocks: Iterable[str]) -> Iterator[str]:
     """Each with its own line end."""
     return (line[0] for block in blocks for line in _LINE.finditer(block))
@@ -266,15 +275,23 @@ def byte_blocks(path: Path) -> Iterator[bytes]:
         raise InputError(f"Cannot read {display_name(path)}: {reason}.") from error
 
 
+def first_bytes(path: Path, count: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 def _open(path: Path) -> contextlib.AbstractContextManager[io.BufferedIOBase]:
     if path == STDIN:
         return contextlib.nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
     return OPENERS.get(path.suffix.lower(), open)(path, "rb")
 
 
-def foreign_kind(first_bytes: bytes) -> str | None:
+def foreign_kind(opening: bytes) -> str | None:
     """The end of a sentence that begins 'This file is', or None if the file may be text."""
     for pattern, kind in _KINDS.items():
-        if re.match(pattern, first_bytes, re.DOTALL):
+        if re.match(pattern, opening, re.DOTALL):
             return kind
     return None

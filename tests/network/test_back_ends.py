@@ -62,7 +62,8 @@ def test_all_back_ends_read_rows_of_8_bits_as_their_plain_values(width):
     expected, _ = plain.score(ids[:-1], ids[1:], None)
 
     np.testing.assert_allclose(model.score(ids[:-1], ids[1:], None)[0], expected, atol=1e-5)
-    np.testing.assert_allclose(model.step(ids[:-1], ids[-1:], None)[0][0], expected[-1], atol=1e-5)
+    in_numpy = model.stepper.score_with_features(ids[:-1], ids[1:], None)[0]
+    np.testing.assert_allclose(in_numpy, expected, atol=1e-5)
     assert model.weights["lookup"].dtype == np.int8
     assert model.batched.network.lookup.element_size() == 1
     for form in FORMS:

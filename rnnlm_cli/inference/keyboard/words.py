@@ -3,14 +3,11 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import regex
 
 from rnnlm_cli.inference.keyboard.slips import Typed
-from rnnlm_cli.settings.training import Reading
 from rnnlm_cli.text.normalise import UNSPACED, folded, lowered, small_i_of, uppered
-from rnnlm_cli.text.readers import decoded_blocks
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 LONGEST_WORD = 60  # characters
@@ -120,11 +117,6 @@ def _single_letters(tokenizer: Tokenizer) -> str:
     else:
         has_spaces = sum(each.startswith(" ") for each in spellings) > len(spellings) / 5
     return "(?!)" if has_spaces else _LETTER
-
-
-def read_block_list(path: Path, reading: Reading) -> list[str]:
-    """Its lines, whatever its name ends in: a first row is never a header."""
-    return "".join(decoded_blocks(path, reading)).splitlines()
 
 
 class BlockList:

@@ -217,10 +217,6 @@ class RememberingModel(LanguageModel):
 
     # One token at a time.
 
-    def step(self, inputs: Ids, targets: Ids, state: State) -> tuple[Floats, State]:
-        log_probs, state = self.predict(inputs, state)
-        return np.take_along_axis(log_probs, targets.T, 1).T, state
-
     def predict(self, inputs: Ids, state: State) -> tuple[Floats, State]:
         """Log probabilities, not only logits."""
         if len(inputs) > 1:

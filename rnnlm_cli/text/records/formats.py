@@ -17,6 +17,7 @@ from rnnlm_cli.text.readers import (
     bare_suffix,
     decoded_blocks,
     display_name,
+    first_bytes,
     is_pipe,
     lines_of,
 )
@@ -252,11 +253,7 @@ def _fasta_records(lines: Iterator[str], name: str) -> Iterator[Record]:
 def is_parquet(path: Path) -> bool:
     if is_pipe(path):  # looking into a pipe would use up its start
         return False
-    try:
-        with path.open("rb") as file:
-            return path.suffix.lower() == ".parquet" or file.read(5) == b"PAR1\x15"
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return first_bytes(path, 5) == b"PAR1\x15" or path.suffix.lower() == ".parquet"
 
 
 def parquet_records(path: Path, reading: Reading, field: str, label: str) -> Iterator[Record]:

@@ -10,7 +10,7 @@ from typing import Any
 from rnnlm_cli.errors import InputError, quoted
 from rnnlm_cli.settings.training import MAX_VOCAB_SIZE
 from rnnlm_cli.text.labels import Labels
-from rnnlm_cli.text.readers import SENTENCEPIECE, byte_blocks
+from rnnlm_cli.text.readers import SENTENCEPIECE, byte_blocks, first_bytes
 from rnnlm_cli.text.tokenizers.lists import (
     LIST_KINDS,
     USE_OTHER_SUBWORDS,
@@ -65,12 +65,7 @@ def load_outside(path: Path) -> Tokenizer:
         if not (path / RUN_FILE).exists():
             raise InputError(f"{path} has no {RUN_FILE}. Name a run, or the tokenizer's file.")
         path = path / RUN_FILE
-    try:
-        with path.open("rb") as file:
-            opening = file.read(200)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if path.suffix == ".model" or re.match(SENTENCEPIECE, opening, re.DOTALL):
+    if path.suffix == ".model" or re.match(SENTENCEPIECE, first_bytes(path, 200), re.DOTALL):
         try:
             return from_sentencepiece(path.read_bytes(), lowercase=False)
         except (RuntimeError, TypeError) as error:
