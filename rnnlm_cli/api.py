@@ -98,12 +98,12 @@ class Model:
             shape = network.settings
             kind = f"{shape.cell.upper()} with {shape.layers} × {shape.hidden} units"
         if network and network is not self._plain:
-            kind = f"mixture of an {kind} and another model"
+            kind = f"{kind}, mixed with another model"
         names = " and ".join(path.name for path in self._model.paths)
         return f"<Model {names}: {kind}, and {len(tokenizer):,} {tokenizer.kind} tokens>"
 
     def save(self, path: StrPath) -> None:
-        """Write the one file that `load` and `--model` open, without any remembered text."""
+        """Write the one file that `load` and `--model` open, without a chosen label or a memory."""
         from rnnlm_cli.training.shrink import save_model_file
 
         save_model_file(self._plain, Path(path))
@@ -402,7 +402,10 @@ class Model:
         note = Watcher().note
         with scratch_folder() as folder:
             named = [] if file is None else [file, *more]
-            paths = files_of(folder, "", named, texts, labels, self._model.labels.path or "label")
+            known = self._model.labels
+            paths = files_of(
+                folder, "", named, texts, labels, known.path if known.lack_choice else ""
+            )
             if not paths:
                 raise InputError("Name a file to evaluate on, or give texts=.")
             files = chosen_files(paths, options, note)
@@ -571,10 +574,10 @@ def train(
         settings.setdefault("label", "label")
     chosen = Settings.of(**settings).configured(Path(config) if config else None)
     with contextlib.ExitStack() as stack:
-        folder, field = stack.enter_context(scratch_folder()), chosen.label or "label"
+        folder, field = stack.enter_context(scratch_folder()), chosen.label
         files = files_of(folder, "", corpus, texts, labels, field)
-        for_valid = files_of(folder, "valid_", valid or None, valid_texts, valid_labels, field)
-        for_test = files_of(folder, "test_", test or None, test_texts, test_labels, field)
+        for_valid = files_of(folder, "valid_", valid, valid_texts, valid_labels, field)
+        for_test = files_of(folder, "test_", test, test_texts, test_labels, field)
         parent = Path(init_from) if init_from else None
         inputs = Inputs(files, next(iter(for_valid), None), next(iter(for_test), None), parent)
         watcher = Watcher()
@@ -589,5 +592,5 @@ def train(
         except KeyboardInterrupt as interrupt:
             interrupt.add_note("In Python, call `train` again with resume=True.")
             raise
-    _ = summary.history  # now, while the run is sure to be there
+    _ = summary.history  # it is read now, before the run or the current folder can move
     return summary

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import shutil
 import signal
 import sys
 import time
@@ -48,6 +50,29 @@ def test_texts_may_have_labels_and_held_out_parts():
     assert sorted(model.labels) == ["0", "1"]
     found = model.evaluate(texts=["salt wave"], labels=[0]).perplexity
     assert found == pytest.approx(summary.valid_perplexity, 1e-3)
+    assert model.evaluate(texts=["salt wave"], labels=pd.Series([0.0])).perplexity == found
+
+
+def test_a_run_resumes_only_on_its_own_texts_and_labels():
+    texts, labels = ["wave salt", "cow hay"] * 30, ["a", "b"] * 30
+    first = rnnlm_cli.train(texts=texts, labels=labels, **TINY)
+    assert rnnlm_cli.train(texts=texts, labels=labels, resume=True, **TINY) == first
+    with pytest.raises(InputError, match="has changed"):
+        rnnlm_cli.train(texts=texts, labels=labels[::-1], out=first, resume=True, **TINY)
+    assert rnnlm_cli.train(texts=LINES, resume=True, **TINY).run.endswith("texts-2")
+
+
+def test_what_is_saved_is_the_model_in_memory(monkeypatch):
+    summary = rnnlm_cli.train(texts=LINES, out="run", **TINY)
+    monkeypatch.chdir("run")
+    model = rnnlm_cli.load(summary)
+    monkeypatch.chdir("..")
+    shutil.rmtree("run")
+    model.save("a.rnnlm")
+    rnnlm_cli.train(texts=LINES[:9], out="run", **TINY)
+    model.save("b.rnnlm")
+    for name in ("a.rnnlm", "b.rnnlm"):
+        assert rnnlm_cli.load(name).score("the sea") == model.score("the sea")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +86,10 @@ def test_texts_may_have_labels_and_held_out_parts():
         ({"texts": pd.DataFrame({"text": ["a"]})}, "one column"),
         ({"texts": ["a", {"text": "b"}]}, "Item 1"),
         ({"texts": ["a", "b"], "labels": ["x"]}, "differ in length"),
-        ({"texts": []}, "^texts is empty"),
+        ({"texts": []}, "^texts= is empty"),
+        ({"texts": ["a"], "valid": pd.Series(["emma", "ava"])}, "use valid_texts="),
+        ({"texts": ["a"], "labels": ["x"], "valid_texts": ["b"]}, "needs valid_labels="),
+        ({"texts": pa.table({"text": ["a"]})}, "one column"),
         ({"texts": ["a"], "corpus": ENGLISH}, "not both"),
     ],
 )
@@ -145,3 +173,18 @@ def test_the_prompt_has_a_history_and_outlives_ctrl_c(stream_run):
     child.sendeof()
     child.expect(pexpect.EOF)
     assert child.wait() == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a pseudo-terminal")
+def test_the_prompt_is_edited_even_if_the_samples_go_to_a_file(stream_run):
+    import pexpect
+
+    command = shlex.join([*RNNLM, "sample", "-i", "-m", str(stream_run), "--json"])
+    child = pexpect.spawn("sh", ["-c", command + " > out.jsonl"], encoding="utf-8", timeout=60)
+    child.expect("> ")
+    child.send("te\x1b[Dh\r")  # with ←
+    child.expect("> ")
+    time.sleep(0.1)
+    child.sendeof()
+    child.expect(pexpect.EOF)
+    assert json.loads(Path("out.jsonl").read_text("utf-8"))["text"].startswith("the")

@@ -19,11 +19,7 @@ if TYPE_CHECKING:
     from rnnlm_cli.recognition.choose import Choice
 
 
-@flags.command(
-    without=SELECTING_FLAGS,
-    threads="Threads for fitting a mixture. The search runs in numpy, which chooses its own.",
-    device="The device for fitting a mixture. The search always runs on the CPU.",
-)  # fmt: skip
+@flags.command(without=SELECTING_FLAGS, **flags.IN_NUMPY)
 def choose(
     options: Choosing,
     using: Using,

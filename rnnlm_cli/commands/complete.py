@@ -17,10 +17,7 @@ if TYPE_CHECKING:
     from rnnlm_cli.inference.keyboard.simulation import TypingReport
 
 
-@flags.command(
-    threads="Threads for fitting a mixture. Suggestions run in numpy, which chooses its own.",
-    device="The device for fitting a mixture. Suggestions always run on the CPU.",
-)  # fmt: skip
+@flags.command(**flags.IN_NUMPY)
 def complete(
     completing: Completing,
     using: Using,

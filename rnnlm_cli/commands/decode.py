@@ -45,8 +45,8 @@ _NEVER_LAST = tuple("（《「『“")
 @flags.command(
     without=["field", "extract"],
     threads="Processes that share the clips. Each holds a copy of the model.",
-    device="The device for fitting a mixture. The search always runs on the CPU.",
-)  # fmt: skip
+    device=flags.IN_NUMPY["device"],
+)
 def decode(
     options: Decoding,
     labelling: Labelling,

@@ -87,6 +87,10 @@ Config = Annotated[
     ),
 ]
 Command = Callable[..., None]
+IN_NUMPY: dict[str, Any] = {
+    "threads": "Threads for fitting a mixture. For the rest, numpy chooses its own.",
+    "device": "The device for fitting a mixture. The rest runs on the CPU.",
+}
 
 # All that the process has done so far is compute, so its CPU time says when it began.
 PROCESS_STARTED = time.monotonic() - time.process_time()

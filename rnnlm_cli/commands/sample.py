@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -25,14 +26,13 @@ _HELP = (
     "Type the start of a text and press Enter. /temperature 0.7 sets the temperature, Ctrl-C stops "
     "a sample, and Ctrl-D leaves."
 )
-_TEMPERATURE = re.compile(r"/t(?:emp(?:erature)?)?(?:[ =]+(.*))?", re.IGNORECASE)
+_TEMPERATURE = re.compile(r"/t(?:emp(?:erature)?)?(?:(?:[ =]+|(?=\d))(.*))?", re.IGNORECASE)
 
 
 @flags.command(
     encoding="The encoding of an ARPA model or of --fit-on. Prompts are always UTF-8.",
-    threads="Threads for fitting a mixture. Sampling runs in numpy, which chooses its own.",
-    device="The device for fitting a mixture. Sampling always runs on the CPU.",
-)  # fmt: skip
+    **flags.IN_NUMPY,
+)
 def sample(
     sampling: Sampling,
     using: Using,
@@ -77,10 +77,14 @@ def sample(
                 _list_likeliest(loaded, typed, options, beam, as_json)
             else:
                 _draw_samples(loaded, typed, options, seed, as_json)
-        except (InputError, KeyboardInterrupt) as error:
+        except InputError as error:
             if not at_terminal:
                 raise
-            say(f"Error: {error}" if isinstance(error, InputError) else "Stopped.", "red")
+            say(f"Error: {error}", "red")
+        except KeyboardInterrupt:
+            if not at_terminal:
+                raise
+            say("Stopped.", "dim")
 
 
 def _with_temperature(options: Sampling, typed: str | None) -> Sampling:
@@ -106,15 +110,26 @@ def _typed_lines() -> Iterator[str]:
     say(_HELP, "dim")
     while True:
         try:
-            if not sys.stdout.isatty():  # where `input` would write its prompt
-                print("> ", end="", file=sys.stderr, flush=True)
-            line = input("> " if sys.stdout.isatty() else "")
+            yield _ask()
         except KeyboardInterrupt:
             say("")
         except EOFError:
-            return say("")
-        else:
-            yield line
+            say("")
+            return
+
+
+def _ask() -> str:
+    """`input` edits a line only if stdout is the terminal, so stderr stands in for a pipe."""
+    if sys.stdout.isatty():
+        return input("> ")
+    sys.stdout.flush()
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        return input("> ")
+    finally:
+        os.dup2(results, 1)
+        os.close(results)
 
 
 def _list_likeliest(

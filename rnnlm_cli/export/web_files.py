@@ -23,7 +23,7 @@ from rnnlm_cli.settings.group import warn_of_idle_flags
 from rnnlm_cli.settings.inference import Using
 from rnnlm_cli.storage.files import write_together
 from rnnlm_cli.storage.folders import require_safe_output
-from rnnlm_cli.training.shrink import model_file_bytes
+from rnnlm_cli.training.shrink import packed_network
 
 _PAGE_ENDINGS = (".html", ".htm")
 _NOT_REPLACED = "so it is not replaced. Move it, or choose another --out."
@@ -121,9 +121,10 @@ def _require_usable_tokenizer(saved: SavedModel) -> None:
 
 def _model_file(saved: SavedModel, model: RecurrentModel, using: Using, watcher: Watcher) -> bytes:
     """With the network alone."""
-    if saved.file:
-        warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=False)
-    return model_file_bytes(saved, model, None, watcher)
+    if not saved.file:
+        return packed_network(saved, model, watcher).as_bytes()
+    warn_of_idle_flags(using.flags(), uses_torch=False, uses_threads=False)
+    return saved.file.as_bytes(ngram_weight=None)
 
 
 def _require_safe_page(out: Path, model: Path) -> None:

@@ -53,6 +53,7 @@ def blocks_to_score(
             continue
         for block in documents(blocks) if model.mode == Mode.DOCUMENT else blocks:
             first = 0
+            # A block without texts is passed on too, since it shows the format.
             for texts in list(in_groups(block.texts, _cost, _CHARACTERS_AT_ONCE)) or [[]]:
                 yield block.part(slice(first, first + len(texts)))
                 first += len(texts)

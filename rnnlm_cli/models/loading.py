@@ -102,7 +102,9 @@ class SavedModel:
         if self.file:
             weights = self.packed_weights().arrays(settings, len(tokenizer))
             with self.file.reading():
-                return RecurrentModel(settings, tokenizer, weights, running)
+                model = RecurrentModel(settings, tokenizer, weights, running)
+            model.file = self.file
+            return model
         assert self.run
         weights, _ = read_arrays(self.run.require_model())
         shapes = {name: array.shape for name, array in weights.items()}

@@ -11,6 +11,7 @@ from rnnlm_cli.arrays import Arrays, Floats, Ids, log_softmax
 from rnnlm_cli.models.interface import LanguageModel, State
 from rnnlm_cli.network.forward import NetworkState, Stepper
 from rnnlm_cli.settings.training import Running, Settings
+from rnnlm_cli.storage.model_file import ModelFile
 from rnnlm_cli.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ _NO_TIME_AT_ALL, _WORTH_IMPORTING_TORCH = 0.02, 0.4  # seconds: of one call, and
 
 class RecurrentModel(LanguageModel):
     """Single steps and short texts run in numpy. torch is imported only for long texts."""
+
+    file: ModelFile | None = None  # as it was when the weights were read from it
 
     def __init__(
         self, settings: Settings, tokenizer: Tokenizer, weights: Arrays, running: Running

@@ -1,15 +1,7 @@
 """Lists of whole numbers in few bytes, through deflate, which browsers can undo too.
 
 Deflate gives each byte a code whose length suits how common it is, but never under one bit. So
-small numbers share a byte. A list is written as:
-
-1. One byte: the `bits` of each number. They are 2, 4, 8, 16, 32 or 64.
-2. The numbers. Under 8 bits, the first is in the lowest bits of its byte. Over 8 bits, the lowest
-   bytes of all numbers come first, then all second bytes, and so on.
-3. A number that is too large is written as all ones. If there are any, a list follows of how much
-   larger each one is.
-
-The length of a list is not written: the reader knows it.
+small numbers share a byte. docs/model-file.md gives the format.
 """
 
 import io

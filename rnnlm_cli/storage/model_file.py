@@ -115,12 +115,19 @@ class ModelFile:
                     f"{facts['format_version']}, and this one reads up to {FORMAT_VERSION}. "
                     "Upgrade rnnlm."
                 )
-            parts = {name: file.get_tensor(name).data for name in file.keys()}  # noqa: SIM118
+            parts = {name: file.get_tensor(name).tobytes() for name in file.keys()}  # noqa: SIM118
             if facts["checksum"] != _checksum(parts):
                 raise ValueError("wrong checksum")
             self.description = Description.from_bytes(parts["description"], self._most_bytes)
             self.weights: bytes = parts["weights"]
             self.ngram: bytes = parts["ngram"]
+
+    def as_bytes(self, ngram_weight: float | None) -> bytes:
+        """Without an `ngram_weight`, they hold the network alone."""
+        if ngram_weight is None:
+            return file_bytes(self.description.network_alone(), self.weights)
+        weighted = replace(self.description, ngram_weight=ngram_weight)
+        return file_bytes(weighted, self.weights, self.ngram)
 
     def _require_our_kind(self) -> None:
         opening = first_bytes(self.path, 300)

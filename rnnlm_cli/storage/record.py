@@ -53,22 +53,23 @@ class Summary:
     recited_places: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name in (
-            "added_examples",
-            "labels",
-            "recited_places",
-        ):  # JSON brings them back as lists
+        # JSON brings these back as lists.
+        for name in ("added_examples", "labels", "recited_places"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(self.run).absolute()
 
     @cached_property
     def history(self) -> list[dict[str, Any]]:
         """A row for each validation."""
-        path = Path(self.run, METRICS_FILE)
+        path = self._folder / METRICS_FILE
         return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
 
     def __fspath__(self) -> str:
         """So a summary can stand wherever a run folder can."""
-        return self.run
+        return str(self._folder)
 
     def __repr__(self) -> str:
         perplexity = f"{self.valid_perplexity:,.2f}" if self.valid_perplexity else "unknown"

@@ -21,14 +21,19 @@ def files_of(
     labels: Iterable[Any] | None,
     label_field: str,
 ) -> list[Path]:
-    """Those that are `named`, or one in `folder` with the texts. `part` is such as "valid_"."""
+    """Those that are `named`, or one in `folder` with the texts. `part` is such as "valid_".
+
+    With a `label_field`, the texts need labels.
+    """
     if isinstance(named, str | os.PathLike):
-        named = [named]
+        named = [named] if named else []
     paths = [] if named is None else list(named)
     if texts is not None:
         if paths:
             raise InputError(f"Give either files or {part}texts=, not both.")
-        return [_as_file(folder, f"{part}texts", texts, labels, label_field)]
+        if label_field and labels is None:
+            raise InputError(f"This model has labels, so {part}texts= needs {part}labels=.")
+        return [_as_file(folder, f"{part}texts", texts, labels, label_field or "label")]
     if labels is not None:
         raise InputError(f"{part}labels= needs {part}texts=. For a file, name its field: label=.")
     for path in paths:
@@ -49,7 +54,7 @@ def _as_file(
 ) -> Path:
     """`name` is the keyword that the texts were given to."""
     for values in (texts, [] if labels is None else labels):
-        is_table = isinstance(values, Mapping) or hasattr(values, "columns")
+        is_table = isinstance(values, Mapping) or {"columns", "column_names"} & set(dir(values))
         if is_table or isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise InputError(
                 f"{name}= and its labels take a list of strings, or one column of a table, and not "
@@ -73,6 +78,8 @@ def _as_file(
             if labels is not None:
                 record[label_field] = _plain(label)
             file.write(json.dumps(record, default=str) + "\n")
+    if not path.stat().st_size:
+        raise InputError(f"{name}= is empty. If it is a generator, it may have been used up.")
     return path
 
 
@@ -82,5 +89,7 @@ def _plain(value: Any) -> Any:
         value = value.as_py()
     elif getattr(value, "shape", None) == ():
         value = value.item()
+    if isinstance(value, float) and value.is_integer():  # as pandas makes of numbers with a gap
+        return int(value)
     is_missing = type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
     return None if is_missing else value

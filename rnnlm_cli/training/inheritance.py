@@ -87,7 +87,7 @@ def hand_over(
         continues=True,
         recited=run.record.parent_recited,  # its own are tested again
         earlier_tokens=run.tokens_read(),
-        packed_weights=bytes(parent.file.weights) if parent.file else b"",
+        packed_weights=parent.file.weights if parent.file else b"",
         ngram=NgramPart.of(parent.ngram().table) if keeps_ngram else None,
     )
 

@@ -8,12 +8,13 @@ from rnnlm_cli.events import Watcher
 from rnnlm_cli.network.forward import cell_mark
 from rnnlm_cli.settings.group import AS_BEFORE, flag
 from rnnlm_cli.settings.training import OPERATIONAL, Settings
+from rnnlm_cli.storage.files import scratch_folder
 from rnnlm_cli.storage.folders import all_runs, is_run
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system import torchrun_placement
-from rnnlm_cli.text.corpus.copy import has_fingerprint
+from rnnlm_cli.text.corpus.copy import Copy, has_fingerprint
 from rnnlm_cli.text.corpus.sources import Inputs, find_parts
-from rnnlm_cli.text.readers import IN_MEMORY, STDIN, display_name, expand
+from rnnlm_cli.text.readers import IN_MEMORY, STDIN, display_name, expand, is_pipe
 from rnnlm_cli.training.saving import without_absolute_paths
 
 
@@ -38,9 +39,10 @@ def _has_the_inputs(run: Run, inputs: Inputs) -> bool:
     if run.record.kind != "recurrent" or named.get("init_from") not in (None, own.get("init_from")):
         return False
     if inputs.corpus and all(name.endswith(IN_MEMORY) for name in named["corpus"] + own["corpus"]):
-        fingerprint = run.record.fingerprints.get("train", "")
-        is_ready = run.record.state != "preparing"
-        return is_ready and has_fingerprint(inputs.corpus, run.settings(), fingerprint)
+        try:
+            return _is_its_text(run, "train", inputs.corpus, run.settings())
+        except InputError:  # it has no settings yet, or they do not suit these texts
+            return False
     return named["corpus"] in ([], own["corpus"])
 
 
@@ -114,10 +116,21 @@ def _require_same_text(run: Run, inputs: Inputs, settings: Settings) -> None:
         held_out = {"valid": inputs.valid, "test": inputs.test}
         named = {part: expand([path]) for part, path in held_out.items() if path}
     for part, files in named.items():
-        if not has_fingerprint(files, settings, run.record.fingerprints.get(part, "")):
+        if not _is_its_text(run, part, files, settings):
             what = "corpus" if part == "train" else f"--{part} text"
             raise InputError(
                 f"Cannot resume {run.path}: the {what} ({display_name(files[0])}) has changed "
                 f"since it began. `rnnlm train --resume --out {quoted(run.path)}` goes on with the "
                 "original text."
             )
+
+
+def _is_its_text(run: Run, part: str, files: list[Path], settings: Settings) -> bool:
+    known = run.record.fingerprints
+    if not has_fingerprint(files, settings, known.get(part, "")):
+        return False
+    if part != "train" or "labels" not in known or any(map(is_pipe, files)):
+        return True
+    with scratch_folder() as folder:
+        copy = Copy(files, settings, folder / "train.all", Watcher())
+        return copy.label_fingerprint() == known["labels"]

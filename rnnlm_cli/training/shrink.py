@@ -29,10 +29,10 @@ from rnnlm_cli.network.weights import count_parameters
 from rnnlm_cli.ngram.table import entries_of, write_table
 from rnnlm_cli.settings.group import parse_bytes, parse_seconds, warn_of_idle_flags
 from rnnlm_cli.settings.inference import Sampling, Shrinking
-from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Settings
+from rnnlm_cli.settings.training import Conditioning, Masking, Reading, Running, Settings
 from rnnlm_cli.storage.files import write_atomically
 from rnnlm_cli.storage.folders import require_safe_output, scratch_run
-from rnnlm_cli.storage.model_file import SUFFIX, Description, file_bytes, is_model_file
+from rnnlm_cli.storage.model_file import SUFFIX, Description, is_model_file
 from rnnlm_cli.storage.run import Run
 from rnnlm_cli.system import restoring_umask
 from rnnlm_cli.text.corpus.seen import Seen, TrainedShare, is_training_figure, training_hashes
@@ -113,10 +113,11 @@ def shrink(path: Path, out: Path | None, options: Shrinking, watcher: Watcher) -
     )
 
 
-def _packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -> Packed:
+def packed_network(saved: SavedModel, model: RecurrentModel, watcher: Watcher) -> Packed:
     """The network of a run that has no model file, rounded only as far as does no harm."""
     from rnnlm_cli.training import repacking
 
+    watcher.note(f"{saved.path} has no model file, so its weights are packed now.")
     with scratch_run() as scratch:
         texts = find_texts(saved, model, Shrinking(), scratch, watcher)
         packer = Packer(_described(saved, "").network_alone())
@@ -133,30 +134,25 @@ def save_model_file(model: LanguageModel, out: Path) -> None:
         )
     if out.suffix.lower() != SUFFIX:
         raise InputError(f"The name of a model file must end in {SUFFIX}, and {out} does not.")
-    saved = SavedModel(model.paths[0], "recurrent")
     with restoring_umask():
         require_safe_output(out, model.paths, model.paths, is_ours=is_model_file)
-        write_atomically(out, model_file_bytes(saved, network, model.mix_weight, Watcher()))
-    if count_recited(saved):
+        if network.file:
+            write_atomically(out, network.file.as_bytes(model.mix_weight))
+        else:
+            write_atomically(out, _packed_now(model, network).as_bytes())
+    written = SavedModel(out)
+    if written.description.recited or count_recited(written):
         warn(f"Do not share {out}. It recites private strings of its training text.")
 
 
-def model_file_bytes(
-    saved: SavedModel, network: RecurrentModel, ngram_weight: float | None, watcher: Watcher
-) -> bytes:
-    """Without an `ngram_weight`, they hold the network alone."""
-    if not saved.file:
-        if ngram_weight is not None:
-            raise InputError(f"{saved.path} has no model file. `rnnlm shrink` makes one.")
-        watcher.note(f"{saved.path} has no model file, so its weights are packed now.")
-        return _packed_network(saved, network, watcher).as_bytes()
-    file, description = saved.file, saved.file.description
-    if not description.ngram_entries or ngram_weight == description.ngram_weight:
-        return file.path.read_bytes()
-    if ngram_weight is None:
-        return file_bytes(description.network_alone(), file.weights)
-    weighted = dataclasses.replace(description, ngram_weight=ngram_weight)
-    return file_bytes(weighted, file.weights, file.ngram)
+def _packed_now(model: LanguageModel, network: RecurrentModel) -> Packed:
+    """An unfinished or old run. Packing needs its folder as it was."""
+    saved = SavedModel(model.paths[0], "recurrent")
+    if model is not network:
+        raise InputError(f"{saved.path} has no model file. `rnnlm shrink` makes one.")
+    if saved.network(Running()).fingerprint() != network.fingerprint():
+        raise InputError(f"{saved.path} has changed since it was loaded. Load it again.")
+    return packed_network(saved, network, Watcher())
 
 
 def _described(saved: SavedModel, max_size: str) -> Description:

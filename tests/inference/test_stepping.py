@@ -106,8 +106,8 @@ def test_a_state_is_a_value(form):
 @pytest.mark.parametrize("corpus, word", [(ENGLISH, "harbour"), (CHINESE, "茶馆"), (CHINESE, "哈")])
 def test_neither_a_state_nor_a_step_grows_with_the_history(monkeypatch, corpus, word):
     model, steps, sizes = subwords(corpus), [], []
-    step = model._model.step
-    monkeypatch.setattr(model._model, "step", lambda *a: steps.append(len(sizes)) or step(*a))
+    step = model._model.score
+    monkeypatch.setattr(model._model, "score", lambda *a: steps.append(len(sizes)) or step(*a))
     state = model.start()
     for _ in range(200):
         _, state = model.advance(state, word)

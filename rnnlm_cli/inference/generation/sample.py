@@ -282,7 +282,9 @@ def sampling_options(model: LanguageModel, options: Sampling) -> Sampling:
         if options.max_tokens < options.min_tokens:
             raise InputError("--min-tokens is more than --max-tokens. Raise that, or leave it out.")
         return options
-    return dataclasses.replace(options, max_tokens=options.min_tokens + options.max_tokens)
+    if model.mode.restarts:  # the last sequence needs room to end
+        return dataclasses.replace(options, max_tokens=options.min_tokens + options.max_tokens)
+    return dataclasses.replace(options, max_tokens=max(options.min_tokens, options.max_tokens))
 
 
 def draw(

@@ -144,7 +144,7 @@ class FieldReader:
             if not has_field(path, head):
                 is_left_out = self._is_shared and not has_field("text", head)
                 path = path if is_left_out else self._obvious_text_field(name)
-            if self._note and path != self._text_path and not is_left_out:
+            if self._note and path not in ("text", self._text_path) and not is_left_out:
                 self._note(f"Reading the field '{path}' of {name}. --field names another.")
         self._text_path = path
 

@@ -67,7 +67,10 @@ def plan_workers(
 
 def _largest_first_batch(settings: Settings, tokens: int) -> float:
     epochs = math.inf if settings.is_open("epochs") else settings.epochs
-    return tokens / max(_FEWEST_BATCHES, _FEWEST_STEPS / epochs)
+    largest = tokens / max(_FEWEST_BATCHES, _FEWEST_STEPS / epochs)
+    if settings.textbook or settings.optimizer != "muon":  # these learn far less from large ones
+        return min(largest, Constants.batch_tokens)
+    return largest
 
 
 def plan_ngrams(settings: Settings, facts: Facts) -> Settings:

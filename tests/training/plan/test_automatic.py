@@ -192,6 +192,14 @@ def test_each_planned_worker_has_enough_to_do(facts, mode, cores, epochs):
         assert plan.workers >= min(cores, 8)
 
 
+@pytest.mark.parametrize("classic", [{"textbook": True}, {"optimizer": "adamw"}])
+def test_more_cores_do_not_enlarge_the_batch_of_a_classic_recipe(classic):
+    facts = facts_of(1e7, 8000)
+    settings = Settings.of(sequence="stream", **classic)
+    plan = make_plan(plan_workers(settings, facts.tokens, facts.sequences, 1, 8), facts, Budget())
+    assert plan.batch_size * plan.bptt == pytest.approx(1024, rel=0.05) and plan.workers == 2
+
+
 def test_a_timed_plan_shows_the_epochs_that_will_fit_and_saves_their_limit():
     plan = planned(facts_of(1e7, 8000), 20, sequence="line")
     (reason,) = (reason for name, _, reason in plan.choices if name == "epochs")
