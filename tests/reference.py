@@ -8,13 +8,7 @@ from tests.tools import ROOT
 PATH = ROOT / "docs" / "commands.md"
 OPENING = """# Commands
 
-Generated from `--help` by `make reference`.
-
-Results go to stdout as UTF-8, and progress and advice to stderr. With `--json`, stdout is JSON
-only, one object a line, with `null` for what is not a finite number. The exit status is 0 when
-done, 2 for a fault in the input or flags, 130 when interrupted and 1 for anything else.
-`RNNLM_DEBUG=1` turns an error into a traceback. On a terminal, long lines are wrapped between
-words; output to a pipe or a file is not. `rnnlm --version` prints the version.
+Generated from `--help` by `make reference`. `rnnlm --version` prints the version.
 
 Defaults are in [brackets]. A flag that several commands take is described under the first.
 """
