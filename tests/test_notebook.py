@@ -157,6 +157,7 @@ def test_the_prompt_has_a_history_and_outlives_ctrl_c(stream_run):
     child = pexpect.spawn(RNNLM[0], command, encoding="utf-8", timeout=60)
     child.expect("> ")
     for keys, answer in [
+        ("/help\r", "Ctrl-D leaves"),
         ("/temperature hot\r", "Give a number"),
         ("/t 0.5\r", "temperature is 0.5"),
         ("\x1b[A\x7f7\r", "temperature is 0.7"),  # ↑, backspace and 7

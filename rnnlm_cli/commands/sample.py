@@ -71,7 +71,9 @@ def sample(
         )
     for typed in prompts:
         try:
-            if at_terminal and (setting := _TEMPERATURE.fullmatch(typed.strip())):
+            if at_terminal and typed.strip().lower() == "/help":
+                say(_HELP, "dim")
+            elif at_terminal and (setting := _TEMPERATURE.fullmatch(typed.strip())):
                 options = _with_temperature(options, setting[1])
             elif beam:
                 _list_likeliest(loaded, typed, options, beam, as_json)
